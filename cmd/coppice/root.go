@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitOK      = 0
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+var commands []func(*environment) *cobra.Command
+
+// register adds a top-level command. Each command's file calls it from init.
+//
+// A command uses RunE, takes its context from cmd.Context() and writes through
+// the environment. It returns usagef(...) for bad usage and any other error for
+// a failure. A command that only groups others leaves RunE and Args unset.
+func register(build func(*environment) *cobra.Command) {
+	commands = append(commands, build)
+}
+
+// usageError is a mistake in the command line itself, and exits with status 2.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+func newRootCommand(env *environment) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "coppice",
+		Short: "NATS without subject design",
+		Long: `Coppice is NATS without subject design. Publishers send everything to one inbox,
+subscribers say what they want, and the broker grows the subject tree that serves them.`,
+		Example: `  coppice serve
+  coppice sub 'origin == "SFO" && delay > 30'
+  coppice pub flights.jsonl`,
+		Version:                    version(),
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		SuggestionsMinimumDistance: 2,
+	}
+	root.SetIn(env.stdin)
+	root.SetOut(env.stdout)
+	root.SetErr(env.stderr)
+	root.PersistentFlags().BoolVar(&env.json, "json", false, "print JSON, for scripts")
+	for _, build := range commands {
+		root.AddCommand(build(env))
+	}
+	root.InitDefaultCompletionCmd()
+	return root
+}
+
+// execute runs one command line and returns its exit status.
+func execute(ctx context.Context, env *environment, args []string) int {
+	root := newRootCommand(env)
+	// Whatever cobra refuses before a command starts is bad usage.
+	started := false
+	prepare(root, &started)
+	root.SetArgs(args)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return exitOK
+	case !started || errors.As(err, new(usageError)):
+		env.notef("coppice: %v\nRun '%s --help' for usage.", err, cmd.CommandPath())
+		return exitUsage
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		env.notef("coppice: interrupted")
+	default:
+		env.notef("coppice: %v", err)
+	}
+	return exitFailure
+}
+
+// prepare makes every command report that it has started, and every group refuse
+// a subcommand that it does not have, where cobra would print help and succeed.
+func prepare(cmd *cobra.Command, started *bool) {
+	if cmd.HasSubCommands() && cmd.Args == nil {
+		cmd.Args = refuseUnknownCommand
+	}
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*started = true
+			return run(cmd, args)
+		}
+	} else if cmd.Run == nil {
+		cmd.RunE = needSubcommand
+	}
+	for _, sub := range cmd.Commands() {
+		prepare(sub, started)
+	}
+}
+
+func refuseUnknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	cmd.SuggestionsMinimumDistance = 2
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return usagef("unknown command %q; did you mean '%s %s'?", args[0], cmd.CommandPath(), near[0])
+	}
+	return usagef("unknown command %q for %q", args[0], cmd.CommandPath())
+}
+
+func needSubcommand(cmd *cobra.Command, _ []string) error {
+	if !cmd.HasParent() {
+		return cmd.Help()
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	return usagef("%q needs a subcommand: %s", cmd.CommandPath(), strings.Join(names, ", "))
+}
+
+// version is what the Go toolchain stamped into the binary: a tag, or a commit.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

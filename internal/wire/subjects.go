@@ -1,0 +1,128 @@
+// Package wire defines what travels over NATS: subjects, headers and request bodies.
+package wire
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Subjects that clients use.
+const (
+	// Inbox is where publishers publish.
+	Inbox = "coppice.inbox"
+	// Credit answers a request once everything that the same connection published before it is sorted.
+	Credit = "coppice.credit"
+	// CreditSuffix ends the reply subject of a message published on credit. Such a message is answered only if it is rejected.
+	CreditSuffix = ".credit"
+	// Rejected carries what could not be sorted, with the reason in HeaderError.
+	Rejected = "coppice.rejected"
+	// WherePrefix starts a subject that is itself an interest.
+	WherePrefix = "coppice.where."
+	// DeliveryPrefix starts the private subject of an interest: see Delivery.
+	DeliveryPrefix = "coppice.to."
+	// ConfirmPrefix, followed by a sorter's name, is where a client confirms that it holds a cover.
+	ConfirmPrefix = "coppice.confirm."
+	// APIPrefix starts the requests of ordinary users.
+	APIPrefix = "coppice.api."
+	// AdminPrefix starts the requests that need the admin role.
+	AdminPrefix = "coppice.admin."
+	// LinkPrefix starts the traffic between sites.
+	LinkPrefix = "coppice.link."
+	// SystemPrefix starts the traffic between the parts and nodes of one site. No user may touch it.
+	SystemPrefix = "coppice.sys."
+)
+
+// Headers that the broker sets. It removes every Coppice-* header that a publisher sent.
+const (
+	// HeaderError says why a message was rejected.
+	HeaderError = "Coppice-Error"
+	// HeaderSubject keeps the subject of a message that came from a source other than the inbox.
+	HeaderSubject = "Coppice-Subject"
+	// HeaderNotice marks a message on a delivery subject as a Notice, and holds its kind.
+	HeaderNotice = "Coppice-Notice"
+	// HeaderServiceError and HeaderServiceErrorCode are the NATS convention for a failed request.
+	HeaderServiceError     = "Nats-Service-Error"
+	HeaderServiceErrorCode = "Nats-Service-Error-Code"
+)
+
+// MaxSubject is the longest subject that fits a NATS control line beside its verb and sizes. The server closes the
+// connection of whoever sends a longer one.
+const MaxSubject = 4000
+
+// A Space is a kind of message with a tree of its own.
+type Space string
+
+// The spaces.
+const (
+	Events  Space = "events"
+	Objects Space = "objects"
+	Bids    Space = "bids"
+)
+
+// Spaces lists every space.
+func Spaces() []Space { return []Space{Events, Objects, Bids} }
+
+// ParseSpace reads the name of a space. The empty name is Events.
+func ParseSpace(name string) (Space, error) {
+	switch space := Space(name); space {
+	case "":
+		return Events, nil
+	case Events, Objects, Bids:
+		return space, nil
+	}
+	return "", fmt.Errorf("there is no space %q; use events, objects or bids", name)
+}
+
+// Root is the subject beneath which the channels of the space lie.
+func (s Space) Root() string {
+	switch s {
+	case Objects:
+		return "coppice.obj"
+	case Bids:
+		return "coppice.bid"
+	default:
+		return "coppice.ch"
+	}
+}
+
+// Channel is the subject on which the sorter named end publishes the channel at path.
+func (s Space) Channel(path, end string) string {
+	if path == "" {
+		return s.Root() + "." + end
+	}
+	return s.Root() + "." + path + "." + end
+}
+
+// Beneath is the subscription to the channel at path and to everything beneath it.
+func (s Space) Beneath(path string) string { return s.Channel(path, ">") }
+
+// Delivery is the private subject of an interest. The owner is in it so that permissions can keep users apart.
+func Delivery(owner, id string) string { return DeliveryPrefix + OwnerToken(owner) + "." + id }
+
+// OwnerToken spells a user's name as one subject token. With no login it is "_".
+func OwnerToken(user string) string {
+	if user == "" {
+		return "_"
+	}
+	return escape(user, func(_ int, c byte) bool { return isAlphanumeric(c) || c == '-' })
+}
+
+// SafeReply reports whether the broker may answer on a subject that a client chose. The broker's connections may
+// publish anywhere, so an answer on a subject of Coppice or of NATS itself would act with rights that the client lacks.
+func SafeReply(subject string) bool {
+	return subject != "" && len(subject) <= MaxSubject && subject[0] != '$' && !strings.HasPrefix(subject, "coppice.")
+}
+
+// HeaderValue makes text fit a header: one line, of bounded length.
+func HeaderValue(text string) string {
+	const most = 1000
+	if len(text) > most {
+		text = text[:most] + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if r < ' ' || r == 0x7f {
+			return ' '
+		}
+		return r
+	}, strings.ToValidUTF8(text, "?"))
+}

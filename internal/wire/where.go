@@ -1,0 +1,74 @@
+package wire
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strings"
+)
+
+// MaxWhere is the longest where subject that becomes an interest. It leaves a longer one room to be told so.
+const MaxWhere = 3000
+
+// Where is the subject whose subscribers get the messages that match filter, in a form that every NATS client accepts.
+func Where(filter string) string {
+	return WherePrefix + escape(filter, func(i int, c byte) bool {
+		if c == '.' {
+			return i > 0 && i < len(filter)-1 && filter[i-1] != '.' && filter[i+1] != '.'
+		}
+		return c > ' ' && c < 0x7f && c != '%' && c != '>' && c != '*'
+	})
+}
+
+// IsWhere reports whether a subscription to subject declares an interest. One with a wildcard token never does.
+func IsWhere(subject string) bool {
+	if !strings.HasPrefix(subject, WherePrefix) {
+		return false
+	}
+	for token := range strings.SplitSeq(subject, ".") {
+		if token == "*" || token == ">" {
+			return false
+		}
+	}
+	return true
+}
+
+// ParseWhere returns the filter that a where subject spells.
+func ParseWhere(subject string) (string, error) {
+	if len(subject) > MaxWhere {
+		return "", fmt.Errorf("the subject has %d bytes, over the limit of %d; declare a long filter through %s",
+			len(subject), MaxWhere, DeclareSubject)
+	}
+	rest := strings.TrimPrefix(subject, WherePrefix)
+	var filter strings.Builder
+	for {
+		plain, escaped, found := strings.Cut(rest, "%")
+		filter.WriteString(plain)
+		if !found {
+			return filter.String(), nil
+		}
+		decoded, err := hex.DecodeString(escaped[:min(2, len(escaped))])
+		if err != nil || len(decoded) != 1 {
+			return "", fmt.Errorf("column %d: %% must be followed by two hex digits; write %%25 for the sign itself, "+
+				"or let `coppice subject FILTER` spell the subject", len(subject)-len(WherePrefix)-len(escaped))
+		}
+		filter.Write(decoded)
+		rest = escaped[2:]
+	}
+}
+
+// escape percent-encodes each byte of text that keep turns down.
+func escape(text string, keep func(i int, c byte) bool) string {
+	var out strings.Builder
+	for i := range len(text) {
+		if c := text[i]; keep(i, c) {
+			out.WriteByte(c)
+		} else {
+			fmt.Fprintf(&out, "%%%02X", c)
+		}
+	}
+	return out.String()
+}
+
+func isAlphanumeric(c byte) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+}

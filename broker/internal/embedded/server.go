@@ -1,0 +1,163 @@
+// Package embedded runs the nats-server inside a broker. It lays Coppice's needs over a
+// standard NATS configuration, hands out the broker's own connections, and cuts off
+// subscribers that would hold up the rest.
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nkeys"
+)
+
+// Config describes the server. What it leaves empty comes from the NATS configuration,
+// and then from defaults.
+type Config struct {
+	Name    string // used unless the NATS configuration has a server_name
+	Listen  string // HOST:PORT, where port 0 picks a free one; 127.0.0.1:4222 by default
+	DataDir string // JetStream keeps its files beneath it
+	Sync    bool   // write to disk before acknowledging
+	Log     *slog.Logger
+
+	// PayloadBytes is the largest payload that the broker sorts, 1 MiB by default. The server
+	// admits more, so that an oversize message is rejected with a reason and not by hanging up.
+	PayloadBytes int
+
+	File, Text     string // a nats-server configuration: its path, or the text itself
+	Account        string // the NATS account that Coppice serves; needed only if there are several
+	AllowAnonymous bool   // permit listening beyond loopback with no login
+
+	// Prepare, if set, may add to the options before they are used, at the start and at each reload.
+	Prepare func(*Setup) error
+}
+
+// Server is a running nats-server with JetStream.
+type Server struct {
+	nats     *server.Server
+	account  *server.Account
+	key      nkeys.KeyPair // the broker's own login, which never leaves memory
+	setup    atomic.Pointer[Setup]
+	own      ownPorts
+	watchdog *watchdog
+
+	stop      context.CancelFunc
+	workers   sync.WaitGroup
+	closeOnce sync.Once
+}
+
+// Check reports what Start would find wrong with cfg, without listening or writing.
+func Check(cfg Config) error {
+	_, _, err := build(cfg)
+	return err
+}
+
+// build makes a server that has not started.
+func build(cfg Config) (*Server, *Setup, error) {
+	key, err := nkeys.CreateUser()
+	if err != nil {
+		return nil, nil, fmt.Errorf("making the broker's own login: %w", err)
+	}
+	setup, err := load(cfg, key)
+	if err != nil {
+		return nil, nil, err
+	}
+	ns, err := server.NewServer(setup.Options)
+	if err != nil {
+		return nil, nil, fmt.Errorf("NATS configuration: %w", err)
+	}
+	s := &Server{nats: ns, key: key}
+	s.setup.Store(setup)
+	if s.account, err = ns.LookupAccount(setup.Account.Name); err != nil {
+		return nil, nil, fmt.Errorf("NATS account %q: %w", setup.Account.Name, err)
+	}
+	return s, setup, nil
+}
+
+// Start runs a server and returns once it accepts clients. In a cluster, JetStream is
+// usable only later, when most of the nodes have met.
+func Start(cfg Config) (*Server, error) {
+	s, setup, err := build(cfg)
+	if err != nil {
+		return nil, err
+	}
+	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	logs := &logger{log: log}
+	s.nats.SetLoggerV2(logs, setup.Options.Debug, false, false)
+	s.watchdog = newWatchdog(s, log)
+
+	s.nats.Start()
+	err = logs.failure()
+	if err == nil && !s.nats.ReadyForConnections(time.Minute) {
+		err = cmp.Or(logs.failure(), errors.New("the NATS server did not become ready; its log says why"))
+	}
+	if err == nil && setup.Global() {
+		// A reload keeps the global account's imports, and would double those given as options.
+		err = setup.addImports(s.account)
+	}
+	if err != nil {
+		s.nats.Shutdown()
+		s.nats.WaitForShutdown()
+		return nil, err
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.workers.Go(func() { s.watchdog.run(ctx) })
+	return s, nil
+}
+
+// Reload applies cfg to the running server. If it fails, nothing has changed.
+func (s *Server) Reload(cfg Config) error {
+	setup, err := load(cfg, s.key)
+	if err != nil {
+		return err
+	}
+	old := s.setup.Load()
+	switch {
+	case setup.Account.Name != old.Account.Name:
+		return fmt.Errorf("moving from account %q to %q takes a restart", old.Account.Name, setup.Account.Name)
+	case setup.Logins != old.Logins:
+		// The broker's own connections would be thrown out with everyone else's.
+		return errors.New("adding the first login, or removing the last, takes a restart")
+	}
+	if err := s.nats.ReloadOptions(setup.Options); err != nil {
+		return fmt.Errorf("NATS configuration: %w", err)
+	}
+	s.setup.Store(setup)
+	return nil
+}
+
+// URL is where clients connect.
+func (s *Server) URL() string { return s.nats.ClientURL() }
+
+// NATS is the server itself.
+func (s *Server) NATS() *server.Server { return s.nats }
+
+// Account is the NATS account that Coppice serves.
+func (s *Server) Account() *server.Account { return s.account }
+
+// Name is this node's name.
+func (s *Server) Name() string { return s.nats.Name() }
+
+// Clustered reports whether the server is a node of a cluster.
+func (s *Server) Clustered() bool { return s.setup.Load().Clustered }
+
+// CutOffs returns how many subscribers have been cut off, and the latest of them, oldest first.
+func (s *Server) CutOffs() (total uint64, latest []CutOff) { return s.watchdog.report() }
+
+// Close stops the server and waits for it. It is safe to call twice.
+func (s *Server) Close() {
+	s.closeOnce.Do(func() {
+		s.stop()
+		s.workers.Wait()
+		s.nats.Shutdown()
+		s.nats.WaitForShutdown()
+	})
+}

@@ -1,0 +1,141 @@
+package embedded
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+const (
+	watchEvery  = 50 * time.Millisecond
+	keptCutOffs = 100
+
+	// ReasonSlow and ReasonStuck say why a subscriber was cut off.
+	ReasonSlow  = "slow: it fell too far behind"
+	ReasonStuck = "stuck: it stopped reading"
+)
+
+// CutOff is a subscriber that was disconnected so that others keep their pace.
+type CutOff struct {
+	Time         time.Time `json:"time"`
+	Name         string    `json:"name,omitempty"` // as the client named its connection
+	User         string    `json:"user,omitempty"`
+	Address      string    `json:"address"`
+	Reason       string    `json:"reason"`
+	DroppedBytes int       `json:"dropped_bytes"` // that were waiting for it
+
+	id uint64
+}
+
+// watchdog disconnects slow subscribers before the server starts to stall publishers for them.
+// The server itself disconnects stuck ones, at its write deadline; the watchdog reports those too.
+type watchdog struct {
+	server *Server
+	log    *slog.Logger
+
+	timeouts uint64    // the server's count of missed write deadlines, when last seen
+	rescans  int       // how many more rounds should look at closed connections
+	forgot   time.Time // when the last cut-off to fall out of latest happened
+
+	mu     sync.Mutex
+	total  uint64
+	latest []CutOff
+}
+
+func newWatchdog(s *Server, log *slog.Logger) *watchdog { return &watchdog{server: s, log: log} }
+
+func (w *watchdog) run(ctx context.Context) {
+	timer := time.NewTimer(watchEvery)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-timer.C:
+		}
+		began := time.Now()
+		w.cutOffSlow()
+		w.noteStuck()
+		// A round visits every connection, so with very many of them it runs less often.
+		timer.Reset(min(max(watchEvery, 10*time.Since(began)), 5*watchEvery))
+	}
+}
+
+func (w *watchdog) cutOffSlow() {
+	list, err := w.server.nats.Connz(&server.ConnzOptions{Sort: server.ByPending, Username: true})
+	if err != nil {
+		return
+	}
+	for _, conn := range list.Conns {
+		if int64(conn.Pending) <= w.server.setup.Load().backlog {
+			return
+		}
+		if !w.server.own.has(conn.IP, conn.Port) && w.server.nats.DisconnectClientByID(conn.Cid) == nil {
+			w.record(conn, time.Now(), ReasonSlow)
+		}
+	}
+}
+
+func (w *watchdog) noteStuck() {
+	if n := w.server.nats.NumSlowConsumersClients(); n != w.timeouts {
+		// The server lists a closed connection a moment after counting it.
+		w.timeouts, w.rescans = n, 20
+	}
+	if w.rescans == 0 {
+		return
+	}
+	w.rescans--
+	list, err := w.server.nats.Connz(&server.ConnzOptions{State: server.ConnClosed, Sort: server.ByStop, Username: true})
+	if err != nil {
+		return
+	}
+	for _, conn := range slices.Backward(list.Conns) {
+		if conn.Stop == nil || !conn.Stop.After(w.forgot) {
+			continue
+		}
+		switch conn.Reason {
+		case server.SlowConsumerWriteDeadline.String():
+			w.record(conn, *conn.Stop, ReasonStuck)
+		case server.SlowConsumerPendingBytes.String():
+			w.record(conn, *conn.Stop, ReasonSlow)
+		}
+	}
+}
+
+func (w *watchdog) record(conn *server.ConnInfo, at time.Time, reason string) {
+	const longestName = 200
+	cut := CutOff{
+		Time:         at.UTC(),
+		Name:         strings.ToValidUTF8(conn.Name[:min(len(conn.Name), longestName)], ""),
+		User:         conn.AuthorizedUser,
+		Address:      net.JoinHostPort(conn.IP, strconv.Itoa(conn.Port)),
+		Reason:       reason,
+		DroppedBytes: conn.Pending,
+		id:           conn.Cid,
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if slices.ContainsFunc(w.latest, func(c CutOff) bool { return c.id == cut.id }) {
+		return
+	}
+	w.log.Warn("cut off a subscriber", "name", cut.Name, "user", cut.User, "address", cut.Address,
+		"reason", reason, "dropped_bytes", cut.DroppedBytes)
+	w.total++
+	if w.latest = append(w.latest, cut); len(w.latest) > keptCutOffs {
+		w.forgot = w.latest[0].Time
+		w.latest = slices.Delete(w.latest, 0, 1)
+	}
+}
+
+func (w *watchdog) report() (uint64, []CutOff) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.total, slices.Clone(w.latest)
+}

@@ -1,0 +1,200 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	streamName = "COPPICE_LEDGER"
+	subject    = wire.SystemPrefix + "ledger"
+	format     = 1
+
+	// A batch longer than partBytes takes several messages, and counts only once the last is stored.
+	partBytes   = 256 << 10
+	headerFirst = "Coppice-First"
+	headerLast  = "Coppice-Last"
+
+	// slack is how many outdated bytes the stream may hold, beyond as many as are current, before it is trimmed.
+	slack        = 4 << 20
+	sweptBatches = 256
+	storeTimeout = 30 * time.Second
+)
+
+// A journal is a map of records kept as a stream of atomic batches.
+//
+// Every append names the sequence that it expects to follow, and whoever opens the journal appends at once. So of two
+// writers only the later goes on.
+type journal struct {
+	store  *state.Store
+	stream jetstream.Stream // nil until there is something to keep
+	last   uint64
+
+	batches          []span // oldest first
+	current          map[string]place
+	bytes, liveBytes int
+}
+
+// A span is where a batch lies in the stream.
+type span struct {
+	first, last uint64
+	bytes       int
+}
+
+// A place is the batch that holds the current value of a key.
+type place struct {
+	first uint64
+	bytes int
+}
+
+// openJournal returns the journal and all its records.
+func openJournal(ctx context.Context, store *state.Store) (*journal, map[string][]byte, error) {
+	j := &journal{store: store, current: map[string]place{}}
+	stored := map[string][]byte{}
+	stream, found, err := store.Existing(ctx, streamName, format)
+	if !found {
+		return j, stored, err
+	}
+	j.stream, j.last = stream, stream.CachedInfo().State.LastSeq
+	if stream.CachedInfo().State.Msgs > 0 {
+		if err := j.replay(ctx, stored); err != nil {
+			return nil, nil, fmt.Errorf("read stream %s: %w", streamName, err)
+		}
+	}
+	return j, stored, j.append(ctx, nil)
+}
+
+func (j *journal) replay(ctx context.Context, stored map[string][]byte) error {
+	consumer, err := j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{InactiveThreshold: storeTimeout})
+	if err != nil {
+		return err
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(64))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	var batch []byte
+	for at := (span{}); at.last < j.last; {
+		bounded, cancel := context.WithTimeout(ctx, storeTimeout)
+		msg, err := messages.Next(jetstream.NextContext(bounded))
+		cancel()
+		if err != nil {
+			return err
+		}
+		meta, err := msg.Metadata()
+		if err != nil {
+			return err
+		}
+		at.last = meta.Sequence.Stream
+		if msg.Headers().Get(headerFirst) != "" {
+			batch, at.first = batch[:0], at.last // This drops a batch whose writer died half-way.
+		}
+		batch = append(batch, msg.Data()...)
+		if msg.Headers().Get(headerLast) != "" {
+			if err := j.note(at, batch, stored); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// note indexes a stored batch, and applies it to values unless that is nil.
+func (j *journal) note(at span, batch []byte, values map[string][]byte) error {
+	at.bytes = len(batch)
+	j.batches, j.bytes = append(j.batches, at), j.bytes+at.bytes
+	for r, err := range records(batch) {
+		if err != nil {
+			return fmt.Errorf("message %d: %w", at.first, err)
+		}
+		j.liveBytes -= j.current[r.key].bytes
+		if len(r.value) == 0 {
+			delete(j.current, r.key)
+			delete(values, r.key)
+			continue
+		}
+		size := len(r.key) + len(r.value)
+		j.current[r.key], j.liveBytes = place{at.first, size}, j.liveBytes+size
+		if values != nil {
+			values[r.key] = bytes.Clone(r.value)
+		}
+	}
+	return nil
+}
+
+// append stores a batch. After an error nobody knows whether it was stored, and the journal must be opened afresh.
+func (j *journal) append(ctx context.Context, batch []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if j.stream == nil {
+		stream, err := j.store.Stream(ctx, jetstream.StreamConfig{Name: streamName, Subjects: []string{subject}}, format)
+		if err != nil {
+			return err
+		}
+		j.stream = stream
+	}
+	first := j.last + 1
+	for start := 0; start == 0 || start < len(batch); start += partBytes {
+		end := min(start+partBytes, len(batch))
+		msg := &nats.Msg{Subject: subject, Header: nats.Header{}, Data: batch[start:end]}
+		if start == 0 {
+			msg.Header.Set(headerFirst, "true")
+		}
+		if end == len(batch) {
+			msg.Header.Set(headerLast, "true")
+		}
+		ack, err := j.store.JS.PublishMsg(ctx, msg, jetstream.WithExpectLastSequence(j.last))
+		if err != nil {
+			return fmt.Errorf("append to stream %s: %w", streamName, err)
+		}
+		j.last = ack.Sequence
+	}
+	return j.note(span{first: first, last: j.last}, batch, nil)
+}
+
+func (j *journal) bloated() bool { return j.bytes > 2*j.liveBytes+slack }
+
+// trim copies what is still current in the oldest batches, of about the given size, to the end, and then removes them.
+func (j *journal) trim(ctx context.Context, size int) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	var kept []byte
+	swept, freed := 0, 0
+	for ; swept < min(sweptBatches, len(j.batches)) && freed < size; swept++ {
+		at := j.batches[swept]
+		var batch []byte
+		for seq := at.first; seq <= at.last; seq++ {
+			msg, err := j.stream.GetMsg(ctx, seq)
+			if err != nil {
+				return fmt.Errorf("read message %d of stream %s: %w", seq, streamName, err)
+			}
+			batch = append(batch, msg.Data...)
+		}
+		for r, err := range records(batch) {
+			if err != nil {
+				return err
+			}
+			if j.current[r.key].first == at.first {
+				kept = appendRecord(kept, r.key, r.value)
+			}
+		}
+		freed += at.bytes
+	}
+	if err := j.append(ctx, kept); err != nil {
+		return err
+	}
+	j.batches, j.bytes = j.batches[swept:], j.bytes-freed
+	if err := j.stream.Purge(ctx, jetstream.WithPurgeSequence(j.batches[0].first)); err != nil {
+		return fmt.Errorf("trim stream %s: %w", streamName, err)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package object
+
+import (
+	"errors"
+	"io"
+	"sort"
+)
+
+// readAhead is how many chunks a Reader asks for beyond the one being read.
+const readAhead = 4
+
+// A Reader reads and seeks in content that is held as chunks.
+type Reader struct {
+	chunks []Ref
+	ends   []int64
+	read   func(Ref) ([]byte, error)
+
+	position int64
+	first    int // the chunk that ahead[0] holds
+	ahead    []*arrival
+}
+
+type arrival struct {
+	done chan struct{}
+	data []byte
+	err  error
+}
+
+// NewReader reads chunks through read, which must return them verified and be safe to call concurrently.
+func NewReader(chunks []Ref, read func(Ref) ([]byte, error)) *Reader {
+	r := &Reader{chunks: chunks, read: read, ends: make([]int64, len(chunks)), first: -2}
+	var end int64
+	for i, ref := range chunks {
+		end += int64(ref.Size)
+		r.ends[i] = end
+	}
+	return r
+}
+
+func (r *Reader) size() int64 {
+	if len(r.ends) == 0 {
+		return 0
+	}
+	return r.ends[len(r.ends)-1]
+}
+
+func (r *Reader) Read(p []byte) (int, error) {
+	if r.position >= r.size() {
+		return 0, io.EOF
+	}
+	i := sort.Search(len(r.ends), func(i int) bool { return r.ends[i] > r.position })
+	if i != r.first || len(r.ahead) == 0 {
+		r.moveTo(i)
+	}
+	current := r.ahead[0]
+	if <-current.done; current.err != nil {
+		r.Close()
+		return 0, current.err
+	}
+	n := copy(p, current.data[int64(len(current.data))-(r.ends[i]-r.position):])
+	r.position += int64(n)
+	return n, nil
+}
+
+// moveTo makes chunk i the current one. It reads ahead only once reading is seen to be sequential,
+// so that a small range costs one chunk.
+func (r *Reader) moveTo(i int) {
+	want := 1
+	if i == r.first+1 && len(r.ahead) > 0 {
+		r.ahead, want = r.ahead[1:], 1+readAhead
+	} else {
+		r.Close()
+	}
+	r.first = i
+	for next := i + len(r.ahead); len(r.ahead) < want && next < len(r.chunks); next++ {
+		a := &arrival{done: make(chan struct{})}
+		r.ahead = append(r.ahead, a)
+		go func() {
+			defer close(a.done)
+			a.data, a.err = r.read(r.chunks[next])
+		}()
+	}
+}
+
+// Seek implements io.Seeker.
+func (r *Reader) Seek(offset int64, whence int) (int64, error) {
+	switch whence {
+	case io.SeekCurrent:
+		offset += r.position
+	case io.SeekEnd:
+		offset += r.size()
+	}
+	if offset < 0 {
+		return 0, errors.New("seek to before the start of the object")
+	}
+	r.position = offset
+	return offset, nil
+}
+
+// Close waits for the chunks that were read ahead.
+func (r *Reader) Close() {
+	for _, a := range r.ahead {
+		<-a.done
+	}
+	r.ahead = nil
+}

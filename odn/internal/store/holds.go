@@ -1,0 +1,130 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/object"
+)
+
+// Holds live in memory. The caller renews them from its records before it first calls Collect, and
+// gives one up only after the record that needed it is gone.
+
+// Reserve adds chunks to what owner holds, if the quota has room for all of them. They need not be
+// stored yet, so a transfer that starts is sure to fit.
+func (c *Chunks) Reserve(owner string, refs ...object.Ref) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.usage.Held
+	c.count(refs, 1)
+	if needed := c.usage.Held - before; c.quota > 0 && needed > 0 && c.usage.Held > c.quota {
+		c.count(refs, -1)
+		return fmt.Errorf("%w: %d more bytes are needed, and %d of the site's quota of %d are taken; "+
+			"remove or unfollow something, or raise objects.quota", ErrNoSpace, needed, before, c.quota)
+	}
+	c.holds[owner] = append(c.holds[owner], refs...)
+	return nil
+}
+
+// Hold makes refs all that owner holds, whatever the quota.
+func (c *Chunks) Hold(owner string, refs []object.Ref) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replace(owner, slices.Clip(refs))
+}
+
+// Share makes owner hold what from holds, in place of what it held.
+func (c *Chunks) Share(owner, from string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replace(owner, slices.Clip(c.holds[from]))
+}
+
+// Release gives up all that owner holds.
+func (c *Chunks) Release(owner string) { c.Hold(owner, nil) }
+
+func (c *Chunks) replace(owner string, refs []object.Ref) {
+	c.count(refs, 1)
+	before := c.usage.Held
+	c.count(c.holds[owner], -1)
+	if c.holds[owner] = refs; len(refs) == 0 {
+		delete(c.holds, owner)
+	}
+	if c.usage.Held < before {
+		select {
+		case c.freed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (c *Chunks) count(refs []object.Ref, by int) {
+	for _, ref := range refs {
+		c.change(ref, func(k *chunk) { k.holds += by })
+	}
+}
+
+// Missing lists, once each and in order, the chunks that are not stored.
+func (c *Chunks) Missing(refs []object.Ref) (missing []object.Ref) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	listed := map[object.Ref]bool{}
+	for _, ref := range refs {
+		if !c.chunks[ref].stored && !listed[ref] {
+			listed[ref] = true
+			missing = append(missing, ref)
+		}
+	}
+	return missing
+}
+
+// Freed receives after a hold was given up, when there may be room for more and something to collect.
+func (c *Chunks) Freed() <-chan struct{} { return c.freed }
+
+// Collect deletes the chunks that nothing holds.
+func (c *Chunks) Collect(ctx context.Context) error {
+	c.mu.Lock()
+	unheld := slices.Collect(maps.Keys(c.unheld))
+	c.mu.Unlock()
+	for _, ref := range unheld {
+		if err := c.collect(ctx, ref); err != nil {
+			return fmt.Errorf("delete an unused chunk: %w", err)
+		}
+	}
+	return nil
+}
+
+func (c *Chunks) collect(ctx context.Context, ref object.Ref) error {
+	c.deleting.Lock()
+	defer c.deleting.Unlock()
+	c.mu.Lock()
+	k := c.chunks[ref]
+	if k.holds > 0 {
+		c.mu.Unlock()
+		return nil
+	}
+	c.change(ref, func(k *chunk) { k.stored = false })
+	c.mu.Unlock()
+
+	// A chunk that a failure leaves behind is found, unheld, by the next OpenChunks.
+	if k.sequence == 0 {
+		msg, err := c.read(ctx, ref)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		k.sequence = msg.Sequence
+	}
+	stream, err := c.open(ctx)
+	if err != nil {
+		return err
+	}
+	return stream.DeleteMsg(ctx, k.sequence)
+}

@@ -1,0 +1,89 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/state"
+)
+
+const recordBucket = "COPPICE_OBJECTS"
+
+// ErrDeposed is wrapped by the error for a write to a record that is not as this process last knew
+// it: another node has taken over, or an earlier write went through unacknowledged. Whatever was
+// read must be read again.
+var ErrDeposed = errors.New("the stored record has changed")
+
+// Records holds small JSON values by key.
+type Records struct {
+	state *state.Store
+
+	mu        sync.Mutex
+	bucket    jetstream.KeyValue
+	revisions map[string]uint64
+}
+
+// OpenRecords passes every stored record to visit.
+func OpenRecords(ctx context.Context, s *state.Store, visit func(key string, value []byte) error) (*Records, error) {
+	r := &Records{state: s, revisions: map[string]uint64{}}
+	bucket, found, err := s.ExistingBucket(ctx, recordBucket, format)
+	if !found {
+		return r, err
+	}
+	watcher, err := bucket.WatchAll(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read the object records: %w", err)
+	}
+	defer func() { _ = watcher.Stop() }() // the server drops an idle watcher by itself
+	for {
+		entry, open := <-watcher.Updates()
+		if !open {
+			return nil, errors.New("reading the object records was interrupted")
+		}
+		if entry == nil {
+			r.bucket = bucket
+			return r, nil
+		}
+		r.revisions[entry.Key()] = entry.Revision()
+		if entry.Operation() != jetstream.KeyValuePut {
+			continue
+		}
+		if err := visit(entry.Key(), entry.Value()); err != nil {
+			return nil, fmt.Errorf("read the object record %s: %w", entry.Key(), err)
+		}
+	}
+}
+
+// Save returns once value is stored. It writes only over the revision that it knows, so a node that
+// has lost the duty cannot undo its successor's work.
+func (r *Records) Save(ctx context.Context, key string, value any) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.bucket == nil {
+		bucket, err := r.state.Bucket(ctx, jetstream.KeyValueConfig{Bucket: recordBucket, Storage: jetstream.FileStorage}, format)
+		if err != nil {
+			return err
+		}
+		r.bucket = bucket
+	}
+	revision, err := r.bucket.Update(ctx, key, text, r.revisions[key])
+	if errors.Is(err, jetstream.ErrKeyExists) {
+		return fmt.Errorf("%w: %w", ErrDeposed, err)
+	}
+	if err != nil {
+		return fmt.Errorf("store an object record: %w", err)
+	}
+	r.revisions[key] = revision
+	return nil
+}

@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// InboxPrefix is where the broker's own connections receive replies. No role may subscribe there.
-const InboxPrefix = "_INBOX_.coppice"
+// inboxPrefix is where the broker's own connections receive replies. No role may subscribe there.
+const inboxPrefix = wire.RepliesPrefix + "~broker"
 
 const handshakeTimeout = time.Minute
 
@@ -24,7 +26,7 @@ func (s *Server) Connect(name string, opts ...nats.Option) (*nats.Conn, error) {
 	all := []nats.Option{
 		nats.Name(name),
 		nats.InProcessServer(dialer(s.open)),
-		nats.CustomInboxPrefix(InboxPrefix),
+		nats.CustomInboxPrefix(inboxPrefix),
 		nats.IgnoreAuthErrorAbort(),
 		nats.Timeout(handshakeTimeout),
 		nats.MaxReconnects(-1),

@@ -1,0 +1,53 @@
+package wire
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+const (
+	// HelloSubject takes Empty and answers with a Hello. Every user may ask, with a reply subject under HelloInbox.
+	HelloSubject = APIPrefix + "hello"
+	// HelloInbox, followed by one token, is the only reply subject that users with roles share.
+	HelloInbox = "_INBOX.hello."
+	// RepliesPrefix starts the reply subjects that are private to one user: see Replies.
+	RepliesPrefix = "_REPLIES."
+)
+
+// Hello tells a connection who the broker takes it for.
+type Hello struct {
+	User  string   `json:"user,omitempty"`
+	Roles []string `json:"roles"`
+	// InboxPrefix, if set, is where this user must receive replies, because no other user can read them there.
+	InboxPrefix string `json:"inbox_prefix,omitempty"`
+}
+
+// Replies is the inbox prefix of a user.
+func Replies(user string) string { return RepliesPrefix + OwnerToken(user) }
+
+// OnNode is the subject to which a node of a cluster maps Inbox or Credit, so that only its own sorter hears them.
+func OnNode(subject, node string) string { return subject + "." + OwnerToken(node) }
+
+// UseOwnInbox has nc receive replies where its user is allowed to, unless it has an inbox prefix already. Call it before
+// nc's first request, and before sharing nc. If the broker does not answer, nc stays as it is and its next request says why.
+func UseOwnInbox(ctx context.Context, nc *nats.Conn) {
+	if nc.Opts.InboxPrefix != "" {
+		return
+	}
+	replies, err := nc.SubscribeSync(HelloInbox + nats.NewInbox()[len(nats.InboxPrefix):])
+	if err != nil {
+		return
+	}
+	defer replies.Unsubscribe()
+	if nc.PublishRequest(HelloSubject, replies.Subject, nil) != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	var hello Hello
+	if msg, err := replies.NextMsgWithContext(ctx); err == nil && Decode(msg, &hello) == nil {
+		nc.Opts.InboxPrefix = hello.InboxPrefix
+	}
+}

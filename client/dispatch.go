@@ -1,0 +1,219 @@
+package client
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	incomingMessages = 1 << 17
+	dispatchBatch    = 256
+)
+
+// A receiver is the subscribing half of a Client.
+type receiver struct {
+	// incoming is fed by every NATS subscription. Being one channel, it keeps the order in which the server sent.
+	incoming chan *nats.Msg
+	// attention wakes dispatch, and undeclared wakes keep.
+	attention, undeclared chan struct{}
+
+	mu            sync.Mutex
+	epoch         uint64
+	subscriptions map[*Subscription]struct{}
+	routes        map[*nats.Subscription]*route
+	covers        map[string]*route
+	// resumed are the sessions that are in effect after a gap which has yet to be reported.
+	resumed []*session
+}
+
+func newReceiver() receiver {
+	return receiver{
+		incoming:  make(chan *nats.Msg, incomingMessages),
+		attention: make(chan struct{}, 1), undeclared: make(chan struct{}, 1),
+		subscriptions: map[*Subscription]struct{}{}, routes: map[*nats.Subscription]*route{}, covers: map[string]*route{},
+	}
+}
+
+// A route is a NATS subscription and the sessions that it serves. Sessions share the subjects of their covers, so a
+// channel's message crosses the connection once for each subject, however many interests it serves.
+type route struct {
+	sub      *nats.Subscription
+	private  bool
+	sessions []*session
+}
+
+type delivery struct {
+	to *Subscription
+	event
+	// end, if set, ends the subscription, after the deliveries before it.
+	end *Error
+}
+
+// dispatch hands what arrives to the subscriptions. Handlers run outside the lock, so that they can call the client.
+func (c *Client) dispatch() {
+	var batch []*nats.Msg
+	var deliveries []delivery
+	for {
+		select {
+		case msg := <-c.incoming:
+			batch = append(batch, msg)
+		case <-c.attention:
+		case <-c.ctx.Done():
+			return
+		}
+		for n := min(len(c.incoming), dispatchBatch); n > 0; n-- {
+			batch = append(batch, <-c.incoming)
+		}
+		deliveries = c.sift(batch, deliveries)
+		for _, d := range deliveries {
+			if d.end != nil {
+				d.to.close(d.end)
+			} else {
+				d.to.hand(d.event)
+			}
+		}
+		clear(batch)
+		clear(deliveries)
+		batch, deliveries = batch[:0], deliveries[:0]
+	}
+}
+
+func (s *Subscription) hand(e event) {
+	if s.onMessage == nil {
+		s.backlog.push(e)
+	} else if m, wanted := s.open(e); wanted {
+		s.onMessage(m)
+	} else if e.gap != nil && s.onGap != nil {
+		s.onGap(e.gap)
+	}
+}
+
+// sift appends to out what a batch holds for each subscription.
+func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.checkEpoch()
+	if len(c.incoming)+len(batch) >= cap(c.incoming) { // only a full channel drops, and only this goroutine empties it
+		c.checkDrops()
+	}
+	for _, resumed := range c.resumed {
+		if resumed.subscription.session == resumed {
+			out = resumed.reportGap(out)
+		}
+	}
+	c.resumed = nil
+	for _, msg := range batch {
+		switch r := c.routes[msg.Sub]; {
+		case r == nil: // its sessions have moved on
+		case r.private:
+			out = c.siftPrivate(r.sessions[0], msg, out)
+		default:
+			sorter := msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:]
+			for _, s := range r.sessions {
+				if s.migration.Accepts(sorter, r.sub.Subject) {
+					out = append(out, delivery{to: s.subscription, event: event{msg: msg}})
+				}
+			}
+		}
+	}
+	return out
+}
+
+func (s *session) reportGap(out []delivery) []delivery {
+	if gap := s.subscription.gap; gap != nil {
+		s.subscription.gap = nil
+		return append(out, delivery{to: s.subscription, event: event{gap: gap}})
+	}
+	return out
+}
+
+func (c *Client) checkDrops() {
+	for _, r := range c.routes {
+		if dropped, _ := r.sub.Dropped(); dropped > 0 {
+			for _, s := range slices.Clone(r.sessions) {
+				c.restartLocked(s, "the client fell behind, and its buffer was full")
+			}
+		}
+	}
+}
+
+func (c *Client) siftPrivate(s *session, msg *nats.Msg, out []delivery) []delivery {
+	out = s.reportGap(out)
+	to := s.subscription
+	if msg.Header == nil || msg.Header.Get(wire.HeaderNotice) == "" {
+		return append(out, delivery{to: to, event: event{msg: msg}})
+	}
+	var notice wire.Notice
+	if err := json.Unmarshal(msg.Data, &notice); err != nil {
+		c.restartLocked(s, "a notice from the broker could not be read")
+		return out
+	}
+	switch notice.Kind {
+	case wire.NoticeOffer, wire.NoticeMarker:
+		c.migrate(s, notice)
+	case wire.NoticeGap:
+		out = append(out, delivery{to: to, event: event{gap: &Gap{Reason: notice.Reason, Lost: notice.Lost}}})
+	case wire.NoticePace:
+		out = append(out, delivery{to: to, event: event{pace: msg.Reply}})
+	case wire.NoticeAgreed:
+		to.declared.Agreed = notice.Agreed
+	case wire.NoticeReset:
+		c.restartLocked(s, notice.Reason)
+	case wire.NoticeEnded:
+		out = append(out, delivery{to: to, end: &Error{Code: wire.CodeLimit, Description: notice.Reason}})
+	}
+	return out
+}
+
+// migrate follows an offer or a marker.
+func (c *Client) migrate(s *session, notice wire.Notice) {
+	steps := s.migration.Handle(notice)
+	for _, subject := range steps.Subscribe {
+		if err := c.hold(s, subject); err != nil {
+			c.restartLocked(s, "could not subscribe to a channel: "+err.Error())
+			break
+		}
+	}
+	for _, subject := range steps.Unsubscribe {
+		c.release(s, subject)
+	}
+	if steps.Confirm && s.subscription.session == s {
+		c.tell(wire.ConfirmPrefix+notice.Sorter, wire.Confirm{ID: s.id, Offer: notice.Offer})
+	}
+}
+
+func (c *Client) hold(s *session, subject string) error {
+	r := c.covers[subject]
+	if r == nil {
+		sub, err := c.nc.ChanSubscribe(subject, c.incoming)
+		if err != nil {
+			return err
+		}
+		r = &route{sub: sub}
+		c.covers[subject], c.routes[sub] = r, r
+	}
+	r.sessions = append(r.sessions, s)
+	return nil
+}
+
+func (c *Client) release(s *session, subject string) {
+	r := c.covers[subject]
+	if r == nil {
+		return
+	}
+	if r.sessions = slices.DeleteFunc(r.sessions, func(held *session) bool { return held == s }); len(r.sessions) == 0 {
+		delete(c.covers, subject)
+		c.unroute(r.sub)
+	}
+}
+
+func (c *Client) unroute(sub *nats.Subscription) {
+	delete(c.routes, sub)
+	_ = sub.Unsubscribe() // fails only on a closed connection
+}

@@ -1,0 +1,212 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/coppice-mq/coppice/internal/migrate"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	renewEvery = 10 * time.Second
+	retryEvery = 250 * time.Millisecond
+)
+
+// A session is one declaration of a subscription's interest. After anything that could have lost a marker, the session
+// is dropped and another declared, with a private subject of its own, so that no stale message or notice reaches it.
+type session struct {
+	subscription *Subscription
+	id           string
+	private      *nats.Subscription
+	migration    migrate.Receiver
+}
+
+// declare gives a subscription a session. The caller holds s.asking.
+func (c *Client) declare(ctx context.Context, s *Subscription) error {
+	epoch := c.nc.Stats().Reconnects
+	var declared wire.Declared
+	if err := c.call(ctx, wire.DeclareSubject, s.request, &declared); err != nil {
+		return err
+	}
+	current, err := c.attach(s, declared, epoch)
+	if err != nil {
+		c.tell(wire.EndSubject, wire.Named{ID: declared.ID})
+		return err
+	}
+	// This follows the subscription on the same connection, so its answer means that deliveries have somewhere to go.
+	if err := c.call(ctx, wire.StartSubject, wire.Named{ID: declared.ID}, nil); err != nil {
+		c.restart(current, "the interest could not be started")
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.gap != nil {
+		c.resumed = append(c.resumed, current)
+		signal(c.attention)
+	}
+	return nil
+}
+
+func (c *Client) attach(s *Subscription, declared wire.Declared, epoch uint64) (*session, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.checkEpoch()
+	if _, open := c.subscriptions[s]; !open {
+		return nil, ErrClosed
+	}
+	if c.epoch != epoch {
+		return nil, errDisconnected
+	}
+	private, err := c.nc.ChanSubscribe(declared.Subject, c.incoming)
+	if err != nil {
+		return nil, err
+	}
+	s.session, s.declared = &session{subscription: s, id: declared.ID, private: private}, declared
+	c.routes[private] = &route{sub: private, sessions: []*session{s.session}, private: true}
+	return s.session, nil
+}
+
+// detach drops a subscription's session, if it has one. The caller holds mu.
+func (c *Client) detach(s *Subscription) {
+	old := s.session
+	if old == nil {
+		return
+	}
+	s.session = nil
+	for _, subject := range old.migration.Held() {
+		c.release(old, subject)
+	}
+	c.unroute(old.private)
+	c.tell(wire.EndSubject, wire.Named{ID: old.id})
+}
+
+// end closes a subscription for good. The caller holds mu.
+func (c *Client) end(s *Subscription, cause error) {
+	if _, open := c.subscriptions[s]; open {
+		delete(c.subscriptions, s)
+		c.detach(s)
+		s.backlog.end(cause)
+	}
+}
+
+// restart has a session replaced, unless it has been already.
+func (c *Client) restart(old *session, reason string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.restartLocked(old, reason)
+}
+
+func (c *Client) restartLocked(old *session, reason string) {
+	if old == nil || old.subscription.session != old {
+		return
+	}
+	s := old.subscription
+	c.detach(s)
+	if s.gap == nil {
+		s.gap = &Gap{Reason: reason}
+	}
+	signal(c.undeclared)
+}
+
+// checkEpoch restarts every session if the connection has been replaced. The caller holds mu.
+//
+// The count goes up before anything arrives on the new connection, whereas its callback may run at any time after.
+func (c *Client) checkEpoch() {
+	epoch := c.nc.Stats().Reconnects
+	if epoch == c.epoch {
+		return
+	}
+	c.epoch = epoch
+	for s := range c.subscriptions {
+		c.restartLocked(s.session, errDisconnected.Error())
+	}
+}
+
+// tell sends a request whose answer does not matter. If it is lost, a lease or a reminder makes up for it.
+func (c *Client) tell(subject string, request any) {
+	if body, err := json.Marshal(request); err == nil {
+		_ = c.nc.Publish(subject, body)
+	}
+}
+
+// keep renews the leases, and declares again the interests that have lost their sessions.
+func (c *Client) keep() {
+	renewal := time.NewTicker(renewEvery)
+	defer renewal.Stop()
+	var retry <-chan time.Time
+	undeclared := c.undeclared
+	for {
+		select {
+		case <-renewal.C:
+			c.renew()
+			continue
+		case <-undeclared:
+		case <-retry:
+		case <-c.ctx.Done():
+			return
+		}
+		retry, undeclared = nil, c.undeclared
+		if !c.redeclare() {
+			retry, undeclared = time.After(retryEvery), nil
+		}
+	}
+}
+
+// redeclare reports whether every subscription now has a session.
+func (c *Client) redeclare() bool {
+	if !c.nc.IsConnected() {
+		return false
+	}
+	var lacking []*Subscription
+	c.mu.Lock()
+	for s := range c.subscriptions {
+		if s.session == nil && s.gap != nil {
+			lacking = append(lacking, s)
+		}
+	}
+	c.mu.Unlock()
+	var group errgroup.Group
+	group.SetLimit(32)
+	for _, s := range lacking {
+		group.Go(func() error {
+			s.asking.Lock()
+			defer s.asking.Unlock()
+			err := c.declare(c.ctx, s)
+			if refusal, ok := errors.AsType[*Error](err); ok && (refusal.Code == wire.CodeBadRequest || refusal.Code == wire.CodeForbidden) {
+				s.close(err)
+			}
+			return err
+		})
+	}
+	return group.Wait() == nil
+}
+
+func (c *Client) renew() {
+	sessions := map[string]*session{}
+	var ids []string
+	c.mu.Lock()
+	for s := range c.subscriptions {
+		if s.session != nil {
+			sessions[s.session.id], ids = s.session, append(ids, s.session.id)
+		}
+	}
+	c.mu.Unlock()
+	ctx, cancel := context.WithTimeout(c.ctx, renewEvery)
+	defer cancel()
+	for some := range slices.Chunk(ids, 1000) {
+		var renewed wire.Renewed
+		if c.call(ctx, wire.RenewSubject, wire.Renew{IDs: some}, &renewed) != nil {
+			return // a lease outlasts several renewals, and the next one finds out if it has not
+		}
+		for _, id := range renewed.Unknown {
+			c.restart(sessions[id], "the broker restarted, or the interest's lease ran out")
+		}
+	}
+}

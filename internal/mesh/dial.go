@@ -1,0 +1,183 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	firstBackoff = 50 * time.Millisecond
+	lastBackoff  = 3 * time.Second
+	// handshakeSlack is added to the link timeout, which the peer may have to
+	// wait out on a stale link before it can answer.
+	handshakeSlack = 20 * time.Second
+	// farewell is how long a closing link may take to send its reason.
+	farewell = 500 * time.Millisecond
+)
+
+// dialState is what the last attempt on a peer found.
+type dialState struct{ site, reason string }
+
+// keepDialling holds a link to one peer until ctx ends.
+func (m *Mesh) keepDialling(ctx context.Context, index int) {
+	backoff := firstBackoff
+	for {
+		link, err := m.dial(ctx, index)
+		if ctx.Err() != nil {
+			return
+		}
+		if link != nil && link.worked() {
+			backoff = firstBackoff
+		}
+		site := m.dialFailed(index, err, link == nil && !errors.Is(err, errRedundant))
+		// The peer's own dial serves both ways, so this one rests while that lives.
+		if other := m.Link(site); other != nil && errors.Is(err, errRedundant) {
+			<-other.Done()
+			backoff = firstBackoff
+		}
+		select {
+		case <-time.After(backoff/2 + rand.N(backoff/2)):
+		case <-ctx.Done():
+			return
+		}
+		backoff = min(backoff*2, lastBackoff)
+	}
+}
+
+// dial makes one link and runs it to its end. The link is nil if it never came up.
+func (m *Mesh) dial(ctx context.Context, index int) (*Link, error) {
+	// The socket outlives ctx by a moment, so that the peer hears why the link ends.
+	socket, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer hangUp(nil)
+	stopAbort := context.AfterFunc(ctx, func() { hangUp(errStopped) })
+	defer stopAbort()
+	nc, err := m.connect(socket, hangUp, m.config.Peers[index])
+	if err != nil {
+		return nil, err
+	}
+	defer nc.Close()
+
+	link, err := m.greet(ctx, socket, nc, index)
+	if err != nil {
+		return nil, err
+	}
+	stopAbort()
+	context.AfterFunc(link.ctx, func() { time.AfterFunc(farewell, func() { hangUp(nil) }) })
+	if err := m.admit(ctx, link); err != nil {
+		link.Close(err)
+		link.sayWhy()
+		return nil, err
+	}
+	link.run()
+	_ = nc.FlushTimeout(farewell) // the reason is a courtesy
+	return link, link.Err()
+}
+
+// connect opens a NATS connection that never reconnects, since a link must
+// notice every break. Ending socket closes it, even in the middle of a write.
+func (m *Mesh) connect(socket context.Context, hangUp context.CancelCauseFunc, peer Peer) (*nats.Conn, error) {
+	patience := m.config.Timeout + handshakeSlack
+	return nats.Connect(peer.URL, append(slices.Clone(peer.Options),
+		nats.Name("coppice site "+m.Site()),
+		nats.NoReconnect(),
+		nats.Timeout(patience),
+		nats.SkipHostLookup(),
+		nats.SetCustomDialer(socketDialer{socket, patience}),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if errors.Is(err, nats.ErrPermissionViolation) {
+				err = fmt.Errorf("%w; the login needs the peer role for site %q", err, m.Site())
+			}
+			hangUp(err)
+		}),
+		nats.ClosedHandler(func(*nats.Conn) { hangUp(errors.New("the connection closed")) }),
+	)...)
+}
+
+type socketDialer struct {
+	ctx     context.Context
+	timeout time.Duration
+}
+
+func (d socketDialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: d.timeout}).DialContext(d.ctx, network, address)
+	if err == nil {
+		context.AfterFunc(d.ctx, func() { _ = conn.Close() })
+	}
+	return conn, err
+}
+
+// greet says hello and returns the link that the answer describes.
+func (m *Mesh) greet(ctx, socket context.Context, nc *nats.Conn, index int) (*Link, error) {
+	id := newID()
+	base := wire.LinkPrefix + wire.SiteToken(m.Site()) + "." + id + "."
+	way := pipe{nc: nc, in: base + "down", out: base + "up"}
+	hello := m.greeting(m.config.Peers[index].Shape)
+	hello.Dial = index + 1
+
+	// Frames follow the answer at once, so the subscription's own goroutine
+	// makes the link before it takes the next message.
+	var (
+		link     *Link
+		answered atomic.Bool
+		answer   = make(chan error, 1)
+		sent     = time.Now()
+	)
+	_, err := nc.Subscribe(way.in, func(msg *nats.Msg) {
+		if answered.Swap(true) {
+			if link != nil {
+				link.receive(msg)
+			}
+			return
+		}
+		peer, err := m.readAnswer(index, msg)
+		if err == nil {
+			shape := m.config.Shape(peer.Site).with(m.config.Peers[index].Shape).with(Shape{Cap: peer.Cap})
+			link = m.newLink(ctx, id, peer, shape, way)
+			link.dial = hello.Dial
+			link.cost.sample(time.Since(sent))
+			context.AfterFunc(socket, func() { link.Close(context.Cause(socket)) })
+		}
+		answer <- err
+	})
+	if err == nil {
+		err = nc.PublishRequest(base+"hello", way.in, hello.encode())
+	}
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case err := <-answer:
+		return link, err
+	case <-socket.Done():
+		return nil, context.Cause(socket)
+	case <-time.After(m.config.Timeout + handshakeSlack):
+		return nil, errors.New("no answer to the greeting; is a Coppice broker running there?")
+	}
+}
+
+func (m *Mesh) readAnswer(index int, msg *nats.Msg) (greeting, error) {
+	if unheard(msg) {
+		return greeting{}, errors.New("NATS answers there, but no Coppice broker takes links on it")
+	}
+	peer, err := readGreeting(msg.Data)
+	peer.Dial = 0
+	if checkName(peer.Site) == nil {
+		m.mu.Lock()
+		m.dials[index].site = peer.Site
+		m.mu.Unlock()
+	}
+	if peer.Redundant {
+		err = errRedundant
+	}
+	return peer, err
+}

@@ -1,0 +1,212 @@
+package records
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// delimiters are the candidates, in the order that settles a tie: a comma is
+// the likeliest to be there for another reason.
+const delimiters = "\t;|,"
+
+// layout is how a table is laid out in its file.
+type layout struct {
+	delimiter int
+	padded    bool
+	line      int // of the header, or of the first row if there is none
+}
+
+// sampleRow is one of the first rows, as some delimiter splits it.
+type sampleRow struct {
+	line  int
+	cells []string
+}
+
+// guessLayout looks at the first lines, having consumed those that the user or
+// the file says are no part of the table.
+func (in *input) guessLayout() (layout, error) {
+	candidates := delimiters
+	if in.hasPrefix("sep=") && !isLineEnd(in.at(4)) && in.opts.HeaderLine != 1 { // Excel's hint
+		candidates = string([]byte{byte(in.at(4))})
+		in.skipLine()
+	}
+	if in.opts.Delimiter != "" {
+		candidates = in.opts.Delimiter
+	}
+	in.skipToLine(in.opts.HeaderLine)
+	lines := 100
+	if in.opts.GuessRows > 0 {
+		lines = min(lines, in.opts.GuessRows+1)
+	}
+	head := in.head(lines)
+
+	l, rows := in.guessDelimiter(head, candidates)
+	if len(rows) == 0 {
+		l.line = in.line
+		return l, nil
+	}
+	header := 0
+	if in.opts.HeaderLine == 0 && in.opts.Columns == nil {
+		header = findHeader(rows)
+		if err := in.checkHeader(rows, header); err != nil {
+			return l, err
+		}
+	}
+	if l.line = in.line; header > 0 {
+		l.line = rows[header].line
+	}
+	l.padded = l.delimiter != ' ' && rows[header].isPadded()
+	return l, nil
+}
+
+func (in *input) skipToLine(line int) {
+	for in.line < line && in.has(1) {
+		in.skipLine()
+	}
+}
+
+// guessDelimiter picks the one that splits the most rows alike.
+func (in *input) guessDelimiter(head []byte, candidates string) (layout, []sampleRow) {
+	best, bestScore := int(candidates[0]), 0
+	if len(candidates) > 1 {
+		best = noDelimiter
+	}
+	for _, delimiter := range []byte(candidates) {
+		rows := in.sample(head, int(delimiter))
+		if score := scoreSplit(rows); score > bestScore {
+			best, bestScore = int(delimiter), score
+		}
+	}
+	rows := in.sample(head, best)
+	if best == noDelimiter && formatOfExtension[in.extension()] != CSV && len(rows) > 0 {
+		in.note("read as a table of one column, %s; plain text needs --format lines", excerpt([]byte(rows[0].cells[0])))
+	}
+	return layout{delimiter: best}, rows
+}
+
+func (in *input) sample(head []byte, delimiter int) []sampleRow {
+	r := rowReader{input: &input{window: newWindow(bytes.NewReader(head)), opts: in.opts}, delimiter: delimiter}
+	r.line = in.line
+	var rows []sampleRow
+	for {
+		switch err := r.nextRow(); {
+		case err == nil:
+			row := sampleRow{line: r.start}
+			for _, cell := range r.cells {
+				row.cells = append(row.cells, string(cell))
+			}
+			rows = append(rows, row)
+		case !isBad(err):
+			return rows
+		}
+	}
+}
+
+// scoreSplit counts the rows of the usual width. It is zero where the delimiter
+// is only punctuation in a single column of prose or of decimal commas.
+func scoreSplit(rows []sampleRow) int {
+	width, count := usualWidth(rows)
+	if count == 0 || len(rows[0].cells) > 1 {
+		return count
+	}
+	first := slices.IndexFunc(rows, func(r sampleRow) bool { return len(r.cells) == width })
+	if count < 2 || 2*count <= len(rows)-first || rows[first].numbers() == rows[first].filled() {
+		return 0
+	}
+	return count
+}
+
+// usualWidth returns the commonest number of cells above one, and how many rows have it.
+func usualWidth(rows []sampleRow) (width, count int) {
+	counts := map[int]int{}
+	for _, row := range rows {
+		n := len(row.cells)
+		if counts[n]++; n > 1 && (counts[n] > count || counts[n] == count && n > width) {
+			width, count = n, counts[n]
+		}
+	}
+	return width, count
+}
+
+// findHeader returns the first row that is not a title, a line of details about
+// the export, or a row of group names above the columns' own.
+func findHeader(rows []sampleRow) int {
+	width, _ := usualWidth(rows)
+	used := 0
+	for column := range width {
+		if slices.ContainsFunc(rows, func(r sampleRow) bool { return r.has(column) }) {
+			used++
+		}
+	}
+	for i, row := range rows {
+		names := row.filled()
+		if !row.has(0) && row.has(1) {
+			names++ // the corner above row labels is often left empty
+		}
+		isLabel := strings.HasSuffix(strings.TrimSpace(row.cells[0]), ":") && row.filled() == 2 && !strings.HasSuffix(row.cells[1], ":")
+		switch {
+		case isLabel || 2*names <= used:
+		case names >= used || !betterHeaderFollows(rows[i:], used):
+			return i
+		}
+	}
+	return 0
+}
+
+// betterHeaderFollows looks a few rows down for one that names every column and
+// stands out from the data: after a gap, or as words above numbers.
+func betterHeaderFollows(rows []sampleRow, used int) bool {
+	for i := 1; i < min(len(rows)-1, 10); i++ {
+		if rows[i].filled() >= used {
+			afterGap := rows[i].line > rows[i-1].line+1
+			return rows[i].numbers() == 0 && (afterGap || rows[i+1].numbers() > 0)
+		}
+	}
+	return false
+}
+
+func (in *input) checkHeader(rows []sampleRow, header int) error {
+	row := rows[header]
+	switch numbers := row.numbers(); {
+	case numbers == row.filled():
+		return fmt.Errorf("%s:%d: this line holds numbers where the columns' names should be; "+
+			"give the names with --columns, or the line that has them with --header-line", in.name, row.line)
+	case numbers > 0:
+		in.note("line %d is taken for the header, though it has numbers; if there is none, name the columns with --columns", row.line)
+	}
+	if header > 0 {
+		in.note("the header is on line %d, and the title above it was skipped; --header-line chooses another", row.line)
+	}
+	return nil
+}
+
+func (r sampleRow) has(column int) bool {
+	return column < len(r.cells) && strings.TrimSpace(r.cells[column]) != ""
+}
+
+func (r sampleRow) filled() (n int) {
+	for column := range r.cells {
+		if r.has(column) {
+			n++
+		}
+	}
+	return n
+}
+
+func (r sampleRow) numbers() (n int) {
+	for _, cell := range r.cells {
+		text := bytes.TrimSpace([]byte(cell))
+		_, byPoint := appendNumber(nil, text, '.')
+		_, byComma := appendNumber(nil, text, ',')
+		if (byPoint|byComma)&valid != 0 {
+			n++
+		}
+	}
+	return n
+}
+
+func (r sampleRow) isPadded() bool {
+	return len(r.cells) > 1 && !slices.ContainsFunc(r.cells[1:], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
+}

@@ -1,0 +1,258 @@
+package records
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"slices"
+	"strconv"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/charmap"
+)
+
+// Column is a column of a table.
+type Column struct {
+	Name string
+	Type Type
+}
+
+type column struct {
+	Column
+	profile
+	index    int    // in the file's rows
+	key      []byte // the name as JSON, and a colon
+	mark     byte   // the decimal mark
+	doubtful bool   // the mark is a guess that changes values
+}
+
+// Table reads CSV or TSV. It reads its input twice, first to decide each
+// column's type from all its values, so that a late 01234 cannot be misread.
+type Table struct {
+	rowReader
+	columns []column
+	header  [][]byte // as in the file; nil if it has none
+	width   int      // the cells that a row must have
+	legacy  bool     // the text is Windows-1252
+
+	values  [][]byte // of the last row: JSON for a number or boolean, nil for null
+	scratch []byte
+	record  []byte
+}
+
+// OpenTable reads r as a table, whatever its name. Closing the Table does not close r.
+func OpenTable(name string, r io.Reader, opts Options) (*Table, error) {
+	opts.Format = CSV
+	in, err := openInput(name, r, opts)
+	if err != nil {
+		return nil, err
+	}
+	t, err := newTable(in)
+	if err != nil {
+		_ = in.close()
+	}
+	return t, err
+}
+
+func newTable(in *input) (*Table, error) {
+	rewind, err := in.remember()
+	if err != nil {
+		return nil, err
+	}
+	l, err := in.guessLayout()
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{rowReader: rowReader{input: in, delimiter: l.delimiter, padded: l.padded}}
+	if err := t.readHeader(l.line); err != nil {
+		return nil, err
+	}
+	if err := t.survey(); err != nil {
+		return nil, err
+	}
+	if err := rewind(); err != nil {
+		return nil, err
+	}
+	return t, t.readHeader(l.line)
+}
+
+// Columns returns the table's columns, in the order of a row's values.
+func (t *Table) Columns() []Column {
+	columns := make([]Column, len(t.columns))
+	for i := range columns {
+		columns[i] = t.columns[i].Column
+	}
+	return columns
+}
+
+// Next returns the next row, a *BadRecord, or io.EOF after the last. A value is
+// nil for an empty cell, else a string, int64, float64 or bool by its column's Type.
+func (t *Table) Next() ([]any, error) {
+	if err := t.nextValues(); err != nil {
+		return nil, err
+	}
+	row := make([]any, len(t.values))
+	for i, v := range t.values {
+		if v == nil {
+			continue
+		}
+		switch t.columns[i].Type { // nextValues has checked the syntax
+		case Text:
+			row[i] = string(v)
+		case Integer:
+			row[i], _ = strconv.ParseInt(string(v), 10, 64)
+		case Number:
+			row[i], _ = strconv.ParseFloat(string(v), 64)
+		case Boolean:
+			row[i] = v[0] == 't'
+		}
+	}
+	return row, nil
+}
+
+// Close releases the temporary copy of a table that came through a pipe.
+func (t *Table) Close() error { return t.close() }
+
+// nextRecord returns the next row as a JSON object.
+func (t *Table) nextRecord() (Record, error) {
+	if err := t.nextValues(); err != nil {
+		return Record{}, err
+	}
+	b := append(t.record[:0], '{')
+	for i, v := range t.values {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = append(b, t.columns[i].key...)
+		switch {
+		case v == nil:
+			b = append(b, "null"...)
+		case t.columns[i].Type == Text:
+			b = appendJSONString(b, v)
+		default:
+			b = append(b, v...)
+		}
+	}
+	if t.record = append(b, '}'); len(t.record) > t.opts.MaxRecord {
+		return Record{}, t.tooLarge(t.start, "")
+	}
+	return Record{t.record, t.start}, nil
+}
+
+// nextDataRow reads a row that has the table's shape and is not the header again.
+func (t *Table) nextDataRow() error {
+	for {
+		if err := t.nextRow(); err != nil {
+			return err
+		}
+		if len(t.header) < 2 || !slices.EqualFunc(t.cells, t.header, bytes.Equal) {
+			break
+		}
+	}
+	cells := len(t.cells)
+	for cells > max(len(t.header), t.width) && len(bytes.TrimSpace(t.cells[cells-1])) == 0 {
+		cells--
+	}
+	switch {
+	case cells > max(len(t.header), t.width):
+		return t.bad(t.start, "the row has %d cells for %d columns; a cell that holds %q needs quotes around it", cells, t.width, rune(t.delimiter))
+	case cells < t.width && !t.opts.Ragged:
+		return t.bad(t.start, "the row has cells for only %d of %d columns; --ragged takes the rest for null", cells, t.width)
+	}
+	return nil
+}
+
+func (t *Table) nextValues() error {
+	if err := t.nextDataRow(); err != nil {
+		return err
+	}
+	t.values, t.scratch = t.values[:0], t.scratch[:0]
+	for i := range t.columns {
+		c := &t.columns[i]
+		var value []byte
+		if c.index < len(t.cells) {
+			var err error
+			if value, err = t.value(c, t.cells[c.index]); err != nil {
+				return err
+			}
+		}
+		t.values = append(t.values, value)
+	}
+	return nil
+}
+
+func (t *Table) value(c *column, cell []byte) ([]byte, error) {
+	if t.legacy {
+		cell = fromWindows1252(cell)
+	} else if !utf8.Valid(cell) {
+		return nil, t.bad(t.start, notUTF8)
+	}
+	text := bytes.TrimSpace(cell)
+	if c.Type == Text && !t.opts.Trim && len(cell) > 0 && !t.isNamedNull(text) {
+		return cell, nil
+	}
+	if len(text) == 0 || t.isNamedNull(text) {
+		return nil, nil
+	}
+	from, fits := len(t.scratch), false
+	switch c.Type {
+	case Text:
+		return text, nil
+	case Boolean:
+		t.scratch = append(t.scratch, boolean(text)...)
+		fits = len(t.scratch) > from
+	default:
+		var s spelling
+		t.scratch, s = appendNumber(t.scratch, text, c.mark)
+		_, chosen := t.chosenType(c.Name)
+		fits = s != 0 && (chosen || s&zeroLed == 0) && (c.Type == Number || s&(fraction|exponent|huge) == 0)
+	}
+	if !fits {
+		return nil, t.bad(t.start, "column %q is of type %s, and %s is not; see --type and --null", c.Name, c.Type, excerpt(text))
+	}
+	return t.scratch[from:], nil
+}
+
+func (t *Table) isNamedNull(text []byte) bool {
+	return len(t.opts.Nulls) > 0 && slices.Contains(t.opts.Nulls, string(text))
+}
+
+func isASCII(b []byte) bool {
+	return !slices.ContainsFunc(b, func(c byte) bool { return c >= utf8.RuneSelf })
+}
+
+func fromWindows1252(b []byte) []byte {
+	if isASCII(b) {
+		return b
+	}
+	out := make([]byte, 0, 2*len(b))
+	for _, c := range b {
+		out = utf8.AppendRune(out, charmap.Windows1252.DecodeByte(c))
+	}
+	return out
+}
+
+// appendJSONString quotes valid UTF-8, escaping only what JSON requires.
+func appendJSONString(b, text []byte) []byte {
+	const hex = "0123456789abcdef"
+	b = append(b, '"')
+	for _, c := range text {
+		switch {
+		case c == '"' || c == '\\':
+			b = append(b, '\\', c)
+		case c >= ' ':
+			b = append(b, c)
+		case c == '\n':
+			b = append(b, `\n`...)
+		case c == '\r':
+			b = append(b, `\r`...)
+		case c == '\t':
+			b = append(b, `\t`...)
+		default:
+			b = append(b, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
+		}
+	}
+	return append(b, '"')
+}
+
+func isBad(err error) bool { return errors.As(err, new(*BadRecord)) }

@@ -1,0 +1,157 @@
+package records
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/charmap"
+
+	"github.com/coppice-mq/coppice/internal/testkit"
+)
+
+func TestOneTableHoweverItIsSaved(t *testing.T) {
+	const plain = "city,price,open\nKöln,1234.5,true\nCork,-3,false\n"
+	const german = "city;price;open\r\nKöln;1.234,5;TRUE\r\nCork;-3;FALSE\r\n"
+	swap := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(plain) }
+	scenarios := []scenario{
+		{about: "plain", input: plain},
+		{about: "BOM", input: byteOrderMark + plain},
+		{about: "Unicode text", input: "\xff\xfe" + encoded(t, utf16LE, swap(",", "\t", "\n", "\r\n"))},
+		{about: "Windows-1252", input: encoded(t, charmap.Windows1252, german), notes: list("Windows-1252")},
+		{about: "named encoding", input: encoded(t, charmap.Macintosh, plain), opts: Options{Encoding: "macintosh"}},
+		{about: "CR", input: swap("\n", "\r")},
+		{about: "no last line end", input: strings.TrimSpace(plain)},
+		{about: "semicolons", input: swap(",", ";")},
+		{about: "bars", input: swap(",", "|")},
+		{about: "decimal commas", input: german},
+		{about: "no-break thousands", input: strings.Replace(german, "1.234", "1\u00a0234", 1)},
+		{about: "thousands commas", input: swap("1234.5", `"1,234.5"`)},
+		{about: "typographic minus", input: swap("-3", "−3")},
+		{about: "all quoted", input: `"` + strings.TrimSuffix(swap(",", `","`, "\n", "\"\n\""), `"`)},
+		{about: "space after each comma", input: swap(",", ", ")},
+		{about: "spaces around names and numbers", input: swap("price", "price ", "-3", " -3 ")},
+		{about: "Excel's hint", input: "sep=:\n" + swap(",", ":")},
+		{about: "empty rows", input: "\n,,\n" + swap("\nCork", "\n\n  \n,,\nCork") + ",,\n\n"},
+		{about: "empty last column", input: swap("\n", ",\n")},
+		{about: "joined files", input: swap("Cork", byteOrderMark+"city,price,open\nCork")},
+		{about: "title", input: "Prices, by city\n\n" + german, notes: list("header is on line 3")},
+		{about: "title with a comma", input: "Prices, by city\n\n" + plain, notes: list("header is on line 3")},
+		{about: "padded title", input: "Prices,,\n,,\n" + plain, notes: list("header is on line 3")},
+		{about: "export details", input: "Exported,2026-01-05,\nBy,Ann,\n" + plain, notes: list("header is on line 3")},
+		{about: "group names", input: "Place,Shop,\n" + plain, notes: list("header is on line 2")},
+		{about: "named header line", input: "a,b,c\n\"\n" + plain, opts: Options{HeaderLine: 3}},
+		{about: "no header", input: swap("city,price,open\n", ""), opts: Options{Columns: list("city", "price", "open")}},
+		{about: "named delimiter", input: swap(",", " "), opts: Options{Delimiter: " "}},
+	}
+	for i := range scenarios {
+		scenarios[i].want = list(`{"city":"Köln","price":1234.5,"open":true}`, `{"city":"Cork","price":-3,"open":false}`)
+	}
+	check(t, "f.csv", scenarios)
+}
+
+func TestTypesAreDecidedByColumn(t *testing.T) {
+	var scenarios []scenario
+	for _, c := range []struct {
+		cells, want, note string
+		opts              Options
+	}{
+		{cells: "1||-0|+2|.5|1.50|1e-7|2E3", want: "1|null|-0|2|0.5|1.50|1e-7|2E3"},
+		{cells: "9007199254741001|5", want: "9007199254741001|5"},
+		{cells: "12|0E8", want: `"12"|"0E8"`, note: `line 3 has "0E8"`},
+		{cells: "1.5|0E8", want: `"1.5"|"0E8"`, note: "is text"},
+		{cells: "12|3E4", want: `"12"|"3E4"`, note: "is text"},
+		{cells: "98101|01234", want: `"98101"|"01234"`, note: `line 3 has "01234"`},
+		{cells: "1|NA|", want: `"1"|"NA"|null`, note: `--null "NA"`},
+		{cells: "US|NA|None|null", want: `"US"|"NA"|"None"|"null"`},
+		{cells: "+353211234|+4930123", want: `"+353211234"|"+4930123"`, note: "is text"},
+		{cells: "555 123 456", want: `"555 123 456"`, note: "is text"},
+		{cells: "-1|89353012345678901234", want: `"-1"|"89353012345678901234"`, note: "is text"},
+		{cells: "1.5|1e+999", want: `"1.5"|"1e+999"`, note: "is text"},
+		{cells: "$5.00|$12.50", want: `"$5.00"|"$12.50"`, note: "is text"},
+		{cells: "5 kg|12 kg", want: `"5 kg"|"12 kg"`, note: "is text"},
+		{cells: "5|(12)", want: `"5"|"(12)"`, note: "is text"},
+		{cells: "31/01/2026", want: `"31/01/2026"`, note: "ISO 8601"},
+		{cells: "2026-01-31", want: `"2026-01-31"`},
+		{cells: "True|false|", want: "true|false|null"},
+		{cells: "Cork |Sligo", want: `"Cork "|"Sligo"`, note: "--trim"},
+		{cells: "1,5|2.5", want: `"1,5"|"2.5"`, note: "is text"},
+		{cells: "1,234|5", want: "1.234|5"},
+		{cells: "1.234|5", want: "1.234|5", note: "--decimal"},
+		{cells: "1.234|2,5", want: "1234|2.5"},
+		{cells: "1,234|2.5", want: "1234|2.5"},
+		{cells: "1.234|5", want: "1234|5", opts: Options{Decimal: ","}},
+		{cells: "1|NA", want: "1|null", opts: Options{Nulls: list("NA")}},
+		{cells: "Cork | ", want: `"Cork"|null`, opts: Options{Trim: true}},
+		{cells: "1|2", want: `"1"|"2"`, opts: Options{Types: map[string]Type{"v": Text}}},
+		{cells: "007|0E8", want: "7|0E8", opts: Options{Types: map[string]Type{"*": Number, "k": Text}}},
+	} {
+		s := scenario{about: c.cells, opts: c.opts, input: "k;v\nx;" + strings.ReplaceAll(c.cells, "|", "\nx;")}
+		for value := range strings.SplitSeq(c.want, "|") {
+			s.want = append(s.want, `{"k":"x","v":`+value+`}`)
+		}
+		if c.note != "" {
+			s.notes = list(c.note)
+		}
+		scenarios = append(scenarios, s)
+	}
+	check(t, "f.csv", scenarios)
+}
+
+func TestLateCellsDecideToo(t *testing.T) {
+	input := "code,city\n" + strings.Repeat("12345,Cork\n", 20000) + "01234,K\xf6ln\n"
+	for way, r := range map[string]io.Reader{"file": strings.NewReader(input), "pipe": io.MultiReader(strings.NewReader(input))} {
+		got := read("f", r, Options{})
+		if len(got.records) != 20001 || got.records[0] != `{"code":"12345","city":"Cork"}` || got.records[20000] != `{"code":"01234","city":"Köln"}` {
+			t.Errorf("%s: got %d records, errors %q", way, len(got.records), got.errors)
+		}
+	}
+}
+
+func TestOddTables(t *testing.T) {
+	const ok = `{"a":1,"b":"x"}`
+	check(t, "f.csv", []scenario{
+		{about: "quoting", input: "a,b\n\"x,\"\"y\"\"\r\nz\",5\" <disk>\\\x00\n", want: list(`{"a":"x,\"y\"\r\nz","b":"5\" <disk>\\\u0000"}`)},
+		{about: "header only", input: "a,b\n", notes: list("no rows")},
+		{about: "row labels", input: ",a\nx,1\n", want: list(`{"column1":"x","a":1}`), notes: list("no name")},
+		{about: "repeated names", input: "a,a,a_2\n1,2,3\n", want: list(`{"a":1,"a_2_":2,"a_2":3}`), notes: list("repeats")},
+		{about: "one column of decimal commas", input: "p\n1,5\n2,25\n", want: list(`{"p":1.5}`, `{"p":2.25}`)},
+		{about: "one column of prose", input: "p\nno\nyes, but\nyes\n", want: list(`{"p":"no"}`, `{"p":"yes, but"}`, `{"p":"yes"}`)},
+		{about: "another column settles the mark", input: "a\tb\n1,250\t0,5\n", want: list(`{"a":1.250,"b":0.5}`)},
+		{about: "thousands or decimals", input: "a,b\n\"1,250\",x\n", want: list(`{"a":1250,"b":"x"}`), notes: list("read as 1250")},
+		{about: "total", input: "b,a\nx,1\nTotal,1\n", want: list(`{"b":"x","a":1}`, `{"b":"Total","a":1}`), notes: list("total")},
+		{about: "numbers in the header", input: "Ann,30\nBo,4\n", want: list(`{"Ann":"Bo","30":4}`), notes: list("--columns")},
+		{about: "ragged", input: "a,b\n1,x\n2\n", opts: Options{Ragged: true}, want: list(ok, `{"a":2,"b":null}`)},
+
+		{about: "only numbers", input: "1,2\n3,4\n", errors: list("f.csv:1: this line holds numbers")},
+		{about: "short and long rows", input: "a,b\n2\n1,x\nz,y,3\n1,x,,\n1,x", want: list(ok, ok, ok),
+			errors: list("f.csv:2: the row has cells for only 1 of 2", "f.csv:4: the row has 3 cells")},
+		{about: "unclosed quote", input: "a,b\n2,\"y\n1,x\n", want: list(ok), errors: list("f.csv:2: a quote opens")},
+		{about: "quote closed by a later row", input: "a,b\n2,\"y\n1,\"x\"\n", want: list(ok), errors: list("f.csv:2: a quoted cell")},
+		{about: "large row", input: "a,b\n2," + strings.Repeat("y", 99) + "\n1,x\n", opts: Options{MaxRecord: 50}, want: list(ok), errors: list("f.csv:2: the record is larger")},
+		{about: "damaged UTF-8", input: "a,b\n1,é\n2,\xc3\n", want: list(`{"a":1,"b":"é"}`), errors: list("f.csv:3: the text is not UTF-8")},
+		{about: "cell unfit for its chosen type", input: "a,b\nNA,y\n1,x\n", opts: Options{Types: map[string]Type{"a": Number}}, want: list(ok), errors: list(`f.csv:2: column "a"`)},
+		{about: "cell unfit for an early guess", input: "a,b\n1,x\n007,y\n1.5,x", opts: Options{GuessRows: 1}, want: list(ok, `{"a":1.5,"b":"x"}`), errors: list(`f.csv:3: column "a"`)},
+		{about: "type for no column", input: "a,b\n1,x\n", opts: Options{Types: map[string]Type{"c": Text}}, errors: list("its columns are a, b")},
+	})
+}
+
+func TestTableGivesTypedRows(t *testing.T) {
+	table, err := OpenTable("t", strings.NewReader("id,price,zip,ok,none\n1,14,01234,true,\n2,9.8,,false,\n"), Options{})
+	testkit.Must(t, err)
+	defer table.Close()
+	if got := fmt.Sprint(table.Columns()); got != "[{id integer} {price number} {zip text} {ok boolean} {none text}]" {
+		t.Errorf("got columns %s", got)
+	}
+	for _, want := range [][]any{{int64(1), 14.0, "01234", true, nil}, {int64(2), 9.8, nil, false, nil}} {
+		if got, err := table.Next(); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %#v, %v; want %#v", got, err, want)
+		}
+	}
+	if _, err := table.Next(); !errors.Is(err, io.EOF) {
+		t.Errorf("got %v after the last row", err)
+	}
+}

@@ -1,0 +1,108 @@
+package jsonscan
+
+import (
+	"math/bits"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// String validates the string whose opening quote is at i, and reports whether
+// it holds any escape.
+func String(text string, i int) (end int, escaped bool) {
+	for i++; ; {
+		i = plain(text, i)
+		switch c := At(text, i); {
+		case c == '"':
+			return i + 1, escaped
+		case c == '\\':
+			size := escapeSize(text[i:])
+			if size == 0 {
+				return Fault(i), false
+			}
+			i, escaped = i+size, true
+		case c < ' ':
+			return Fault(i), false
+		}
+		for At(text, i) >= utf8.RuneSelf {
+			_, size := utf8.DecodeRuneInString(text[i:])
+			if size == 1 {
+				return Fault(i), false
+			}
+			i += size
+		}
+	}
+}
+
+// plain skips ASCII that needs no attention within a string, eight bytes at a time.
+func plain(text string, i int) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; i+8 <= len(text); i += 8 {
+		b := text[i : i+8]
+		w := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
+			uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
+		// Flipping bit 1 puts the quote just above the control characters, so
+		// one subtraction finds both. A borrow only disturbs later bytes.
+		if stops := (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & highs; stops != 0 {
+			return i + bits.TrailingZeros64(stops)/8
+		}
+	}
+	for i < len(text) && text[i] >= ' ' && text[i] < utf8.RuneSelf && text[i] != '"' && text[i] != '\\' {
+		i++
+	}
+	return i
+}
+
+const escapeLetters, escapeMeanings = `"\/bfnrt`, "\"\\/\b\f\n\r\t"
+
+// escapeSize returns the length of the escape that starts s, or zero.
+func escapeSize(s string) int {
+	if unit(s) >= 0 {
+		return 6
+	}
+	if strings.IndexByte(escapeLetters, At(s, 1)) >= 0 {
+		return 2
+	}
+	return 0
+}
+
+// unit returns the value of a leading \uXXXX, or -1.
+func unit(s string) rune {
+	if len(s) < 6 || s[:2] != `\u` {
+		return -1
+	}
+	var r rune
+	for i := 2; i < 6; i++ {
+		switch c := s[i]; {
+		case c-'0' < 10:
+			r = r<<4 | rune(c-'0')
+		case c|0x20-'a' < 6:
+			r = r<<4 | rune(c|0x20-'a'+10)
+		default:
+			return -1
+		}
+	}
+	return r
+}
+
+// AppendUnescaped appends the meaning of a valid string's contents. Half a
+// surrogate pair becomes U+FFFD.
+func AppendUnescaped(dst []byte, s string) []byte {
+	for {
+		i := strings.IndexByte(s, '\\')
+		if i < 0 {
+			return append(dst, s...)
+		}
+		dst, s = append(dst, s[:i]...), s[i:]
+		r := unit(s)
+		if r < 0 {
+			dst, s = append(dst, escapeMeanings[strings.IndexByte(escapeLetters, s[1])]), s[2:]
+			continue
+		}
+		s = s[6:]
+		if pair := utf16.DecodeRune(r, unit(s)); pair != utf8.RuneError {
+			r, s = pair, s[6:]
+		}
+		dst = utf8.AppendRune(dst, r)
+	}
+}

@@ -1,0 +1,41 @@
+package filter
+
+import "errors"
+
+// Limits bound what a filter or a message may cost. Zero means the default.
+type Limits struct {
+	// FilterBytes is the longest filter. The default is 64 KiB.
+	FilterBytes int `json:"filter_bytes,omitempty" yaml:"filter_bytes"`
+	// ListItems is the most items in one list. The default is 10,000.
+	ListItems int `json:"list_items,omitempty" yaml:"list_items"`
+	// Nesting is the deepest filter or payload. The default is 128.
+	Nesting int `json:"nesting,omitempty" yaml:"nesting"`
+	// PayloadBytes is the largest payload. The default is 1 MiB.
+	PayloadBytes int `json:"payload_bytes,omitempty" yaml:"payload_bytes"`
+	// Steps is the most work that one filter may do on one message, beyond an
+	// allowance that grows with the message's size. A step is one operator, or
+	// a few bytes read: about 10 ns. The default is 1,000,000.
+	Steps int `json:"steps,omitempty" yaml:"steps"`
+}
+
+// ErrCostly is wrapped by the error of a filter that ran out of steps.
+var ErrCostly = errors.New("the filter is too costly")
+
+// deepestNesting caps Limits.Nesting, since readers recurse that far.
+const deepestNesting = 10_000
+
+func (l Limits) withDefaults() Limits {
+	or := func(n, fallback int) int {
+		if n > 0 {
+			return n
+		}
+		return fallback
+	}
+	return Limits{
+		FilterBytes:  or(l.FilterBytes, 64<<10),
+		ListItems:    or(l.ListItems, 10_000),
+		Nesting:      min(or(l.Nesting, 128), deepestNesting),
+		PayloadBytes: or(l.PayloadBytes, 1<<20),
+		Steps:        or(l.Steps, 1_000_000),
+	}
+}

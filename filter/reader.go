@@ -1,0 +1,111 @@
+package filter
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/coppice-mq/coppice/filter/internal/jsonscan"
+	"github.com/coppice-mq/coppice/filter/internal/xmldoc"
+)
+
+// reader validates a message and picks out the fields of a table. Its values
+// point into the message and into scratch, so they last until the next read.
+type reader struct {
+	fields *fieldTable
+	limits Limits
+
+	slots []slot
+	// found lists the slots that the message filled, in order, so that nothing
+	// costs by the number of fields in use. Those withdrawn are -1.
+	found   []int32
+	size    int    // of the message, in bytes
+	scratch []byte // strings that had to be built
+	held    int    // how much of scratch the slots use
+	json    jsonscan.Scanner
+	xml     []xmldoc.Node
+}
+
+type slot struct {
+	Value
+	// found[from:to] is this slot and those beneath it.
+	from, to int32
+}
+
+// keptScratch bounds what one large message leaves behind.
+const keptScratch = 64 << 10
+
+func (r *reader) read(m Message) error {
+	r.reset()
+	if len(m.Payload) > r.limits.PayloadBytes {
+		return fmt.Errorf("the payload is %d bytes, over the limit of %d; send less, or raise the limit payload_bytes",
+			len(m.Payload), r.limits.PayloadBytes)
+	}
+	r.size = len(m.Header) + len(m.Payload)
+	if subject := r.fields.roots[inSubject]; subject.uses > 0 {
+		r.set(subject, StringValue(m.Subject))
+	}
+	contentType := ""
+	if len(m.Header) > 0 {
+		contentType = r.readHeader(m.Header)
+	}
+	if err := r.readPayload(view(m.Payload), contentType); err != nil {
+		r.reset()
+		return err
+	}
+	if len(r.fields.events) > 0 {
+		r.readEvent(contentType)
+	}
+	r.held = len(r.scratch)
+	return nil
+}
+
+func (r *reader) reset() {
+	r.withdraw(r.found)
+	r.found, r.scratch, r.held, r.xml = r.found[:0], r.scratch[:0], 0, nil
+	if cap(r.scratch) > keptScratch || cap(r.found) > keptScratch {
+		r.scratch, r.found = nil, nil
+	}
+	if n := len(r.fields.places); n > len(r.slots) || n < len(r.slots)/8 {
+		r.slots = make([]slot, 2*n)
+	}
+}
+
+func (r *reader) withdraw(found []int32) {
+	for i, s := range found {
+		if s >= 0 {
+			r.slots[s].Value, found[i] = Value{}, -1
+		}
+	}
+}
+
+// open starts to fill a place. If it is filled already, this is a duplicate
+// key, and all that the earlier one held is withdrawn.
+func (r *reader) open(p *place) *slot {
+	s := &r.slots[p.slot]
+	if s.kind != Missing {
+		r.withdraw(r.found[s.from:s.to])
+	}
+	s.from = int32(len(r.found))
+	s.to = s.from + 1
+	r.found = append(r.found, p.slot)
+	return s
+}
+
+func (r *reader) set(p *place, v Value) { r.open(p).Value = v }
+
+// readHeader returns the content type.
+func (r *reader) readHeader(h Header) (contentType string) {
+	wanted := r.fields.roots[inHeader]
+	for name, value := range h.all() {
+		if len(name) == len("content-type") && strings.EqualFold(name, "content-type") {
+			contentType = value
+		}
+		if wanted.uses > 0 {
+			r.scratch = appendLower(r.scratch[:0], name)
+			if p := wanted.child(view(r.scratch)); p != nil {
+				r.set(p, Value{kind: Text, text: value})
+			}
+		}
+	}
+	return contentType
+}

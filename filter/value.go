@@ -1,0 +1,175 @@
+package filter
+
+import (
+	"cmp"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Kind is the type of a Value.
+type Kind uint8
+
+// The kinds of value. Text is what XML and headers hold: it compares as a
+// String with a string, and as a Number with a number if it spells one.
+const (
+	Missing Kind = iota
+	Null
+	Bool
+	Number
+	String
+	Text
+	Array
+	Object
+	instant // the result of date(); never the kind of a field
+)
+
+// String returns the kind's name in lower case.
+func (k Kind) String() string {
+	return [...]string{"missing", "null", "boolean", "number", "string", "text", "array", "object", "date"}[k]
+}
+
+// A Value is what a field holds. The zero Value is Missing.
+//
+// Scalars of one kind are equal exactly when they are ==, so they serve as map
+// keys: 5, 5.0 and 5e0 are one Value. A Value read from a message shares its
+// memory; Clone one to keep it.
+type Value struct {
+	kind  Kind
+	float bool   // bits holds a float64, which is then no int64
+	xml   bool   // bits locates the elements in the reader's document
+	nanos int32  // of an instant, whose bits holds the seconds
+	bits  uint64 // a boolean or a number
+	text  string // a string, or the JSON of an array or object
+}
+
+// BoolValue returns b as a Value.
+func BoolValue(b bool) Value {
+	if b {
+		return Value{kind: Bool, bits: 1}
+	}
+	return Value{kind: Bool}
+}
+
+// IntValue returns n as a Value.
+func IntValue(n int64) Value { return Value{kind: Number, bits: uint64(n)} }
+
+// FloatValue returns f as a Value, which is Missing if f is not a number.
+func FloatValue(f float64) Value {
+	switch {
+	case math.IsNaN(f):
+		return Value{}
+	case f >= -(1<<63) && f < 1<<63 && f == math.Trunc(f):
+		return IntValue(int64(f))
+	}
+	return Value{kind: Number, float: true, bits: math.Float64bits(f)}
+}
+
+// StringValue returns s as a Value.
+func StringValue(s string) Value { return Value{kind: String, text: s} }
+
+// Kind returns the value's type.
+func (v Value) Kind() Kind { return v.kind }
+
+// Bool reports whether the value is true.
+func (v Value) Bool() bool { return v.kind == Bool && v.bits == 1 }
+
+// Int returns a Number exactly, if it is an integer that fits.
+func (v Value) Int() (int64, bool) { return int64(v.bits), v.kind == Number && !v.float }
+
+// Number returns the float64 nearest to a Number, and 0 for any other kind.
+func (v Value) Number() float64 {
+	switch {
+	case v.kind != Number:
+		return 0
+	case v.float:
+		return math.Float64frombits(v.bits)
+	}
+	return float64(int64(v.bits))
+}
+
+// Text returns a String or Text, or the JSON of an array or object.
+func (v Value) Text() string { return v.text }
+
+// Clone returns a copy that shares no memory with a message.
+func (v Value) Clone() Value {
+	v.text = strings.Clone(v.text)
+	return v
+}
+
+// As returns the value as a filter reads it when comparing it with one of the
+// given kind, or false if that comparison is unknown. Only Text changes kind.
+func (v Value) As(kind Kind) (Value, bool) {
+	switch {
+	case v.kind == kind:
+		return v, true
+	case v.kind == Text && kind == String:
+		return StringValue(v.text), true
+	case v.kind == Text && kind == Number:
+		return numberInText(v.text)
+	}
+	return Value{}, false
+}
+
+// Compare orders two scalars exactly, returning -1, 0 or 1. Values of
+// different kinds are ordered by kind.
+func (v Value) Compare(w Value) int {
+	switch {
+	case v.kind != w.kind:
+		return cmp.Compare(v.kind, w.kind)
+	case v.kind == String || v.kind == Text:
+		return strings.Compare(v.text, w.text)
+	case v.float && w.float:
+		return cmp.Compare(v.Number(), w.Number())
+	case v.float:
+		return -compareIntFloat(int64(w.bits), v.Number())
+	case w.float:
+		return compareIntFloat(int64(v.bits), w.Number())
+	case v.bits == w.bits:
+		return cmp.Compare(v.nanos, w.nanos)
+	}
+	return cmp.Compare(int64(v.bits), int64(w.bits))
+}
+
+// compareIntFloat relies on f being no int64: it is out of range, or has a
+// fraction and so is small enough that rounding n cannot cross it.
+func compareIntFloat(n int64, f float64) int {
+	if f >= 1<<63 || float64(n) < f {
+		return -1
+	}
+	return 1
+}
+
+// String returns a scalar as a filter spells it, and otherwise the kind.
+func (v Value) String() string {
+	switch v.kind {
+	case Null:
+		return "nil"
+	case Bool:
+		return strconv.FormatBool(v.Bool())
+	case Number:
+		if v.float {
+			return strconv.FormatFloat(v.Number(), 'g', -1, 64)
+		}
+		return strconv.FormatInt(int64(v.bits), 10)
+	case String, Text:
+		return strconv.Quote(v.text)
+	case instant:
+		return `date("` + time.Unix(int64(v.bits), int64(v.nanos)).UTC().Format(time.RFC3339Nano) + `")`
+	default:
+		return v.kind.String()
+	}
+}
+
+func (v Value) isNil() bool { return v.kind <= Null }
+
+func (v Value) isText() bool { return v.kind == String || v.kind == Text }
+
+// detached drops what only the reader that produced v can interpret.
+func (v Value) detached() Value {
+	if v.xml {
+		return Value{kind: v.kind, text: v.text}
+	}
+	return v
+}

@@ -21,6 +21,8 @@ type environment struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	json           bool // --json
+	connection     connection
+	command        string // the one that is running, such as "coppice sub"
 
 	notes sync.Mutex
 }

@@ -54,6 +54,7 @@ subscribers say what they want, and the broker grows the subject tree that serve
 	root.SetOut(env.stdout)
 	root.SetErr(env.stderr)
 	root.PersistentFlags().BoolVar(&env.json, "json", false, "print JSON, for scripts")
+	env.connection.addFlags(root.PersistentFlags())
 	for _, build := range commands {
 		root.AddCommand(build(env))
 	}
@@ -64,16 +65,14 @@ subscribers say what they want, and the broker grows the subject tree that serve
 // execute runs one command line and returns its exit status.
 func execute(ctx context.Context, env *environment, args []string) int {
 	root := newRootCommand(env)
-	// Whatever cobra refuses before a command starts is bad usage.
-	started := false
-	prepare(root, &started)
+	env.prepare(root)
 	root.SetArgs(args)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil:
 		return exitOK
-	case !started || errors.As(err, new(usageError)):
+	case env.command == "" || errors.As(err, new(usageError)): // what cobra refuses never starts
 		env.notef("coppice: %v\nRun '%s --help' for usage.", err, cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
@@ -86,20 +85,20 @@ func execute(ctx context.Context, env *environment, args []string) int {
 
 // prepare makes every command report that it has started, and every group refuse
 // a subcommand that it does not have, where cobra would print help and succeed.
-func prepare(cmd *cobra.Command, started *bool) {
+func (env *environment) prepare(cmd *cobra.Command) {
 	if cmd.HasSubCommands() && cmd.Args == nil {
 		cmd.Args = refuseUnknownCommand
 	}
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			*started = true
+			env.command = cmd.CommandPath()
 			return run(cmd, args)
 		}
 	} else if cmd.Run == nil {
 		cmd.RunE = needSubcommand
 	}
 	for _, sub := range cmd.Commands() {
-		prepare(sub, started)
+		env.prepare(sub)
 	}
 }
 

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/records"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func init() { register(newGrepCommand) }
+
+type grepCommand struct {
+	inputs
+	headers    []string
+	count, raw bool
+
+	filter  *filter.Filter
+	header  filter.Header
+	out     *payloadPrinter
+	matches int
+	first   []byte // the first record, by which to explain an empty result
+}
+
+func newGrepCommand(env *environment) *cobra.Command {
+	g := &grepCommand{inputs: inputs{env: env}}
+	cmd := &cobra.Command{
+		Use:   "grep FILTER [FILE...]",
+		Short: "Print the records of files that match a filter, with no broker",
+		Long: `Print each record that matches a filter, one a line. It reads what pub reads and
+matches as the broker does. The exit status is 0 whether or not anything matches,
+and 1 if a record is bad.`,
+		Example: `  coppice grep 'origin == "SFO" && delay > 30' flights.jsonl
+  coppice grep --count "state = 'CA'" airports.csv
+  coppice grep --element job 'job.weight < 10' jobs.xml.gz`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return oneFilter(cmd, args)
+			}
+			return g.run(cmd.Context(), args[0], args[1:])
+		},
+	}
+	cmd.Flags().BoolVarP(&g.count, "count", "c", false, "print only the number of matches")
+	cmd.Flags().StringArrayVarP(&g.headers, "header", "H", nil, "match as if each record had the header `NAME:VALUE`")
+	cmd.Flags().BoolVar(&g.raw, "raw", false, "print each record's bytes unchanged, line breaks and all")
+	g.addFlags(cmd.Flags())
+	cmd.Flags().SortFlags = false
+	return cmd
+}
+
+func (g *grepCommand) run(ctx context.Context, src string, files []string) error {
+	header, err := parseHeaderFlags(g.headers)
+	if err != nil {
+		return err
+	}
+	g.header = filter.NewHeader(header)
+	if g.filter, err = parseFilterArgument(filter.Limits{PayloadBytes: g.options.MaxRecord}, src); err != nil {
+		return err
+	}
+	if err := g.check(files); err != nil {
+		return err
+	}
+	g.out = g.env.newPayloadPrinter(g.raw)
+	g.beforeRead = g.out.Flush
+
+	err = g.each(ctx, files, g.match)
+	if g.count && err == nil {
+		_, err = fmt.Fprintln(g.out, g.matches)
+	}
+	if g.matches == 0 && g.first != nil {
+		g.explainEmptyResult()
+	}
+	return errors.Join(cmp.Or(err, g.out.Flush()), g.skipped())
+}
+
+func (g *grepCommand) message(payload []byte) filter.Message {
+	return filter.Message{Subject: wire.Inbox, Header: g.header, Payload: payload}
+}
+
+func (g *grepCommand) match(name string, record records.Record) error {
+	matched, err := g.filter.Match(g.message(record.Data))
+	if err != nil {
+		return &records.BadRecord{Name: name, Line: record.Line, Reason: err.Error()}
+	}
+	if g.first == nil {
+		g.first = bytes.Clone(record.Data)
+	}
+	if !matched {
+		return nil
+	}
+	if g.matches++; g.count {
+		return nil
+	}
+	if g.out.terminal && g.out.Buffered() == 0 {
+		g.clearProgress()
+	}
+	return g.out.print(record.Data, printedMessage{File: name, Line: record.Line})
+}
+
+// explainEmptyResult tells of the terms that could not be decided, since a
+// misspelt field or a number held as text looks just like having no matches.
+func (g *grepCommand) explainEmptyResult() {
+	explanation, err := g.filter.Explain(g.message(g.first))
+	if err != nil {
+		return
+	}
+	var visit func(filter.Explanation)
+	visit = func(e filter.Explanation) {
+		if len(e.Terms) == 0 && e.Result == filter.Unknown {
+			g.env.notef("note: nothing matched; in the first record, %s is unknown: %s", clip(e.Term, 80), e.Why)
+		}
+		for _, term := range e.Terms {
+			visit(term)
+		}
+	}
+	visit(explanation)
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/nats-io/nats.go"
+)
+
+// payloadPrinter writes messages to standard output, one a line.
+type payloadPrinter struct {
+	*bufio.Writer
+	json, raw, terminal bool
+}
+
+func (env *environment) newPayloadPrinter(raw bool) *payloadPrinter {
+	return &payloadPrinter{bufio.NewWriterSize(env.stdout, 64<<10), env.json, raw, isTerminal(env.stdout)}
+}
+
+// printedMessage is a line of --json. It has one of Payload, Text and Base64.
+type printedMessage struct {
+	File    string          `json:"file,omitempty"`
+	Line    int             `json:"line,omitempty"`
+	Headers nats.Header     `json:"headers,omitempty"`
+	Payload json.RawMessage `json:"payload,omitempty"`
+	Text    *string         `json:"text,omitempty"`
+	Base64  []byte          `json:"base64,omitempty"`
+}
+
+// print writes a payload; about is what --json says beside it.
+func (p *payloadPrinter) print(payload []byte, about printedMessage) error {
+	switch {
+	case p.json:
+		return p.printJSON(payload, about)
+	case p.raw:
+	case p.terminal:
+		payload = []byte(escapeControls(string(onOneLine(payload)), "\t"))
+	default:
+		payload = onOneLine(payload)
+	}
+	_, _ = p.Write(payload) // the next write fails too
+	return p.WriteByte('\n')
+}
+
+func (p *payloadPrinter) printJSON(payload []byte, m printedMessage) error {
+	switch {
+	case !utf8.Valid(payload):
+		m.Base64 = payload
+	case json.Valid(payload):
+		m.Payload = payload
+	default:
+		m.Text = new(string(payload))
+	}
+	enc := json.NewEncoder(p)
+	enc.SetEscapeHTML(false)
+	return enc.Encode(m)
+}
+
+// onOneLine leaves a payload alone unless it has a line break. JSON and XML then
+// lose theirs and mean the same; anything else becomes a quoted string.
+func onOneLine(payload []byte) []byte {
+	if bytes.IndexByte(payload, '\n') < 0 && bytes.IndexByte(payload, '\r') < 0 {
+		return payload
+	}
+	text := bytes.TrimSpace(bytes.TrimPrefix(payload, []byte("\ufeff")))
+	var compact bytes.Buffer
+	switch {
+	case json.Compact(&compact, text) == nil:
+		return compact.Bytes()
+	case bytes.HasPrefix(text, []byte("<")) && bytes.IndexByte(text, 0) < 0:
+		return xmlOnOneLine(text)
+	}
+	return strconv.AppendQuote(nil, string(payload))
+}
+
+// xmlSections are the kinds of markup, and what stands for a line break in each.
+var xmlSections = []struct{ open, close, lineBreak string }{
+	{"<![CDATA[", "]]>", "]]>&#10;<![CDATA["},
+	{"<!--", "-->", " "},
+	{"<", ">", " "},
+}
+
+func xmlOnOneLine(doc []byte) []byte {
+	doc = bytes.ReplaceAll(bytes.ReplaceAll(doc, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	var out []byte
+	for len(doc) > 0 {
+		n, lineBreak := nextXMLSection(doc)
+		section := doc[:n]
+		if isIndent := len(bytes.TrimSpace(section)) == 0 && bytes.IndexByte(section, '\n') >= 0; !isIndent {
+			out = append(out, bytes.ReplaceAll(section, []byte("\n"), []byte(lineBreak))...)
+		}
+		doc = doc[n:]
+	}
+	return out
+}
+
+// nextXMLSection measures the markup or the text with which doc begins.
+func nextXMLSection(doc []byte) (n int, lineBreak string) {
+	for _, s := range xmlSections {
+		if !bytes.HasPrefix(doc, []byte(s.open)) {
+			continue
+		}
+		var quote byte
+		for i := len(s.open); i < len(doc); i++ {
+			switch c := doc[i]; {
+			case quote == 0 && bytes.HasPrefix(doc[i:], []byte(s.close)):
+				return i + len(s.close), s.lineBreak
+			case c == quote:
+				quote = 0
+			case quote == 0 && s.open == "<" && (c == '"' || c == '\''):
+				quote = c
+			}
+		}
+		return len(doc), s.lineBreak
+	}
+	text, _, _ := bytes.Cut(doc, []byte("<"))
+	return len(text), "&#10;"
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func init() { register(newSubCommand) }
+
+type subCommand struct {
+	subFlags
+	env *environment
+	out *payloadPrinter
+}
+
+func newSubCommand(env *environment) *cobra.Command {
+	s := &subCommand{env: env}
+	cmd := &cobra.Command{
+		Use:   "sub FILTER",
+		Short: "Print the messages that match a filter",
+		Long: `Print the payload of each message that matches a filter, one a line. "subscribed"
+appears on standard error once the interest is in effect, and so do warnings about
+the filter, the terms agreed with other sites, and each gap.`,
+		Example: `  coppice sub 'origin == "SFO" && delay > 30'
+  coppice sub true --count 10
+  coppice sub 'speed > 0' --rate 1 --per vehicle
+  coppice sub 'type == "order"' --durable billing`,
+		Args: oneFilter,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options, err := s.options(cmd.Flags())
+			if err != nil {
+				return err
+			}
+			return s.run(cmd.Context(), args[0], options)
+		},
+	}
+	s.addFlags(cmd.Flags())
+	return cmd
+}
+
+func (s *subCommand) run(ctx context.Context, filter string, options []client.Option) error {
+	if _, err := parseFilterArgument(brokerMayAllow, filter); err != nil {
+		return err
+	}
+	c, err := s.env.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	s.out = s.env.newPayloadPrinter(s.raw)
+
+	sub, err := c.Subscribe(ctx, filter, options...)
+	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Column > 0 {
+		return usagef("bad filter: %w", err)
+	} else if err != nil {
+		return err
+	}
+	for _, warning := range sub.Warnings() {
+		s.env.notef("warning: %s", warning)
+	}
+	defer s.followTerms(ctx, sub)()
+	s.env.notef("subscribed")
+	return s.printAll(ctx, sub.Next, s.out.Flush)
+}
+
+// errIdle ends the wait that --idle limits.
+var errIdle = errors.New("idle")
+
+// printAll prints messages until there are enough, none comes for --idle, or the
+// user stops it. It calls flush before every wait, and last of all.
+func (s *subCommand) printAll(ctx context.Context, next func(context.Context) (client.Message, error), flush func() error) error {
+	atOnce, cancel := context.WithCancel(ctx)
+	cancel()
+	for printed := 0; (s.count == 0 || printed < s.count) && ctx.Err() == nil; {
+		m, err := next(atOnce)
+		if errors.Is(err, context.Canceled) {
+			if err := flush(); err != nil {
+				return err
+			}
+			m, err = s.await(ctx, next)
+		}
+		if gap, ok := errors.AsType[*client.Gap](err); ok {
+			err = flush() // so that on a terminal the report stands where the gap is
+			s.env.notef("%v", gap)
+		} else if err == nil {
+			err = s.out.print(m.Payload, printedMessage{Headers: m.Header})
+			printed++
+		}
+		if errors.Is(err, errIdle) || err != nil && ctx.Err() != nil {
+			break
+		} else if err != nil {
+			_ = flush() // the first error is the one to tell
+			return err
+		}
+	}
+	return flush()
+}
+
+func (s *subCommand) await(ctx context.Context, next func(context.Context) (client.Message, error)) (client.Message, error) {
+	if s.idle == 0 {
+		return next(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.idle)
+	defer cancel()
+	m, err := next(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errIdle
+	}
+	return m, err
+}
+
+// followTerms prints the terms agreed with each other site, now and whenever they
+// change, until stop is called.
+func (s *subCommand) followTerms(ctx context.Context, sub *client.Subscription) (stop func()) {
+	var known []client.Agreed
+	report := func() {
+		now := sub.Agreed()
+		for _, terms := range now {
+			if !slices.Contains(known, terms) {
+				s.env.notef("agreed with %s: %s", harmless(terms.Site), s.describeTerms(terms))
+			}
+		}
+		known = now
+	}
+	report()
+	ctx, cancel := context.WithCancel(ctx)
+	var follower sync.WaitGroup
+	follower.Go(func() {
+		for tick := time.Tick(500 * time.Millisecond); ; report() {
+			select {
+			case <-tick:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return func() { cancel(); follower.Wait() }
+}
+
+func (s *subCommand) describeTerms(terms wire.Agreed) string {
+	rate := "every message"
+	if terms.Rate > 0 {
+		rate = fmt.Sprintf("rate %g a second", terms.Rate)
+		if len(s.per) > 0 {
+			rate += " per " + strings.Join(s.per, " and ")
+		}
+	}
+	return fmt.Sprintf("%s, delay %v, price %g an hour", rate, terms.Delay, terms.Price)
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+type subFlags struct {
+	count                      int
+	idle, since, delay         time.Duration
+	durable, name, space, rate string
+	per                        []string
+	price                      float64
+	local, raw                 bool
+}
+
+func (s *subFlags) addFlags(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.IntVar(&s.count, "count", 0, "exit after `N` messages")
+	flags.DurationVar(&s.idle, "idle", 0, "exit after `DUR` without a message")
+	flags.BoolVar(&s.raw, "raw", false, "print each payload's bytes unchanged, line breaks and all")
+	flags.StringVar(&s.name, "name", "", "label the interest as `NAME` in status")
+	flags.StringVar(&s.space, "space", string(wire.Events), "subscribe in `SPACE`: events, objects or bids")
+	flags.StringVar(&s.durable, "durable", "", "read the durable interest `NAME`, creating it if need be")
+	flags.DurationVar(&s.since, "since", 0, "first replay the retained messages of the last `DUR`")
+	flags.BoolVar(&s.local, "local", false, "take nothing from other sites")
+	flags.StringVar(&s.rate, "rate", "", "take the latest messages at `[LEAST..]MOST` a second")
+	flags.StringArrayVar(&s.per, "per", nil, "apply --rate to each value of `FIELD`")
+	flags.DurationVar(&s.delay, "delay", 0, "let the links between sites hold a message for `DUR`, to batch it")
+	flags.Float64Var(&s.price, "price", 0, "pay other sites at most `MAX` credits an hour")
+}
+
+// options checks the flags, and turns them into a subscription's options.
+func (s *subFlags) options(flags *pflag.FlagSet) ([]client.Option, error) {
+	if err := s.check(flags); err != nil {
+		return nil, err
+	}
+	options := []client.Option{
+		client.Named(s.name), client.InSpace(s.space), client.Since(s.since),
+		client.Per(s.per...), client.Delay(s.delay), client.Price(s.price),
+	}
+	if s.local {
+		options = append(options, client.Local())
+	}
+	if flags.Changed("rate") {
+		least, most, err := parseRateRange(s.rate)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, client.Rate(least, most))
+	}
+	return options, nil
+}
+
+func (s *subFlags) check(flags *pflag.FlagSet) error {
+	switch {
+	case flags.Changed("count") && s.count < 1:
+		return usagef("--count %d should be 1 or more", s.count)
+	case s.idle < 0 || s.since < 0 || s.delay < 0:
+		return usagef("--idle, --since and --delay cannot be negative")
+	case !(s.price >= 0) || math.IsInf(s.price, 0):
+		return usagef("--price %v should be a number of credits, 0 or more", s.price)
+	case len(s.per) > 0 && s.rate == "":
+		return usagef("--per needs --rate, which it applies to each key")
+	case flags.Changed("durable") && s.durable == "":
+		return usagef("--durable needs a name")
+	}
+	for _, field := range s.per {
+		if _, err := filter.ParseField(field); err != nil {
+			return usagef("--per %q is not a field: %w", field, err)
+		}
+	}
+	if _, err := wire.ParseSpace(s.space); err != nil {
+		return usageError{err}
+	}
+	return nil
+}
+
+// parseRateRange reads "MOST" or "LEAST..MOST". With no LEAST, least is 0.
+func parseRateRange(text string) (least, most float64, err error) {
+	low, high, isRange := strings.Cut(text, "..")
+	if !isRange {
+		low, high = "0", low
+	}
+	least, lowErr := strconv.ParseFloat(low, 64)
+	most, highErr := strconv.ParseFloat(high, 64)
+	if lowErr != nil || highErr != nil || !(least >= 0 && most > 0 && least <= most) || math.IsInf(most, 0) {
+		return 0, 0, usagef("--rate %q should be messages a second, as in 10 or 0.5, or a rising range, as in 5..20", text)
+	}
+	if isRange && least == 0 {
+		least = min(most, 0.001) // to the broker, 0 would mean no less than the most
+	}
+	return least, most, nil
+}

@@ -195,7 +195,7 @@ func (in *input) bad(line int, format string, args ...any) error {
 }
 
 func (in *input) tooLarge(line int, advice string) error {
-	return in.bad(line, "the record is larger than the limit of %d bytes%s", in.opts.MaxRecord, advice)
+	return in.bad(line, "the record is larger than the limit of %d bytes (--max-record)%s", in.opts.MaxRecord, advice)
 }
 
 // stop is an error after which there is no telling where the next record begins.

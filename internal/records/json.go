@@ -2,6 +2,7 @@ package records
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,18 +18,25 @@ const recordSeparator = 0x1e
 // arrays there, with its bytes unchanged.
 type jsonReader struct {
 	*input
-	split     bool // arrays at the top are lists of records
-	arrayLine int  // where the open array began; 0 outside one
-	items     int  // read from the open array
-	oneLiners bool // the last good record stood on one line
+	arrays    string // SplitArrays or KeepArrays, once it is decided
+	arrayLine int    // where the open array began; 0 outside one
+	items     int    // read from the open array
+	oneLiners bool   // the last good record stood on one line
 }
 
 func newJSONReader(in *input) *jsonReader {
-	r := &jsonReader{input: in, split: in.opts.Arrays == SplitArrays}
-	if in.opts.Arrays == "" && in.skipSpace() == '[' {
-		r.split = !r.linesOfArrays()
+	return &jsonReader{input: in, arrays: in.opts.Arrays}
+}
+
+// splitsArrays decides, at an array that comes before any record, whether arrays
+// at the top are lists of records.
+func (r *jsonReader) splitsArrays() bool {
+	if r.arrays == "" {
+		if r.arrays = SplitArrays; r.linesOfArrays() {
+			r.arrays = KeepArrays
+		}
 	}
-	return r
+	return r.arrays == SplitArrays
 }
 
 // linesOfArrays reports whether the array at the start is only the first of
@@ -57,7 +65,7 @@ func (r *jsonReader) next() (Record, error) {
 			r.take(1)
 		case r.hasPrefix(byteOrderMark): // files joined with cat
 			r.take(len(byteOrderMark))
-		case c == '[' && r.split:
+		case c == '[' && r.splitsArrays():
 			r.arrayLine, r.items = r.line, 0
 			r.take(1)
 		default:
@@ -119,7 +127,7 @@ func (r *jsonReader) document() (Record, error) {
 		return Record{}, r.skipBroken(below, reason)
 	}
 	data := r.take(n)
-	r.oneLiners = r.line == line
+	r.oneLiners, r.arrays = r.line == line, cmp.Or(r.arrays, KeepArrays)
 	return Record{data, line}, nil
 }
 

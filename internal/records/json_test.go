@@ -29,6 +29,7 @@ func TestJSON(t *testing.T) {
 		{about: "cut lines", input: "{\"a\":\n" + a + "\n{\"a\":[\n{\"a\":\"x\n" + b + "\n{\"a\":1,", want: list(a, b),
 			errors: list("f.json:1: broken JSON: the record is cut short", "f.json:3:", "f.json:4:", "f.json:6:")},
 		{about: "each bad line", input: a + "\nnot json\n}\n  " + b, want: list(a, b), errors: list("f.json:2:", "f.json:3:")},
+		{about: "comment above an array", input: "// all\n[" + a + ",\n" + b + "]", want: list(a, b), errors: list("f.json:1:")},
 		{about: "NaN", input: `{"n":NaN}` + "\n" + a, want: list(a), errors: list("f.json:1: broken JSON: invalid character 'N'")},
 		{about: "text after a record", input: a + " oops\n" + a + ",\n" + b, want: list(b), errors: list("f.json:1:", "f.json:2:")},
 		{about: "no fragment of a broken document", input: "{\n \"a\": [\n  1\n ],\n \"b\": oops\n}\n" + b, want: list(b),

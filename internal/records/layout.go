@@ -20,8 +20,8 @@ type layout struct {
 
 // sampleRow is one of the first rows, as some delimiter splits it.
 type sampleRow struct {
-	line  int
-	cells []string
+	line, lastLine int
+	cells          []string
 }
 
 // guessLayout looks at the first lines, having consumed those that the user or
@@ -93,7 +93,7 @@ func (in *input) sample(head []byte, delimiter int) []sampleRow {
 	for {
 		switch err := r.nextRow(); {
 		case err == nil:
-			row := sampleRow{line: r.start}
+			row := sampleRow{line: r.start, lastLine: r.start + countLines(r.text)}
 			for _, cell := range r.cells {
 				row.cells = append(row.cells, string(cell))
 			}
@@ -147,7 +147,7 @@ func findHeader(rows []sampleRow) int {
 		}
 		isLabel := strings.HasSuffix(strings.TrimSpace(row.cells[0]), ":") && row.filled() == 2 && !strings.HasSuffix(row.cells[1], ":")
 		switch {
-		case isLabel || 2*names <= used:
+		case isLabel || 2*names <= used || isPreface(rows[i:], used):
 		case names >= used || !betterHeaderFollows(rows[i:], used):
 			return i
 		}
@@ -155,12 +155,23 @@ func findHeader(rows []sampleRow) int {
 	return 0
 }
 
+// isPreface recognises a title that is as wide as the table: a few rows of words,
+// a gap, and then a full row of words above numbers.
+func isPreface(rows []sampleRow, used int) bool {
+	for i := 1; i < min(len(rows)-1, 10) && rows[i-1].numbers() == 0; i++ {
+		if rows[i].line > rows[i-1].lastLine+1 {
+			return rows[i].filled() >= used && rows[i].numbers() == 0 && rows[i+1].numbers() > 0
+		}
+	}
+	return false
+}
+
 // betterHeaderFollows looks a few rows down for one that names every column and
 // stands out from the data: after a gap, or as words above numbers.
 func betterHeaderFollows(rows []sampleRow, used int) bool {
 	for i := 1; i < min(len(rows)-1, 10); i++ {
 		if rows[i].filled() >= used {
-			afterGap := rows[i].line > rows[i-1].line+1
+			afterGap := rows[i].line > rows[i-1].lastLine+1
 			return rows[i].numbers() == 0 && (afterGap || rows[i+1].numbers() > 0)
 		}
 	}

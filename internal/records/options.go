@@ -56,9 +56,11 @@ type Options struct {
 	Delimiter  string          // one character
 	Decimal    string          // "." or ","
 	HeaderLine int             // where the table begins, from 1
+	SkipLines  []int           // rows to leave out, by the line on which they begin
 	Columns    []string        // the names, for a table that has no header
 	Types      map[string]Type // by column name; "*" stands for the others
 	Nulls      []string        // cells that are null, beside the empty one
+	NoQuotes   bool            // a quote is a character like any other
 	Trim       bool            // drop the spaces around text
 	Ragged     bool            // a short row ends in nulls
 	GuessRows  int             // decide the types from this many rows, not from all

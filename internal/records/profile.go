@@ -132,6 +132,8 @@ func (t *Table) chooseMarks() {
 var (
 	// dressedNumber is an amount with a currency, a unit, or an accountant's minus.
 	dressedNumber = regexp.MustCompile(`^[-−(]?(\p{Sc}|[A-Z]{3}\pZ)?\pZ?-?\p{Nd}[\p{Nd}.,\pZ]*?(\pZ?[%\p{Sc}]|\pZ[\pL°/]{1,4}|[kmc]?[gml]|[-)])?$`)
+	dateName      = regexp.MustCompile(`(?i)(^|\PL)dat(e|um)|(?-i:Date)`)
+	serialDate    = regexp.MustCompile(`^[2-6]\d{4}([.,]\d+)?$`)
 	localDate     = regexp.MustCompile(`^(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d{4}[./]\d\d?[./]\d\d?|\d\d?[ -]\pL{3}[ -]\d\d(\d\d)?)\b`)
 )
 
@@ -146,6 +148,9 @@ func (t *Table) guessType(c *column) Type {
 		return Boolean
 	case !blocked:
 		t.noteMark(c)
+		if dateName.MatchString(c.Name) && serialDate.MatchString(c.first.text) {
+			t.note("column %q holds numbers (%v) that may be a spreadsheet's count of days; save dates as 2026-01-31", c.Name, c.first)
+		}
 		if r.seen&(fraction|exponent) == 0 {
 			return Integer
 		}

@@ -60,7 +60,7 @@ func (r *rowReader) split() (n int, fault string) {
 		if r.padded && n > 0 && r.at(n) == ' ' {
 			n++
 		}
-		if quote := r.pastBlanks(n); r.at(quote) == '"' {
+		if quote := r.pastBlanks(n); r.at(quote) == '"' && !r.opts.NoQuotes {
 			if n, fault = r.quotedCell(quote + 1); fault != "" {
 				return n, fault
 			}
@@ -111,9 +111,9 @@ func (r *rowReader) quotedCell(i int) (int, string) {
 			continue
 		}
 		if i = r.pastBlanks(i + 1); r.at(i) != r.delimiter && !isLineEnd(r.at(i)) {
-			return i, `a quoted cell does not end at its closing quote; write a quote inside one as ""`
+			return i, `a quoted cell does not end at its closing quote; write a quote inside one as "", or use --no-quotes`
 		}
 		return i, ""
 	}
-	return i, "a quote opens a cell and is not closed within the limit on a record's size"
+	return i, "a quote opens a cell and is never closed; if quotes are plain text here, use --no-quotes"
 }

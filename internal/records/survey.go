@@ -22,7 +22,7 @@ func (t *Table) readHeader(line int) error {
 	var bad *BadRecord
 	switch err := t.nextRow(); {
 	case errors.As(err, &bad):
-		return t.stop(bad.Line, "in the header, %s", bad.Reason)
+		return t.stop(bad.Line, "in the header (--header-line chooses another), %s", bad.Reason)
 	case errors.Is(err, io.EOF) && t.opts.HeaderLine > 1:
 		return fmt.Errorf("%s has nothing on or after line %d, which --header-line names", t.name, line)
 	case errors.Is(err, io.EOF):
@@ -92,7 +92,7 @@ func (t *Table) survey() error {
 	if last.text = string(label); rows == 0 {
 		t.note("the table has no rows")
 	} else if totalLabel.Match(label) {
-		t.note("the last row looks like a total, and is read like any other: %v", last)
+		t.note("the last row looks like a total (%v); --skip-lines %d leaves it out", last, last.line)
 	}
 	if err := t.nameColumns(); err != nil {
 		return err

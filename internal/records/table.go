@@ -145,7 +145,8 @@ func (t *Table) nextDataRow() error {
 		if err := t.nextRow(); err != nil {
 			return err
 		}
-		if len(t.header) < 2 || !slices.EqualFunc(t.cells, t.header, bytes.Equal) {
+		isHeader := len(t.header) > 1 && slices.EqualFunc(t.cells, t.header, bytes.Equal)
+		if !isHeader && !slices.Contains(t.opts.SkipLines, t.start) {
 			break
 		}
 	}

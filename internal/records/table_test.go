@@ -40,6 +40,7 @@ func TestOneTableHoweverItIsSaved(t *testing.T) {
 		{about: "joined files", input: swap("Cork", byteOrderMark+"city,price,open\nCork")},
 		{about: "title", input: "Prices, by city\n\n" + german, notes: list("header is on line 3")},
 		{about: "title with a comma", input: "Prices, by city\n\n" + plain, notes: list("header is on line 3")},
+		{about: "title as wide as the table", input: "Prices, by city, in May\n\n" + plain, notes: list("header is on line 3")},
 		{about: "padded title", input: "Prices,,\n,,\n" + plain, notes: list("header is on line 3")},
 		{about: "export details", input: "Exported,2026-01-05,\nBy,Ann,\n" + plain, notes: list("header is on line 3")},
 		{about: "group names", input: "Place,Shop,\n" + plain, notes: list("header is on line 2")},
@@ -115,6 +116,7 @@ func TestOddTables(t *testing.T) {
 	const ok = `{"a":1,"b":"x"}`
 	check(t, "f.csv", []scenario{
 		{about: "quoting", input: "a,b\n\"x,\"\"y\"\"\r\nz\",5\" <disk>\\\x00\n", want: list(`{"a":"x,\"y\"\r\nz","b":"5\" <disk>\\\u0000"}`)},
+		{about: "no quoting", input: "a\tb\n\"x\" y\t\"\n", opts: Options{NoQuotes: true}, want: list(`{"a":"\"x\" y","b":"\""}`)},
 		{about: "header only", input: "a,b\n", notes: list("no rows")},
 		{about: "row labels", input: ",a\nx,1\n", want: list(`{"column1":"x","a":1}`), notes: list("no name")},
 		{about: "repeated names", input: "a,a,a_2\n1,2,3\n", want: list(`{"a":1,"a_2_":2,"a_2":3}`), notes: list("repeats")},
@@ -123,6 +125,8 @@ func TestOddTables(t *testing.T) {
 		{about: "another column settles the mark", input: "a\tb\n1,250\t0,5\n", want: list(`{"a":1.250,"b":0.5}`)},
 		{about: "thousands or decimals", input: "a,b\n\"1,250\",x\n", want: list(`{"a":1250,"b":"x"}`), notes: list("read as 1250")},
 		{about: "total", input: "b,a\nx,1\nTotal,1\n", want: list(`{"b":"x","a":1}`, `{"b":"Total","a":1}`), notes: list("total")},
+		{about: "units and total left out", input: "a,b\nkg,\n1,x\nTotal,1\n", opts: Options{SkipLines: []int{2, 4}}, want: list(ok)},
+		{about: "serial dates", input: "date,b\n45296,x\n", want: list(`{"date":45296,"b":"x"}`), notes: list("count of days")},
 		{about: "numbers in the header", input: "Ann,30\nBo,4\n", want: list(`{"Ann":"Bo","30":4}`), notes: list("--columns")},
 		{about: "ragged", input: "a,b\n1,x\n2\n", opts: Options{Ragged: true}, want: list(ok, `{"a":2,"b":null}`)},
 

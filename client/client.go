@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // ErrClosed is returned once a Client or Subscription has been closed.
@@ -48,6 +50,7 @@ func Connect(url string, options ...nats.Option) (*Client, error) {
 		return nil, fmt.Errorf("connect to the broker: %w", err)
 	}
 	c.nc = nc
+	wire.UseOwnInbox(c.ctx, nc)
 	c.workers.Go(c.dispatch)
 	c.workers.Go(c.keep)
 	return c, nil

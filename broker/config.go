@@ -1,0 +1,138 @@
+package broker
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"regexp"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/units"
+)
+
+// Config describes a broker. Its zero value is a working one. The tags are the keys of the config file.
+type Config struct {
+	// Listen is the HOST:PORT for NATS clients, 127.0.0.1:4222 by default. Port 0 picks a free one.
+	Listen string `yaml:"listen"`
+	// HTTP is the HOST:PORT for /healthz, /metrics and the console. By default there is none.
+	HTTP string `yaml:"http"`
+	// Data is the folder for all state. By default it is a temporary one, which Close removes.
+	Data string `yaml:"data"`
+	// Site names this broker, or its cluster, among linked ones.
+	Site string `yaml:"site"`
+	// Peers are the URLs of the sites to link to.
+	Peers []string `yaml:"peers"`
+	// Retain is how long published messages are kept, for durable interests and replays. By default they are not.
+	Retain time.Duration `yaml:"retain"`
+	// Attach is the URL of an existing NATS to join as a leaf node.
+	Attach string `yaml:"attach"`
+	// From lists subjects to sort besides the inbox.
+	From []string `yaml:"from"`
+
+	Limits     Limits           `yaml:"limits"`
+	Reflection ReflectionConfig `yaml:"reflection"`
+	Retention  RetentionConfig  `yaml:"retention"`
+	Estate     EstateConfig     `yaml:",inline"`
+	Sites      SitesConfig      `yaml:"sites"`
+	Objects    ObjectsConfig    `yaml:"objects"`
+	Market     MarketConfig     `yaml:"market"`
+
+	// Interceptors see each published message before it is sorted, in this order.
+	Interceptors []interceptors.Publisher `yaml:"-"`
+	// Log is slog.Default() if nil.
+	Log *slog.Logger `yaml:"-"`
+}
+
+// A Size is a number of bytes. A config file may write it as 4096, 64KiB or 1.5GB.
+type Size = units.Size
+
+// Limits bound what clients can ask of a broker. Each that is 0 has its default.
+type Limits struct {
+	// Payload bounds a message: 1 MiB.
+	Payload Size `yaml:"payload"`
+	// Filter bounds the text of a filter: 64 KiB.
+	Filter Size `yaml:"filter"`
+	// ListItems bounds a list in a filter: 10,000.
+	ListItems int `yaml:"list_items"`
+	// Nesting bounds the depth of a payload or a filter: 128.
+	Nesting int `yaml:"nesting"`
+	// Steps bounds the work of one filter on one message. A filter that exceeds it is suspended.
+	Steps int `yaml:"steps"`
+	// Queue bounds the messages that wait to be sorted: 64 MiB. Beyond it, those not published on credit are dropped.
+	Queue Size `yaml:"queue"`
+	// Interests bounds the live interests: 2,000,000.
+	Interests int `yaml:"interests"`
+}
+
+func (l Limits) filter() filter.Limits {
+	return filter.Limits{
+		PayloadBytes: int(l.Payload), FilterBytes: int(l.Filter), ListItems: l.ListItems, Nesting: l.Nesting, Steps: l.Steps,
+	}
+}
+
+func (l Limits) check() error {
+	const mostPayload, mostNesting, leastQueue = 32 << 20, 10_000, 1 << 20
+	switch {
+	case min(int64(l.Payload), int64(l.Filter), int64(l.ListItems), int64(l.Nesting), int64(l.Steps), int64(l.Interests)) < 0:
+		return errors.New("a limit is negative; leave it out to get its default")
+	case l.Payload > mostPayload:
+		return fmt.Errorf("limits.payload is %v; it can be at most %v, so send larger things as objects", l.Payload, Size(mostPayload))
+	case l.Nesting > mostNesting:
+		return fmt.Errorf("limits.nesting is %d; it can be at most %d", l.Nesting, mostNesting)
+	case l.Queue < leastQueue:
+		return fmt.Errorf("limits.queue is %v; it must be at least %v", l.Queue, Size(leastQueue))
+	}
+	return nil
+}
+
+func (c Config) withDefaults() Config {
+	c.Site = cmp.Or(c.Site, "default")
+	c.Log = cmp.Or(c.Log, slog.Default())
+	c.Limits.Queue = cmp.Or(c.Limits.Queue, 64<<20)
+	c.Limits.Interests = cmp.Or(c.Limits.Interests, 2_000_000)
+	return c
+}
+
+var siteName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+
+// Check reports what Start would find wrong with the config, without listening or writing.
+func (c Config) Check() error {
+	c = c.withDefaults()
+	if !siteName.MatchString(c.Site) {
+		return fmt.Errorf("the site name %q will not do: use up to 64 letters, digits, - and _", c.Site)
+	}
+	if c.Retain < 0 {
+		return fmt.Errorf("retain is %v; it must be a positive time, such as 24h", c.Retain)
+	}
+	return errors.Join(c.Limits.check(), c.checkEstate(), c.checkReflection(), c.checkRetention(),
+		c.checkSites(), c.checkObjects(), c.checkMarket())
+}
+
+var unknownKey = regexp.MustCompile(`field (.+) not found in type \S+`)
+
+// LoadConfig reads a YAML config file. An unknown key is an error that names it.
+func LoadConfig(path string) (Config, error) {
+	var config Config
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return config, fmt.Errorf("read the config: %w", err)
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) {
+		return config, fmt.Errorf("%s: %s", path, unknownKey.ReplaceAllString(err.Error(), `unknown key "$1"; check its spelling and indentation`))
+	}
+	var more any
+	if err := decoder.Decode(&more); more != nil || err != nil && !errors.Is(err, io.EOF) {
+		return config, fmt.Errorf("%s holds more than one YAML document; remove the --- between them", path)
+	}
+	return config, nil
+}

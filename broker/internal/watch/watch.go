@@ -1,0 +1,223 @@
+// Package watch turns plain NATS subscriptions into work for the sorters: a where subject into an interest, and a
+// subscription to channels into the duty to publish on them. The server has no hook for a new subscription, so it polls.
+package watch
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"golang.org/x/time/rate"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	pollEvery = 25 * time.Millisecond
+	// CatchUp may hold up sorting for this many microseconds a second, and for this many at a stretch.
+	pauseRate  = 20_000
+	pauseBurst = 20_000
+)
+
+// Config is what a Watcher needs.
+type Config struct {
+	Server       *server.Server
+	Account      func() *server.Account
+	Interests    *interest.Table
+	MaxInterests int
+	Limits       filter.Limits
+	Log          *slog.Logger
+}
+
+// A Watcher follows the subscriptions of one node, and is told those of the others.
+type Watcher struct {
+	config Config
+	pauses *rate.Limiter
+	// listed is the account's number of subscriptions at the last scan, and cost how long that scan took to list them.
+	listed, cost atomic.Int64
+
+	mu       sync.Mutex
+	sorters  map[wire.Space]*sorter.Sorter
+	onChange func(map[string]int)
+	seen     uint64
+	local    map[string]crowd
+	remote   map[string]map[string]int // by node, then subject
+	plain    map[string]struct{}
+}
+
+// New returns a Watcher, which does nothing until Attach.
+func New(config Config) *Watcher {
+	return &Watcher{
+		config: config, pauses: rate.NewLimiter(pauseRate, pauseBurst),
+		remote: map[string]map[string]int{}, plain: map[string]struct{}{},
+	}
+}
+
+// Attach names the sorters to keep informed.
+func (w *Watcher) Attach(sorters map[wire.Space]*sorter.Sorter) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sorters = sorters
+}
+
+// Run polls until ctx ends. It rests for longer when the subscriptions are so many that listing them is dear.
+func (w *Watcher) Run(ctx context.Context) {
+	for {
+		rest := pollEvery
+		if w.scan() {
+			rest = max(rest, 3*time.Duration(w.cost.Load()))
+		}
+		select {
+		case <-time.After(rest):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// CatchUp scans now if the number of subscriptions has changed and the scan is cheap. A sorter calls it before each
+// batch, so that on all but a crowded broker a subscription holds for every message published after it.
+func (w *Watcher) CatchUp() {
+	if int64(w.config.Account().TotalSubs()) == w.listed.Load() {
+		return
+	}
+	if w.pauses.AllowN(time.Now(), int(time.Duration(w.cost.Load()).Microseconds())) {
+		w.scan()
+	}
+}
+
+// scan reports whether there was anything to list.
+func (w *Watcher) scan() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	total, changes := w.config.Account().TotalSubs(), w.changes()
+	if w.sorters == nil {
+		return false
+	}
+	defer w.listed.Store(int64(total))
+	if changes == w.seen {
+		return false
+	}
+	began := time.Now()
+	crowds, err := w.list()
+	if err != nil {
+		w.config.Log.Error("could not list the subscriptions", "error", err)
+		return false
+	}
+	// The clock also counts waiting for a core, which says nothing of the next scan. The size of the list caps that.
+	w.cost.Store(int64(min(time.Since(began), time.Duration(total)*3*time.Microsecond)))
+
+	before, counts, joined := w.local, map[string]int{}, map[string]bool{}
+	w.local, w.seen = crowds, changes
+	for subject, now := range crowds {
+		if was := before[subject]; now != was {
+			counts[subject], joined[subject] = now.count, now.count >= was.count
+		}
+	}
+	for subject := range before {
+		if crowds[subject].count == 0 {
+			counts[subject] = 0
+		}
+	}
+	w.apply(counts, joined)
+	if w.onChange != nil && len(counts) > 0 {
+		w.onChange(counts)
+	}
+	return true
+}
+
+// OnChange has tell called with this node's subscribers for each subject: at once for all, and then for those that
+// change, with 0 when none is left. It must not call the Watcher.
+func (w *Watcher) OnChange(tell func(subscribers map[string]int)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.onChange = tell
+	all := map[string]int{}
+	for subject, crowd := range w.local {
+		all[subject] = crowd.count
+	}
+	tell(all)
+}
+
+// Remote takes what another node's OnChange reported. With whole, it replaces all that was known of that node.
+func (w *Watcher) Remote(node string, subscribers map[string]int, whole bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	known, changed := w.remote[node], map[string]int{}
+	if whole {
+		maps.Copy(changed, known)
+	}
+	if whole || known == nil {
+		known = map[string]int{}
+	}
+	for subject, count := range subscribers {
+		if changed[subject], known[subject] = count, count; count == 0 {
+			delete(known, subject)
+		}
+	}
+	if w.remote[node] = known; len(known) == 0 {
+		delete(w.remote, node)
+	}
+	w.apply(changed, nil)
+}
+
+// apply acts on the subjects whose subscribers have changed. Those that a local subscriber has joined are told of a bad filter.
+func (w *Watcher) apply(changed map[string]int, joined map[string]bool) {
+	replain := false
+	for subject := range changed {
+		subscribers := w.local[subject].count
+		for _, known := range w.remote {
+			subscribers += known[subject]
+		}
+		if wire.IsWhere(subject) {
+			if err := w.setWhere(subject, subscribers); err != nil && joined[subject] {
+				w.config.Log.Warn("refused a where subject", "subject", wire.HeaderValue(subject), "reason", wire.HeaderValue(err.Error()))
+				w.sorters[wire.Events].Refuse(subject, err.Error())
+			}
+			continue
+		}
+		if w.plain[subject], replain = struct{}{}, true; subscribers == 0 {
+			delete(w.plain, subject)
+		}
+	}
+	if replain {
+		subjects := slices.Collect(maps.Keys(w.plain))
+		for _, s := range w.sorters {
+			s.SetPlain(subjects)
+		}
+	}
+}
+
+// setWhere keeps one interest for all the subscribers of a where subject. Its ID is the same on every node.
+func (w *Watcher) setWhere(subject string, subscribers int) error {
+	sum := sha256.Sum256([]byte(subject))
+	id, table := "where-"+hex.EncodeToString(sum[:10]), w.config.Interests
+	if subscribers == 0 {
+		table.Remove(id)
+		return nil
+	}
+	if table.Update(id, func(in *interest.Interest) { in.Subscribers = subscribers }) != nil {
+		return nil
+	}
+	source, err := wire.ParseWhere(subject)
+	if err != nil {
+		return err
+	}
+	in, err := interest.Compile(interest.Spec{
+		ID: id, Kind: interest.Where, Space: wire.Events, Source: source, Subject: subject, Subscribers: subscribers,
+	}, w.config.Limits)
+	if err != nil {
+		return err
+	}
+	return table.Add(in, w.config.MaxInterests, 0)
+}

@@ -1,0 +1,134 @@
+package sorter
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/migrate"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// An entry is what the sorter keeps for an interest.
+type entry struct {
+	*interest.Interest
+	sender  migrate.Sender
+	thinner *thinner
+	handle  filter.Handle
+	indexed bool
+}
+
+// watch follows the table.
+func (s *Sorter) watch(before, after *interest.Interest) {
+	switch {
+	case after != nil && after.Space == s.config.Space:
+		s.later(func() { s.put(after) })
+	case after == nil && before.Space == s.config.Space:
+		s.later(func() { s.remove(before.ID) })
+	}
+}
+
+func (s *Sorter) put(in *interest.Interest) {
+	e := s.entries[in.ID]
+	if e == nil {
+		e = &entry{Interest: new(interest.Interest)}
+		s.entries[in.ID] = e
+	}
+	before := e.Interest
+	e.Interest = in
+	refiltered := before.Filter != in.Filter || before.Live() != in.Live()
+	if refiltered {
+		s.unindex(e)
+		if in.Live() {
+			e.handle, e.indexed = s.index.Add(in.Filter, e), true
+		}
+	}
+	if before.Terms.Rate != in.Terms.Rate || !slices.Equal(before.Per, in.Per) {
+		s.setThinner(e)
+	}
+	if refiltered || before.Started != in.Started || before.CanMigrate() != in.CanMigrate() {
+		s.offer(e, s.cover(s.tree, in))
+	} else if notice, waiting := e.sender.Remind(s.config.Name); waiting {
+		s.notify(e, notice)
+	}
+	if in.Suspended != "" && (before.Suspended == "" || in.Subscribers > before.Subscribers) {
+		s.notify(e, wire.Notice{Kind: wire.NoticeEnded, Reason: in.Suspended})
+	}
+}
+
+func (s *Sorter) remove(id string) {
+	e := s.entries[id]
+	s.unindex(e)
+	s.dropThinner(e)
+	delete(s.entries, id)
+	if len(s.entries) == 0 { // lets go of the room that a crowd of interests left behind
+		s.entries, s.scratch = map[string]*entry{}, scratch{}
+	}
+}
+
+func (s *Sorter) unindex(e *entry) {
+	if e.indexed {
+		s.index.Remove(e.handle)
+		e.indexed = false
+	}
+}
+
+// suspend records in the table that filters proved too costly. That in turn tells their owners.
+func (s *Sorter) suspend(ids []string) {
+	const reason = "the filter is suspended because it took too many steps on one message; simplify it, or raise limits.steps"
+	for _, id := range ids {
+		if in := s.config.Interests.Update(id, func(in *interest.Interest) { in.Suspended = reason }); in != nil {
+			s.config.Log.Warn("suspended a costly filter", "interest", id, "owner", in.Owner, "filter", wire.HeaderValue(in.Source))
+		}
+	}
+}
+
+// Notify sends a notice to an interest that asked for notices, after all that it has been sent so far.
+func (s *Sorter) Notify(id string, notice wire.Notice) {
+	s.later(func() {
+		if e := s.entries[id]; e != nil {
+			s.notify(e, notice)
+		}
+	})
+}
+
+// NotifyAll is Notify for every interest.
+func (s *Sorter) NotifyAll(notice wire.Notice) {
+	s.later(func() {
+		for _, e := range s.entries {
+			s.notify(e, notice)
+		}
+	})
+}
+
+// Pace sends an interest a notice that its client answers on reply once the program has read all that came before.
+func (s *Sorter) Pace(id, reply string) {
+	s.later(func() {
+		if e := s.entries[id]; e != nil && e.Notices && e.Sink == nil {
+			s.out.publishJSON(e.Subject+" "+reply, withHeader(nil, wire.HeaderNotice, wire.NoticePace), wire.Notice{Kind: wire.NoticePace})
+		}
+	})
+}
+
+func (s *Sorter) notify(e *entry, notice wire.Notice) {
+	switch {
+	case e.Sink != nil:
+	case e.Notices:
+		s.out.publishJSON(e.Subject, withHeader(nil, wire.HeaderNotice, notice.Kind), notice)
+	case notice.Kind == wire.NoticeEnded:
+		s.refuse(e.Subject, notice.Reason)
+	}
+}
+
+// Refuse tells the subscribers of a subject that they will be sent nothing, in the way that stock clients show an error.
+func (s *Sorter) Refuse(subject, reason string) {
+	s.later(func() { s.refuse(subject, reason) })
+}
+
+func (s *Sorter) refuse(subject, reason string) {
+	header := withHeader(withHeader(nil, wire.HeaderServiceError, reason), wire.HeaderServiceErrorCode, strconv.Itoa(wire.CodeBadRequest))
+	if len(subject) <= wire.MaxSubject && s.out.fits(header, []byte(reason)) {
+		s.out.publish(subject, header, []byte(reason))
+	}
+}

@@ -1,0 +1,77 @@
+package sorter
+
+import (
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// reportEvery spaces the log lines and notices about losses, so that a flood does not cause another.
+const reportEvery = 500 * time.Millisecond
+
+// losses are what has not been reported yet.
+type losses struct {
+	reported time.Time
+	// dropped is the queue's count at the last report.
+	dropped  uint64
+	rejected uint64
+	byEntry  map[*entry]wire.Notice
+}
+
+// reject publishes what could not be sorted, whole, with the reason.
+func (s *Sorter) reject(m filter.Message, cause error) {
+	s.counts.Rejected++
+	s.losses.rejected++
+	s.counts.LastRejection = wire.HeaderValue(cause.Error())
+	// A message at the server's limit has no room for the reason. It gives up its own headers first, then the reason.
+	for _, header := range []filter.Header{
+		withHeader(m.Header, wire.HeaderError, s.counts.LastRejection),
+		withHeader(nil, wire.HeaderError, s.counts.LastRejection),
+		nil,
+	} {
+		if s.out.fits(header, m.Payload) {
+			s.out.publish(wire.Rejected, header, m.Payload)
+			return
+		}
+	}
+}
+
+// lose counts a matching message that one interest will not get.
+func (s *Sorter) lose(e *entry, reason string) {
+	e.Counters.Dropped.Add(1)
+	if s.losses.byEntry == nil {
+		s.losses.byEntry = map[*entry]wire.Notice{}
+	}
+	s.losses.byEntry[e] = wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: s.losses.byEntry[e].Lost + 1}
+	s.poke()
+}
+
+// reportLosses logs what was lost and tells the subscribers. It returns when to call it again, if some is left to report.
+func (s *Sorter) reportLosses(now time.Time) time.Time {
+	total := s.queue.counts().dropped
+	dropped := total - s.losses.dropped
+	if dropped == 0 && s.losses.rejected == 0 && len(s.losses.byEntry) == 0 {
+		return time.Time{}
+	}
+	if due := s.losses.reported.Add(reportEvery); now.Before(due) {
+		return due
+	}
+	log := s.config.Log.With("space", s.config.Space)
+	if s.losses.rejected > 0 {
+		log.Warn("rejected messages", "count", s.losses.rejected, "latest", s.counts.LastRejection, "see", wire.Rejected)
+	}
+	for e, notice := range s.losses.byEntry {
+		log.Warn("dropped messages for an interest", "interest", e.ID, "count", notice.Lost, "reason", notice.Reason)
+		s.notify(e, notice)
+	}
+	if dropped > 0 {
+		const reason = "publishers outran the sorter and its queue was full; publish on credit, or raise limits.queue"
+		log.Warn("dropped messages unsorted", "count", dropped, "reason", reason)
+		for _, e := range s.entries {
+			s.notify(e, wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: dropped})
+		}
+	}
+	s.losses = losses{reported: now, dropped: total}
+	return time.Time{}
+}

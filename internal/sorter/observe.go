@@ -1,0 +1,67 @@
+package sorter
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// Counts are a sorter's totals since it started.
+type Counts struct {
+	wire.Counts
+	// Migrations counts the covers that subscribers have moved onto.
+	Migrations uint64
+	// Suspensions counts the filters that proved too costly.
+	Suspensions uint64
+	// Busy is the time spent sorting.
+	Busy time.Duration
+}
+
+// Counts returns the totals.
+func (s *Sorter) Counts() Counts {
+	s.lock()
+	defer s.unlock()
+	counts, queued := s.counts, s.queue.counts()
+	counts.Dropped, counts.QueuedBytes = queued.dropped, uint64(queued.bytes)
+	return counts
+}
+
+// Samples returns messages drawn evenly from those sorted since the last call, and how many they were drawn from. While
+// there are few, it returns them all. The messages are the caller's to keep.
+func (s *Sorter) Samples() (messages []filter.Message, of uint64) {
+	s.lock()
+	defer s.unlock()
+	drawn := s.samples
+	s.samples = reservoir{}
+	return drawn.messages, drawn.seen
+}
+
+const (
+	maxSamples     = 512
+	maxSampleBytes = 4 << 20
+)
+
+// A reservoir keeps an even sample of a flow of unknown length.
+type reservoir struct {
+	messages []filter.Message
+	bytes    int
+	seen     uint64
+}
+
+func (r *reservoir) offer(m filter.Message) {
+	r.seen++
+	size := len(m.Header) + len(m.Payload)
+	if len(r.messages) < maxSamples && r.bytes+size <= maxSampleBytes {
+		r.messages = append(r.messages, cloneMessage(m))
+		r.bytes += size
+		return
+	}
+	if i := rand.Uint64N(r.seen); i < uint64(len(r.messages)) {
+		old := &r.messages[i]
+		if bytes := r.bytes + size - len(old.Header) - len(old.Payload); bytes <= maxSampleBytes {
+			*old, r.bytes = cloneMessage(m), bytes
+		}
+	}
+}

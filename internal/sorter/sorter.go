@@ -1,0 +1,277 @@
+// Package sorter reads each message once, finds the interests that it matches, and publishes it to them: on its channel
+// where that is cheaper, and otherwise on their own subjects.
+//
+// Everything that a sorter sends goes out on one connection, under one lock. That single order is what keeps each
+// publisher's messages in sequence, and what migration relies on.
+package sorter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server/gsl"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// Config is what a Sorter needs.
+type Config struct {
+	// Name is the end token of the sorter's channels. It differs for each node and each start.
+	Name  string
+	Space wire.Space
+	Intake
+	// Dial opens a logged-in connection to the server, and MaxPayload is the largest message that the server takes.
+	Dial       func() (net.Conn, error)
+	MaxPayload int
+	// QueueBytes bounds the messages that wait to be sorted.
+	QueueBytes int
+	Limits     filter.Limits
+	Interests  *interest.Table
+	Chain      *interceptors.Chain
+	Log        *slog.Logger
+	// BeforeBatch, if set, is called before published messages are sorted, so that subscriptions made before them can take effect.
+	BeforeBatch func()
+}
+
+// Intake is what a Sorter subscribes to. A subject that is empty is left out.
+type Intake struct {
+	// Inbox and Credit are where wire.Inbox and wire.Credit arrive at this node.
+	Inbox, Credit string
+	// Sources are other subjects to sort. Their messages keep their subject, and are never answered.
+	Sources []string
+	// Retained tells publishers that a stream acknowledges the inbox, so the sorter itself does not answer there.
+	Retained bool
+	// Hold, if set, keeps what arrives in the queue until it is closed.
+	Hold <-chan struct{}
+}
+
+// A Sorter serves the interests of one space.
+type Sorter struct {
+	config  Config
+	queue   *queue
+	link    link
+	wake    chan struct{}
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	unwatch func()
+
+	// pending lets the table change without waiting for a batch to be sorted.
+	pendingMu sync.Mutex
+	pending   []func()
+
+	// rewriting lets one Rewrite run at a time.
+	rewriting sync.Mutex
+
+	// mu guards all below. Take it with lock and unlock.
+	mu      sync.Mutex
+	out     output
+	index   *filter.Index[*entry]
+	matcher *filter.Matcher[*entry]
+	entries map[string]*entry
+	thinned map[*entry]struct{}
+	costly  []string
+	routing
+	plain   *gsl.SimpleSublist
+	samples reservoir
+	counts  Counts
+	losses  losses
+	scratch scratch
+	rested  time.Time // the end of the last batch
+}
+
+// Start subscribes a new sorter to its intake, and serves the table's interests until Close.
+func Start(ctx context.Context, config Config) (*Sorter, error) {
+	s := &Sorter{
+		config:  config,
+		queue:   newQueue(config.QueueBytes),
+		wake:    make(chan struct{}, 1),
+		index:   filter.NewIndex[*entry](config.Limits),
+		entries: map[string]*entry{},
+		thinned: map[*entry]struct{}{},
+		plain:   gsl.NewSimpleSublist(),
+	}
+	s.matcher = s.index.NewMatcher()
+	s.out = output{link: &s.link, maxPayload: config.MaxPayload}
+	s.setTree(hierarchy.New())
+	conn, err := s.connect()
+	if err != nil {
+		return nil, fmt.Errorf("connect the sorter: %w", err)
+	}
+	s.unwatch = config.Interests.Watch(s.watch)
+	running, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.workers.Go(func() { s.receive(running, conn) })
+	s.workers.Go(func() { s.run(running) })
+	if config.Hold != nil {
+		return s, nil
+	}
+	if err := s.Sync(ctx); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("subscribe the sorter: %w", err)
+	}
+	return s, nil
+}
+
+// Name returns the end token of the sorter's channels.
+func (s *Sorter) Name() string { return s.config.Name }
+
+// Sync returns once the server has taken all that the sorter has sent, and all that had reached the sorter by then is sorted.
+func (s *Sorter) Sync(ctx context.Context) error {
+	s.lock()
+	answered := s.out.ping()
+	s.unlock()
+	select {
+	case ok := <-answered:
+		if !ok {
+			return errors.New("the sorter lost its connection to the server")
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Drain stops the intake, and returns once all that was admitted has been sorted and handed to the server.
+func (s *Sorter) Drain(ctx context.Context) error {
+	s.lock()
+	for sid := range s.config.subjects() {
+		s.out.buffer = fmt.Appendf(s.out.buffer, "UNSUB %d\r\n", sid)
+	}
+	s.unlock()
+	if err := s.Sync(ctx); err != nil {
+		return err
+	}
+	return s.Sync(ctx)
+}
+
+// Close stops the sorter at once.
+func (s *Sorter) Close() {
+	s.unwatch()
+	s.stop()
+	s.link.close()
+	s.workers.Wait()
+	s.lock()
+	defer s.unlock()
+	s.out.abandonPings()
+}
+
+// run sorts the queue, and does in between whatever is due.
+func (s *Sorter) run(ctx context.Context) {
+	if s.config.Hold != nil {
+		select {
+		case <-s.config.Hold:
+		case <-ctx.Done():
+		}
+	}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for ctx.Err() == nil {
+		page := s.queue.take()
+		if page == nil {
+			select {
+			case <-s.queue.ready:
+				continue
+			case <-s.wake:
+			case <-timer.C:
+			case <-ctx.Done():
+				return
+			}
+		} else {
+			s.beforeBatch()
+		}
+		s.lock()
+		if page != nil {
+			s.sortPage(page)
+		}
+		next := s.attend(time.Now())
+		costly := s.costly
+		s.costly = nil
+		s.unlock()
+		s.queue.recycle(page)
+		s.suspend(costly)
+		if !next.IsZero() {
+			timer.Reset(time.Until(next))
+		}
+	}
+}
+
+// attend does the work that time brings, and returns when it next has some, or the zero time.
+func (s *Sorter) attend(now time.Time) time.Time {
+	return earlier(s.releaseThinned(now), s.reportLosses(now))
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// beginBatch starts the clock on a batch. The time since the last one counts against the debts of costly filters.
+func (s *Sorter) beginBatch() {
+	s.scratch.now = time.Now()
+	if !s.rested.IsZero() {
+		s.matcher.Idle(s.scratch.now.Sub(s.rested))
+	}
+}
+
+func (s *Sorter) endBatch() {
+	s.rested = time.Now()
+	s.counts.Busy += s.rested.Sub(s.scratch.now)
+	s.scratch.message = interest.Message{}
+}
+
+func (s *Sorter) beforeBatch() {
+	if s.config.BeforeBatch != nil {
+		s.config.BeforeBatch()
+	}
+}
+
+// later runs change under the lock before anything more is sorted. It waits only if many changes are waiting already.
+func (s *Sorter) later(change func()) {
+	const maxPending = 1024
+	s.pendingMu.Lock()
+	s.pending = append(s.pending, change)
+	full := len(s.pending) >= maxPending
+	s.pendingMu.Unlock()
+	if full {
+		s.lock()
+		defer s.unlock()
+	}
+	s.poke()
+}
+
+// poke makes run look at its timers and pending changes.
+func (s *Sorter) poke() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// lock takes the sorter's lock and brings it up to date.
+func (s *Sorter) lock() {
+	s.mu.Lock()
+	s.pendingMu.Lock()
+	pending := s.pending
+	s.pending = nil
+	s.pendingMu.Unlock()
+	for _, change := range pending {
+		change()
+	}
+}
+
+// unlock sends what was written under the lock.
+func (s *Sorter) unlock() {
+	s.out.flush()
+	s.mu.Unlock()
+}

@@ -1,0 +1,85 @@
+package sorter
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/thin"
+)
+
+// A thinner holds one interest to the rate in its terms.
+type thinner struct {
+	*thin.Thinner[*interest.Message]
+	key []filter.Slot
+}
+
+func (s *Sorter) setThinner(e *entry) {
+	if e.thinner != nil { // what it holds is still the latest of its keys
+		e.thinner.Due(time.Unix(1<<40, 0), func(m *interest.Message) { s.release(e, m) })
+	}
+	s.dropThinner(e)
+	if e.Terms.Rate == 0 {
+		return
+	}
+	e.thinner = &thinner{Thinner: thin.New[*interest.Message](e.Terms.Rate)}
+	for _, field := range e.Per {
+		e.thinner.key = append(e.thinner.key, s.index.Watch(field))
+	}
+}
+
+func (s *Sorter) dropThinner(e *entry) {
+	if e.thinner == nil {
+		return
+	}
+	for _, slot := range e.thinner.key {
+		s.index.Unwatch(slot)
+	}
+	e.thinner = nil
+	delete(s.thinned, e)
+}
+
+// thin reports whether the message that was last matched goes to the interest now. If not, it may go later.
+func (s *Sorter) thin(e *entry, m *interest.Message) bool {
+	key := s.scratch.key[:0]
+	for _, slot := range e.thinner.key {
+		key = thin.AppendKey(key, s.matcher.Value(slot))
+	}
+	s.scratch.key = key
+	s.thinned[e] = struct{}{}
+	verdict := e.thinner.Offer(s.scratch.now, key, len(m.Header)+len(m.Payload), func() *interest.Message {
+		held := *m
+		held.Message = cloneMessage(m.Message)
+		return &held
+	})
+	switch verdict {
+	case thin.Replaced:
+		e.Counters.Thinned.Add(1)
+	case thin.Full:
+		s.lose(e, "it has more keys in play than thinning can hold; use a coarser key or a higher rate")
+	}
+	return verdict == thin.Send
+}
+
+// releaseThinned sends the held messages that are due, and returns when the next will be.
+func (s *Sorter) releaseThinned(now time.Time) (next time.Time) {
+	for e := range s.thinned {
+		e.thinner.Due(now, func(m *interest.Message) { s.release(e, m) })
+		if due, waiting := e.thinner.Next(); waiting {
+			next = earlier(next, due)
+		} else {
+			delete(s.thinned, e)
+		}
+	}
+	return next
+}
+
+func (s *Sorter) release(e *entry, m *interest.Message) {
+	s.deliver(e, m)
+	s.feedSinks(m)
+}
+
+func cloneMessage(m filter.Message) filter.Message {
+	return filter.Message{Subject: m.Subject, Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)}
+}

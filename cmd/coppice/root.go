@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/coppice-mq/coppice/internal/version"
 )
 
 const (
@@ -45,7 +46,7 @@ subscribers say what they want, and the broker grows the subject tree that serve
 		Example: `  coppice serve
   coppice sub 'origin == "SFO" && delay > 30'
   coppice pub flights.jsonl`,
-		Version:                    version(),
+		Version:                    version.String(),
 		SilenceErrors:              true,
 		SilenceUsage:               true,
 		SuggestionsMinimumDistance: 2,
@@ -124,12 +125,4 @@ func needSubcommand(cmd *cobra.Command, _ []string) error {
 		}
 	}
 	return usagef("%q needs a subcommand: %s", cmd.CommandPath(), strings.Join(names, ", "))
-}
-
-// version is what the Go toolchain stamped into the binary: a tag, or a commit.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

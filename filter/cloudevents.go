@@ -10,14 +10,9 @@ type eventSource struct {
 	structured, binary         int32 // the field's slots
 	structuredMark, binaryMark int32 // the slots of specversion, which tell the mode
 	encoded                    bool  // binary is a header, so it is percent-encoded
-	uses                       int
 }
 
 func (t *fieldTable) acquireEvent(p *place, steps []step) {
-	if source := t.events[p]; source != nil {
-		source.uses++
-		return
-	}
 	header := func(name string) path { return path{inHeader, append([]step{keyStep(name)}, steps[1:]...)} }
 	binary, encoded := header("ce-"+steps[0].key), true
 	switch steps[0].key {
@@ -32,16 +27,11 @@ func (t *fieldTable) acquireEvent(p *place, steps []step) {
 		binary:         t.acquire(binary),
 		binaryMark:     t.acquire(path{inHeader, []step{keyStep("ce-specversion")}}),
 		encoded:        encoded,
-		uses:           1,
 	}
 }
 
 func (t *fieldTable) releaseEvent(p *place) {
-	source := t.events[p]
-	if source == nil {
-		return
-	}
-	if source.uses--; source.uses == 0 {
+	if source := t.events[p]; source != nil {
 		delete(t.events, p)
 		for _, slot := range [...]int32{source.structured, source.structuredMark, source.binary, source.binaryMark} {
 			t.release(slot)

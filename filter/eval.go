@@ -41,8 +41,7 @@ func (e *evaluator) allowance() int { return allowanceBase + allowancePerByte*e.
 
 func (e *evaluator) budget() int { return min(e.limits.Steps, math.MaxInt>>5) + e.allowance() }
 
-// begin starts an evaluation, and drops the strings that the last one made.
-func (e *evaluator) begin() { e.steps, e.scratch = e.budget(), e.scratch[:e.held] }
+func (e *evaluator) begin() { e.steps = e.budget() }
 
 func (e *evaluator) spend(steps int) bool {
 	e.steps -= steps
@@ -80,6 +79,9 @@ func (e *evaluator) test(n *node) Truth {
 		return truth(e.value(n.args[0]).kind != Missing)
 	case opInSet:
 		return e.inSet(e.value(n.args[0]), n.set)
+	case opInRanges:
+		v, ok := e.as(e.value(n.args[0]), n.term.Kind)
+		return truth(e.spend(2+min(len(n.term.Ranges), 16)) && ok && subset([]Range{point(v)}, n.term.Ranges))
 	case opIn:
 		return e.in(e.value(n.args[0]), n.args[1])
 	case opContains, opStartsWith, opEndsWith:

@@ -53,7 +53,6 @@ func (t *fieldTable) newPlace(parent *place, s step) *place {
 // acquire returns the slot of a path. Each call needs one of release.
 func (t *fieldTable) acquire(path path) int32 {
 	p := t.roots[path.origin]
-	p.uses++
 	for _, s := range path.steps {
 		child := p.indexes[s.index]
 		if s.index < 0 {
@@ -64,24 +63,31 @@ func (t *fieldTable) acquire(path path) int32 {
 			p.attach(child)
 		}
 		p = child
-		p.uses++
 	}
-	if path.origin == inEvent {
+	t.retain(p.slot)
+	if path.origin == inEvent && t.events[p] == nil {
 		t.acquireEvent(p, path.steps)
 	}
 	return p.slot
 }
 
+// retain is acquire for a slot that is already held.
+func (t *fieldTable) retain(slot int32) {
+	for p := t.places[slot]; p != nil; p = p.parent {
+		p.uses++
+	}
+}
+
 func (t *fieldTable) release(slot int32) {
-	t.releaseEvent(t.places[slot])
 	for p := t.places[slot]; p != nil; p = p.parent {
 		if p.uses--; p.uses == 0 && p.parent != nil {
+			t.releaseEvent(p)
 			p.parent.detach(p)
 			t.places[p.slot] = nil
 			t.free = append(t.free, p.slot)
 		}
 	}
-	if len(t.places)-len(t.free) == len(t.roots) {
+	if len(t.free) > 0 && len(t.places)-len(t.free) == len(t.roots) {
 		t.places, t.free = slices.Clone(t.roots[:]), nil
 	}
 }

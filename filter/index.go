@@ -1,50 +1,137 @@
 package filter
 
-// An Index finds which of many filters match a message. Like a Go map, it
-// takes one writer or many readers, and the caller does the locking.
+// An Index finds which of many filters match a message, at a cost that goes by
+// the fields read and the filters matched. Like a Go map, it takes one writer
+// or many readers, and the caller does the locking. Add and Remove take time in
+// proportion to the one filter.
 type Index[T any] struct {
-	limits  Limits
-	fields  *fieldTable
-	members []*member[T]
+	limits Limits
+	fields *fieldTable
+	root   cell
+	length int
+
+	shared  shrinkingMap[string, *entry] // the entries that have a check, by its key
+	freeIDs []int
 }
 
+// entry is a filter as the index holds it.
+type entry struct {
+	members  any // the first *member[T]
+	check    *check
+	postings []posting
+}
+
+// check is what an entry needs if passing a clause does not simply mean one
+// match: it has leftover terms, or several clauses that a message might pass.
+// Equal filters share such an entry, and so the work.
+type check struct {
+	id       int    // small, and unique among the index's checks
+	key      string // the filter's canonical form
+	leftover *node  // or nil
+}
+
+// member is one call of Add.
 type member[T any] struct {
-	value T
-	rest  *node
-	at    int
+	value      T
+	next, prev *member[T]
+	entry      *entry // nil once removed
 }
 
-// A Handle names one filter in an Index. The zero Handle names none.
+// A Handle names one filter in the Index that gave it. The zero Handle names none.
 type Handle struct{ member any }
 
 // A Slot names a watched field.
 type Slot int32
 
-// NewIndex returns an empty index.
+// NewIndex returns an empty index, whose matchers keep to the given limits.
 func NewIndex[T any](limits Limits) *Index[T] {
 	return &Index[T]{limits: limits.withDefaults(), fields: newFieldTable()}
 }
 
 // Len returns the number of filters added and not removed.
-func (ix *Index[T]) Len() int { return len(ix.members) }
+func (ix *Index[T]) Len() int { return ix.length }
 
-// Add makes matchers return value for the messages that f matches.
+// Add makes matchers return value for each message that f matches.
 func (ix *Index[T]) Add(f *Filter, value T) Handle {
-	m := &member[T]{value, ix.fields.bind(f.tree()), len(ix.members)}
-	ix.members = append(ix.members, m)
+	e := ix.entryFor(f.tree())
+	m := &member[T]{value: value, entry: e}
+	if first, ok := e.members.(*member[T]); ok {
+		m.next, first.prev = first, m
+	}
+	e.members = m
+	ix.length++
 	return Handle{m}
+}
+
+func (ix *Index[T]) entryFor(root *node) *entry {
+	planner := planner{fields: ix.fields}
+	defer planner.done()
+	plan := planner.plan(termOf(root, false))
+	e := &entry{}
+	if len(plan.clauses) > 1 || plan.leftover != nil {
+		key := root.String()
+		if same := ix.shared.get(key); same != nil {
+			return same
+		}
+		e.check = &check{id: ix.shared.len(), key: key}
+		if n := len(ix.freeIDs); n > 0 {
+			e.check.id, ix.freeIDs = ix.freeIDs[n-1], ix.freeIDs[:n-1]
+		}
+		if plan.leftover != nil {
+			e.check.leftover = ix.fields.bind(Term{Op: OpAnd, Terms: plan.leftover}.node())
+		}
+		ix.shared.put(key, e)
+	}
+	e.postings = make([]posting, len(plan.clauses))
+	for i, probes := range plan.clauses {
+		for _, p := range probes {
+			ix.fields.retain(p.slot)
+		}
+		e.postings[i].Value = clause{entry: e, probes: probes}
+		ix.root.add(&e.postings[i], 0)
+	}
+	return e
 }
 
 // Remove undoes an Add. Doing so again has no effect.
 func (ix *Index[T]) Remove(h Handle) {
 	m, ok := h.member.(*member[T])
-	if !ok || m.rest == nil {
+	if !ok || m.entry == nil {
 		return
 	}
-	ix.fields.unbind(m.rest)
-	last := ix.members[len(ix.members)-1]
-	ix.members[m.at], last.at, m.rest = last, m.at, nil
-	ix.members = dropLast(ix.members)
+	if m.next != nil {
+		m.next.prev = m.prev
+	}
+	switch {
+	case m.prev != nil:
+		m.prev.next = m.next
+	case m.next != nil:
+		m.entry.members = m.next
+	default:
+		ix.drop(m.entry)
+	}
+	*m = member[T]{}
+	ix.length--
+}
+
+func (ix *Index[T]) drop(e *entry) {
+	for i := range e.postings {
+		ix.root.remove(&e.postings[i], 0)
+		for _, p := range e.postings[i].Value.probes {
+			ix.fields.release(p.slot)
+		}
+	}
+	if c := e.check; c != nil {
+		if c.leftover != nil {
+			ix.fields.unbind(c.leftover)
+		}
+		ix.freeIDs = append(ix.freeIDs, c.id)
+		if ix.shared.delete(c.key); ix.shared.len() == 0 {
+			ix.freeIDs = nil
+		}
+		*c = check{}
+	}
+	*e = entry{} // a matcher's scratch lists may still point here
 }
 
 // Watch has matchers read a field in the same pass, for Matcher.Value. Each

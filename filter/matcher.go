@@ -1,37 +1,58 @@
 package filter
 
-import "time"
+import (
+	"time"
 
-// A Matcher matches messages against an Index. It is for one goroutine.
+	"github.com/coppice-mq/coppice/filter/internal/boxes"
+)
+
+// A Matcher matches messages against an Index. It is for one goroutine; any
+// number of them may read the index at once.
 type Matcher[T any] struct {
 	index           *Index[T]
 	e               evaluator
 	matches, costly []T
+	meter           meter
+
+	serial  uint64         // of the current message
+	checked []uint64       // by a check's id, the last message that it saw
+	inBoxes []*posting     // scratch
+	entered map[*cell]bool // by way of an array, whose items may repeat
 }
 
 // NewMatcher returns a matcher, which sees later changes to the index.
 func (ix *Index[T]) NewMatcher() *Matcher[T] {
-	return &Matcher[T]{index: ix, e: evaluator{reader: reader{fields: ix.fields, limits: ix.limits}}}
+	return &Matcher[T]{
+		index:   ix,
+		e:       evaluator{reader: reader{fields: ix.fields, limits: ix.limits}},
+		entered: map[*cell]bool{},
+	}
 }
 
-// Match returns the value of each filter that matches, once, in no fixed order.
+// Match returns the value of each filter that matches, once, in no fixed
+// order. The slice lasts until the next call. An error means that the message
+// is rejected, and says why. For JSON and headers, Match does not allocate.
 func (m *Matcher[T]) Match(msg Message) ([]T, error) {
+	clear(m.matches)
+	clear(m.costly)
 	m.matches, m.costly = m.matches[:0], m.costly[:0]
 	if err := m.e.read(msg); err != nil {
 		return nil, err
 	}
-	for _, c := range m.index.members {
-		m.e.begin()
-		if t := m.e.test(c.rest); m.e.exhausted() {
-			m.costly = append(m.costly, c.value)
-		} else if t == True {
-			m.matches = append(m.matches, c.value)
-		}
+	m.serial++
+	m.meter.earn(m.e.allowance())
+	if ids := m.index.shared.len() + len(m.index.freeIDs); ids > len(m.checked) || ids < len(m.checked)/8 {
+		m.checked = make([]uint64, 2*ids)
 	}
+	if len(m.entered) > 0 {
+		clear(m.entered)
+	}
+	m.visit(&m.index.root, 0)
 	return m.matches, nil
 }
 
-// Value returns what a watched field held in the last message.
+// Value returns what a watched field held in the last message. It shares that
+// message's memory, and lasts until the next call of Match.
 func (m *Matcher[T]) Value(s Slot) Value {
 	if uint(s) >= uint(len(m.e.slots)) {
 		return Value{}
@@ -39,8 +60,124 @@ func (m *Matcher[T]) Value(s Slot) Value {
 	return m.e.slots[s].detached()
 }
 
-// Costly returns the filters that ran out of steps on the last message.
+// Costly returns the filters that the last message showed to be too costly,
+// and that were therefore not matched against it. Either one ran out of steps,
+// or it has kept spending more than its messages allow, by 16 times
+// Limits.Steps in all. The caller should remove them and tell their owners.
 func (m *Matcher[T]) Costly() []T { return m.costly }
 
-// Idle tells the matcher that its owner has waited this long for a message.
-func (m *Matcher[T]) Idle(time.Duration) {}
+// Idle reports that the matcher's owner has waited so long for a message.
+// Filters may spend that time, since it holds nobody up.
+func (m *Matcher[T]) Idle(waited time.Duration) {
+	m.meter.earn(int(min(waited, time.Second) / stepTime))
+}
+
+func (m *Matcher[T]) visit(c *cell, depth int) {
+	for _, p := range c.postings {
+		if m.e.passes(p.Value.probes[depth:]) {
+			m.candidate(p.Value.entry)
+		}
+	}
+	if c.fork == nil {
+		return
+	}
+	for _, b := range c.fork.few {
+		m.follow(b, depth+1)
+	}
+	if c.fork.many.len() > 0 {
+		for _, slot := range m.e.found {
+			for _, b := range c.fork.many.get(slot) {
+				m.follow(b, depth+1)
+			}
+		}
+	}
+}
+
+// follow visits what lies beyond the probes of b that the message passes.
+func (m *Matcher[T]) follow(b *branch, depth int) {
+	route := b.routes[0]
+	v := &m.e.slots[route.slot].Value
+	if v.kind == Missing {
+		return
+	}
+	switch route.op {
+	case probeEqual:
+		if c := b.lookUp(v); c != nil {
+			m.visit(c, depth)
+		}
+	case probePrefix:
+		for i := 0; v.isText() && i < len(b.lengths) && b.lengths[i].bytes <= len(v.text); i++ {
+			if c := b.texts.get(v.text[:b.lengths[i].bytes]); c != nil {
+				m.visit(c, depth)
+			}
+		}
+	case probeItem:
+		made := len(m.e.scratch)
+		for items := m.e.items(*v); m.e.next(&items); m.e.scratch = m.e.scratch[:made] {
+			if c := b.lookUp(&items.value); c != nil && !m.entered[c] {
+				m.entered[c] = true
+				m.visit(c, depth)
+			}
+		}
+	case probePresent:
+		m.visit(b.numbers.get(0), depth)
+	case probeRange:
+		m.search(b)
+	}
+}
+
+func (b *branch) lookUp(v *Value) *cell {
+	if bits, text, ok := b.routes[0].read(v); ok {
+		return b.find(bits, text)
+	}
+	return nil
+}
+
+func (m *Matcher[T]) search(b *branch) {
+	var point [boxes.MaxAxes]float64
+	for i, axis := range b.routes[:b.count] {
+		var ok bool
+		if point[i], ok = axis.coordinate(&m.e.slots[axis.slot].Value); !ok {
+			return
+		}
+	}
+	m.inBoxes = b.boxes.Search(point[:b.count], m.inBoxes[:0])
+	for _, p := range m.inBoxes {
+		m.candidate(p.Value.entry)
+	}
+}
+
+// candidate takes an entry that has a clause which the message passes.
+func (m *Matcher[T]) candidate(e *entry) {
+	list := &m.matches
+	if c := e.check; c != nil {
+		if m.checked[c.id] == m.serial {
+			return
+		}
+		m.checked[c.id] = m.serial
+		if c.leftover != nil {
+			if list = m.evaluate(c); list == nil {
+				return
+			}
+		}
+	}
+	for member, _ := e.members.(*member[T]); member != nil; member = member.next {
+		*list = append(*list, member.value)
+	}
+}
+
+// evaluate returns the list that a check's filters belong on, or nil.
+func (m *Matcher[T]) evaluate(c *check) *[]T {
+	made := len(m.e.scratch)
+	m.e.begin()
+	result := m.e.test(c.leftover)
+	m.e.scratch = m.e.scratch[:made]
+	spent := m.e.budget() - m.e.steps
+	switch {
+	case m.e.exhausted(), spent > m.e.allowance() && m.meter.charge(c, spent)/mostDebt > m.e.limits.Steps:
+		return &m.costly
+	case result == True:
+		return &m.matches
+	}
+	return nil
+}

@@ -35,8 +35,9 @@ const (
 	opGe
 	opIsNil
 	opHas
-	opInSet // in a list of literals
-	opIn    // in any other list, or an array
+	opInSet    // in a list of literals
+	opInRanges // holds as a Term does; made by the index, and never printed
+	opIn       // in any other list, or an array
 	opContains
 	opStartsWith
 	opEndsWith
@@ -58,6 +59,7 @@ type node struct {
 	set   [][]Value // of opInSet: a sorted list for each kind
 	re    *pattern
 	fn    *function
+	term  *Term // of opInRanges
 }
 
 func newNode(op op, args ...*node) *node {
@@ -84,14 +86,6 @@ func join(op op, terms []*node) *node {
 		}
 	}
 	return newNode(op, args...)
-}
-
-// operands returns the terms of n if it is an op, and otherwise n alone.
-func (n *node) operands(op op) []*node {
-	if n.op == op {
-		return n.args
-	}
-	return []*node{n}
 }
 
 func (n *node) isTrue() bool { return n.op == opConst && n.value.Bool() }

@@ -20,7 +20,6 @@ type reader struct {
 	found   []int32
 	size    int    // of the message, in bytes
 	scratch []byte // strings that had to be built
-	held    int    // how much of scratch the slots use
 	json    jsonscan.Scanner
 	xml     []xmldoc.Node
 }
@@ -55,13 +54,12 @@ func (r *reader) read(m Message) error {
 	if len(r.fields.events) > 0 {
 		r.readEvent(contentType)
 	}
-	r.held = len(r.scratch)
 	return nil
 }
 
 func (r *reader) reset() {
 	r.withdraw(r.found)
-	r.found, r.scratch, r.held, r.xml = r.found[:0], r.scratch[:0], 0, nil
+	r.found, r.scratch, r.xml = r.found[:0], r.scratch[:0], nil
 	if cap(r.scratch) > keptScratch || cap(r.found) > keptScratch {
 		r.scratch, r.found = nil, nil
 	}

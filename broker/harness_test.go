@@ -79,3 +79,42 @@ func expect(t *testing.T, sub *client.Subscription, want ...string) {
 		t.Fatalf("got %q, want %q", got, want)
 	}
 }
+
+// startStill runs a broker whose tree changes only when the test says so.
+func startStill(t *testing.T) *Broker {
+	t.Helper()
+	return startBroker(t, Config{})
+}
+
+func nextStock(t *testing.T, sub *nats.Subscription) *nats.Msg {
+	t.Helper()
+	m, err := sub.NextMsg(testkit.Patience)
+	testkit.Must(t, err)
+	return m
+}
+
+// awaitPlain returns once the broker serves a plain subscription that takes every message, and leaves it empty.
+func awaitPlain(t *testing.T, c *client.Client, sub *nats.Subscription) {
+	t.Helper()
+	testkit.Eventually(t, "the subscription to take effect", func() bool {
+		publish(t, c, "probe")
+		pending, _, _ := sub.Pending()
+		return pending > 0
+	})
+	publish(t, c, "last probe")
+	for m := nextStock(t, sub); string(m.Data) != "last probe"; {
+		m = nextStock(t, sub)
+	}
+}
+
+// awaitSubscribers waits until the broker's interests have so many subscribers in all.
+func awaitSubscribers(t *testing.T, b *Broker, want int) {
+	t.Helper()
+	testkit.Eventually(t, "the broker to see its subscribers", func() bool {
+		got := 0
+		for _, in := range b.host.Interests.All() {
+			got += in.Subscribers
+		}
+		return got == want
+	})
+}

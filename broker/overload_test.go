@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func expectGap(t *testing.T, sub *client.Subscription, reason string) *client.Gap {
+	t.Helper()
+	m, err := sub.Next(testkit.Context(t))
+	gap, is := errors.AsType[*client.Gap](err)
+	if !is || !strings.Contains(gap.Reason, reason) {
+		t.Fatalf("got %.40q and %v, want a gap because %q", m.Payload, err, reason)
+	}
+	return gap
+}
+
+func TestAFloodDropsOnlyStockMessagesAndSaysSo(t *testing.T) {
+	t.Parallel()
+	stuck := make(chan struct{})
+	b := startBroker(t, Config{Limits: Limits{Queue: 1 << 20}, Interceptors: []interceptors.Publisher{
+		func(*filter.Message) error { <-stuck; return nil },
+	}})
+	ctx, c, nc := testkit.Context(t), connectClient(t, b), connectStock(t, b)
+	sub := subscribe(t, c, "credit >= 0")
+	const flood, onCredit = 20_000, 5000
+	for range flood {
+		testkit.Must(t, nc.Publish(wire.Inbox, make([]byte, 1000)))
+	}
+	testkit.Must(t, nc.Flush())
+	close(stuck)
+	for n := range onCredit {
+		testkit.Must(t, c.Publish(ctx, fmt.Appendf(nil, `{"credit":%d}`, n), nil))
+		testkit.Must(t, nc.Publish(wire.Inbox, make([]byte, 1000)))
+	}
+	testkit.Must(t, nc.Flush())
+	testkit.Must(t, c.Flush(ctx))
+	publish(t, c, "last")
+
+	counts := b.host.Sorters[wire.Events].Counts()
+	if counts.Dropped == 0 || counts.Sorted+counts.Dropped != flood+2*onCredit+1 {
+		t.Fatalf("%+v", counts)
+	}
+	for n, lost := 0, uint64(0); n < onCredit || lost < counts.Dropped; {
+		m, err := sub.Next(ctx)
+		if gap, is := errors.AsType[*client.Gap](err); is {
+			lost += gap.Lost
+		} else if n++; string(m.Payload) != fmt.Sprintf(`{"credit":%d}`, n-1) {
+			t.Fatalf("message %d is %q, %v", n-1, m.Payload, err)
+		}
+	}
+}
+
+func TestDeliveryResumesAfterARestartWithAGap(t *testing.T) {
+	t.Parallel()
+	config := Config{Listen: testkit.Address(t), Data: t.TempDir()}
+	b := startBroker(t, config)
+	c := connectClient(t, b)
+	sub, where := subscribe(t, c, "n == 1"), subscribeStock(t, connectStock(t, b), "coppice.where.n>0")
+	testkit.Must(t, sub.Change(testkit.Context(t), "n > 0"))
+	awaitSubscribers(t, b, 2)
+	publish(t, c, `{"n":1}`)
+	expect(t, sub, `{"n":1}`)
+
+	b.Close()
+	b = startBroker(t, config)
+	expectGap(t, sub, "")
+	awaitSubscribers(t, b, 2)
+	publish(t, c, `{"n":0}`, `{"n":2}`)
+	expect(t, sub, `{"n":2}`)
+	expectStock(t, where, `{"n":1}`, `{"n":2}`)
+}
+
+func TestASorterThatLosesItsConnectionRecoversAndSaysSo(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{})
+	c := connectClient(t, b)
+	sub := subscribe(t, c, "true")
+	connections, err := b.server.NATS().Connz(&server.ConnzOptions{})
+	testkit.Must(t, err)
+	for _, connection := range connections.Conns {
+		if strings.Contains(connection.Name, "sorter of events") {
+			testkit.Must(t, b.server.NATS().DisconnectClientByID(connection.Cid))
+		}
+	}
+	expectGap(t, sub, "sorter")
+	publish(t, c, "again")
+	expect(t, sub, "again")
+}
+
+func TestCloseDeliversWhatWasAdmitted(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{})
+	nc := connectStock(t, b)
+	sub := subscribeStock(t, connectStock(t, b), "coppice.where.true")
+	awaitSubscribers(t, b, 1)
+	var payloads []string
+	for n := range 5000 {
+		payloads = append(payloads, fmt.Sprint("message ", n))
+		testkit.Must(t, nc.Publish(wire.Inbox, []byte(payloads[n])))
+	}
+	testkit.Must(t, nc.Flush())
+	b.Close()
+	expectStock(t, sub, payloads...)
+}

@@ -36,10 +36,10 @@ func (env *environment) connect(ctx context.Context) (*client.Client, error) {
 	return c, nil
 }
 
-var loginInURL = regexp.MustCompile(`(^|://|,)[^/,]*@`)
+var loginInURL = regexp.MustCompile(`(^|,)(\s*\w+://)?[^,]*@`)
 
 func explainDial(url string, err error) error {
-	shown := loginInURL.ReplaceAllString(url, "$1")
+	shown := loginInURL.ReplaceAllString(url, "$1$2")
 	switch {
 	case errors.Is(err, nats.ErrNoServers):
 		return fmt.Errorf("no broker answers at %s; start one with 'coppice serve', or name another with --server", shown)

@@ -66,7 +66,7 @@ func (g *grepCommand) run(ctx context.Context, src string, files []string) error
 	if err := g.check(files); err != nil {
 		return err
 	}
-	g.out = g.env.newPayloadPrinter(g.raw)
+	g.out = g.env.newPayloadPrinter(ctx, g.raw)
 	g.beforeRead = g.out.Flush
 
 	err = g.each(ctx, files, g.match)

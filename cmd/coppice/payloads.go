@@ -3,8 +3,10 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
@@ -16,8 +18,9 @@ type payloadPrinter struct {
 	json, raw, terminal bool
 }
 
-func (env *environment) newPayloadPrinter(raw bool) *payloadPrinter {
-	return &payloadPrinter{bufio.NewWriterSize(env.stdout, 64<<10), env.json, raw, isTerminal(env.stdout)}
+func (env *environment) newPayloadPrinter(ctx context.Context, raw bool) *payloadPrinter {
+	out := abandonable{ctx, 2 * time.Second, env.stdout.Write} // a reader that has stalled must not make Ctrl-C hang
+	return &payloadPrinter{bufio.NewWriterSize(out, 64<<10), env.json, raw, isTerminal(env.stdout)}
 }
 
 // printedMessage is a line of --json. It has one of Payload, Text and Base64.

@@ -125,7 +125,7 @@ func (p *pubCommand) report(readErr, flushErr error) error {
 	if p.env.json {
 		return p.env.printJSON(map[string]int{"published": published, "bad": p.bad, "refused": refused, "unconfirmed": unconfirmed})
 	}
-	if published > 0 || readErr == nil {
+	if published > 0 || readErr == nil && flushErr == nil && p.bad == 0 {
 		p.env.notef("published %s", countOf(published, "message"))
 	}
 	if refused > 0 {

@@ -60,6 +60,13 @@ subscribers say what they want, and the broker grows the subject tree that serve
 		root.AddCommand(build(env))
 	}
 	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, args []string) error {
+			topic, rest, _ := root.Find(args) // what it cannot find is left in rest
+			return refuseUnknownCommand(topic, rest)
+		}
+	}
 	return root
 }
 

@@ -57,7 +57,7 @@ func (s *subCommand) run(ctx context.Context, filter string, options []client.Op
 		return err
 	}
 	defer c.Close()
-	s.out = s.env.newPayloadPrinter(s.raw)
+	s.out = s.env.newPayloadPrinter(ctx, s.raw)
 
 	sub, err := c.Subscribe(ctx, filter, options...)
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Column > 0 {

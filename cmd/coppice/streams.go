@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"time"
 )
 
 // watchSource makes r stop when ctx ends, and call beforeRead (if not nil) before
@@ -17,7 +18,7 @@ func watchSource(ctx context.Context, r io.Reader, beforeRead func() error) (io.
 			}{&watchedReader{ctx, beforeRead, file}, file}, info.Size()
 		}
 	}
-	return &watchedReader{ctx, beforeRead, &abandonableReader{ctx, r}}, -1
+	return &watchedReader{ctx, beforeRead, abandonable{ctx, 0, r.Read}}, -1
 }
 
 type watchedReader struct {
@@ -37,25 +38,34 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 	return w.r.Read(p)
 }
 
-// abandonableReader gives up on a read when ctx ends. Nothing can interrupt a
-// read of standard input, so that one is left to end with the process.
-type abandonableReader struct {
-	ctx context.Context
-	r   io.Reader
+// abandonable gives up on a read or a write that is still blocked some time after
+// ctx ends. Nothing can interrupt one on a standard stream, so it is left to end
+// with the process.
+type abandonable struct {
+	ctx   context.Context
+	grace time.Duration
+	do    func([]byte) (int, error)
 }
 
-func (a *abandonableReader) Read(p []byte) (int, error) {
+func (a abandonable) Write(p []byte) (int, error) { return a.Read(p) }
+
+func (a abandonable) Read(p []byte) (int, error) {
 	var n int
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		n, err = a.r.Read(p)
+		n, err = a.do(p)
 		done <- err
 	}()
 	select {
 	case err := <-done:
 		return n, err
 	case <-a.ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return n, err
+	case <-time.After(a.grace):
 		return 0, a.ctx.Err()
 	}
 }

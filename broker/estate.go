@@ -2,38 +2,202 @@ package broker
 
 import (
 	"context"
+	"net/http"
+	"sync/atomic"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/broker/internal/access"
+	"github.com/coppice-mq/coppice/broker/internal/cluster"
 	"github.com/coppice-mq/coppice/broker/internal/embedded"
+	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // EstateConfig fits the broker into a NATS estate.
-type EstateConfig struct{}
-
-type estateState struct{}
-
-func (c Config) embedded() embedded.Config {
-	return embedded.Config{Listen: c.Listen, DataDir: c.Data, Sync: c.syncs(), Log: c.Log, PayloadBytes: int(c.Limits.Payload)}
+type EstateConfig struct {
+	// NATS configures the embedded server: TLS, logins, accounts, clustering, WebSocket and MQTT.
+	NATS NATSConfig `yaml:"nats"`
+	// Users gives each login its rights, by user name or public nkey. If it is empty, every login is an admin.
+	Users map[string]User `yaml:"users"`
+	// AllowAnonymous permits listening beyond loopback with no login.
+	AllowAnonymous bool `yaml:"allow_anonymous"`
 }
 
-func (c Config) checkEstate() error { return embedded.Check(c.embedded()) }
+// NATSConfig is a standard nats-server configuration. Give File or Config, not both.
+type NATSConfig struct {
+	// File is the path of the configuration, and Config its text.
+	File   string `yaml:"file"`
+	Config string `yaml:"config"`
+	// Account is the NATS account that Coppice serves. It is needed only if there are several.
+	Account string `yaml:"account"`
+}
 
-func (b *Broker) startServer(context.Context) (err error) {
-	if b.server, err = embedded.Start(b.config.embedded()); err != nil {
+// A User is what one login may do.
+type User struct {
+	// Roles are any of publisher, subscriber, peer and admin.
+	Roles []string `yaml:"roles"`
+	// Filter, if set, bounds all that the user sees.
+	Filter string `yaml:"filter"`
+	// MaxInterests is the user's quota of interests. 0 is none.
+	MaxInterests int `yaml:"max_interests"`
+	// Site is the site that a peer may link as: by default its user name, and any if "*".
+	Site string `yaml:"site"`
+}
+
+type estateState struct {
+	policy atomic.Pointer[access.Policy]
+	node   *cluster.Node // nil outside a cluster
+	// release lets the sorter begin on what has reached the inbox.
+	release chan struct{}
+}
+
+// embedded returns the server's config, and the policy that using it completes.
+func (c Config) embedded() (embedded.Config, *access.Policy, error) {
+	users := map[string]access.User{}
+	for name, user := range c.Estate.Users {
+		users[name] = access.User(user)
+	}
+	policy, err := access.New(access.Config{
+		Users: users, Attach: c.Attach, Sources: c.From, Limits: c.Limits.filter(), AllowAnonymous: c.Estate.AllowAnonymous,
+	})
+	return embedded.Config{
+		Listen: c.Listen, DataDir: c.Data, Sync: c.syncs(), Log: c.Log, PayloadBytes: int(c.Limits.Payload),
+		File: c.Estate.NATS.File, Text: c.Estate.NATS.Config, Account: c.Estate.NATS.Account,
+		AllowAnonymous: c.Estate.AllowAnonymous, Prepare: policy.Prepare,
+	}, policy, err
+}
+
+func (c Config) checkEstate() error {
+	config, _, err := c.embedded()
+	if err != nil {
+		return err
+	}
+	return embedded.Check(config)
+}
+
+func (b *Broker) startServer(context.Context) error {
+	config, policy, err := b.config.embedded()
+	if err != nil {
+		return err
+	}
+	if b.server, err = embedded.Start(config); err != nil {
 		return err
 	}
 	b.host.OnStop(b.server.Close)
-	b.declaring.Subscribed = func(subject string) bool { return b.server.Account().SubscriptionInterest(subject) }
+	b.estate.policy.Store(policy)
+	b.reloaders = append(b.reloaders, b.reloadEstate)
+
+	b.apiConfig.Route = policy.Route
+	b.apiConfig.Identify = func(h nats.Header) (api.Caller, error) { return b.estate.policy.Load().Identify(h) }
+	b.host.Login = func(r *http.Request) (api.Caller, error) { return b.estate.policy.Load().Login(r) }
+	b.declaring.Subscribed = b.server.Account().SubscriptionInterest
+	b.intake.Inbox, b.intake.Credit = policy.Arrival(wire.Inbox), policy.Arrival(wire.Credit)
+	if b.server.Clustered() {
+		// Clients can connect before this node has learnt the site's interests and tree.
+		b.estate.release = make(chan struct{})
+		b.intake.Hold = b.estate.release
+	} else {
+		b.intake.Sources = b.config.From
+	}
 	return nil
 }
 
 // joinEstate runs after the sorters have started, and before the other parts do.
-func (b *Broker) joinEstate(context.Context) error { return nil }
-
-// lead has the duties done.
-func (b *Broker) lead(ctx context.Context) error {
-	stop, err := b.host.Lead(ctx)
-	if err == nil {
-		b.host.OnStop(stop)
+func (b *Broker) joinEstate(ctx context.Context) error {
+	if b.server.Clustered() {
+		if err := b.startNode(); err != nil {
+			return err
+		}
 	}
-	return err
+	policy := b.estate.policy.Load()
+	if policy.Gated() {
+		gate, err := access.OpenGate(b.server, b.locate)
+		if err != nil {
+			return err
+		}
+		b.host.OnStop(gate.Close)
+	}
+	b.reportEstate()
+	err := b.host.Serve("hello", "Who the caller is", api.Handle(wire.HelloSubject, api.Anyone,
+		func(_ context.Context, caller api.Caller, _ wire.Empty) (wire.Hello, error) {
+			return b.estate.policy.Load().Hello(caller), nil
+		}))
+	if err != nil || !b.server.Clustered() {
+		return err
+	}
+	return b.estate.node.Join(ctx, b.host.State)
+}
+
+// locate names the node that serves a request: this one, or else the lease holder if that is another.
+func (b *Broker) locate(subject string) string {
+	if b.host.API.Serves(subject) {
+		return b.host.Node
+	}
+	if b.estate.node == nil || b.estate.node.Holds() {
+		return ""
+	}
+	return b.estate.node.Holder()
+}
+
+// lead has the duties done. It is the last step of the start.
+func (b *Broker) lead(ctx context.Context) error {
+	if b.server.Clustered() {
+		return b.contend(ctx)
+	}
+	stop, err := b.host.Lead(ctx)
+	if err != nil {
+		return err
+	}
+	b.host.OnStop(stop)
+	if b.estate.policy.Load().Attached() {
+		b.watchAttachment(ctx)
+	}
+	return nil
+}
+
+func (b *Broker) reloadEstate(next Config) error {
+	config, policy, err := next.embedded()
+	if err == nil {
+		err = b.server.Reload(config)
+	}
+	if err != nil {
+		return err
+	}
+	b.estate.policy.Store(policy)
+	for _, in := range b.host.Interests.All() {
+		if in.Kind == interest.API {
+			b.applyRights(policy, in)
+		}
+	}
+	return nil
+}
+
+// applyRights makes an interest follow a change to its owner's roles or filter.
+func (b *Broker) applyRights(policy *access.Policy, in *interest.Interest) {
+	if in.Owner == "" {
+		return // the broker's own, or one that was declared where logins have no names
+	}
+	owner, _ := policy.Caller(in.Owner)
+	spec := in.Spec
+	if spec.Bound = ""; owner.Bound != nil {
+		spec.Bound = owner.Bound.String()
+	}
+	if owner.Is(api.Subscriber) && spec.Bound == in.Bound {
+		return
+	}
+	sorter := b.host.Sorters[in.Space]
+	bounded, err := interest.Compile(spec, b.host.Limits)
+	if err != nil || !owner.Is(api.Subscriber) {
+		sorter.Notify(in.ID, wire.Notice{Kind: wire.NoticeEnded, Reason: "the user may no longer subscribe"})
+		b.host.Interests.Remove(in.ID)
+		return
+	}
+	b.host.Interests.Update(in.ID, func(in *interest.Interest) {
+		in.Source, in.Bound, in.Filter = bounded.Source, bounded.Bound, bounded.Filter
+	})
+	if in.CanMigrate() {
+		sorter.Notify(in.ID, wire.Notice{Kind: wire.NoticeReset, Reason: "the user was given a filter, and lost its channels"})
+	}
 }

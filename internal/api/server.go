@@ -46,6 +46,7 @@ type Config struct {
 type Server struct {
 	config   Config
 	requests *prometheus.CounterVec
+	served   sync.Map // the public subjects that this node answers now
 }
 
 // NewServer returns a Server with no services.
@@ -57,12 +58,20 @@ func NewServer(config Config) *Server {
 	return &Server{config: config, requests: requests}
 }
 
-// A Service is a group of endpoints that start and stop together. The nodes that run a service share its requests.
+// Serves reports whether this node answers a public subject now.
+func (s *Server) Serves(subject string) bool {
+	_, served := s.served.Load(subject)
+	return served
+}
+
+// A Service is a group of endpoints that start and stop together. A request goes to its sender's node if that
+// runs the service, and otherwise to the lease holder.
 type Service struct {
-	server  *Server
-	service micro.Service
-	ctx     context.Context
-	cancel  context.CancelFunc
+	server    *Server
+	service   micro.Service
+	endpoints []Endpoint
+	ctx       context.Context
+	cancel    context.CancelFunc
 
 	mu       sync.RWMutex // orders handlers.Add before handlers.Wait
 	handlers sync.WaitGroup
@@ -116,7 +125,7 @@ func (s *Server) Serve(name, description string, endpoints ...Endpoint) (*Servic
 	if err != nil {
 		return nil, fmt.Errorf("start the %s service: %w", name, err)
 	}
-	running := &Service{server: s, service: service}
+	running := &Service{server: s, service: service, endpoints: endpoints}
 	running.ctx, running.cancel = context.WithCancel(context.Background())
 	for _, endpoint := range endpoints {
 		err = errors.Join(err, running.add(endpoint))
@@ -125,11 +134,17 @@ func (s *Server) Serve(name, description string, endpoints ...Endpoint) (*Servic
 		running.Stop()
 		return nil, fmt.Errorf("start the %s service: %w", name, err)
 	}
+	for _, endpoint := range endpoints {
+		s.served.Store(endpoint.subject, running)
+	}
 	return running, nil
 }
 
 // Stop ends the service, cancels the requests that it is working on, and waits for them.
 func (s *Service) Stop() {
+	for _, endpoint := range s.endpoints {
+		s.server.served.CompareAndDelete(endpoint.subject, s)
+	}
 	_ = s.service.Stop() // fails only if the connection is closed, which stops the service too
 	s.mu.Lock()
 	s.cancel()
@@ -197,12 +212,8 @@ func (s *Service) reply(endpoint Endpoint, request micro.Request, result any, er
 	}
 	code := "200"
 	if err != nil {
-		refusal := Refusal(err)
-		code = strconv.Itoa(refusal.Code)
-		msg.Header = nats.Header{
-			wire.HeaderServiceError: {wire.HeaderValue(refusal.Description)}, wire.HeaderServiceErrorCode: {code},
-		}
-		msg.Data, _ = encode(wire.Failure{Error: refusal}) // plain strings and numbers always encode
+		msg = Refuse(msg.Subject, err)
+		code = msg.Header.Get(wire.HeaderServiceErrorCode)
 	}
 	s.server.requests.WithLabelValues(endpoint.subject, code).Inc()
 	if !wire.SafeReply(msg.Subject) {
@@ -223,6 +234,15 @@ func encode(value any) ([]byte, error) {
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(value)
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+}
+
+// Refuse makes the answer that reports err.
+func Refuse(reply string, err error) *nats.Msg {
+	refusal := Refusal(err)
+	body, _ := encode(wire.Failure{Error: refusal}) // plain strings and numbers always encode
+	return &nats.Msg{Subject: reply, Data: body, Header: nats.Header{
+		wire.HeaderServiceError: {wire.HeaderValue(refusal.Description)}, wire.HeaderServiceErrorCode: {strconv.Itoa(refusal.Code)},
+	}}
 }
 
 // Refusal gives err the code that its cause calls for.

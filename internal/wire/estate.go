@@ -51,3 +51,33 @@ func UseOwnInbox(ctx context.Context, nc *nats.Conn) {
 		nc.Opts.InboxPrefix = hello.InboxPrefix
 	}
 }
+
+// NodeStatus describes one live node. The "nodes" section of a cluster's Status lists them.
+type NodeStatus struct {
+	Name string `json:"name"`
+	// Holder says that the node holds the lease, and does the site's duties.
+	Holder bool `json:"holder"`
+	Counts
+}
+
+// A CutOff is a subscriber that was disconnected so that others keep their pace. The "cut_off" section of a Status
+// lists the latest, oldest first.
+type CutOff struct {
+	Time time.Time `json:"time"`
+	Node string    `json:"node"`
+	// Connection is the server's number for the connection, and Name the client's own name for it.
+	Connection uint64 `json:"connection"`
+	Name       string `json:"name,omitempty"`
+	User       string `json:"user,omitempty"`
+	Address    string `json:"address"`
+	Reason     string `json:"reason"`
+	// DroppedBytes were waiting to be sent to it.
+	DroppedBytes int `json:"dropped_bytes"`
+}
+
+// Attachment is the "attached" section of a Status.
+type Attachment struct {
+	// Servers names those that the broker is a leaf node of. It is empty while none can be reached.
+	Servers []string `json:"servers"`
+	From    []string `json:"from,omitempty"`
+}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
 
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -20,6 +21,21 @@ import (
 const inboxPrefix = wire.RepliesPrefix + "~broker"
 
 const handshakeTimeout = time.Minute
+
+// ownKey is the broker's own login. It is made at each start and never leaves memory.
+type ownKey struct {
+	nkeys.KeyPair
+	public string
+}
+
+func newOwnKey() (ownKey, error) {
+	pair, err := nkeys.CreateUser()
+	if err != nil {
+		return ownKey{}, err
+	}
+	public, err := pair.PublicKey()
+	return ownKey{pair, public}, err
+}
 
 // Connect opens a connection that may do anything in Coppice's account and is never cut off.
 func (s *Server) Connect(name string, opts ...nats.Option) (*nats.Conn, error) {
@@ -33,8 +49,7 @@ func (s *Server) Connect(name string, opts ...nats.Option) (*nats.Conn, error) {
 		nats.ReconnectWait(50 * time.Millisecond),
 	}
 	if s.setup.Load().Logins {
-		public, _ := s.key.PublicKey() // load has read it already
-		all = append(all, nats.Nkey(public, s.key.Sign))
+		all = append(all, nats.Nkey(s.key.public, s.key.Sign))
 	}
 	nc, err := nats.Connect("", append(all, opts...)...)
 	if err != nil {
@@ -78,7 +93,7 @@ func (s *Server) shakeHands(conn net.Conn, name string) error {
 		if err != nil {
 			return err
 		}
-		hello["nkey"], _ = s.key.PublicKey() // load has read it already
+		hello["nkey"] = s.key.public
 		hello["sig"] = base64.RawURLEncoding.EncodeToString(signature)
 	}
 	text, _ := json.Marshal(hello) // only strings and booleans

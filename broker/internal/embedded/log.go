@@ -46,14 +46,20 @@ func (l *logger) failure() error {
 }
 
 func (l *logger) write(level slog.Level, format string, v []any) {
+	text := strings.TrimSpace(fmt.Sprintf(format, v...))
+	if routine.MatchString(text) {
+		level = slog.LevelDebug
+	}
 	if ctx := context.Background(); l.log.Enabled(ctx, level) {
-		l.log.Log(ctx, level, Redact(strings.TrimSpace(fmt.Sprintf(format, v...))), "part", "nats")
+		l.log.Log(ctx, level, Redact(text), "part", "nats")
 	}
 }
 
 var (
 	portInUse = regexp.MustCompile(`listen tcp (\S+): bind: (?:address already in use|Only one usage)`)
-	urlLogin  = regexp.MustCompile(`(://)[^\s,]*@`)
+	// routine matches what the server warns of whenever a cluster starts or stops. The broker reports a missing node itself.
+	routine  = regexp.MustCompile(`^(Metalayer blocking snapshot|Waiting for routing|JetStream has not established contact|Error trying to connect to route)`)
+	urlLogin = regexp.MustCompile(`(://)[^\s,]*@`)
 )
 
 // Redact removes the user, password or token from every URL in text.

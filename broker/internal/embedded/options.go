@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nkeys"
 )
 
 const (
@@ -22,6 +22,8 @@ const (
 	maxPending = 256 << 20
 	// A subscriber that takes no byte for this long is stuck.
 	writeDeadline = 2 * time.Second
+	// The server forgets where a stamped request's answer should go after this long. A handler gives up sooner.
+	longestAnswer = 6 * time.Minute
 	// With these, a silent route is dropped in about four seconds.
 	routePingInterval = time.Second
 	routeMaxPingsOut  = 3
@@ -42,6 +44,11 @@ type Setup struct {
 // Global reports whether Coppice serves the account of users that have none.
 func (s *Setup) Global() bool { return s.Account.Name == server.DEFAULT_GLOBAL_ACCOUNT }
 
+// Serves reports whether a user's account, which is nil for the global one, is Coppice's.
+func (s *Setup) Serves(account *server.Account) bool {
+	return account == nil && s.Global() || account != nil && account.Name == s.Account.Name
+}
+
 // Stamp has the server carry requests on from to subject to, adding who sent them in
 // the Nats-Request-Info header. Whatever a client put in that header is overwritten.
 func (s *Setup) Stamp(from, to string) { s.imports = append(s.imports, [2]string{from, to}) }
@@ -50,6 +57,9 @@ func (s *Setup) addImports(account *server.Account) error {
 	for _, pair := range s.imports {
 		from, to := pair[0], pair[1]
 		err := account.AddServiceExport(to, []*server.Account{account})
+		if err == nil {
+			err = account.SetServiceExportResponseThreshold(to, longestAnswer)
+		}
 		if err == nil {
 			err = account.AddServiceImport(account, from, to)
 		}
@@ -64,7 +74,7 @@ func (s *Setup) addImports(account *server.Account) error {
 }
 
 // load reads the NATS configuration and lays Coppice's needs over it.
-func load(cfg Config, key nkeys.KeyPair) (*Setup, error) {
+func load(cfg Config, key ownKey) (*Setup, error) {
 	opts, tree, err := parse(cfg)
 	if err != nil {
 		return nil, err
@@ -91,6 +101,13 @@ func load(cfg Config, key nkeys.KeyPair) (*Setup, error) {
 	if setup.Account, err = chooseAccount(opts, tree, cfg.Account); err != nil {
 		return nil, err
 	}
+	if err := refuseMappings(setup, tree); err != nil {
+		return nil, err
+	}
+	if setup.Clustered && !slices.Contains(opts.Cluster.PinnedAccounts, setup.Account.Name) {
+		// With a route to itself, the account's messages are lost exactly when that one route breaks.
+		opts.Cluster.PinnedAccounts = append(opts.Cluster.PinnedAccounts, setup.Account.Name)
+	}
 	setup.Logins = asksForLogin(opts, tree)
 	if !cfg.AllowAnonymous {
 		if err := refuseOpenListeners(setup); err != nil {
@@ -108,11 +125,7 @@ func load(cfg Config, key nkeys.KeyPair) (*Setup, error) {
 		}
 	}
 	if setup.Logins {
-		public, err := key.PublicKey()
-		if err != nil {
-			return nil, fmt.Errorf("the broker's own login: %w", err)
-		}
-		opts.Nkeys = append(opts.Nkeys, &server.NkeyUser{Nkey: public, Account: setup.Account})
+		opts.Nkeys = append(opts.Nkeys, &server.NkeyUser{Nkey: key.public, Account: setup.Account})
 	}
 	return setup, nil
 }
@@ -141,7 +154,7 @@ func setLimits(opts *server.Options, cfg Config) error {
 	opts.NoSigs = true
 	opts.JetStream = true
 	opts.DisableJetStreamBanner = true
-	opts.StoreDir = cmp.Or(cfg.DataDir, opts.StoreDir)
+	opts.StoreDir = cfg.DataDir
 	opts.SyncAlways = opts.SyncAlways || cfg.Sync
 	opts.JetStreamLimits.DefaultMaxConsumers = cmp.Or(opts.JetStreamLimits.DefaultMaxConsumers, -1)
 	opts.MaxPending = cmp.Or(opts.MaxPending, maxPending)

@@ -3,6 +3,8 @@ package embedded
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/conf"
@@ -89,11 +91,13 @@ func refuseUnsupported(opts *server.Options, tree configTree) error {
 		{opts.AuthCallout != nil, "auth_callout", useAttach},
 		{opts.Gateway.Port != 0 || opts.Gateway.Name != "", "gateway", "link sites with --peer instead"},
 		{opts.Cluster.Permissions != nil, "cluster.permissions", "the nodes of a site must share every subject; remove it"},
+		{opts.Cluster.PoolSize < 0, "a negative cluster.pool_size", "Coppice's account needs a route of its own; remove it"},
 		{opts.NoHeaderSupport, "no_header_support", "Coppice needs headers; remove it"},
 		{opts.NoSystemAccount, "no_system_account", "JetStream needs that account; remove it"},
 		{opts.NoFastProducerStall, "no_fast_producer_stall", "it drops messages without counting them; remove it"},
 		{opts.MaxSubs > 0 && opts.MaxSubs < 1000, "max_subscriptions below 1000", "the broker's own connections need that many; raise it"},
 		{tree.has("jetstream") && !tree.enabled("jetstream"), "jetstream: disabled", "Coppice keeps its state there; remove it"},
+		{opts.StoreDir != "", "store_dir", "all state lies in the data folder; name that with --data or the key data"},
 		{opts.Trace || opts.TraceVerbose, "trace", "it would write payloads and logins to the log; remove it"},
 		{opts.LogFile != "", "log_file", useLog},
 		{opts.Syslog || opts.RemoteSyslog != "", "syslog", useLog},
@@ -103,4 +107,34 @@ func refuseUnsupported(opts *server.Options, tree configTree) error {
 		}
 	}
 	return nil
+}
+
+// refuseMappings refuses a mapping from or to Coppice's subjects, which could lose messages or send them round in a loop.
+func refuseMappings(setup *Setup, tree configTree) error {
+	var block []string
+	if !setup.Global() {
+		block = []string{"accounts", setup.Account.Name}
+	}
+	for _, key := range []string{"mappings", "maps"} {
+		found, _ := tree.find(append(block, key)...)
+		mappings, _ := found.(map[string]any)
+		for source, destinations := range mappings {
+			if server.SubjectsCollide(source, "coppice.>") || mentionsCoppice(destinations) {
+				return fmt.Errorf("NATS configuration: the mapping of %q is not supported, since it touches coppice.>: sort other subjects with --from", source)
+			}
+		}
+	}
+	return nil
+}
+
+func mentionsCoppice(value any) bool {
+	switch value := value.(type) {
+	case string:
+		return strings.HasPrefix(value, "coppice.")
+	case []any:
+		return slices.ContainsFunc(value, mentionsCoppice)
+	case map[string]any:
+		return mentionsCoppice(slices.Collect(maps.Values(value)))
+	}
+	return false
 }

@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nkeys"
+
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // Config describes the server. What it leaves empty comes from the NATS configuration,
@@ -42,7 +43,7 @@ type Config struct {
 type Server struct {
 	nats     *server.Server
 	account  *server.Account
-	key      nkeys.KeyPair // the broker's own login, which never leaves memory
+	key      ownKey
 	setup    atomic.Pointer[Setup]
 	own      ownPorts
 	watchdog *watchdog
@@ -60,7 +61,7 @@ func Check(cfg Config) error {
 
 // build makes a server that has not started.
 func build(cfg Config) (*Server, *Setup, error) {
-	key, err := nkeys.CreateUser()
+	key, err := newOwnKey()
 	if err != nil {
 		return nil, nil, fmt.Errorf("making the broker's own login: %w", err)
 	}
@@ -146,11 +147,14 @@ func (s *Server) Account() *server.Account { return s.account }
 // Name is this node's name.
 func (s *Server) Name() string { return s.nats.Name() }
 
+// IsOwnUser reports whether user is the login of the broker's own connections.
+func (s *Server) IsOwnUser(user string) bool { return user == s.key.public }
+
 // Clustered reports whether the server is a node of a cluster.
 func (s *Server) Clustered() bool { return s.setup.Load().Clustered }
 
 // CutOffs returns how many subscribers have been cut off, and the latest of them, oldest first.
-func (s *Server) CutOffs() (total uint64, latest []CutOff) { return s.watchdog.report() }
+func (s *Server) CutOffs() (total uint64, latest []wire.CutOff) { return s.watchdog.report() }
 
 // Close stops the server and waits for it. It is safe to call twice.
 func (s *Server) Close() {

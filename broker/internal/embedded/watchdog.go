@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
@@ -21,18 +23,6 @@ const (
 	ReasonSlow  = "slow: it fell too far behind"
 	ReasonStuck = "stuck: it stopped reading"
 )
-
-// CutOff is a subscriber that was disconnected so that others keep their pace.
-type CutOff struct {
-	Time         time.Time `json:"time"`
-	Name         string    `json:"name,omitempty"` // as the client named its connection
-	User         string    `json:"user,omitempty"`
-	Address      string    `json:"address"`
-	Reason       string    `json:"reason"`
-	DroppedBytes int       `json:"dropped_bytes"` // that were waiting for it
-
-	id uint64
-}
 
 // watchdog disconnects slow subscribers before the server starts to stall publishers for them.
 // The server itself disconnects stuck ones, at its write deadline; the watchdog reports those too.
@@ -46,7 +36,7 @@ type watchdog struct {
 
 	mu     sync.Mutex
 	total  uint64
-	latest []CutOff
+	latest []wire.CutOff
 }
 
 func newWatchdog(s *Server, log *slog.Logger) *watchdog { return &watchdog{server: s, log: log} }
@@ -111,18 +101,19 @@ func (w *watchdog) noteStuck() {
 
 func (w *watchdog) record(conn *server.ConnInfo, at time.Time, reason string) {
 	const longestName = 200
-	cut := CutOff{
+	cut := wire.CutOff{
+		Node:         w.server.Name(),
 		Time:         at.UTC(),
 		Name:         strings.ToValidUTF8(conn.Name[:min(len(conn.Name), longestName)], ""),
 		User:         conn.AuthorizedUser,
 		Address:      net.JoinHostPort(conn.IP, strconv.Itoa(conn.Port)),
 		Reason:       reason,
 		DroppedBytes: conn.Pending,
-		id:           conn.Cid,
+		Connection:   conn.Cid,
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if slices.ContainsFunc(w.latest, func(c CutOff) bool { return c.id == cut.id }) {
+	if slices.ContainsFunc(w.latest, func(c wire.CutOff) bool { return c.Connection == cut.Connection }) {
 		return
 	}
 	w.log.Warn("cut off a subscriber", "name", cut.Name, "user", cut.User, "address", cut.Address,
@@ -134,7 +125,7 @@ func (w *watchdog) record(conn *server.ConnInfo, at time.Time, reason string) {
 	}
 }
 
-func (w *watchdog) report() (uint64, []CutOff) {
+func (w *watchdog) report() (uint64, []wire.CutOff) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.total, slices.Clone(w.latest)

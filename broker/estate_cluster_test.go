@@ -1,0 +1,146 @@
+package broker
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// startCluster runs three nodes of one site, each with config and a part of its own, which it returns too.
+func startCluster(t *testing.T, config Config) ([]*Broker, []Config) {
+	t.Helper()
+	routes := []string{testkit.Address(t), testkit.Address(t), testkit.Address(t)}
+	brokers, configs, errs := make([]*Broker, 3), make([]Config, 3), make([]error, 3)
+	var starting sync.WaitGroup
+	for i, route := range routes {
+		configs[i] = config
+		configs[i].Listen, configs[i].Data, configs[i].Log = testkit.Address(t), t.TempDir(), testkit.Log(t).With("at", i)
+		// The long ping interval keeps a starved machine from passing for a dead node.
+		configs[i].Estate.NATS.Config += fmt.Sprintf("server_name: n%d\ncluster { name: site, listen: %s, ping_interval: 30s, no_advertise: true, routes: [nats://%s] }\n",
+			i, route, strings.Join(routes, ", nats://"))
+		starting.Go(func() { brokers[i], errs[i] = Start(testkit.Context(t), configs[i]) })
+	}
+	starting.Wait()
+	t.Cleanup(func() {
+		var closing sync.WaitGroup
+		for _, b := range brokers {
+			if b != nil {
+				closing.Go(b.Close)
+			}
+		}
+		closing.Wait()
+	})
+	for _, err := range errs {
+		testkit.Must(t, err)
+	}
+	testkit.Eventually(t, "the nodes to meet", func() bool {
+		return !slices.ContainsFunc(brokers, func(b *Broker) bool { return len(b.estate.node.Peers()) < 2 })
+	})
+	return brokers, configs
+}
+
+func TestThreeNodesAreOneSite(t *testing.T) {
+	t.Parallel()
+	config := estateWithPasswords(estateUsers)
+	config.From = []string{"orders.>"}
+	brokers, configs := startCluster(t, config)
+	ctx := testkit.Context(t)
+	var publishers []*client.Client
+	for _, b := range brokers {
+		publishers = append(publishers, connectClient(t, b, estatePassword("publisher")...))
+	}
+	admin := connectStock(t, brokers[0], estatePassword("admin")...)
+
+	t.Log("an interest holds on every node once it is acknowledged")
+	subscriber := connectClient(t, brokers[1], estatePassword("subscriber")...)
+	for n := range 30 {
+		sub := subscribe(t, subscriber, fmt.Sprint("n == ", n))
+		publish(t, publishers[n%3], fmt.Sprintf(`{"n":%d}`, n))
+		expect(t, sub, fmt.Sprintf(`{"n":%d}`, n))
+		testkit.Must(t, sub.Change(ctx, fmt.Sprint("m == ", n)))
+		publish(t, publishers[(n+1)%3], fmt.Sprintf(`{"n":%d}`, n), fmt.Sprintf(`{"m":%d}`, n))
+		expect(t, sub, fmt.Sprintf(`{"m":%d}`, n))
+		sub.Close()
+	}
+	everywhere := func(interests int) {
+		t.Helper()
+		for _, b := range brokers {
+			testkit.Eventually(t, fmt.Sprint(interests, " interests on ", b.host.Node), func() bool { return b.host.Interests.Len() == interests })
+		}
+	}
+	everywhere(0)
+
+	t.Log("so does a where subject, and a source is sorted once")
+	where, err := admin.SubscribeSync(wire.Where("w > 0"))
+	testkit.Must(t, err)
+	everywhere(1)
+	for i, b := range brokers {
+		testkit.Must(t, connectStock(t, b, estatePassword("publisher")...).Publish("orders.new", fmt.Appendf(nil, `{"w":%d}`, 10+i)))
+		estateNext(t, where, fmt.Sprintf(`{"w":%d}`, 10+i))
+		testkit.Must(t, b.Reload(configs[i]))
+		publish(t, publishers[i], fmt.Sprintf(`{"w":%d}`, 1+i))
+		estateNext(t, where, fmt.Sprintf(`{"w":%d}`, 1+i))
+	}
+
+	t.Log("what nobody wants crosses no route, and status counts the whole site")
+	before := estateRouted(t, brokers[2])
+	publish(t, publishers[2], slices.Repeat([]string{`{"pad":"` + strings.Repeat("x", 100_000) + `"}`}, 100)...)
+	if routed := estateRouted(t, brokers[2]) - before; routed > 1_000_000 {
+		t.Errorf("%d bytes crossed routes", routed)
+	}
+	var status wire.Status
+	testkit.Must(t, wire.Call(ctx, admin, wire.StatusSubject, wire.StatusRequest{}, &status))
+	var nodes []wire.NodeStatus
+	testkit.Must(t, json.Unmarshal(status.Sections["nodes"], &nodes))
+	if status.Sorted != 90+6+100 || len(status.Interests) != 1 || status.Interests[0].Matched != 6 || len(nodes) != 3 {
+		t.Errorf("status: %+v", status)
+	}
+	for stream := range brokers[0].host.State.JS.ListStreams(ctx).Info() {
+		if stream.Config.Replicas != 3 {
+			t.Errorf("%s has %d replicas", stream.Config.Name, stream.Config.Replicas)
+		}
+	}
+	testkit.Must(t, where.Unsubscribe())
+
+	t.Log("when the holder stops, the gap is reported and another takes over; when it returns, it learns the interests")
+	holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.estate.node.Holds() })
+	left, right := brokers[(holder+1)%3], brokers[(holder+2)%3]
+	sub := subscribe(t, connectClient(t, left, estatePassword("bounded")...), "true")
+	brokers[holder].Close()
+	estateGap(t, sub)
+	testkit.Eventually(t, "one new holder", func() bool { return left.estate.node.Holds() != right.estate.node.Holds() })
+	brokers[holder], err = Start(testkit.Context(t), configs[holder])
+	testkit.Must(t, err)
+	publish(t, connectClient(t, brokers[holder], estatePassword("publisher")...), `{"region":"us"}`, `{"region":"eu"}`)
+	expect(t, sub, `{"region":"eu"}`)
+}
+
+func estateNext(t *testing.T, sub *nats.Subscription, want string) *nats.Msg {
+	t.Helper()
+	msg, err := sub.NextMsg(testkit.Patience)
+	if testkit.Must(t, err); string(msg.Data) != want {
+		t.Fatalf("got %s, want %s", msg.Data, want)
+	}
+	return msg
+}
+
+// estateRouted returns the bytes that a node has sent to the others.
+func estateRouted(t *testing.T, b *Broker) (bytes int64) {
+	t.Helper()
+	routes, err := b.server.NATS().Routez(&server.RoutezOptions{})
+	testkit.Must(t, err)
+	for _, route := range routes.Routes {
+		bytes += route.OutBytes
+	}
+	return bytes
+}

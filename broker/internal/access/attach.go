@@ -1,0 +1,100 @@
+package access
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/coppice-mq/coppice/broker/internal/embedded"
+	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// attach adds the leaf node connection that Config.Attach asks for, and fences every such connection of Coppice's account.
+func (p *Policy) attach(setup *embedded.Setup) error {
+	leaf := &setup.Options.LeafNode
+	if p.config.Attach != "" {
+		urls, err := parseAttach(p.config.Attach)
+		if err != nil {
+			return err
+		}
+		leaf.Remotes = append(leaf.Remotes, &server.RemoteLeafOpts{URLs: urls, LocalAccount: setup.Account.Name, TLS: urls[0].Scheme == "tls"})
+	}
+	for _, remote := range leaf.Remotes {
+		if remote.LocalAccount != setup.Account.Name && (remote.LocalAccount != "" || !setup.Global()) {
+			continue
+		}
+		if setup.Clustered {
+			return errors.New("--attach and leafnodes.remotes are not supported in a cluster, since the other NATS would send " +
+				"each message to every node: attach a single broker, and link it to the cluster with --peer")
+		}
+		caller, found := p.Caller(Attached)
+		if !found {
+			return fmt.Errorf("the clients of the attached NATS have no roles: list them under users, as the one user %q", Attached)
+		}
+		p.attached = true
+		imports, exports := p.fence(caller)
+		remote.DenyImports = append(remote.DenyImports, imports...)
+		remote.DenyExports = append(remote.DenyExports, exports...)
+	}
+	return nil
+}
+
+func parseAttach(list string) ([]*url.URL, error) {
+	var urls []*url.URL
+	for text := range strings.SplitSeq(list, ",") {
+		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+			text = "nats://" + text
+		}
+		u, err := url.Parse(text)
+		if err != nil || u.Hostname() == "" || !slices.Contains([]string{"nats", "nats-leaf", "leaf", "tls", "ws", "wss"}, u.Scheme) {
+			return nil, fmt.Errorf("cannot attach to %q: give the URL of a NATS server's leafnodes port, such as nats://HOST:7422", embedded.Redact(text))
+		}
+		urls = append(urls, u)
+	}
+	return urls, nil
+}
+
+// fence returns what must not cross a leaf node connection inward and outward, if its clients are to act as caller.
+func (p *Policy) fence(caller api.Caller) (imports, exports []string) {
+	imports = slices.Concat(private, outputs, []string{links})
+	exports = slices.Concat(private, []string{links, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Credit})
+	if caller.Is(api.Admin) {
+		return imports, exports
+	}
+	imports = append(imports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>")
+	exports = append(exports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>", wire.RepliesPrefix+">")
+	for _, user := range append(slices.Sorted(maps.Keys(p.callers)), "") {
+		if user != Attached {
+			exports = append(exports, wire.Delivery(user, ">"))
+		}
+	}
+	if !caller.Is(api.Publisher) {
+		imports = append(imports, wire.Inbox, wire.Credit)
+	}
+	if !caller.Is(api.Subscriber) || caller.Bound != nil {
+		exports = append(exports, shared...)
+	}
+	return imports, exports
+}
+
+// checkSources refuses a source that would hear the broker's own output, or a message that another source hears too.
+func checkSources(sources []string) error {
+	for i, source := range sources {
+		if !server.IsValidSubject(source) || strings.ContainsAny(source, " \t\r\n") || len(source) > wire.MaxWhere {
+			return fmt.Errorf("--from %q is not a subject: write it like orders.> or orders.*.created", source)
+		}
+		if hit := overlapping(source, append([]string{"$SRV.>", "$NRG.>"}, governed...)); hit != "" {
+			return fmt.Errorf("--from %q would loop: it takes in %s, where the broker itself publishes; begin it with a word of your own, such as orders.>", source, hit)
+		}
+		if hit := overlapping(source, sources[:i]); hit != "" {
+			return fmt.Errorf("--from %q and --from %q overlap, so some messages would be sorted twice: keep the wider one", hit, source)
+		}
+	}
+	return nil
+}

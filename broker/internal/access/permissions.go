@@ -1,0 +1,124 @@
+package access
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const links = wire.LinkPrefix + ">"
+
+var (
+	// private subjects are for the broker alone, both ways.
+	private = []string{wire.SystemPrefix + ">", wire.RepliesPrefix + "~broker.>"}
+	// shared subjects carry messages whoever they are for, so a bounded user is denied them.
+	shared = []string{
+		wire.WherePrefix + ">", wire.Rejected, wire.Events.Beneath(""), wire.Objects.Beneath(""), wire.Bids.Beneath(""),
+	}
+	// outputs are what only the broker publishes.
+	outputs = append([]string{wire.DeliveryPrefix + ">"}, shared...)
+	// governed subjects are open to a user only through its roles.
+	governed = []string{"coppice.>", wire.RepliesPrefix + ">", "_INBOX.>", "_R_.>", "$JS.>", "$JSC.>", "$KV.>", "$O.>", "$SYS.>", "$MQTT.>"}
+)
+
+// rights returns the subjects on which the roles of a user who is no admin let it publish and subscribe.
+func (p *Policy) rights(caller api.Caller) (publish, subscribe []string) {
+	if caller.Roles != 0 {
+		// Each handler checks the role for itself, so that a refusal is an answer and not a timeout.
+		publish = []string{wire.APIPrefix + ">", wire.AdminPrefix + ">"}
+		subscribe = []string{wire.HelloInbox + "*"}
+	}
+	// These carry only what is the user's own, such as the word that it is a subscriber no more.
+	subscribe = append(subscribe, wire.Replies(caller.User)+".>", wire.Delivery(caller.User, ">"))
+	if caller.Is(api.Publisher) {
+		// The server checks permissions after it has mapped a subject.
+		publish = slices.Concat(publish, []string{p.Arrival(wire.Inbox), p.Arrival(wire.Credit)}, p.config.Sources)
+	}
+	if caller.Is(api.Subscriber) && caller.Bound == nil {
+		publish = append(publish, wire.ConfirmPrefix+"*")
+		subscribe = append(subscribe, shared...)
+	}
+	if caller.Is(api.Peer) {
+		link := links
+		if site := cmp.Or(p.config.Users[caller.User].Site, caller.User); site != "*" {
+			link = wire.LinkPrefix + site + ".>"
+		}
+		publish, subscribe = append(publish, link), append(subscribe, link)
+	}
+	return publish, subscribe
+}
+
+// permissions joins what a user's roles give to what the NATS configuration gives it, which it leaves unchanged.
+func (p *Policy) permissions(caller api.Caller, own *server.Permissions) (*server.Permissions, error) {
+	own = cmp.Or(own, new(server.Permissions))
+	publish, subscribe := clone(own.Publish), clone(own.Subscribe)
+	for _, subject := range []string{wire.Inbox, wire.Credit} {
+		follow(publish, subject, p.Arrival(subject))
+	}
+	publish.Deny = slices.Concat(publish.Deny, private, outputs)
+	subscribe.Deny = slices.Concat(subscribe.Deny, private)
+	if len(p.callers) > 0 && caller.Roles&api.Peer == 0 {
+		publish.Deny, subscribe.Deny = append(publish.Deny, links), append(subscribe.Deny, links)
+	}
+	granted := &server.Permissions{Publish: publish, Subscribe: subscribe, Response: own.Response}
+	if caller.Is(api.Admin) {
+		return granted, nil
+	}
+
+	// Replying to another user's request gives nothing away, so only reading replies is governed.
+	ungoverned := slices.DeleteFunc(slices.Clone(publish.Allow), func(s string) bool { return s == "_INBOX.>" || s == wire.RepliesPrefix+">" })
+	if err := refuseOverlap(slices.Concat(ungoverned, subscribe.Allow), governed, "which only roles give"); err != nil {
+		return nil, err
+	}
+	if caller.Bound != nil {
+		if err := refuseOverlap(subscribe.Allow, p.config.Sources, "which would show it what its filter hides"); err != nil {
+			return nil, err
+		}
+	}
+	morePublish, moreSubscribe := p.rights(caller)
+	publish.Allow, subscribe.Allow = append(publish.Allow, morePublish...), append(subscribe.Allow, moreSubscribe...)
+	if len(publish.Allow) == 0 {
+		publish.Deny = []string{">"} // to the server, no allow list means no limit
+	}
+	return granted, nil
+}
+
+func clone(own *server.SubjectPermission) *server.SubjectPermission {
+	own = cmp.Or(own, new(server.SubjectPermission))
+	return &server.SubjectPermission{Allow: slices.Clone(own.Allow), Deny: slices.Clone(own.Deny)}
+}
+
+// follow makes what a permission says of a subject hold for the subject that it is mapped to.
+func follow(permission *server.SubjectPermission, subject, mapped string) {
+	for _, list := range []*[]string{&permission.Allow, &permission.Deny} {
+		if mapped != subject && overlapping(subject, *list) != "" {
+			*list = append(*list, mapped)
+		}
+	}
+}
+
+func refuseOverlap(allowed, guarded []string, why string) error {
+	for _, pattern := range allowed {
+		if hit := overlapping(pattern, guarded); hit != "" {
+			return fmt.Errorf("its permission for %q reaches into %s, %s: narrow it, or make the user an admin", pattern, hit, why)
+		}
+	}
+	return nil
+}
+
+// overlapping returns the first of patterns that has a subject in common with pattern, or "".
+func overlapping(pattern string, patterns []string) string {
+	pattern, _, _ = strings.Cut(pattern, " ") // a permission may name a queue group
+	for _, other := range patterns {
+		if server.SubjectsCollide(pattern, other) {
+			return other
+		}
+	}
+	return ""
+}

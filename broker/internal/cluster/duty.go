@@ -1,0 +1,136 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/state"
+)
+
+// dutyState is how far a node is with the duties.
+type dutyState string
+
+const (
+	offDuty      dutyState = ""
+	startingDuty dutyState = "starting"
+	onDuty       dutyState = "holder"
+)
+
+// Duties starts the work that one node does for the site, and returns what stops it.
+type Duties func(context.Context) (stop func(), err error)
+
+// openLease waits until the lease can be read, which shows that state can be stored with all its replicas.
+func (n *Node) openLease(ctx context.Context, store *state.Store) (jetstream.KeyValue, error) {
+	for attempt := 1; ; attempt++ {
+		// The requests of the first attempts are short, since those sent before JetStream has a leader are lost.
+		try, cancel := context.WithTimeout(ctx, time.Duration(min(attempt, 10))*leaseCall)
+		bucket, found, err := store.ExistingBucket(try, leaseBucket, leaseFormat)
+		if err == nil && !found {
+			bucket, err = store.Bucket(try, jetstream.KeyValueConfig{Bucket: leaseBucket, Description: "Which node does the site's duties"}, leaseFormat)
+		}
+		cancel()
+		if err == nil || errors.Is(err, state.ErrNewerFormat) {
+			return bucket, err
+		}
+		if attempt%20 == 0 {
+			n.config.Log.Warn("waiting for JetStream; a new cluster needs three nodes running", "reached", n.Peers(), "error", err)
+		}
+		if !pause(ctx, beat) {
+			return nil, fmt.Errorf("open the lease: %w", errors.Join(ctx.Err(), err))
+		}
+	}
+}
+
+// Contend competes for the lease until stop is called, and runs duties whenever this node holds it. It returns once
+// some node is doing them.
+func (n *Node) Contend(ctx context.Context, duties Duties) (stop func(), err error) {
+	l := &lease{bucket: n.leases, self: claim{n.config.Name, n.epoch}, reachable: n.reachable, quorate: n.quorate}
+	stop = part.Background(func(ctx context.Context) {
+		defer l.release()
+		for ctx.Err() == nil {
+			if l.step(ctx) {
+				n.hold(ctx, l, duties)
+			}
+			pause(ctx, beat)
+		}
+	})
+	if err := n.await(ctx, func() bool { return n.holder() != "" }); err != nil {
+		stop()
+		return nil, fmt.Errorf("wait for a node to take the lease: %w", err)
+	}
+	return stop, nil
+}
+
+// hold runs the duties until the lease is lost or ctx ends.
+func (n *Node) hold(ctx context.Context, l *lease, duties Duties) {
+	n.config.Log.Info("took the lease", "revision", l.revision)
+	n.setDuty(startingDuty)
+	defer n.setDuty(offDuty)
+	defer part.Background(func(ctx context.Context) { n.perform(ctx, duties) })()
+	for pause(ctx, beat) && l.step(ctx) {
+		continue
+	}
+	if ctx.Err() == nil {
+		n.config.Log.Warn("lost the lease; stopping its duties", "holder", l.holder.Node)
+	}
+}
+
+func (n *Node) perform(ctx context.Context, duties Duties) {
+	for wait := beat; ; wait = min(2*wait, 5*time.Second) {
+		if n.awaitLeaders(ctx) != nil {
+			return
+		}
+		stop, err := duties(ctx)
+		if err == nil {
+			defer stop()
+			n.setDuty(onDuty)
+			<-ctx.Done()
+			return
+		}
+		if ctx.Err() == nil {
+			n.config.Log.Error("could not start the lease holder's duties; trying again", "error", err)
+		}
+		pause(ctx, wait)
+	}
+}
+
+func (n *Node) setDuty(state dutyState) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.duty = state
+	n.announce()
+	n.poke()
+}
+
+// holder names the node that is doing the duties, if any. The caller holds the lock.
+func (n *Node) holder() string {
+	if n.duty == onDuty {
+		return n.config.Name
+	}
+	for name, p := range n.peers {
+		if p.duty == onDuty {
+			return name
+		}
+	}
+	return ""
+}
+
+func (n *Node) reachable(c claim) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := n.peers[c.Node]
+	return p != nil && p.epoch == c.Epoch && p.duty != offDuty
+}
+
+func (n *Node) quorate() bool {
+	size := Replicas
+	if info, err := n.config.Server.Jsz(nil); err == nil && info.Meta != nil {
+		size = info.Meta.Size
+	}
+	return 2*(len(n.Peers())+1) > size
+}

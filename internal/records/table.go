@@ -118,7 +118,8 @@ func (t *Table) nextRecord() (Record, error) {
 	if err := t.nextValues(); err != nil {
 		return Record{}, err
 	}
-	b := append(t.record[:0], '{')
+	b := t.record[:0]
+	b = append(b, '{')
 	for i, v := range t.values {
 		if i > 0 {
 			b = append(b, ',')
@@ -133,7 +134,8 @@ func (t *Table) nextRecord() (Record, error) {
 			b = append(b, v...)
 		}
 	}
-	if t.record = append(b, '}'); len(t.record) > t.opts.MaxRecord {
+	b = append(b, '}')
+	if t.record = b; len(b) > t.opts.MaxRecord {
 		return Record{}, t.tooLarge(t.start, "")
 	}
 	return Record{t.record, t.start}, nil

@@ -35,7 +35,8 @@ func (w *window) fill(n int) bool {
 			if size := max(windowSize, 2*len(w.unread())); size > cap(room) {
 				room = make([]byte, 0, size)
 			}
-			w.buf, w.pos = append(room, w.unread()...), 0
+			room = append(room, w.unread()...)
+			w.buf, w.pos = room, 0
 		}
 		var got int
 		got, w.err = w.src.Read(w.buf[len(w.buf):cap(w.buf)])

@@ -38,24 +38,32 @@ func benchFiles(ctx context.Context) error {
 	}
 	defer os.RemoveAll(folder)
 	for _, shape := range fileShapes {
-		var seconds, heap [2]float64
-		for i, megabytes := range []int{100, 1000} {
-			path := filepath.Join(folder, shape.name)
-			want, err := shape.write(path, megabytes*1e6)
-			if err != nil {
-				return err
-			}
-			if seconds[i], heap[i], err = grepFile(ctx, path, want); err != nil {
-				return err
-			}
-			if err := os.Remove(path); err != nil {
-				return err
-			}
-			fmt.Printf("%-14s %5d MB  %6.2f s  %4.0f MB/s  %5.0f KB held\n", shape.name, megabytes, seconds[i], float64(megabytes)/seconds[i], heap[i]/1e3)
+		if err := shape.compare(ctx, folder); err != nil {
+			return err
 		}
-		atMost(shape.name+": time for ten times the bytes", seconds[1]/seconds[0], 12)
-		atMost(shape.name+": memory for ten times the bytes", heap[1]/heap[0], 1.2)
 	}
+	return nil
+}
+
+// compare reads the small file before and after the large, so that a drift in the machine's speed falls on both.
+func (s fileShape) compare(ctx context.Context, folder string) error {
+	var seconds, heap [3]float64
+	for i, megabytes := range []int{100, 1000, 100} {
+		path := filepath.Join(folder, s.name)
+		want, err := s.write(path, megabytes*1e6)
+		if err != nil {
+			return err
+		}
+		if seconds[i], heap[i], err = grepFile(ctx, path, want); err != nil {
+			return err
+		}
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+		fmt.Printf("%-14s %5d MB  %6.2f s  %4.0f MB/s  %5.0f KB held\n", s.name, megabytes, seconds[i], float64(megabytes)/seconds[i], heap[i]/1e3)
+	}
+	atMost(s.name+": time for ten times the bytes", 2*seconds[1]/(seconds[0]+seconds[2]), 12)
+	atMost(s.name+": memory for ten times the bytes", 2*heap[1]/(heap[0]+heap[2]), 1.2)
 	return nil
 }
 

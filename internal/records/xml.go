@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -22,10 +20,12 @@ type xmlReader struct {
 	ahead    int    // how much of the window the decoder has read
 	scopes   []map[string]string
 	found    int
+	oneLiner string // how the last record opened, if it took one line
 }
 
 var (
 	declaredEncoding = regexp.MustCompile(`^<\?xml\s[^>]*encoding\s*=\s*["']([^"']+)["']`)
+	openingTag       = regexp.MustCompile(`^<[^\s/>]+`)
 	errXMLTooLarge   = errors.New("too large")
 )
 
@@ -50,14 +50,18 @@ func newXMLReader(in *input) (*xmlReader, error) {
 		in.decode(enc)
 		in.line = line
 	}
-	r.dec = xml.NewDecoder(r)
+	r.startDecoder()
+	return r, nil
+}
+
+func (r *xmlReader) startDecoder() {
+	r.dec, r.taken, r.ahead = xml.NewDecoder(r), 0, 0
 	r.dec.CharsetReader = func(label string, text io.Reader) (io.Reader, error) {
 		if !strings.EqualFold(label, r.declared) {
 			return nil, errors.New("the documents differ in encoding; keep them in separate files")
 		}
 		return text, nil
 	}
-	return r, nil
 }
 
 // ReadByte feeds the decoder without consuming, so that the record stays in the window.
@@ -135,7 +139,11 @@ func (r *xmlReader) element(start xml.StartElement) (Record, error) {
 	if r.found == 1 && r.opts.Element == "" && list.isList() {
 		r.note("all of <%s> is one record; --element %s makes a record of each <%[2]s> in it", start.Name.Local, list.item)
 	}
-	return Record{r.withInheritedNamespaces(r.tokens(), start), line}, nil
+	data := r.tokens()
+	if r.oneLiner = ""; r.line == line {
+		r.oneLiner = string(openingTag.Find(data))
+	}
+	return Record{r.withInheritedNamespaces(data, start), line}, nil
 }
 
 // listShape notices a document that is only a wrapper around like records.
@@ -156,56 +164,13 @@ func (l *listShape) see(depth int, e xml.StartElement) {
 
 func (l *listShape) isList() bool { return l.items > 1 && l.structured && !l.mixed }
 
-// namespaces returns the declarations in force inside e, by attribute name.
-func (r *xmlReader) namespaces(e xml.StartElement) map[string]string {
-	scope := map[string]string{}
-	if len(r.scopes) > 0 {
-		maps.Copy(scope, r.scopes[len(r.scopes)-1])
-	}
-	for _, a := range e.Attr {
-		if name := declarationName(a); name != "" {
-			scope[name] = a.Value
-		}
-	}
-	return scope
-}
-
-func declarationName(a xml.Attr) string {
-	switch {
-	case a.Name.Space == "xmlns":
-		return "xmlns:" + a.Name.Local
-	case a.Name == xml.Name{Local: "xmlns"}:
-		return "xmlns"
-	}
-	return ""
-}
-
-// withInheritedNamespaces repeats on an element the declarations of those around
-// it, without which it would mean something else on its own.
-func (r *xmlReader) withInheritedNamespaces(data []byte, e xml.StartElement) []byte {
-	if len(r.scopes) == 0 || len(r.scopes[len(r.scopes)-1]) == 0 {
-		return data
-	}
-	inherited := maps.Clone(r.scopes[len(r.scopes)-1])
-	for _, a := range e.Attr {
-		delete(inherited, declarationName(a))
-	}
-	nameEnd := bytes.IndexAny(data, " \t\r\n/>")
-	out := bytes.NewBuffer(bytes.Clone(data[:nameEnd]))
-	for _, name := range slices.Sorted(maps.Keys(inherited)) {
-		out.WriteString(" " + name + `="`)
-		_ = xml.EscapeText(out, []byte(inherited[name])) // a buffer does not fail
-		out.WriteByte('"')
-	}
-	return append(out.Bytes(), data[nameEnd:]...)
-}
-
+// explain turns the decoder's error into one for the user.
 func (r *xmlReader) explain(err error) error {
-	line := r.line + countLines(r.unread()[:r.ahead])
 	var syntax *xml.SyntaxError
+	line, reason := r.line+countLines(r.unread()[:r.ahead]), err.Error()
 	switch {
 	case errors.Is(err, errXMLTooLarge):
-		return r.stop(r.line, "the record is larger than the limit of %d bytes; "+
+		line, reason = r.line, fmt.Sprintf("the record does not end within the limit of %d bytes (--max-record); "+
 			"if it wraps a list of records, name their element with --element", r.opts.MaxRecord)
 	case r.failed() && !r.has(r.ahead+1):
 		return r.end()
@@ -214,9 +179,29 @@ func (r *xmlReader) explain(err error) error {
 	case errors.Is(err, io.EOF):
 		return io.EOF
 	case errors.As(err, &syntax) && syntax.Msg == "invalid UTF-8":
-		return r.stop(line, notUTF8)
+		reason = notUTF8
 	case errors.As(err, &syntax):
-		return r.stop(line, "broken XML: %s", syntax.Msg)
+		reason = "broken XML: " + syntax.Msg
 	}
-	return r.stop(line, "%v", err)
+	if r.opts.Element != "" || !r.hasDocumentPerLine() {
+		return r.stop(line, "%s", reason)
+	}
+	line = r.line
+	r.skipLine()
+	r.startDecoder()
+	return r.bad(line, "%s", reason)
+}
+
+// hasDocumentPerLine reports whether the line after a broken document begins
+// another: it opens with the tag of the last good one, if that took one line, or
+// else with the broken one's.
+func (r *xmlReader) hasDocumentPerLine() bool {
+	end := r.lineEnd(0, r.opts.MaxRecord)
+	next := r.pastSpace(end, end+2)
+	nextEnd := r.lineEnd(next, next+windowSize)
+	tag := openingTag.Find(r.unread()[next:nextEnd])
+	if r.oneLiner != "" {
+		return string(tag) == r.oneLiner
+	}
+	return tag != nil && bytes.Equal(tag, openingTag.Find(r.unread()[:end]))
 }

@@ -22,6 +22,8 @@ func TestXML(t *testing.T) {
 
 		{about: "no such element", input: "<a/>", opts: job, errors: list("no <job> element")},
 		{about: "broken", input: "<a/>\n<a>\n<b></a>", want: list("<a/>"), errors: list("f.xml:3: broken XML")},
+		{about: "broken lines", input: "<a>1\n<a>2</a>\n<a><b></a>\n<a\n<a>5</a>\n", want: list("<a>2</a>", "<a>5</a>"),
+			errors: list("f.xml:1: broken XML", "f.xml:3: broken XML", "f.xml:4: broken XML")},
 		{about: "cut list", input: "<jobs><job/>\n", opts: job, want: list("<job/>"), errors: list("f.xml:2: broken XML")},
 		{about: "stray text", input: "<a/>\noops\n<b/>", want: list("<a/>", "<b/>"), errors: list("f.xml:2: broken XML")},
 		{about: "external entity", input: `<!DOCTYPE a [<!ENTITY x SYSTEM "other.xml">]><a>&x;</a>`, errors: list("broken XML")},

@@ -126,7 +126,7 @@ func (b *Broker) connect(context.Context) error {
 func (b *Broker) startSorters(ctx context.Context) error {
 	b.watcher = watch.New(watch.Config{
 		Server: b.server.NATS(), Account: b.server.Account, Interests: b.host.Interests,
-		MaxInterests: b.config.Limits.Interests, Limits: b.host.Limits, Log: b.host.Log,
+		MaxInterests: b.config.Limits.Interests, User: b.estate.user, Limits: b.host.Limits, Log: b.host.Log,
 	})
 	name := "_" + strings.ToLower(rand.Text()[:6])
 	for _, space := range wire.Spaces() {

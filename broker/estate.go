@@ -49,6 +49,8 @@ type User struct {
 type estateState struct {
 	policy atomic.Pointer[access.Policy]
 	node   *cluster.Node // nil outside a cluster
+	// user is nil where logins have no names.
+	user func(connection uint64) (name string, quota int)
 	// release lets the sorter begin on what has reached the inbox.
 	release chan struct{}
 }
@@ -92,6 +94,9 @@ func (b *Broker) startServer(context.Context) error {
 	b.apiConfig.Route = policy.Route
 	b.apiConfig.Identify = func(h nats.Header) (api.Caller, error) { return b.estate.policy.Load().Identify(h) }
 	b.host.Login = func(r *http.Request) (api.Caller, error) { return b.estate.policy.Load().Login(r) }
+	if policy.Named() {
+		b.estate.user = b.userOf
+	}
 	b.declaring.Subscribed = b.server.Account().SubscriptionInterest
 	b.intake.Inbox, b.intake.Credit = policy.Arrival(wire.Inbox), policy.Arrival(wire.Credit)
 	if b.server.Clustered() {
@@ -128,6 +133,16 @@ func (b *Broker) joinEstate(ctx context.Context) error {
 		return err
 	}
 	return b.estate.node.Join(ctx, b.host.State)
+}
+
+// userOf returns the user of one of the server's connections, and its quota of interests.
+func (b *Broker) userOf(connection uint64) (name string, quota int) {
+	name, found := b.server.User(connection)
+	if !found {
+		name = access.Attached // a leaf node, or a client that has just gone
+	}
+	caller, _ := b.estate.policy.Load().Caller(name)
+	return caller.User, caller.MaxInterests
 }
 
 // locate names the node that serves a request: this one, or else the lease holder if that is another.

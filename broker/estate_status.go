@@ -104,16 +104,15 @@ func (b *Broker) watchAttachment(ctx context.Context) {
 		defer ticker.Stop()
 		for attached, first := false, true; ; {
 			if hubs := b.hubs(); attached != (len(hubs) > 0) {
-				if attached = !attached; attached {
-					b.host.Log.Info("attached", "servers", hubs)
-				} else {
-					b.host.Log.Warn("lost the attached NATS; what is published there meanwhile is not sorted")
-				}
 				if !first {
 					// Said on return too, since the other NATS's own clients cannot hear it until then.
 					b.reportDetached()
 				}
-				first = false
+				if attached, first = !attached, false; attached {
+					b.host.Log.Info("attached", "servers", hubs)
+				} else {
+					b.host.Log.Warn("lost the attached NATS; what is published there meanwhile is not sorted")
+				}
 			}
 			select {
 			case <-ctx.Done():

@@ -89,6 +89,11 @@ func TestInterestsHaveOwnersAndQuotas(t *testing.T) {
 	if err := wire.Call(ctx, ann, wire.DeclareSubject, wire.Declare{Filter: "n == 2"}, nil); estateCode(err) != wire.CodeLimit {
 		t.Errorf("a second interest under a quota of one: %v", err)
 	}
+	over, err := ann.SubscribeSync(wire.Where("n == 3"))
+	testkit.Must(t, err)
+	if refusal, err := over.NextMsgWithContext(ctx); err != nil || !strings.Contains(string(refusal.Data), "quota of 1") {
+		t.Errorf("a where subject beyond the quota: %+v, %v", refusal, err)
+	}
 	if err := wire.Call(ctx, other, wire.EndSubject, wire.Named{ID: declared.ID}, nil); estateCode(err) != wire.CodeNotFound {
 		t.Errorf("ending another user's interest: %v", err)
 	}
@@ -99,6 +104,13 @@ func TestInterestsHaveOwnersAndQuotas(t *testing.T) {
 	if err := wire.Call(ctx, ann, wire.APIPrefix+"misspelt", wire.Empty{}, nil); estateCode(err) != wire.CodeUnavailable {
 		t.Errorf("an unknown request: %v", err)
 	}
+
+	_, err = other.SubscribeSync(over.Subject)
+	testkit.Must(t, err)
+	testkit.Eventually(t, "the where subject to become the other user's interest", func() bool {
+		testkit.Must(t, wire.Call(ctx, other, wire.StatusSubject, wire.StatusRequest{}, &status))
+		return status.InterestCount == 1 && status.Interests[0].Owner == public
+	})
 }
 
 func TestRepliesNeverLandOnADeliverySubject(t *testing.T) {

@@ -49,7 +49,7 @@ type Policy struct {
 	// What Prepare learns of the server.
 	node      string
 	clustered bool
-	named     bool // logins have names that the server vouches for
+	named     bool
 	attached  bool
 	logins    httpLogins
 	verified  sync.Map // the digest of each user's password, once it has passed the slow check
@@ -215,6 +215,9 @@ func (p *Policy) Hello(caller api.Caller) wire.Hello {
 	}
 	return hello
 }
+
+// Named reports whether logins have names that the server vouches for.
+func (p *Policy) Named() bool { return p.named }
 
 // Gated reports whether requests pass through a Gate.
 func (p *Policy) Gated() bool { return p.named || p.clustered }

@@ -147,6 +147,15 @@ func (s *Server) Account() *server.Account { return s.account }
 // Name is this node's name.
 func (s *Server) Name() string { return s.nats.Name() }
 
+// User returns the name under which a client logged in, if the connection is an open client's.
+func (s *Server) User(connection uint64) (name string, found bool) {
+	list, err := s.nats.Connz(&server.ConnzOptions{CID: connection, Username: true})
+	if err != nil || len(list.Conns) == 0 {
+		return "", false
+	}
+	return list.Conns[0].AuthorizedUser, true
+}
+
 // IsOwnUser reports whether user is the login of the broker's own connections.
 func (s *Server) IsOwnUser(user string) bool { return user == s.key.public }
 

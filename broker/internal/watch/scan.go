@@ -12,10 +12,13 @@ import (
 
 // A crowd is the subscribers of one subject on this node.
 type crowd struct {
-	count int
+	// connections has an entry for each subscription.
+	connections []uint64
 	// identity changes when one subscriber takes the place of another.
 	identity uint64
 }
+
+func (c crowd) count() int { return len(c.connections) }
 
 var identitySeed = maphash.MakeSeed()
 
@@ -24,7 +27,7 @@ func (c crowd) with(connection uint64, subscription string) crowd {
 		connection   uint64
 		subscription string
 	}
-	return crowd{c.count + 1, c.identity + maphash.Comparable(identitySeed, identity{connection, subscription})}
+	return crowd{append(c.connections, connection), c.identity + maphash.Comparable(identitySeed, identity{connection, subscription})}
 }
 
 // changes returns a number that goes up whenever a subscription begins or ends. It is cheap.

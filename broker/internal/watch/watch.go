@@ -4,8 +4,6 @@ package watch
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"log/slog"
 	"maps"
 	"slices"
@@ -35,8 +33,10 @@ type Config struct {
 	Account      func() *server.Account
 	Interests    *interest.Table
 	MaxInterests int
-	Limits       filter.Limits
-	Log          *slog.Logger
+	// User, if set, names the user of a connection, and gives its quota of interests.
+	User   func(connection uint64) (name string, quota int)
+	Limits filter.Limits
+	Log    *slog.Logger
 }
 
 // A Watcher follows the subscriptions of one node, and is told those of the others.
@@ -120,12 +120,12 @@ func (w *Watcher) scan() bool {
 	before, counts, joined := w.local, map[string]int{}, map[string]bool{}
 	w.local, w.seen = crowds, changes
 	for subject, now := range crowds {
-		if was := before[subject]; now != was {
-			counts[subject], joined[subject] = now.count, now.count >= was.count
+		if was := before[subject]; now.identity != was.identity {
+			counts[subject], joined[subject] = now.count(), now.count() >= was.count()
 		}
 	}
 	for subject := range before {
-		if crowds[subject].count == 0 {
+		if crowds[subject].count() == 0 {
 			counts[subject] = 0
 		}
 	}
@@ -144,7 +144,9 @@ func (w *Watcher) OnChange(tell func(subscribers map[string]int)) {
 	w.onChange = tell
 	all := map[string]int{}
 	for subject, crowd := range w.local {
-		all[subject] = crowd.count
+		if !wire.IsWhere(subject) || w.config.Interests.Get(whereID(subject)) != nil {
+			all[subject] = crowd.count()
+		}
 	}
 	tell(all)
 }
@@ -171,16 +173,21 @@ func (w *Watcher) Remote(node string, subscribers map[string]int, whole bool) {
 	w.apply(changed, nil)
 }
 
-// apply acts on the subjects whose subscribers have changed. Those that a local subscriber has joined are told of a bad filter.
+// apply acts on the subjects whose subscribers have changed. Those that a local subscriber has joined are told of
+// a refusal, and then count as 0 in changed, so that no other node serves them either.
 func (w *Watcher) apply(changed map[string]int, joined map[string]bool) {
 	replain := false
 	for subject := range changed {
-		subscribers := w.local[subject].count
+		subscribers := w.local[subject].count()
 		for _, known := range w.remote {
 			subscribers += known[subject]
 		}
 		if wire.IsWhere(subject) {
-			if err := w.setWhere(subject, subscribers); err != nil && joined[subject] {
+			err := w.setWhere(subject, subscribers)
+			if err != nil {
+				changed[subject] = 0
+			}
+			if err != nil && joined[subject] {
 				w.config.Log.Warn("refused a where subject", "subject", wire.HeaderValue(subject), "reason", wire.HeaderValue(err.Error()))
 				w.sorters[wire.Events].Refuse(subject, err.Error())
 			}
@@ -196,28 +203,4 @@ func (w *Watcher) apply(changed map[string]int, joined map[string]bool) {
 			s.SetPlain(subjects)
 		}
 	}
-}
-
-// setWhere keeps one interest for all the subscribers of a where subject. Its ID is the same on every node.
-func (w *Watcher) setWhere(subject string, subscribers int) error {
-	sum := sha256.Sum256([]byte(subject))
-	id, table := "where-"+hex.EncodeToString(sum[:10]), w.config.Interests
-	if subscribers == 0 {
-		table.Remove(id)
-		return nil
-	}
-	if table.Update(id, func(in *interest.Interest) { in.Subscribers = subscribers }) != nil {
-		return nil
-	}
-	source, err := wire.ParseWhere(subject)
-	if err != nil {
-		return err
-	}
-	in, err := interest.Compile(interest.Spec{
-		ID: id, Kind: interest.Where, Space: wire.Events, Source: source, Subject: subject, Subscribers: subscribers,
-	}, w.config.Limits)
-	if err != nil {
-		return err
-	}
-	return table.Add(in, w.config.MaxInterests, 0)
 }

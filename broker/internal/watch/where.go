@@ -1,0 +1,76 @@
+package watch
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"iter"
+
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// whereID is the same on every node.
+func whereID(subject string) string {
+	sum := sha256.Sum256([]byte(subject))
+	return "where-" + hex.EncodeToString(sum[:10])
+}
+
+// setWhere keeps one interest for all the subscribers of a where subject. It belongs to one of those on this node, and
+// counts against that user's quota.
+func (w *Watcher) setWhere(subject string, subscribers int) error {
+	id, table := whereID(subject), w.config.Interests
+	if subscribers == 0 {
+		table.Remove(id)
+		return nil
+	}
+	if current := table.Get(id); current != nil {
+		owner := w.heir(subject, current.Owner)
+		table.Update(id, func(in *interest.Interest) { in.Subscribers, in.Owner = subscribers, owner })
+		return nil
+	}
+	source, err := wire.ParseWhere(subject)
+	if err != nil {
+		return err
+	}
+	in, err := interest.Compile(interest.Spec{
+		ID: id, Kind: interest.Where, Space: wire.Events, Source: source, Subject: subject, Subscribers: subscribers,
+	}, w.config.Limits)
+	if err != nil {
+		return err
+	}
+	for user, quota := range w.users(subject) {
+		in.Owner = user
+		if err = table.Add(in, w.config.MaxInterests, quota); err == nil {
+			return nil
+		}
+	}
+	if err != nil && subscribers == w.local[subject].count() {
+		return err
+	}
+	in.Owner = "" // there are no users, or another node has admitted the interest
+	return table.Add(in, w.config.MaxInterests, 0)
+}
+
+// heir returns owner if it still subscribes here, and otherwise another user who does, or none.
+func (w *Watcher) heir(subject, owner string) (heir string) {
+	for heir = range w.users(subject) {
+		if heir == owner {
+			break
+		}
+	}
+	return heir
+}
+
+// users yields the user of each of a subject's subscribers on this node, with its quota.
+func (w *Watcher) users(subject string) iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		if w.config.User == nil {
+			return
+		}
+		for _, connection := range w.local[subject].connections {
+			if !yield(w.config.User(connection)) {
+				return
+			}
+		}
+	}
+}

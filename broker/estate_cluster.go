@@ -13,7 +13,7 @@ import (
 func (b *Broker) startNode() error {
 	node, err := cluster.Start(cluster.Config{
 		Name: b.host.Node, Server: b.server.NATS(), Account: b.server.Account().Name, Connect: b.host.Connect, Log: b.host.Log,
-		Interests: b.host.Interests, Limits: b.host.Limits,
+		RouteTimeout: b.server.RouteTimeout(), Interests: b.host.Interests, Limits: b.host.Limits,
 		Counts:     func() wire.Counts { return b.host.Sorters[wire.Events].Counts().Counts },
 		CutOffs:    b.cutOffs,
 		Notify:     func(in *interest.Interest, notice wire.Notice) { b.host.Sorters[in.Space].Notify(in.ID, notice) },
@@ -23,6 +23,7 @@ func (b *Broker) startNode() error {
 		return err
 	}
 	b.estate.node = node
+	b.server.SetFence(node.Fenced)
 	b.host.OnStop(node.Close)
 	b.watcher.OnChange(node.Subscribed)
 	b.host.State.Replicas = cluster.Replicas

@@ -70,14 +70,25 @@ func (n *Node) Contend(ctx context.Context, duties Duties) (stop func(), err err
 func (n *Node) hold(ctx context.Context, l *lease, duties Duties) {
 	n.config.Log.Info("took the lease", "revision", l.revision)
 	n.setDuty(startingDuty)
-	defer n.setDuty(offDuty)
-	defer part.Background(func(ctx context.Context) { n.perform(ctx, duties) })()
-	for pause(ctx, beat) && l.step(ctx) {
+	n.fence.raise()
+	stopPushing := part.Background(func(ctx context.Context) {
+		for pause(ctx, beat) {
+			n.fence.pushBack()
+		}
+	})
+	stopDuties := part.Background(func(ctx context.Context) { n.perform(ctx, duties) })
+	for pause(ctx, beat) && !n.fence.closed() && l.step(ctx) {
 		continue
 	}
 	if ctx.Err() == nil {
-		n.config.Log.Warn("lost the lease; stopping its duties", "holder", l.holder.Node)
+		n.fence.close()
+		l.held = false
+		n.config.Log.Warn("lost the lease; stopping its duties")
 	}
+	stopDuties()
+	stopPushing()
+	n.fence.remove()
+	n.setDuty(offDuty)
 }
 
 func (n *Node) perform(ctx context.Context, duties Duties) {

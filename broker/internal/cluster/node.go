@@ -40,6 +40,8 @@ type Config struct {
 	Account string
 	Connect func(name string, options ...nats.Option) (*nats.Conn, error)
 	Log     *slog.Logger
+	// RouteTimeout is the least time for which a node must be silent before the others drop their routes to it.
+	RouteTimeout time.Duration
 
 	Interests *interest.Table
 	Limits    filter.Limits
@@ -60,6 +62,7 @@ type Node struct {
 	conn    *nats.Conn
 	replica *replica
 	leases  jetstream.KeyValue
+	fence   fence
 	wake    chan struct{}
 	stops   []func()
 
@@ -87,6 +90,7 @@ func Start(config Config) (*Node, error) {
 		local:   map[string]int{},
 		touched: map[string]bool{},
 	}
+	n.fence.span = max(leaseTerm, config.RouteTimeout)
 	var err error
 	if n.conn, err = config.Connect("cluster", nats.NoEcho()); err != nil {
 		return nil, err

@@ -61,7 +61,7 @@ func (n *Node) send(ctx context.Context) {
 			if err == nil {
 				err = n.conn.Publish(updateSubject, body)
 			}
-			if err != nil {
+			if err != nil && n.conn.IsConnected() { // the peers ask for what they miss meanwhile
 				n.config.Log.Error("could not update the other nodes", "error", err)
 			}
 		}

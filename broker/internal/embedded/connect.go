@@ -41,12 +41,15 @@ func newOwnKey() (ownKey, error) {
 func (s *Server) Connect(name string, opts ...nats.Option) (*nats.Conn, error) {
 	all := []nats.Option{
 		nats.Name(name),
-		nats.InProcessServer(dialer(s.open)),
+		nats.InProcessServer(fencedDialer{s}),
 		nats.CustomInboxPrefix(inboxPrefix),
 		nats.IgnoreAuthErrorAbort(),
 		nats.Timeout(handshakeTimeout),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(50 * time.Millisecond),
+	}
+	if s.Clustered() {
+		all = append(all, nats.ReconnectBufSize(-1)) // what is written behind the fence must not be sent later
 	}
 	if s.setup.Load().Logins {
 		all = append(all, nats.Nkey(s.key.public, s.key.Sign))
@@ -115,10 +118,6 @@ func (s *Server) shakeHands(conn net.Conn, name string) error {
 type bytewise struct{ conn net.Conn }
 
 func (b bytewise) Read(p []byte) (int, error) { return b.conn.Read(p[:1]) }
-
-type dialer func() (net.Conn, error)
-
-func (d dialer) InProcessConn() (net.Conn, error) { return d() }
 
 // open prefers TCP, which moves hundreds of kilobytes a read where the server's pipe moves 512
 // bytes. Under TLS it takes the pipe, since the broker holds no client certificate.

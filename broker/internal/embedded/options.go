@@ -36,9 +36,10 @@ type Setup struct {
 	Logins    bool            // the server asks clients who they are
 	Clustered bool
 
-	plainTCP bool  // a bare TCP connection can reach the client port
-	backlog  int64 // the bytes that may wait for one subscriber
-	imports  [][2]string
+	plainTCP     bool  // a bare TCP connection can reach the client port
+	backlog      int64 // the bytes that may wait for one subscriber
+	routeTimeout time.Duration
+	imports      [][2]string
 }
 
 // Global reports whether Coppice serves the account of users that have none.
@@ -89,10 +90,11 @@ func load(cfg Config, key ownKey) (*Setup, error) {
 		return nil, err
 	}
 	setup := &Setup{
-		Options:   opts,
-		Clustered: opts.Cluster.Port != 0,
-		plainTCP:  opts.TLSConfig == nil && !opts.ProxyProtocol,
-		backlog:   opts.MaxPending / 4,
+		Options:      opts,
+		Clustered:    opts.Cluster.Port != 0,
+		plainTCP:     opts.TLSConfig == nil && !opts.ProxyProtocol,
+		routeTimeout: opts.Cluster.PingInterval * time.Duration(opts.Cluster.MaxPingsOut),
+		backlog:      opts.MaxPending / 4,
 	}
 	if setup.Clustered && (opts.ServerName == "" || opts.Cluster.Name == "") {
 		return nil, errors.New("a node of a cluster needs a server_name of its own and the cluster's name: add both to the NATS configuration")

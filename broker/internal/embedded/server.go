@@ -46,6 +46,7 @@ type Server struct {
 	key      ownKey
 	setup    atomic.Pointer[Setup]
 	own      ownPorts
+	fence    atomic.Pointer[func() bool]
 	watchdog *watchdog
 
 	stop      context.CancelFunc
@@ -161,6 +162,9 @@ func (s *Server) IsOwnUser(user string) bool { return user == s.key.public }
 
 // Clustered reports whether the server is a node of a cluster.
 func (s *Server) Clustered() bool { return s.setup.Load().Clustered }
+
+// RouteTimeout is the least time for which a node must be silent before the others drop their routes to it.
+func (s *Server) RouteTimeout() time.Duration { return s.setup.Load().routeTimeout }
 
 // CutOffs returns how many subscribers have been cut off, and the latest of them, oldest first.
 func (s *Server) CutOffs() (total uint64, latest []wire.CutOff) { return s.watchdog.report() }

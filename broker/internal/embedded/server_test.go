@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
-const patience = time.Minute
+const patience = testkit.Patience
 
 func start(t *testing.T, cfg Config) (*Server, Config) {
 	t.Helper()
@@ -159,5 +162,26 @@ func TestWatchdogSparesTheBroker(t *testing.T) {
 	s.watchdog.cutOffSlow()
 	if n := must(bufio.NewReader(raw).Discard(size * count)); n != size*count {
 		t.Errorf("read %d bytes", n)
+	}
+}
+
+func TestNothingWrittenBehindTheFenceIsSent(t *testing.T) {
+	t.Parallel()
+	s, _ := start(t, Config{Text: "server_name: a, cluster { name: c, port: -1, routes: [nats://" + testkit.Address(t) + "] }"})
+	var closed atomic.Bool
+	s.SetFence(closed.Load)
+	onlooker := must(nats.Connect(s.URL(), nats.Timeout(patience)))
+	defer onlooker.Close()
+	writes := must(onlooker.SubscribeSync("state"))
+	testkit.Must(t, onlooker.FlushTimeout(patience))
+	own := must(s.Connect("own"))
+	defer own.Close()
+
+	closed.Store(true)
+	testkit.Eventually(t, "writes to fail", func() bool { return own.Publish("state", []byte("deposed")) != nil })
+	closed.Store(false)
+	testkit.Eventually(t, "writes to succeed", func() bool { return own.Publish("state", []byte("again")) == nil })
+	if got := string(must(writes.NextMsg(patience)).Data); got != "again" {
+		t.Errorf("the first write to arrive was %q", got)
 	}
 }

@@ -65,7 +65,7 @@ func (c Config) embedded() (embedded.Config, *access.Policy, error) {
 		Users: users, Attach: c.Attach, Sources: c.From, Limits: c.Limits.filter(), AllowAnonymous: c.Estate.AllowAnonymous,
 	})
 	return embedded.Config{
-		Listen: c.Listen, DataDir: c.Data, Sync: c.syncs(), Log: c.Log, PayloadBytes: int(c.Limits.Payload),
+		Listen: c.Listen, DataDir: c.Data, Sync: c.syncs(), StoreBytes: c.storeBytes(), Log: c.Log, PayloadBytes: int(c.Limits.Payload),
 		File: c.Estate.NATS.File, Text: c.Estate.NATS.Config, Account: c.Estate.NATS.Account,
 		AllowAnonymous: c.Estate.AllowAnonymous, Prepare: policy.Prepare,
 	}, policy, err
@@ -105,6 +105,9 @@ func (b *Broker) startServer(context.Context) error {
 		b.intake.Hold = b.estate.release
 	} else {
 		b.intake.Sources = b.config.From
+	}
+	if b.intake.Retained { // the sorter is fed from the stream
+		b.intake.Inbox, b.intake.Sources = "", nil
 	}
 	return nil
 }

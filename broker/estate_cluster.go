@@ -27,7 +27,7 @@ func (b *Broker) startNode() error {
 	b.host.OnStop(node.Close)
 	b.watcher.OnChange(node.Subscribed)
 	b.host.State.Replicas = cluster.Replicas
-	if len(b.config.From) > 0 {
+	if len(b.config.From) > 0 && !b.intake.Retained {
 		b.host.Duty("sources", b.sortSources)
 	}
 

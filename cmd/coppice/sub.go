@@ -58,6 +58,9 @@ func (s *subCommand) run(ctx context.Context, filter string, options []client.Op
 	}
 	defer c.Close()
 	s.out = s.env.newPayloadPrinter(ctx, s.raw)
+	if s.durable != "" {
+		return s.runDurable(ctx, c, filter)
+	}
 
 	sub, err := c.Subscribe(ctx, filter, options...)
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Column > 0 {

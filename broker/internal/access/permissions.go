@@ -22,7 +22,7 @@ var (
 		wire.WherePrefix + ">", wire.Rejected, wire.Events.Beneath(""), wire.Objects.Beneath(""), wire.Bids.Beneath(""),
 	}
 	// outputs are what only the broker publishes.
-	outputs = append([]string{wire.DeliveryPrefix + ">"}, shared...)
+	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">"}, shared...)
 	// governed subjects are open to a user only through its roles.
 	governed = []string{"coppice.>", wire.RepliesPrefix + ">", "_INBOX.>", "_R_.>", "$JS.>", "$JSC.>", "$KV.>", "$O.>", "$SYS.>", "$MQTT.>"}
 )
@@ -43,6 +43,12 @@ func (p *Policy) rights(caller api.Caller) (publish, subscribe []string) {
 	if caller.Is(api.Subscriber) && caller.Bound == nil {
 		publish = append(publish, wire.ConfirmPrefix+"*")
 		subscribe = append(subscribe, shared...)
+	}
+	if caller.Is(api.Subscriber) {
+		stream := wire.DurableStream(caller.User)
+		publish = append(publish, "$JS.API.CONSUMER.INFO."+stream+".*", "$JS.API.CONSUMER.MSG.NEXT."+stream+".*",
+			"$JS.ACK."+stream+".*.*.*.*.*.*", "$JS.ACK.*.*."+stream+".*.*.*.*.*.>")
+		subscribe = append(subscribe, wire.DeadLetter(caller.User, "*"))
 	}
 	if caller.Is(api.Peer) {
 		link := links

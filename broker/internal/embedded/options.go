@@ -157,6 +157,9 @@ func setLimits(opts *server.Options, cfg Config) error {
 	opts.JetStream = true
 	opts.DisableJetStreamBanner = true
 	opts.StoreDir = cfg.DataDir
+	if opts.JetStreamMaxStore <= 0 && cfg.StoreBytes > 0 && opts.Cluster.Port == 0 {
+		opts.JetStreamMaxStore = cfg.StoreBytes
+	}
 	opts.SyncAlways = opts.SyncAlways || cfg.Sync
 	opts.JetStreamLimits.DefaultMaxConsumers = cmp.Or(opts.JetStreamLimits.DefaultMaxConsumers, -1)
 	opts.MaxPending = cmp.Or(opts.MaxPending, maxPending)

@@ -27,6 +27,9 @@ type Config struct {
 	Sync    bool   // write to disk before acknowledging
 	Log     *slog.Logger
 
+	// StoreBytes, if set, is JetStream's limit on a server that stands alone and whose configuration sets none.
+	StoreBytes int64
+
 	// PayloadBytes is the largest payload that the broker sorts, 1 MiB by default. The server
 	// admits more, so that an oversize message is rejected with a reason and not by hanging up.
 	PayloadBytes int

@@ -1,0 +1,170 @@
+package durable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// create stores a new interest. Until its record is stored it does not exist, and a crash leaves only what repair clears.
+func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, since time.Duration) error {
+	if refusal := k.inbox.disk.refusal(); refusal != nil {
+		return refusal
+	}
+	var began *picture
+	m := &member{record: r, interest: in, usage: usage{known: true}}
+	err := k.with(ctx, func(p *picture) error {
+		if most := k.inbox.config.MaxDurables; p.members >= most {
+			return wire.Errorf(wire.CodeLimit, "the site has its limit of %d durable interests; remove some, or raise retention.max_durables", most)
+		}
+		if began, m.rack = p, p.racks[r.Owner]; m.rack == nil {
+			s, err := k.inbox.makeShelf(ctx, r.Owner)
+			if err != nil {
+				return err
+			}
+			if len(s.records) > 0 {
+				return fmt.Errorf("stream %s was written by another node; try again", s.name())
+			}
+			m.rack = p.addRack(s)
+		}
+		m.subject = m.rack.copySubject(r.Name)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	var past *backfill
+	if since > 0 {
+		if past, err = k.startBackfill(ctx, began, m, since); err != nil {
+			return errors.Join(err, k.abandon(ctx, m))
+		}
+		defer past.source.close()
+	}
+	return k.with(ctx, func(p *picture) error {
+		if p != began {
+			return errPictureChanged
+		}
+		info, err := k.inbox.info(ctx, wire.InboxStream)
+		if err != nil {
+			return err
+		}
+		if r.After = info.State.LastSeq; past != nil && info.State.Msgs > 0 {
+			if err := past.finish(ctx, r.After); err != nil {
+				return fmt.Errorf("store the retained messages: %v", err) //nolint:errorlint // not a refusal: repair must clear them
+			}
+		}
+		if len(m.rack.members) == 0 {
+			m.rack.Sequence, m.rack.Through = r.After, ""
+		}
+		if err := m.rack.putConsumer(ctx, r); err != nil {
+			return err
+		}
+		if err := m.rack.put(ctx, p.writer, r); err != nil {
+			return err
+		}
+		installed := k.install(m.rack, r, in)
+		installed.usage, installed.unlogged, installed.why = m.usage, m.unlogged, m.why
+		signal(k.added)
+		return nil
+	})
+}
+
+// abandon deletes what was stored for an interest that did not come to be.
+func (k *keeper) abandon(ctx context.Context, m *member) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTime)
+	defer cancel()
+	return k.with(ctx, func(*picture) error {
+		delete(m.rack.Tallies, m.Name)
+		return m.rack.clear(ctx, m.Name)
+	})
+}
+
+// A backfill stores the retained messages that match a new interest, before the pass takes the interest on.
+type backfill struct {
+	keeper  *keeper
+	picture *picture
+	member  *member
+	source  *reader
+	sieve   sieve
+}
+
+// startBackfill does most of the work, taking the lock only to store each batch. What was published meanwhile is left
+// for finish.
+func (k *keeper) startBackfill(ctx context.Context, p *picture, m *member, since time.Duration) (*backfill, error) {
+	source, err := k.inbox.readSince(ctx, time.Now().Add(-min(since, k.inbox.config.Retain+time.Hour)))
+	if err != nil {
+		return nil, err
+	}
+	f := &backfill{keeper: k, picture: p, member: m, source: source}
+	for {
+		newest, err := k.inbox.newest(ctx)
+		if err == nil && newest <= source.after+batchMessages {
+			return f, nil
+		}
+		var copies []duplicate
+		if err == nil {
+			copies, err = f.next(ctx, math.MaxUint64)
+		}
+		if err == nil {
+			err = k.with(ctx, func(*picture) error { return f.store(ctx, copies) })
+		}
+		if err != nil {
+			source.close()
+			return nil, err
+		}
+	}
+}
+
+// finish stores the rest, up to a sequence. The caller holds the lock.
+func (f *backfill) finish(ctx context.Context, through uint64) error {
+	for f.source.after < through {
+		copies, err := f.next(ctx, through)
+		if err == nil {
+			err = f.store(ctx, copies)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// next reads a batch, and returns the copies of its messages up to a sequence.
+func (f *backfill) next(ctx context.Context, through uint64) ([]duplicate, error) {
+	ctx, cancel := context.WithTimeout(ctx, commitTime)
+	defer cancel()
+	b, err := f.source.read(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read the retained messages: %w", err)
+	}
+	f.sieve.use(f.member.interest.Filter, f.keeper.inbox.host.Limits)
+	var copies []duplicate
+	for _, s := range b.messages {
+		m, ok := f.keeper.inbox.decode(s.Msg)
+		if !ok || s.sequence > through || f.member.Local && isRemote(s.Subject) {
+			continue
+		}
+		if matches, costly := f.sieve.test(m); costly {
+			return nil, wire.Errorf(wire.CodeLimit, "the filter takes too many steps on a retained message; simplify it, or raise limits.steps")
+		} else if matches {
+			copies = append(copies, duplicate{f.member, s.sequence, &m})
+		}
+	}
+	return copies, nil
+}
+
+func (f *backfill) store(ctx context.Context, copies []duplicate) error {
+	if f.keeper.picture != f.picture {
+		return errPictureChanged
+	}
+	if refusal := f.keeper.inbox.disk.refusal(); refusal != nil {
+		return refusal
+	}
+	f.member.rack.copies = copies
+	return f.keeper.store(ctx, f.picture, f.member.rack, 0)
+}

@@ -1,0 +1,224 @@
+package durable
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	diskEvery  = 50 * time.Millisecond
+	mostMargin = 128 << 20
+	// ballastBytes are kept in a file, which is deleted when the disk fills, so that there is room to react.
+	ballastBytes = 1 << 20
+	ballastFile  = "ballast"
+	// storeMargin is the part of JetStream's own limit, if it has one, that is kept clear.
+	storeMargin = 16
+	reopenEvery = time.Second
+)
+
+// A diskGuard closes the inbox before the disk fills, and opens it again when there is room.
+//
+// A stream that meets a full disk answers no publish ever after. So the guard takes the inbox away from the stream in
+// time, and refuses publishes itself, while workers, expiry and removals go on making room. If a write fails all the
+// same, it has JetStream start over from its files.
+type diskGuard struct {
+	inbox *Inbox
+	// why is set while publishes are refused. starved says that even durable sorting must wait.
+	why     atomic.Pointer[wire.Error]
+	starved atomic.Bool
+
+	// taking says whether the stream takes the inbox. It is nil when that is not known.
+	taking   *bool
+	refusers []*nats.Subscription
+	// down says that JetStream has been stopped, jetStream is how it was configured, and triedAt is when a change last failed.
+	down      bool
+	jetStream server.JetStreamConfig
+	triedAt   time.Time
+	// logged is the count of refusals at the last log line.
+	logged   uint64
+	loggedAt time.Time
+}
+
+func startDiskGuard(ctx context.Context, in *Inbox) *diskGuard {
+	g := &diskGuard{inbox: in}
+	g.attend(ctx)
+	in.host.Go(func(ctx context.Context) {
+		for sleep(ctx, diskEvery) {
+			g.attend(ctx)
+		}
+	})
+	return g
+}
+
+// refusal returns why publishes are being refused, or nil.
+func (g *diskGuard) refusal() *wire.Error {
+	if g == nil {
+		return nil
+	}
+	return g.why.Load()
+}
+
+func (g *diskGuard) exhausted() bool { return g != nil && g.starved.Load() }
+
+// room returns the bytes that can still be stored, the margin to keep of them, and what sets the limit.
+func (g *diskGuard) room() (free, margin int64, limit string) {
+	config := g.inbox.config
+	free, total, err := DiskSpace(config.Data)
+	if err != nil {
+		free, total = 1<<50, 1<<50 // a failed write still raises the alarm
+	}
+	margin, limit = min(mostMargin, total/8), "the broker's disk is full"
+	if !g.down {
+		most := config.Server.JetStreamConfig().MaxStore
+		if account, err := config.Server.LookupAccount(config.Account); err == nil && most < total {
+			left, leftMargin := most-int64(account.JetStreamUsage().Store), min(mostMargin, most/storeMargin) //nolint:gosec // bytes on a disk
+			if left-leftMargin < free-margin {
+				return left, leftMargin, "the broker's store is full, at JetStream's max_file_store"
+			}
+		}
+	}
+	return free, margin, limit
+}
+
+func (g *diskGuard) attend(ctx context.Context) {
+	log := g.inbox.host.Log
+	free, margin, limit := g.room()
+	failed := g.inbox.config.Alarms.writeFailed.Swap(false)
+	// Opening needs more room than closing, or deleting the ballast would open the inbox again.
+	needed := margin
+	if g.refusal() != nil {
+		needed += margin/4 + 2*min(ballastBytes, margin/4)
+	}
+	open := free >= needed && !failed
+	g.starved.Store(free < margin/2 || failed || g.down)
+	g.logRefusals()
+	if !failed && (g.taking != nil && *g.taking == open || time.Since(g.triedAt) < reopenEvery) {
+		return
+	}
+
+	ballast := filepath.Join(g.inbox.config.Data, ballastFile)
+	if !open && g.refusal() == nil {
+		if free >= needed {
+			limit = "the broker could not write to its disk, which may have been full"
+		}
+		g.why.Store(wire.Errorf(wire.CodeFull, "not stored: %s (%v free); publishing resumes by itself once there is room", limit, units.Size(free)))
+		log.Error("refusing publishes", "reason", limit, "free", units.Size(free), "data", g.inbox.config.Data)
+		_ = os.Remove(ballast) // it may not have been made
+	}
+	if err := g.become(ctx, open, failed); err != nil {
+		if g.taking, g.triedAt = nil, time.Now(); ctx.Err() == nil && !errors.Is(err, errNoRoom) {
+			log.Error("could not open or close the inbox; trying again", "error", err)
+		}
+		return
+	}
+	if g.taking = &open; !open {
+		return
+	}
+	if g.why.Swap(nil) != nil {
+		log.Info("there is room again; taking publishes", "free", units.Size(free))
+	}
+	if _, err := os.Stat(ballast); err != nil {
+		_ = os.WriteFile(ballast, make([]byte, min(ballastBytes, margin/4)), 0o600) // it only helps
+	}
+}
+
+var errNoRoom = errors.New("no room to open the store")
+
+// become opens or closes the inbox. At no moment do both the stream and the guard answer a publish.
+func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
+	ns := g.inbox.config.Server
+	if failed && !g.down {
+		g.inbox.host.Log.Error("a write to the store failed; closing it until it can be opened afresh")
+		g.jetStream = *ns.JetStreamConfig()
+		if err := ns.ShutdownJetStream(); err != nil {
+			return fmt.Errorf("stop JetStream: %w", err)
+		}
+		g.down = true
+	}
+	if g.down {
+		if free, _, err := DiskSpace(g.inbox.config.Data); failed || err == nil && free < ballastBytes/8 {
+			return errors.Join(errNoRoom, g.refuse())
+		}
+		g.stopRefusing()
+		if err := ns.EnableJetStream(&g.jetStream); err != nil {
+			return errors.Join(fmt.Errorf("start JetStream: %w", err), ns.ShutdownJetStream(), g.refuse())
+		}
+		g.down = false
+	}
+	subjects := []string{probeSubject}
+	if open {
+		g.stopRefusing()
+		subjects = append(subjects, intakeSubjects...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	info, err := g.inbox.info(ctx, wire.InboxStream)
+	if err == nil && !slices.Equal(info.Config.Subjects, subjects) {
+		info.Config.Subjects = subjects
+		_, err = g.inbox.js.UpdateStream(ctx, info.Config)
+	}
+	if err != nil {
+		g.inbox.config.Alarms.writeFailed.Store(true) // the stream is in doubt, so it is opened afresh
+		return err
+	}
+	if open {
+		return nil
+	}
+	return g.refuse()
+}
+
+// refuse answers publishes with the reason, in the form of JetStream's own errors.
+func (g *diskGuard) refuse() error {
+	if g.refusers != nil {
+		return nil
+	}
+	body, err := json.Marshal(wire.Failure{Error: g.refusal()})
+	if err != nil {
+		return err
+	}
+	for _, subject := range intakeSubjects {
+		sub, err := g.inbox.conn.Subscribe(subject, func(msg *nats.Msg) {
+			if g.inbox.refused.Add(1); wire.SafeReply(msg.Reply) {
+				_ = msg.Respond(body) // fails only on a closed connection
+			}
+		})
+		if err != nil {
+			return fmt.Errorf("subscribe to %s: %w", subject, err)
+		}
+		g.refusers = append(g.refusers, sub)
+	}
+	return g.inbox.conn.Flush()
+}
+
+func (g *diskGuard) stopRefusing() {
+	for _, sub := range g.refusers {
+		if dropped, err := sub.Dropped(); err == nil {
+			g.inbox.refused.Add(uint64(max(dropped, 0)))
+		}
+		_ = sub.Drain() // fails only on a closed connection
+	}
+	if g.refusers != nil {
+		g.refusers = nil
+		_ = g.inbox.conn.Flush() // likewise
+	}
+}
+
+func (g *diskGuard) logRefusals() {
+	if total := g.inbox.refused.Load(); total > g.logged && time.Since(g.loggedAt) >= logEvery {
+		g.inbox.host.Log.Warn("refused messages", "count", total-g.logged, "reason", "there was no room to store them")
+		g.logged, g.loggedAt = total, time.Now()
+	}
+}

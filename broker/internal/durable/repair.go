@@ -1,0 +1,118 @@
+package durable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// A shelf's consumers, and the deletion of its messages, lie outside the atomic batches. The records decide what they should be.
+
+func (s *shelf) consumerConfig(r record) jetstream.ConsumerConfig {
+	return jetstream.ConsumerConfig{
+		Durable: r.Name, FilterSubject: s.copySubject(r.Name), Description: "A durable interest of Coppice",
+		AckPolicy: jetstream.AckExplicitPolicy, AckWait: time.Duration(r.AckWait), MaxDeliver: r.MaxDeliver,
+		MaxAckPending: 10_000,
+	}
+}
+
+// consumers returns the stream's consumers by name.
+func (s *shelf) consumers(ctx context.Context) (map[string]*jetstream.ConsumerInfo, error) {
+	all := map[string]*jetstream.ConsumerInfo{}
+	lister := s.stream.ListConsumers(ctx)
+	for info := range lister.Info() {
+		all[info.Name] = info
+	}
+	if err := lister.Err(); err != nil {
+		return nil, fmt.Errorf("list the consumers of stream %s: %w", s.name(), err)
+	}
+	return all, nil
+}
+
+// repair finishes what a crash cut short, and brings back a consumer that someone has deleted. The cursor is written
+// before anything else, so that a node which has been deposed meanwhile changes nothing.
+func (s *shelf) repair(ctx context.Context, w *writer) error {
+	consumers, err := s.consumers(ctx)
+	if err != nil {
+		return err
+	}
+	held, err := s.held(ctx, "*")
+	if err != nil {
+		return err
+	}
+	var steps []func() error
+	// Only a failing disk stops a batch halfway. Its messages are about to be sorted again.
+	for sequence := s.revision + 1; sequence <= s.end; sequence++ {
+		steps = append(steps, func() error { return s.delete(ctx, sequence) })
+	}
+	for name, r := range s.records {
+		want := s.consumerConfig(r)
+		if has := consumers[name]; has == nil || has.Config.AckWait != want.AckWait || has.Config.MaxDeliver != want.MaxDeliver {
+			steps = append(steps, func() error { return s.putConsumer(ctx, r) })
+		}
+	}
+	for name := range consumers {
+		held[s.copySubject(name)]++
+	}
+	for subject := range held {
+		if name := s.nameOf(subject); s.records[name].ID == "" {
+			steps = append(steps, func() error { return s.clear(ctx, name) })
+		}
+	}
+	if len(steps) > 0 {
+		w.begin()
+		err = s.commit(ctx, w)
+	}
+	for _, step := range steps {
+		if err == nil {
+			err = step()
+		}
+	}
+	return err
+}
+
+// held counts the messages of the interests that match a name or "*", by subject.
+func (s *shelf) held(ctx context.Context, name string) (map[string]uint64, error) {
+	info, err := s.stream.Info(ctx, jetstream.WithSubjectFilter(s.copySubject(name)))
+	if err != nil {
+		return nil, fmt.Errorf("count the messages in stream %s: %w", s.name(), err)
+	}
+	held := map[string]uint64{}
+	maps.Copy(held, info.State.Subjects)
+	return held, nil
+}
+
+func (s *shelf) putConsumer(ctx context.Context, r record) error {
+	if _, err := s.stream.CreateOrUpdateConsumer(ctx, s.consumerConfig(r)); err != nil {
+		return fmt.Errorf("make the consumer %s: %w", r.Name, err)
+	}
+	return nil
+}
+
+// delete removes a message, unless it has gone already.
+func (s *shelf) delete(ctx context.Context, sequence uint64) error {
+	err := s.stream.DeleteMsg(ctx, sequence)
+	if err != nil {
+		if _, getErr := s.stream.GetMsg(ctx, sequence); errors.Is(getErr, jetstream.ErrMsgNotFound) {
+			return nil
+		}
+	}
+	return err
+}
+
+// clear deletes all that is kept under a name which has no record.
+func (s *shelf) clear(ctx context.Context, name string) error {
+	if err := s.stream.DeleteConsumer(ctx, name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return fmt.Errorf("delete the consumer %s: %w", name, err)
+	}
+	for _, subject := range []string{s.copySubject(name), s.recordSubject(name)} {
+		if err := s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject)); err != nil {
+			return fmt.Errorf("delete the messages of %s: %w", name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,233 @@
+package durable
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	maxReplays = 256
+	// A client that takes notices is asked after every paceBytes whether it has read them, and is sent at most pacesAhead
+	// such stretches unanswered. Any other cannot say, so it gets one stretch every blindPause.
+	paceBytes  = 1 << 20
+	pacesAhead = 4
+	blindPause = 50 * time.Millisecond
+	// messageBytes is what a message costs a client besides its own bytes.
+	messageBytes = 200
+)
+
+// replays serves the interests that ask for retained messages first.
+type replays struct {
+	inbox   *Inbox
+	workers sync.WaitGroup
+
+	mu sync.Mutex
+	// running holds each replay until its interest ends or is live.
+	running map[string]*replay
+}
+
+// A replay reads the stream for one interest until it has caught up with the feed, which then takes over.
+type replay struct {
+	inbox  *Inbox
+	id     string
+	cancel context.CancelFunc
+	// changed is signalled when the interest changes in the table.
+	changed chan struct{}
+
+	sieve sieve
+	paces *nats.Subscription
+	// unpaced is the bytes sent since the last pace, and unanswered the paces that the client has yet to answer.
+	unpaced, unanswered int
+}
+
+func startReplays(in *Inbox) {
+	all := &replays{inbox: in, running: map[string]*replay{}}
+	in.host.Interests.AddStage(all.begin)
+	unwatch := in.host.Interests.Watch(all.follow)
+	in.host.OnStop(func() {
+		unwatch()
+		all.mu.Lock()
+		for _, r := range all.running {
+			r.cancel()
+		}
+		all.mu.Unlock()
+		all.workers.Wait()
+	})
+}
+
+// begin is a Stage, since that runs only on the node which took the declaration.
+func (all *replays) begin(_ context.Context, in *interest.Interest, reply *wire.Declared) error {
+	if in.Since == 0 {
+		return nil
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.running[in.ID] != nil {
+		return nil // a change of filter
+	}
+	if len(all.running) >= maxReplays {
+		return wire.Errorf(wire.CodeLimit, "%d replays are running already; try again later, or use a durable interest", maxReplays)
+	}
+	if retain := all.inbox.config.Retain; in.Since > retain {
+		reply.Warnings = append(reply.Warnings, "the broker retains messages for only "+retain.String())
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &replay{inbox: all.inbox, id: in.ID, cancel: cancel, changed: make(chan struct{}, 1)}
+	all.running[in.ID] = r
+	since := time.Now().Add(-min(in.Since, all.inbox.config.Retain+time.Hour))
+	all.workers.Go(func() {
+		if err := r.run(ctx, since); err != nil && ctx.Err() == nil {
+			r.inbox.host.Log.Warn("a replay failed", "interest", r.id, "error", err)
+			r.inbox.feed.sorter.Notify(r.id, wire.Notice{Kind: wire.NoticeEnded, Reason: "the replay failed: " + err.Error()})
+			r.inbox.host.Interests.Remove(r.id)
+		}
+		if r.inbox.host.Interests.Get(r.id) == nil { // perhaps before follow could know of the replay
+			all.follow(in, nil)
+		}
+	})
+	return nil
+}
+
+func (all *replays) follow(before, after *interest.Interest) {
+	if before == nil || before.Since == 0 {
+		return
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	switch r := all.running[before.ID]; {
+	case r == nil:
+	case after == nil || after.Since == 0:
+		r.cancel()
+		delete(all.running, before.ID)
+	default:
+		select {
+		case r.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (r *replay) run(ctx context.Context, since time.Time) error {
+	if _, err := r.current(ctx); err != nil {
+		return err
+	}
+	source, err := r.inbox.readSince(ctx, since)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	if r.paces, err = r.inbox.conn.SubscribeSync(nats.NewInbox()); err != nil {
+		return err
+	}
+	defer r.paces.Unsubscribe()
+	for !r.inbox.feed.join(r.id, source.after) {
+		b, err := source.read(ctx)
+		if err != nil {
+			return err
+		}
+		if b.expired > 0 {
+			r.inbox.feed.sorter.Notify(r.id, wire.Notice{
+				Kind: wire.NoticeGap, Reason: "messages left the retained stream before the replay reached them", Lost: b.expired,
+			})
+		}
+		if err := r.deliver(ctx, b.messages); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// current returns the interest, once its owner is subscribed and its filter is not suspended.
+func (r *replay) current(ctx context.Context) (*interest.Interest, error) {
+	for {
+		if in := r.inbox.host.Interests.Get(r.id); in == nil {
+			r.cancel()
+		} else if in.Started && in.Suspended == "" {
+			return in, nil
+		}
+		select {
+		case <-r.changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (r *replay) deliver(ctx context.Context, messages []stored) error {
+	for len(messages) > 0 {
+		in, err := r.current(ctx)
+		if err != nil {
+			return err
+		}
+		r.sieve.use(in.Filter, r.inbox.host.Limits)
+		var matched []filter.Message
+		costly := false
+		for ; len(messages) > 0 && r.unpaced < paceBytes && !costly; messages = messages[1:] {
+			m, ok := r.inbox.Decode(messages[0].Subject, messages[0].Header, messages[0].Data)
+			if ok {
+				ok, costly = r.sieve.test(m)
+			}
+			if ok {
+				matched = append(matched, m)
+				r.unpaced += messageBytes + len(m.Header) + len(m.Payload)
+			}
+		}
+		r.inbox.feed.sorter.Deliver(r.id, matched...)
+		if costly {
+			r.inbox.host.Log.Warn("suspended a costly filter", "interest", r.id, "owner", in.Owner)
+			r.inbox.host.Interests.Update(r.id, func(in *interest.Interest) { in.Suspended = costlyReason })
+		}
+		if r.unpaced >= paceBytes {
+			if err := r.pace(ctx, in); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// pace keeps the replay from burying its subscriber.
+func (r *replay) pace(ctx context.Context, in *interest.Interest) error {
+	r.unpaced = 0
+	if !in.Notices {
+		sleep(ctx, blindPause)
+		return ctx.Err()
+	}
+	r.inbox.feed.sorter.Pace(r.id, r.paces.Subject)
+	for r.unanswered++; r.unanswered >= pacesAhead; r.unanswered-- {
+		if _, err := r.paces.NextMsgWithContext(ctx); err != nil && ctx.Err() != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const costlyReason = "the filter is suspended because it took too many steps on one message; simplify it, or raise limits.steps"
+
+// A sieve matches messages against one filter.
+type sieve struct {
+	filter  *filter.Filter
+	matcher *filter.Matcher[struct{}]
+}
+
+// use starts a run of messages.
+func (s *sieve) use(f *filter.Filter, limits filter.Limits) {
+	if s.filter != f {
+		index := filter.NewIndex[struct{}](limits)
+		index.Add(f, struct{}{})
+		s.filter, s.matcher = f, index.NewMatcher()
+	}
+	s.matcher.Idle(time.Hour) // it has a goroutine to itself, so it holds up nobody and runs up no debt
+}
+
+func (s *sieve) test(m filter.Message) (matches, costly bool) {
+	matched, err := s.matcher.Match(m)
+	return len(matched) > 0, err == nil && len(s.matcher.Costly()) > 0
+}

@@ -1,0 +1,117 @@
+// Package store checks a data folder before JetStream opens it. JetStream cuts off whatever it cannot read and carries
+// on, which would turn damage that can be mended, or restored from, into silent loss.
+package store
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/minio/highwayhash"
+
+	"github.com/coppice-mq/coppice/internal/state"
+)
+
+// NewestFormat is the latest format in which any part of this release keeps its state.
+const NewestFormat = 1
+
+// Folder is where JetStream keeps its files within a data folder.
+func Folder(data string) string { return filepath.Join(data, "jetstream") }
+
+// Check reads every stream of the broker's in a data folder, and reports the first that is damaged or of a newer format.
+// It writes nothing.
+func Check(data string) error {
+	accounts, err := readFolder(Folder(data))
+	if err != nil {
+		return err
+	}
+	for _, account := range accounts {
+		if !account.IsDir() {
+			continue
+		}
+		streams := filepath.Join(Folder(data), account.Name(), "streams")
+		entries, err := readFolder(streams)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			if !strings.HasPrefix(strings.TrimPrefix(entry.Name(), "KV_"), "COPPICE_") {
+				continue
+			}
+			if err := checkStream(filepath.Join(streams, entry.Name())); errors.Is(err, state.ErrNewerFormat) {
+				return err
+			} else if err != nil {
+				return fmt.Errorf("the store is damaged: stream %s: %w; nothing has been changed. Restore a backup into another folder, "+
+					"or keep a copy and set retention.skip_check: true to go on without what cannot be read", entry.Name(), err)
+			}
+		}
+	}
+	return nil
+}
+
+// readFolder takes a folder that is not there for an empty one.
+func readFolder(path string) ([]os.DirEntry, error) {
+	entries, err := os.ReadDir(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("read the store: %w", err)
+	}
+	return entries, nil
+}
+
+// CheckFormat refuses a stream whose metadata says that a later release wrote it.
+func CheckFormat(stream string, metadata map[string]string) error {
+	if format, _ := strconv.Atoi(metadata[state.FormatKey]); format > NewestFormat { // a stranger's stream has none
+		return fmt.Errorf("stream %s has format %d and this release reads up to %d: %w; it is untouched, so run that release again",
+			stream, format, NewestFormat, state.ErrNewerFormat)
+	}
+	return nil
+}
+
+func checkStream(folder string) error {
+	name := filepath.Base(folder)
+	if _, err := os.Stat(filepath.Join(folder, "meta.key")); err == nil {
+		return nil // encrypted, so only JetStream can read it
+	}
+	blocks, err := listBlocks(filepath.Join(folder, "msgs"))
+	if err != nil {
+		return err
+	}
+	meta, metaErr := os.ReadFile(filepath.Join(folder, "meta.inf"))
+	sum, sumErr := os.ReadFile(filepath.Join(folder, "meta.sum"))
+	if err := errors.Join(metaErr, sumErr); errors.Is(err, fs.ErrNotExist) && blocks.empty() {
+		return nil // a crash while it was being made
+	} else if err != nil {
+		return err
+	}
+	var config struct {
+		Metadata map[string]string `json:"metadata"`
+		Replicas int               `json:"num_replicas"`
+	}
+	decodeErr := json.Unmarshal(meta, &config)
+	if err := CheckFormat(name, config.Metadata); err != nil {
+		return err
+	}
+	checksum := newChecksum(name)
+	checksum.Write(meta)
+	if decodeErr != nil || hex.EncodeToString(checksum.Sum(nil)) != string(sum) {
+		return fmt.Errorf("%s does not match its checksum", filepath.Join(folder, "meta.inf"))
+	}
+	if config.Replicas > 1 {
+		return nil // a replica is written lazily, and mended from the others
+	}
+	return blocks.check(name)
+}
+
+func newChecksum(key string) hash.Hash {
+	derived := sha256.Sum256([]byte(key))
+	checksum, _ := highwayhash.New64(derived[:]) // fails only for a key of another length
+	return checksum
+}

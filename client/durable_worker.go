@@ -1,0 +1,147 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/pull"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// A Worker reads a durable interest. The workers of one interest share its messages. A Worker is for one goroutine.
+type Worker struct {
+	// Ahead is the most messages that Next fetches at a time: 1 unless it is changed. More is faster, but the time for
+	// acknowledging each starts when it is fetched.
+	Ahead int
+
+	client *Client
+	name   DurableName
+	puller *pull.Puller
+	// afterGap is the message that waits while the gap before it is reported.
+	afterGap *nats.Msg
+}
+
+// A Delivery is a message of a durable interest. Unless it is acknowledged in time, it is delivered again.
+type Delivery struct {
+	Message
+	// Count is 1 for the message's first delivery.
+	Count int
+	reply string
+}
+
+// Work returns a Worker on a durable interest that AddDurable, UpdateDurable or Durables described.
+func (c *Client) Work(durable DurableInfo) (*Worker, error) {
+	puller, err := pull.New(c.nc, durable.Stream, durable.Consumer)
+	if err != nil {
+		return nil, err
+	}
+	return &Worker{Ahead: 1, client: c, name: DurableName{Name: durable.Name, Owner: durable.Owner}, puller: puller}, nil
+}
+
+// Next returns the next message, waiting for one, and for the broker, as long as it takes.
+//
+// A *Gap reports that the interest was full and dropped messages. The Worker goes on after it, and after the context's error.
+func (w *Worker) Next(ctx context.Context) (Delivery, error) {
+	if msg := w.afterGap; msg != nil {
+		w.afterGap = nil
+		return delivered(msg), nil
+	}
+	for {
+		msg, err := w.puller.Next(ctx, max(w.Ahead, 1))
+		switch {
+		case errors.Is(err, pull.ErrUnanswered):
+			if err := w.check(ctx); err != nil {
+				return Delivery{}, err
+			}
+		case errors.Is(err, nats.ErrConnectionClosed):
+			return Delivery{}, ErrClosed
+		case err != nil:
+			return Delivery{}, err
+		case msg.Header.Get(wire.HeaderLost) != "":
+			lost, _ := strconv.ParseUint(msg.Header.Get(wire.HeaderLost), 10, 64) // 0 stands for unknown
+			w.afterGap = msg
+			return Delivery{}, &Gap{Reason: "the durable interest had to drop them; the broker's log says why", Lost: lost}
+		default:
+			return delivered(msg), nil
+		}
+	}
+}
+
+// check finds out why the consumer is silent, and returns an error unless waiting can help.
+func (w *Worker) check(ctx context.Context) error {
+	if err := w.client.nc.LastError(); errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "CONSUMER.MSG.NEXT") {
+		return fmt.Errorf("read the durable interest %q: %w", w.name.Name, err)
+	}
+	asking, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	err := w.client.call(asking, wire.DurableListSubject, wire.DurableQuery{DurableName: w.name}, nil)
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code < wire.CodeInternal {
+		return err
+	}
+	select {
+	case <-time.After(100 * time.Millisecond):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func delivered(msg *nats.Msg) Delivery {
+	maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Nats-") })
+	return Delivery{Message: Message{Header: msg.Header, Payload: msg.Data}, Count: int(pull.DeliveryOf(msg).Count), reply: msg.Reply}
+}
+
+// Ack says that messages are dealt with, and returns once the broker has heard. If it fails, they may be delivered again.
+func (w *Worker) Ack(ctx context.Context, deliveries ...Delivery) error {
+	if len(deliveries) == 0 {
+		return nil
+	}
+	nc, last := w.client.nc, len(deliveries)-1
+	for _, d := range deliveries[:last] {
+		if err := nc.Publish(d.reply, nil); err != nil {
+			return fmt.Errorf("acknowledge: %w", err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	defer context.AfterFunc(w.client.connection(), cancel)()
+	if _, err := nc.RequestWithContext(ctx, deliveries[last].reply, nil); err != nil { // the server takes them in order
+		return fmt.Errorf("acknowledge: %w", err)
+	}
+	return nil
+}
+
+// Retry gives a message back, to be delivered again after delay. That counts toward its delivery limit.
+func (w *Worker) Retry(d Delivery, delay time.Duration) error {
+	word := []byte("-NAK")
+	if delay > 0 {
+		word = fmt.Appendf(word, ` {"delay":%d}`, delay)
+	}
+	if err := w.client.nc.Publish(d.reply, word); err != nil {
+		return fmt.Errorf("give a message back: %w", err)
+	}
+	return nil
+}
+
+// Close gives back the messages that were fetched and that Next has not returned.
+func (w *Worker) Close() {
+	ctx, cancel := context.WithTimeout(w.client.connection(), 2*time.Second)
+	defer cancel()
+	w.puller.Stop(ctx)
+	for msg := w.afterGap; ; {
+		if msg != nil {
+			_ = w.client.nc.Publish(msg.Reply, []byte("-NAK")) // otherwise it comes back when its time is up
+		}
+		if msg, _ = w.puller.Arrived(); msg == nil {
+			break
+		}
+	}
+	w.afterGap = nil
+}

@@ -1,0 +1,245 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func init() {
+	register(newInterestCommand)
+	registerStatus("retention", printRetention)
+}
+
+func newInterestCommand(env *environment) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "interest",
+		Short: "Manage durable interests",
+		Long: `A durable interest stores the messages that match its filter until a worker
+acknowledges them. It is a JetStream consumer, so any NATS client can read it, and so
+can 'coppice sub --durable'. The broker must run with --retain.`,
+		Example: `  coppice interest add billing 'type == "order"'
+  nats consumer next COPPICE_DURABLE billing`,
+	}
+	cmd.AddCommand(newInterestAddCommand(env), newInterestUpdateCommand(env), newInterestListCommand(env),
+		newInterestRemoveCommand(env), newInterestDeadCommand(env))
+	return cmd
+}
+
+// interestFlags are the settings of a durable interest.
+type interestFlags struct {
+	client.Durable
+	maxBytes string
+}
+
+func (f *interestFlags) add(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.Int64Var(&f.MaxMessages, "max-messages", 0, "hold at most `N` messages (default 1000000)")
+	flags.StringVar(&f.maxBytes, "max-bytes", "", "hold at most `SIZE` (default 1GiB)")
+	flags.StringVar(&f.WhenFull, "when-full", "", "follow `RULE` at the quota: drop-new (the default) or drop-old")
+	flags.DurationVar((*time.Duration)(&f.AckWait), "ack-wait", 0, "deliver a message again after `DUR` unacknowledged (default 30s)")
+	flags.IntVar(&f.MaxDeliver, "max-deliver", 0, "make a message a dead letter after `N` deliveries, or never for -1 (default 10)")
+	flags.DurationVar((*time.Duration)(&f.Delay), "delay", 0, "let the links between sites hold a message for `DUR`")
+	flags.Float64Var(&f.Price, "price", 0, "pay other sites at most `MAX` credits an hour")
+	addOwnerFlag(flags, &f.Owner)
+}
+
+func addOwnerFlag(flags *pflag.FlagSet, owner *string) {
+	flags.StringVar(owner, "owner", "", "as an admin, act for `USER`")
+}
+
+// send checks the arguments NAME [FILTER] and the flags, and makes the request.
+func (f *interestFlags) send(ctx context.Context, env *environment, args []string, done string,
+	request func(*client.Client, context.Context, client.Durable) (client.DurableInfo, error),
+) error {
+	if f.Name = args[0]; len(args) > 1 {
+		f.Filter = args[1]
+		if _, err := parseFilterArgument(brokerMayAllow, f.Filter); err != nil {
+			return err
+		}
+	}
+	if f.maxBytes != "" {
+		if err := (*units.Size)(&f.MaxBytes).UnmarshalText([]byte(f.maxBytes)); err != nil {
+			return usagef("--max-bytes: %w", err)
+		}
+	}
+	switch {
+	case f.MaxMessages < 0 || f.AckWait < 0 || f.Since < 0 || f.Delay < 0 || !(f.Price >= 0) || f.MaxDeliver < -1:
+		return usagef("a count, a time or a price cannot be negative")
+	case f.WhenFull != "" && f.WhenFull != wire.DropNew && f.WhenFull != wire.DropOld:
+		return usagef("--when-full %q should be %s or %s", f.WhenFull, wire.DropNew, wire.DropOld)
+	}
+	c, err := env.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	info, err := request(c, ctx, f.Durable)
+	if err != nil {
+		return interestRefusal(err)
+	}
+	env.noteDurable(info)
+	if env.json {
+		return env.printJSON(info)
+	}
+	env.notef("%s %s; workers read consumer %s of stream %s", done, info.Name, info.Consumer, info.Stream)
+	return nil
+}
+
+func newInterestAddCommand(env *environment) *cobra.Command {
+	var f interestFlags
+	cmd := &cobra.Command{
+		Use:   "add NAME FILTER",
+		Short: "Add a durable interest",
+		Example: `  coppice interest add billing 'type == "order"'
+  coppice interest add alerts 'level >= 3' --since 1h --max-messages 5000 --when-full drop-old`,
+		Args: cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return f.send(cmd.Context(), env, args, "added", (*client.Client).AddDurable)
+		},
+	}
+	f.add(cmd.Flags())
+	cmd.Flags().DurationVar((*time.Duration)(&f.Since), "since", 0, "begin with the retained messages of the last `DUR`")
+	cmd.Flags().BoolVar(&f.Local, "local", false, "take nothing from other sites")
+	return cmd
+}
+
+func newInterestUpdateCommand(env *environment) *cobra.Command {
+	var f interestFlags
+	cmd := &cobra.Command{
+		Use:   "update NAME [FILTER]",
+		Short: "Change a durable interest's filter or settings, with no gap",
+		Example: `  coppice interest update billing 'type in ["order", "refund"]'
+  coppice interest update billing --max-bytes 4GiB`,
+		Args: cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return f.send(cmd.Context(), env, args, "updated", (*client.Client).UpdateDurable)
+		},
+	}
+	f.add(cmd.Flags())
+	return cmd
+}
+
+func newInterestListCommand(env *environment) *cobra.Command {
+	return &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the durable interests, with what each holds and has dropped",
+		Example: "  coppice interest ls --json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := env.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			all, err := c.Durables(cmd.Context())
+			switch {
+			case err != nil:
+				return err
+			case env.json:
+				return env.printJSON(all)
+			case len(all) == 0:
+				env.notef("there are no durable interests; make one with 'coppice interest add NAME FILTER'")
+			}
+			return printDurables(env, all)
+		},
+	}
+}
+
+func newInterestRemoveCommand(env *environment) *cobra.Command {
+	var name client.DurableName
+	cmd := &cobra.Command{
+		Use:     "rm NAME",
+		Aliases: []string{"remove"},
+		Short:   "Remove a durable interest, with its messages and dead letters",
+		Example: "  coppice interest rm billing",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := env.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			name.Name = args[0]
+			if err := c.RemoveDurable(cmd.Context(), name); err != nil {
+				return err
+			}
+			if env.json {
+				return env.printJSON(map[string]string{"removed": name.Name})
+			}
+			env.notef("removed %s", name.Name)
+			return nil
+		},
+	}
+	addOwnerFlag(cmd.Flags(), &name.Owner)
+	return cmd
+}
+
+func printDurables(env *environment, all []client.DurableInfo) error {
+	if len(all) == 0 {
+		return nil
+	}
+	t := env.newTable("NAME", "STREAM", "WAITING", "UNACKED", "DROPPED", "DEAD", "QUOTA", "WHEN FULL", "FILTER")
+	for _, d := range all {
+		quota := fmt.Sprintf("%d, %v", d.MaxMessages, units.Size(d.MaxBytes))
+		t.row(d.Name, d.Stream, d.Waiting, d.Unacked, d.Dropped, d.Dead, quota, d.WhenFull, clip(d.Filter, 80))
+	}
+	err := t.flush()
+	for _, d := range all {
+		if d.Suspended != "" {
+			env.printf("%s: %s\n", d.Name, harmless(d.Suspended))
+		}
+	}
+	return err
+}
+
+func printRetention(env *environment, section json.RawMessage) error {
+	var status struct {
+		wire.RetentionStatus
+		Error string `json:"error"`
+	}
+	if err := json.Unmarshal(section, &status); err != nil {
+		return err
+	}
+	if status.Error != "" {
+		env.printf("Retention: %s\n", harmless(status.Error))
+		return nil
+	}
+	if in := status.Inbox; in != nil {
+		limit, sync := "", "synced before each acknowledgement"
+		if in.MaxBytes > 0 {
+			limit = fmt.Sprint(" or ", units.Size(in.MaxBytes))
+		}
+		if !in.Synced {
+			sync = "synced at intervals"
+		}
+		env.printf("Retention: %v%s, %s\n", in.Retain, limit, sync)
+		if in.Refusing != "" {
+			env.printf("REFUSING PUBLISHES: %s\n", in.Refusing)
+		}
+		t := env.newTable()
+		t.row("retained", in.Messages, units.Size(in.Bytes)) //nolint:gosec // bytes on a disk
+		t.row("rejected", in.Rejected, "kept for 'coppice rejected'")
+		t.row("outran", in.Outran, "found JetStream's queue full")
+		t.row("refused", in.Refused, "found the disk full")
+		t.row("expired", in.Expired, "left the stream unsorted")
+		if err := t.flush(); err != nil {
+			return err
+		}
+	}
+	env.printf("\nDurable interests: %d", status.Total)
+	if len(status.Durables) < status.Total {
+		env.printf(", of which the first %d ('coppice interest ls' lists all)", len(status.Durables))
+	}
+	env.printf("\n")
+	return printDurables(env, status.Durables)
+}

@@ -118,6 +118,24 @@ func TestRecordsFlowThroughOpenPipesOneByOne(t *testing.T) {
 	pub.says("published 3 messages")
 }
 
+func TestSubThinsToTheLatestOfEachKey(t *testing.T) {
+	t.Parallel()
+	n := serve(t)
+	sub := startSub(t, n, "v > 0", "--rate", "1..4", "--per", "dev")
+	args := []string{"pub", "-s", n.url}
+	for v := 1; v <= 1000; v++ {
+		args = append(args, fmt.Sprintf(`{"dev":%d,"v":%d}`, v%2, v))
+	}
+	succeed(t, args...)
+	testkit.Eventually(t, "the last value of both devices", func() bool {
+		lines := sub.stdout.lines()
+		return slices.Contains(lines, `{"dev":1,"v":999}`) && slices.Contains(lines, `{"dev":0,"v":1000}`)
+	})
+	if len(sub.stdout.lines()) == 1000 {
+		t.Error("nothing was thinned")
+	}
+}
+
 func TestSubReportsTheGapOfARestartAndCarriesOn(t *testing.T) {
 	t.Parallel()
 	n := serve(t)

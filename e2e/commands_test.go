@@ -148,6 +148,33 @@ func TestSubReportsTheGapOfARestartAndCarriesOn(t *testing.T) {
 	}
 }
 
+func TestPubSaysHowFarItGotWhenTheBrokerDies(t *testing.T) {
+	t.Parallel()
+	n := serve(t)
+	cmd := exec.Command(binary, "pub", "-s", n.url)
+	pipe, err := cmd.StdinPipe()
+	testkit.Must(t, err)
+	pub := startCommand(t, cmd)
+	// A refusal is told while the pipe is still open.
+	_, err = io.WriteString(pipe, "{}\n"+strings.Repeat("[", 200)+strings.Repeat("]", 200)+"\n")
+	testkit.Must(t, err)
+	pub.says("the broker refused 1 message")
+
+	n.signal(syscall.SIGSTOP)
+	testkit.Eventually(t, "the broker to stop", func() bool {
+		pid, _ := syscall.Wait4(n.cmd.Process.Pid, nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return pid > 0
+	})
+	// A write far larger than a pipe returns only once pub has read, and so sent, the record before it.
+	_, _ = io.WriteString(pipe, "{}\n"+strings.Repeat(" ", 4<<20))
+	n.kill()
+	if code := pub.wait(); code != 1 {
+		t.Errorf("exit status %d", code)
+	}
+	pub.says("1 were refused and 1 are unconfirmed")
+	pub.says("stopped after sending stdin:3")
+}
+
 func TestGrepEndsOnASignalThoughNobodyReadsIt(t *testing.T) {
 	t.Parallel()
 	cmd := exec.Command(binary, "grep", "true")

@@ -36,13 +36,15 @@ func (env *environment) connect(ctx context.Context) (*client.Client, error) {
 	return c, nil
 }
 
+var errNoBroker = errors.New("no broker answers")
+
 var loginInURL = regexp.MustCompile(`(^|,)(\s*\w+://)?[^,]*@`)
 
 func explainDial(url string, err error) error {
 	shown := loginInURL.ReplaceAllString(url, "$1$2")
 	switch {
 	case errors.Is(err, nats.ErrNoServers):
-		return fmt.Errorf("no broker answers at %s; start one with 'coppice serve', or name another with --server", shown)
+		return fmt.Errorf("%w at %s; start one with 'coppice serve', or name another with --server", errNoBroker, shown)
 	case errors.Is(err, nats.ErrAuthorization):
 		return fmt.Errorf("the broker at %s refused the login (%w); give --user and --password, --token or --creds", shown, nats.ErrAuthorization)
 	case strings.Contains(url, "@") && strings.Contains(err.Error(), "parse "):

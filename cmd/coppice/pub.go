@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,18 +20,29 @@ import (
 
 func init() { register(newPubCommand) }
 
-// flushGrace is how long an interrupted pub waits to learn what arrived.
-const flushGrace = 5 * time.Second
+const (
+	confirmEvery = 500 * time.Millisecond
+	// flushGrace is how long an interrupted pub waits to learn what arrived.
+	flushGrace = 5 * time.Second
+)
+
+// errUnconfirmed stops the reading once some messages' fate is unknown.
+var errUnconfirmed = errors.New("messages are unconfirmed")
 
 type pubCommand struct {
 	inputs
 	headers []string
 	rate    float64
 
-	client  *client.Client
-	header  nats.Header
-	limiter *rate.Limiter
-	sent    int
+	client   *client.Client
+	header   nats.Header
+	limiter  *rate.Limiter
+	sent     int
+	lastName string // where the last one sent came from
+	lastLine int
+
+	mu     sync.Mutex
+	failed client.PublishError
 }
 
 func newPubCommand(env *environment) *cobra.Command {
@@ -62,14 +75,67 @@ func (p *pubCommand) run(ctx context.Context, args []string) (err error) {
 	}
 	defer p.client.Close()
 
-	readErr := p.each(ctx, args, func(name string, record records.Record) error { return p.publish(ctx, name, record) })
+	err = p.publishAll(ctx, args)
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), flushGrace)
 		defer cancel()
 	}
-	flushErr := p.client.Flush(ctx)
-	return errors.Join(readErr, flushErr, p.report(readErr, flushErr), p.skipped())
+	if flushErr := p.client.Flush(ctx); flushErr != nil && !p.count(flushErr) {
+		p.failed.Unconfirmed, p.failed.Cause = p.sent-p.failed.Refused, cmp.Or(p.failed.Cause, flushErr)
+	}
+	return p.report(err)
+}
+
+// publishAll publishes until the input ends or some message's fate is unknown.
+func (p *pubCommand) publishAll(ctx context.Context, args []string) error {
+	reading, stop := context.WithCancel(ctx)
+	var confirmer sync.WaitGroup
+	defer confirmer.Wait()
+	defer stop()
+	confirmer.Go(func() {
+		defer stop()
+		p.confirm(reading)
+	})
+	err := p.each(reading, args, func(name string, record records.Record) error { return p.publish(reading, name, record) })
+	if errors.Is(err, errUnconfirmed) || errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		return fmt.Errorf("stopped after sending %s:%d", p.lastName, p.lastLine)
+	}
+	return err
+}
+
+// confirm settles what has been sent every so often, so that a slow pipe hears of
+// a refusal at once, and a broker that restarts while it is quiet costs it nothing.
+// It returns early if messages are left unconfirmed.
+func (p *pubCommand) confirm(ctx context.Context) {
+	for tick := time.Tick(confirmEvery); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		failed, ok := errors.AsType[*client.PublishError](p.client.Flush(ctx))
+		if !ok {
+			continue
+		}
+		if p.count(failed); failed.Unconfirmed > 0 {
+			return
+		}
+		p.env.notef("the broker refused %s: %v", countOf(failed.Refused, "message"), failed.Cause)
+	}
+}
+
+// count adds the messages of a *client.PublishError to the totals, and reports whether err was one.
+func (p *pubCommand) count(err error) bool {
+	failed, ok := errors.AsType[*client.PublishError](err)
+	if ok {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.failed.Refused += failed.Refused
+		p.failed.Unconfirmed += failed.Unconfirmed
+		p.failed.Cause = cmp.Or(p.failed.Cause, failed.Cause)
+	}
+	return ok
 }
 
 func (p *pubCommand) checkUsage(args []string) (err error) {
@@ -103,33 +169,33 @@ func (p *pubCommand) publish(ctx context.Context, name string, record records.Re
 	switch err := p.client.Publish(ctx, record.Data, p.header); {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return &records.BadRecord{Name: name, Line: record.Line, Reason: err.Error()}
+	case p.count(err):
+		return errUnconfirmed
 	case err != nil:
 		return fmt.Errorf("stopped before %s:%d: %w", name, record.Line, err)
 	}
 	p.sent++
+	p.lastName, p.lastLine = name, record.Line
 	return nil
 }
 
-// report says how many messages the broker is known to have.
-func (p *pubCommand) report(readErr, flushErr error) error {
-	var refused, unconfirmed int
-	for _, err := range []error{readErr, flushErr} {
-		if failed, ok := errors.AsType[*client.PublishError](err); ok {
-			refused, unconfirmed = refused+failed.Refused, unconfirmed+failed.Unconfirmed
-		}
+// report says how many messages the broker is known to have, and returns all that went wrong.
+func (p *pubCommand) report(stopped error) error {
+	err := errors.Join(stopped, p.skipped())
+	if p.failed.Cause != nil {
+		err = errors.Join(&p.failed, err)
 	}
-	if flushErr != nil && !errors.As(flushErr, new(*client.PublishError)) {
-		unconfirmed = p.sent - refused
-	}
-	published := p.sent - refused - unconfirmed
+	published := p.sent - p.failed.Refused - p.failed.Unconfirmed
 	if p.env.json {
-		return p.env.printJSON(map[string]int{"published": published, "bad": p.bad, "refused": refused, "unconfirmed": unconfirmed})
+		return errors.Join(err, p.env.printJSON(map[string]int{
+			"published": published, "bad": p.bad, "refused": p.failed.Refused, "unconfirmed": p.failed.Unconfirmed,
+		}))
 	}
-	if published > 0 || readErr == nil && flushErr == nil && p.bad == 0 {
+	if published > 0 || err == nil {
 		p.env.notef("published %s", countOf(published, "message"))
 	}
-	if refused > 0 {
+	if p.failed.Refused > 0 {
 		p.env.notef("note: 'coppice grep --count true FILE' names the line of each record that a broker cannot read")
 	}
-	return nil
+	return err
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/ledger"
+	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/state"
@@ -44,6 +45,7 @@ type Broker struct {
 	host     *part.Host
 	watcher  *watch.Watcher
 	ledger   *ledger.Ledger
+	mesh     *mesh.Mesh
 
 	// Parts adjust these as they prepare or start.
 	intake    sorter.Intake

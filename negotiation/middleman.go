@@ -55,6 +55,7 @@ type Middleman struct {
 
 	asked    Proposal // the latest from below
 	refusal  Outcome  // why upstream refused, if it has
+	upgraded Proposal // the terms that the proposal sent up would replace
 	declined bool
 }
 
@@ -79,6 +80,8 @@ func (d *Middleman) FromAbove(m Message, held Holdings) Action {
 		return d.act(m, held, true)
 	case m.Kind == Refuse:
 		d.refusal = m.Outcome
+	case d.upgraded != nil && !m.Terms.Satisfies(d.upgraded):
+		d.declined = true // further up, the upgrade has become a second commitment
 	}
 	return d.act(m, held, false)
 }
@@ -114,9 +117,11 @@ func (d *Middleman) act(m Message, held Holdings, mayAsk bool) Action {
 }
 
 func (d *Middleman) ask(m Message, want Proposal, held Holdings) Action {
+	d.upgraded = nil
 	if d.Mode == Upgrading && !d.declined {
 		for _, c := range held.Commitments {
 			if c.Upgradable {
+				d.upgraded = c.Terms
 				return Action{Message: m.up(want.Best(c.Terms)), Up: true, Commitment: c.ID}
 			}
 		}

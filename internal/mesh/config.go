@@ -41,6 +41,8 @@ type Config struct {
 type Peer struct {
 	// URL is a NATS URL, or several of one cluster with commas between.
 	URL string
+	// Site, if set, is the name that the peer must answer with.
+	Site string
 	// Options carry credentials and TLS settings.
 	Options []nats.Option
 	// Shape adds to what Config.Shape says, for a peer known only by its URL.

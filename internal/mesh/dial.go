@@ -17,7 +17,7 @@ import (
 
 const (
 	firstBackoff = 50 * time.Millisecond
-	lastBackoff  = 3 * time.Second
+	lastBackoff  = 2 * time.Second
 	// handshakeSlack is added to the link timeout, which the peer may have to
 	// wait out on a stale link before it can answer.
 	handshakeSlack = 20 * time.Second
@@ -178,6 +178,9 @@ func (m *Mesh) readAnswer(index int, msg *nats.Msg) (greeting, error) {
 	}
 	if peer.Redundant {
 		err = errRedundant
+	}
+	if want := m.config.Peers[index].Site; err == nil && want != "" && want != peer.Site {
+		err = fmt.Errorf("the site there is named %q, not %q; correct the name or the URL", peer.Site, want)
 	}
 	return peer, err
 }

@@ -89,6 +89,9 @@ func (l *Link) Site() string { return l.peer.Site }
 // Done is closed when the link has ended.
 func (l *Link) Done() <-chan struct{} { return l.ctx.Done() }
 
+// Drained is closed once the link has ended and the last of a class's messages has been handled.
+func (l *Link) Drained(class Class) <-chan struct{} { return l.drained[class] }
+
 // Err returns why the link ended, or nil while it lives.
 func (l *Link) Err() error {
 	err := context.Cause(l.ctx)

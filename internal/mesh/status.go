@@ -64,6 +64,15 @@ func (m *Mesh) dialFailed(index int, err error, log bool) string {
 	return state.site
 }
 
+// Dialled reports whether each peer is in the topology, or has failed a dial.
+func (m *Mesh) Dialled() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return !slices.ContainsFunc(m.dials, func(d dialState) bool {
+		return d.reason == "" && m.Topology().Instance(d.site) == ""
+	})
+}
+
 // Links describes the links that are up, those that were, and the peers being dialled.
 func (m *Mesh) Links() []wire.LinkStatus {
 	m.mu.Lock()

@@ -129,6 +129,18 @@ func (t *Topology) Path(from, to string) []string {
 	return path
 }
 
+// PathCost returns the cost of one particular path, or false if it is broken.
+func (t *Topology) PathCost(path []string) (cost time.Duration, whole bool) {
+	for i := 1; i < len(path); i++ {
+		e, ok := t.edges[path[i-1]][path[i]]
+		if !ok {
+			return 0, false
+		}
+		cost += e.Cost
+	}
+	return cost, true
+}
+
 // Session names the very links on the path from this site to another. While it
 // stays the same, nothing sent there has been lost. It is empty with no path.
 func (t *Topology) Session(site string) string { return t.session(t.Path(t.self, site)) }

@@ -1,0 +1,126 @@
+package federation
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/negotiation"
+)
+
+// Config says what a site offers to others. Its zero value offers every
+// message, at once and free. The tags are keys of the config file.
+type Config struct {
+	// Offers are the terms on which other sites may have this site's messages.
+	Offers []Offer `yaml:"offers"`
+	// RelayOnly offers none of this site's own messages. It still passes on those of others.
+	RelayOnly bool `yaml:"relay_only"`
+	// Margin marks up the price of what is passed on: 0.25 is a quarter.
+	Margin float64 `yaml:"margin"`
+	// MaxCommitments bounds the feeds given, plus the site's own interests that other sites serve: 1,000,000.
+	MaxCommitments int `yaml:"max_commitments"`
+	// Lease is how long a thinned feed keeps the latest of each key for a consumer that is cut off: 5 minutes.
+	Lease time.Duration `yaml:"lease"`
+	// Patience is how long a declaration waits for a site, beyond its round trips: 5 seconds.
+	Patience time.Duration `yaml:"patience"`
+	// Backlog bounds the messages that wait for one link: 64 MiB. Beyond it they are lost, and the gap is reported.
+	Backlog units.Size `yaml:"backlog"`
+	// Settle is how often the price of the feeds is posted to the ledger: every minute.
+	Settle time.Duration `yaml:"settle"`
+	// See holds, by the name of a neighbour, the filter that bounds all that it is sent. "*" stands for the others.
+	See map[string]string `yaml:"-"`
+}
+
+// An Offer is one level of service.
+type Offer struct {
+	// Filter, if set, limits the offer to filters that lie within it.
+	Filter string `yaml:"filter"`
+	// Rate is the most messages a second, for each key. 0 is every message.
+	Rate float64 `yaml:"rate"`
+	// Delay is the least that a consumer must allow.
+	Delay time.Duration `yaml:"delay"`
+	// Price is what the site asks, in credits an hour, and LeastPrice, if set, what it can be bargained down to.
+	Price      float64  `yaml:"price"`
+	LeastPrice *float64 `yaml:"least_price"`
+}
+
+// Check reports what is wrong with the config.
+func (c Config) Check(limits filter.Limits) error {
+	_, err := c.compile(limits)
+	return err
+}
+
+// A policy is a Config that has been checked and parsed.
+type policy struct {
+	Config
+	offers []*offer
+	digest string
+	see    map[string]*filter.Filter
+}
+
+type offer struct {
+	negotiation.Concession
+	within *filter.Filter
+}
+
+func (c Config) compile(limits filter.Limits) (*policy, error) {
+	const mostMargin = 100
+	switch {
+	case !(c.Margin >= 0 && c.Margin <= mostMargin):
+		return nil, fmt.Errorf("sites.margin is %v; write it as a rate from 0 to %d, such as 0.25 for a quarter", c.Margin, mostMargin)
+	case c.MaxCommitments < 0 || min(c.Lease, c.Patience, c.Settle) < 0 || c.Backlog < 0:
+		return nil, errors.New("a limit or time under sites is negative; leave it out to get its default")
+	case c.RelayOnly && len(c.Offers) > 0:
+		return nil, errors.New("sites has both relay_only and offers; remove one")
+	}
+	c.MaxCommitments = cmp.Or(c.MaxCommitments, 1_000_000)
+	c.Lease, c.Patience, c.Settle = cmp.Or(c.Lease, 5*time.Minute), cmp.Or(c.Patience, 5*time.Second), cmp.Or(c.Settle, time.Minute)
+	c.Backlog = cmp.Or(c.Backlog, 64<<20)
+	if len(c.Offers) == 0 && !c.RelayOnly {
+		c.Offers = []Offer{{}}
+	}
+
+	p := &policy{Config: c, see: map[string]*filter.Filter{}}
+	for i, o := range c.Offers {
+		compiled, err := o.compile(limits)
+		if err != nil {
+			return nil, fmt.Errorf("sites.offers, number %d: %w", i+1, err)
+		}
+		p.offers = append(p.offers, compiled)
+		p.digest = fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, p.digest, o.Filter, compiled.Concession)))
+	}
+	for site, source := range c.See {
+		var err error
+		if p.see[site], err = limits.Parse(source); err != nil {
+			return nil, fmt.Errorf("sites.links.%s.see: %w", site, err)
+		}
+	}
+	return p, nil
+}
+
+func (o Offer) compile(limits filter.Limits) (*offer, error) {
+	least := *cmp.Or(o.LeastPrice, &o.Price)
+	switch {
+	case !(o.Rate >= 0 && o.Price >= 0 && least >= 0) || o.Delay < 0:
+		return nil, errors.New("its rate, delay and prices cannot be negative")
+	case least > o.Price:
+		return nil, fmt.Errorf("least_price %g is above price %g; swap them", least, o.Price)
+	case o.Price > mostPrice:
+		return nil, fmt.Errorf("price %g is above the most there can be, %g", o.Price, float64(mostPrice))
+	}
+	compiled := &offer{Concession: negotiation.Concession{
+		Ideal: propose(o.Price, o.Rate, o.Delay), Reservation: propose(least, o.Rate, o.Delay),
+	}}
+	var err error
+	if o.Filter != "" {
+		compiled.within, err = limits.Parse(o.Filter)
+	}
+	return compiled, err
+}
+
+// bound returns the filter on what a neighbour may see, or nil.
+func (p *policy) bound(site string) *filter.Filter { return cmp.Or(p.see[site], p.see["*"]) }

@@ -1,0 +1,207 @@
+// Package batch is the form in which feeds cross a link: a run of records,
+// compressed together. A link loses and reorders nothing while it lives, so
+// its two ends can keep state in step.
+package batch
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	// Full is the size at which a batch takes no more records.
+	Full = 128 << 10
+	// MaxRecord is the most that one record may hold, so that any batch fits a link.
+	MaxRecord = mesh.MaxMessage - 2*Full
+	// MaxAttached bounds the messages attached to one note.
+	MaxAttached = 1000
+)
+
+// The first byte of a batch.
+const (
+	plain = iota
+	compressed
+)
+
+// The kinds of record.
+const (
+	recordSource  = iota // the origin and epoch of the messages that follow
+	recordLive           // a message of a complete feed
+	recordThinned        // a message that only thinned feeds may use
+	recordNote           // a control message, with any messages attached to it
+)
+
+// A Source is one run of an origin. Its messages are numbered from 1.
+type Source struct{ Origin, Epoch string }
+
+// A Message is a message with its identity.
+type Message struct {
+	filter.Message
+	Source   *Source
+	Sequence uint64
+	// Live says that it is part of the unbroken, ordered flow of the complete feeds.
+	Live bool
+	// Feed is the thinned feed whose turn it used, or 0.
+	Feed uint64
+}
+
+// Size is about the bytes that m takes in a batch.
+func Size(m filter.Message) int { return len(m.Subject) + len(m.Header) + len(m.Payload) }
+
+// A Writer builds one batch.
+type Writer struct {
+	data   []byte
+	source *Source
+}
+
+// Len returns the size so far.
+func (w *Writer) Len() int { return len(w.data) }
+
+// Reset empties the writer, and keeps its room.
+func (w *Writer) Reset() { w.data, w.source = w.data[:0], nil }
+
+func (w *Writer) begin(kind byte) {
+	if len(w.data) == 0 {
+		w.data = append(w.data, plain)
+	}
+	w.data = append(w.data, kind)
+}
+
+// Message adds a message. With a Memory, one that crossed lately is only referred to.
+func (w *Writer) Message(m *Message, memory *Memory) {
+	if m.Source != w.source {
+		w.begin(recordSource)
+		w.data, w.source = packed.Bytes(packed.Bytes(w.data, m.Source.Origin), m.Source.Epoch), m.Source
+	}
+	if m.Live {
+		w.begin(recordLive)
+	} else {
+		w.begin(recordThinned)
+		w.data = packed.Uint(w.data, m.Feed)
+	}
+	w.data = memory.write(packed.Uint(w.data, m.Sequence), m.Message)
+}
+
+// Note adds a control message.
+func (w *Writer) Note(note []byte, attached []filter.Message, memory *Memory) {
+	w.begin(recordNote)
+	w.data = packed.Int(packed.Bytes(w.data, note), len(attached))
+	for _, m := range attached {
+		w.data = memory.write(w.data, m)
+	}
+}
+
+// Seal returns the batch as it is sent, using the room of buffer. thorough
+// spends more time to save more bytes.
+func (w *Writer) Seal(buffer *[]byte, thorough bool) []byte {
+	const worthwhile = 256
+	if len(w.data) < worthwhile {
+		return w.data
+	}
+	if most := 1 + s2.MaxEncodedLen(len(w.data)); len(*buffer) < most {
+		*buffer = make([]byte, most)
+	}
+	encode := s2.Encode
+	if thorough {
+		encode = s2.EncodeBetter
+	}
+	(*buffer)[0] = compressed
+	if size := 1 + len(encode((*buffer)[1:], w.data[1:])); size < len(w.data) {
+		return (*buffer)[:size]
+	}
+	return w.data
+}
+
+// A Visitor takes a batch's records in order. They are valid until the next Read.
+type Visitor interface {
+	Message(Message) error
+	Note(note []byte, attached []filter.Message) error
+}
+
+// A Reader reads the batches of one class of one link.
+type Reader struct {
+	memory Memory
+	buffer []byte
+}
+
+// Read visits the records of a batch.
+func (r *Reader) Read(data []byte, visit Visitor) error {
+	data, err := r.open(data)
+	var source *Source
+	for in := packed.NewReader(data); err == nil && len(in.Rest()) > 0; err = errors.Join(err, in.Err()) {
+		switch kind := in.Uint(); {
+		case kind == recordSource:
+			source = &Source{in.Text(), in.Text()}
+		case kind == recordNote:
+			err = r.note(&in, visit)
+		case kind > recordNote || source == nil:
+			err = fmt.Errorf("a record of kind %d is out of place", kind)
+		default:
+			m := Message{Source: source, Live: kind == recordLive}
+			if !m.Live {
+				m.Feed = in.Uint()
+			}
+			m.Sequence = in.Uint()
+			if m.Message, err = r.memory.read(&in); err == nil {
+				err = visit.Message(m)
+			}
+		}
+	}
+	return err
+}
+
+func (r *Reader) open(data []byte) ([]byte, error) {
+	if len(data) == 0 || data[0] > compressed {
+		return nil, errors.New("not a batch")
+	}
+	if data[0] == plain {
+		return data[1:], nil
+	}
+	size, err := s2.DecodedLen(data[1:])
+	if err == nil && size > mesh.MaxMessage {
+		err = fmt.Errorf("an oversized batch, of %d bytes", size)
+	}
+	if err == nil {
+		r.buffer, err = s2.Decode(r.buffer[:cap(r.buffer)], data[1:])
+	}
+	return r.buffer, err
+}
+
+func (r *Reader) note(in *packed.Reader, visit Visitor) error {
+	note, count := in.Bytes(), in.Count()
+	if in.Err() != nil || count > MaxAttached {
+		return errors.New("a note is cut short, or has too much attached")
+	}
+	attached := make([]filter.Message, count)
+	for i := range attached {
+		var err error
+		if attached[i], err = r.memory.read(in); err != nil {
+			return err
+		}
+	}
+	return visit.Note(note, attached)
+}
+
+// AppendBody appends a message's subject, headers and payload.
+func AppendBody(b []byte, m filter.Message) []byte {
+	if m.Subject == wire.Inbox {
+		m.Subject = ""
+	}
+	return packed.Bytes(packed.Bytes(packed.Bytes(b, m.Subject), m.Header), m.Payload)
+}
+
+// ReadBody reads what AppendBody wrote.
+func ReadBody(in *packed.Reader) filter.Message {
+	m := filter.Message{Subject: in.Text(), Header: in.Bytes(), Payload: in.Bytes()}
+	if m.Subject == "" {
+		m.Subject = wire.Inbox
+	}
+	return m
+}

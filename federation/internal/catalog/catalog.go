@@ -1,0 +1,139 @@
+// Package catalog finds, among many filters, the few that might include a given one.
+package catalog
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/coppice-mq/coppice/filter"
+)
+
+// The search is bounded, so that the cost of a new interest does not grow with
+// the feeds held. What it misses costs a commitment, never a message.
+const (
+	maxAnchors    = 16
+	maxCandidates = 128
+	maxTogether   = 32
+)
+
+// An anchor is a value that a field must have for a filter to match.
+type anchor struct {
+	field filter.Field
+	value filter.Value
+}
+
+// An Entry is something that has a filter.
+type Entry interface {
+	comparable
+	Filter() *filter.Filter
+}
+
+// A Catalog holds entries. Its zero value is empty and ready.
+type Catalog[T Entry] struct {
+	// anchored holds each entry under the values of one field that it demands,
+	// or under the zero anchor if it demands none.
+	anchored map[anchor][]T
+}
+
+// Add adds an entry.
+func (c *Catalog[T]) Add(entry T) {
+	if c.anchored == nil {
+		c.anchored = map[anchor][]T{}
+	}
+	for _, a := range home(entry.Filter()) {
+		c.anchored[a] = append(c.anchored[a], entry)
+	}
+}
+
+// Remove undoes Add.
+func (c *Catalog[T]) Remove(entry T) {
+	for _, a := range home(entry.Filter()) {
+		if i := slices.Index(c.anchored[a], entry); i >= 0 {
+			c.anchored[a] = slices.Delete(c.anchored[a], i, i+1)
+		}
+		if len(c.anchored[a]) == 0 {
+			delete(c.anchored, a)
+		}
+	}
+}
+
+// Covering returns the usable entries that each include want. If there are
+// none, it returns as together some whose union does, if it finds them.
+func (c *Catalog[T]) Covering(want *filter.Filter, usable func(T) bool) (each, together []T) {
+	if len(c.anchored) == 0 {
+		return nil, nil
+	}
+	var candidates []T
+	for _, a := range append(slices.Concat(demands(want)...), anchor{}) {
+		near := c.anchored[a]
+		for _, entry := range near[:min(len(near), maxCandidates)] {
+			if len(candidates) < 2*maxCandidates && usable(entry) && !slices.Contains(candidates, entry) {
+				candidates = append(candidates, entry)
+			}
+		}
+	}
+	for _, entry := range candidates {
+		if want.Implies(entry.Filter()) {
+			each = append(each, entry)
+		}
+	}
+	if len(each) > 0 {
+		return each, nil
+	}
+	together = candidates[:min(len(candidates), maxTogether)]
+	if !cover(together, want) {
+		return nil, nil
+	}
+	for i := len(together) - 1; i >= 0; i-- {
+		if fewer := slices.Delete(slices.Clone(together), i, i+1); cover(fewer, want) {
+			together = fewer
+		}
+	}
+	return nil, together
+}
+
+func cover[T Entry](entries []T, want *filter.Filter) bool {
+	const longest = 16 << 10
+	var union strings.Builder
+	for _, entry := range entries {
+		if union.WriteString(" || (" + entry.Filter().Canonical() + ")"); union.Len() > longest {
+			return false
+		}
+	}
+	if len(entries) < 2 {
+		return false
+	}
+	whole, err := filter.Parse(strings.TrimPrefix(union.String(), " || "))
+	return err == nil && want.Implies(whole)
+}
+
+func home(f *filter.Filter) []anchor {
+	if all := demands(f); len(all) > 0 {
+		return all[0]
+	}
+	return []anchor{{}}
+}
+
+// demands lists, for each field that f allows only a few values, those values.
+func demands(f *filter.Filter) [][]anchor {
+	terms := []filter.Term{f.Terms()}
+	if terms[0].Op == filter.OpAnd {
+		terms = terms[0].Terms
+	}
+	var all [][]anchor
+	for _, term := range terms {
+		if term.Op != filter.OpIn || len(term.Ranges) == 0 || len(term.Ranges) > maxAnchors {
+			continue
+		}
+		var anchors []anchor
+		for _, r := range term.Ranges {
+			if value, single := r.Single(); single {
+				anchors = append(anchors, anchor{term.Field, value})
+			}
+		}
+		if len(anchors) == len(term.Ranges) {
+			all = append(all, anchors)
+		}
+	}
+	return all
+}

@@ -1,0 +1,191 @@
+package tap
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/federation/internal/batch"
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// Kind is the kind of the interests that match messages for feeds.
+const Kind interest.Kind = "feed"
+
+// idPrefix keeps a node's taps apart from its own feeds, should it take the lease.
+const idPrefix = "tap-"
+
+// Interest returns the interest that passes a feed's messages to sink.
+func Interest(id, name string, f *filter.Filter, sink interest.Sink) *interest.Interest {
+	return &interest.Interest{
+		Spec:   interest.Spec{ID: id, Kind: Kind, Space: wire.Events, Source: f.String(), Name: name, Subscribers: 1, Local: true},
+		Filter: f, Sink: sink,
+	}
+}
+
+// A node follows the hub of whichever other node holds the lease.
+type node struct {
+	host   *part.Host
+	conn   *nats.Conn
+	limits filter.Limits
+	wake   chan struct{}
+
+	hub            string
+	applied, piece uint64
+	silent         int
+	// adrift says that an update was missed, and asked that the hub has been told since the last beat.
+	adrift, asked bool
+	// taps holds each feed, and whether the repeat under way has named it yet.
+	taps map[string]bool
+
+	mu      sync.Mutex
+	backlog []byte
+	lost    bool
+}
+
+// Follow taps this node's sorter for other nodes' hubs until the broker stops.
+func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits) error {
+	n := &node{host: host, conn: conn, limits: limits, wake: make(chan struct{}, 1), taps: map[string]bool{}}
+	updates := make(chan *nats.Msg, 1<<16)
+	if _, err := conn.ChanSubscribe(updateSubject, updates); err != nil {
+		return err
+	}
+	host.Go(func(ctx context.Context) {
+		for tick := time.Tick(beat); ; {
+			select {
+			case msg := <-updates:
+				if n.apply(msg.Data); len(updates) > 0 {
+					continue
+				}
+			case <-n.wake:
+			case <-tick:
+				if n.silent++; n.silent > silentBeats {
+					n.follow("")
+				}
+				n.asked = false
+				continue
+			case <-ctx.Done():
+				n.flush()
+				_ = conn.FlushTimeout(beat) // the hub reports a gap for a node that goes, either way
+				return
+			}
+			n.flush()
+		}
+	})
+	return nil
+}
+
+func (n *node) follow(hub string) {
+	n.hub, n.applied, n.adrift, n.asked = hub, 0, false, false
+	n.sweep(true)
+}
+
+func (n *node) sweep(all bool) {
+	for feed, named := range n.taps {
+		if all || !named {
+			n.set(feed, nil)
+		}
+	}
+}
+
+func (n *node) apply(data []byte) {
+	var u update
+	if json.Unmarshal(data, &u) != nil {
+		return
+	}
+	if u.Node == n.host.Node {
+		n.follow("") // this node holds the lease, and needs no taps
+		return
+	}
+	if u.Hub != n.hub {
+		n.follow(u.Hub)
+	}
+	n.silent = 0
+	want := n.applied
+	if u.Feed != "" || u.End {
+		want++
+	}
+	if u.Begin {
+		n.adrift = false
+		for feed := range n.taps {
+			n.taps[feed] = false
+		}
+	} else if n.adrift = n.adrift || u.Number != want; n.adrift {
+		return
+	}
+	n.applied = u.Number
+	if u.End {
+		n.sweep(false)
+	} else if u.Feed != "" {
+		n.set(u.Feed, u.Filter)
+	}
+}
+
+func (n *node) set(feed string, source []byte) {
+	if len(source) == 0 {
+		delete(n.taps, feed)
+		n.host.Interests.Remove(idPrefix + feed)
+		return
+	}
+	f, err := n.limits.Parse(string(source))
+	if err != nil {
+		n.host.Log.Error("cannot serve a feed that another node accepted; give every node the same limits", "error", err)
+		return
+	}
+	n.taps[feed] = true
+	n.host.Interests.Put(Interest(idPrefix+feed, "", f, n))
+}
+
+// Take implements interest.Sink.
+func (n *node) Take(m *interest.Message, matched []*interest.Interest) {
+	if m.Only != nil {
+		return // it was not published here
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(n.backlog) > maxBacklog {
+		n.lost = true
+		return
+	}
+	n.backlog = packed.Int(n.backlog, len(matched))
+	for _, in := range matched {
+		n.backlog = packed.Bytes(n.backlog, in.ID[len(idPrefix):])
+	}
+	n.backlog = batch.AppendBody(n.backlog, m.Message)
+	select {
+	case n.wake <- struct{}{}:
+	default:
+	}
+}
+
+// flush sends the backlog, and with it how far this node has followed.
+func (n *node) flush() {
+	n.mu.Lock()
+	backlog, lost := n.backlog, n.lost
+	n.backlog, n.lost = nil, false
+	n.mu.Unlock()
+	var flags uint64
+	if lost {
+		flags |= flagLost
+	}
+	if n.adrift && !n.asked {
+		flags, n.asked = flags|flagAdrift, true
+	}
+	for more := n.hub != ""; more; flags = 0 {
+		size := min(len(backlog), int(n.conn.MaxPayload())/2)
+		if more = size < len(backlog); more {
+			flags |= flagMore
+		}
+		n.piece++
+		head := packed.Uint(packed.Uint(packed.Uint(packed.Bytes(nil, n.host.Node), n.piece), n.applied), flags)
+		_ = n.conn.Publish(flowPrefix+n.hub, append(head, backlog[:size]...)) // the hub notices a missing piece
+		backlog = backlog[size:]
+	}
+}

@@ -1,0 +1,144 @@
+package federation
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/coppice-mq/coppice/federation/internal/retained"
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/negotiation"
+)
+
+// A direction is toward an origin or away from it. Notes go upstream ahead of
+// all else, and downstream in order with the messages that they speak of.
+type direction int
+
+const (
+	upstream direction = iota
+	downstream
+	directions
+)
+
+const (
+	serviceUp   = "feed.up"
+	serviceDown = "feed.down"
+	maxPath     = 1024
+	maxPer      = 8
+)
+
+// A note is a control message between neighbours. One of its fields is set.
+type note struct {
+	// These go upstream.
+	Propose *proposal `json:"propose,omitempty"`
+	Lower   *lowering `json:"lower,omitempty"`
+	Release uint64    `json:"release,omitempty"`
+	Pull    *pull     `json:"pull,omitempty"`
+	Mark    *mark     `json:"mark,omitempty"`
+
+	// These go downstream.
+	Answer *answer `json:"answer,omitempty"`
+	Gap    *gap    `json:"gap,omitempty"`
+	Moved  *moved  `json:"moved,omitempty"`
+	Page   *page   `json:"page,omitempty"`
+	Marked *mark   `json:"marked,omitempty"`
+}
+
+// A proposal is one step of a negotiation. The feed that comes of it takes its ID.
+type proposal struct {
+	ID     uint64         `json:"id"`
+	Origin string         `json:"origin"`
+	Carry  kind           `json:"carry"`
+	Filter string         `json:"filter"`
+	Per    []filter.Field `json:"per,omitempty"`
+	// Upgrade is the feed whose terms it would replace.
+	Upgrade uint64 `json:"upgrade,omitempty"`
+	// Resume asks for the latest of each key, after an outage.
+	Resume bool `json:"resume,omitempty"`
+	// Below lists the sites that it has passed, which must not turn out to lie upstream too.
+	Below []string `json:"below"`
+	negotiation.Message
+}
+
+func (p *proposal) check() error {
+	const mostTicks = 100 * maxPath
+	switch {
+	case p.ID == 0 || p.Carry != complete && p.Carry != thinned && p.Carry != fromStream || len(p.Per) > maxPer || len(p.Below) > maxPath:
+		return errors.New("a proposal for no known kind of feed")
+	case p.Kind != negotiation.Propose || !sound(p.Terms) || p.Carry != thinned && rateOf(p.Terms) != 0:
+		return fmt.Errorf("a proposal with the terms %v", p.Terms)
+	case min(p.Hops, p.Position, p.Tick, p.Deadline) < 1 || max(p.Hops, p.Position, p.Tick, p.Deadline) > mostTicks:
+		return errors.New("a proposal whose deadline or place in the chain is out of range")
+	}
+	return nil
+}
+
+// An answer replies to a proposal.
+type answer struct {
+	ID uint64 `json:"id"`
+	// Path runs from the origin to the site that accepts.
+	Path []string `json:"path,omitempty"`
+	// Reason explains a refusal that bargaining cannot change.
+	Reason string `json:"reason,omitempty"`
+	// Retry says that the refusal comes of paths changing, and not of the terms.
+	Retry bool `json:"retry,omitempty"`
+	negotiation.Message
+
+	// feeds are what serves an accepted proposal at this site.
+	feeds []*feed
+}
+
+func refusal(reason string) answer {
+	return answer{Reason: reason, Message: negotiation.Message{Kind: negotiation.Refuse}}
+}
+
+func unsettled(reason string) answer {
+	a := refusal(reason)
+	a.Retry = true
+	return a
+}
+
+// A lowering relaxes the rate and delay of a feed. It needs no consent.
+type lowering struct {
+	Feed  uint64               `json:"feed"`
+	Terms negotiation.Proposal `json:"terms"`
+}
+
+// A gap says that a feed has lost messages.
+type gap struct {
+	Feed   uint64 `json:"feed"`
+	Reason string `json:"reason"`
+	Lost   uint64 `json:"lost,omitempty"`
+	// Ended says that the feed is no more, and Barred that its filter would end another too.
+	Ended  bool `json:"ended,omitempty"`
+	Barred bool `json:"barred,omitempty"`
+}
+
+// moved gives the new path by which an origin's messages come.
+type moved struct {
+	Origin string   `json:"origin"`
+	Path   []string `json:"path"`
+}
+
+// A mark goes up to an origin and comes back behind all that it had sent by then.
+type mark struct {
+	Origin string   `json:"origin"`
+	ID     uint64   `json:"id"`
+	Below  []string `json:"below"`
+}
+
+// A pull asks for a page of what the link's retained feeds match. It replaces the reader's last.
+type pull struct {
+	Origin string             `json:"origin"`
+	Reader string             `json:"reader"`
+	ID     uint64             `json:"id"`
+	After  *retained.Position `json:"after,omitempty"`
+}
+
+// A page answers a pull, with its messages attached.
+type page struct {
+	Origin string `json:"origin"`
+	Reader string `json:"reader"`
+	ID     uint64 `json:"id"`
+	Error  string `json:"error,omitempty"`
+	retained.Page
+}

@@ -1,0 +1,104 @@
+package federation
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/negotiation"
+)
+
+// The issues that sites negotiate. The engine wants lower to be better, so the rate is negated.
+const (
+	issuePrice = iota // credits an hour
+	issueRate         // minus the messages a second
+	issueDelay        // milliseconds
+	issues
+)
+
+const (
+	// everyMessage is the rate of a feed that is not thinned.
+	everyMessage = 1e9
+	mostPrice    = 1e9
+	mostDelay    = 24 * time.Hour
+	// ticksPerHop gives a negotiation five round trips.
+	ticksPerHop = 10
+)
+
+// scale weighs the issues against each other when offers are compared.
+var scale = negotiation.Scale{issuePrice: 10, issueRate: 100, issueDelay: 1000}
+
+// propose spells terms as the engine takes them. A rate of 0 is every message.
+func propose(price, rate float64, delay time.Duration) negotiation.Proposal {
+	if rate == 0 {
+		rate = everyMessage
+	}
+	return negotiation.Proposal{
+		issuePrice: min(price, mostPrice),
+		issueRate:  -min(rate, everyMessage),
+		issueDelay: float64(min(delay, mostDelay)) / float64(time.Millisecond),
+	}
+}
+
+// sound reports whether terms from a peer can be used.
+func sound(terms negotiation.Proposal) bool {
+	return len(terms) == issues && terms[issuePrice] >= 0 && terms[issueRate] < 0 && terms[issueRate] >= -everyMessage &&
+		terms[issueDelay] >= 0 && terms[issueDelay] <= float64(mostDelay.Milliseconds())
+}
+
+func rateOf(terms negotiation.Proposal) float64 {
+	if rate := -terms[issueRate]; rate < everyMessage {
+		return rate
+	}
+	return 0
+}
+
+func delayOf(terms negotiation.Proposal) time.Duration {
+	return time.Duration(terms[issueDelay] * float64(time.Millisecond)).Round(time.Microsecond)
+}
+
+func withPrice(terms negotiation.Proposal, price float64) negotiation.Proposal {
+	return negotiation.Proposal{issuePrice: price, issueRate: terms[issueRate], issueDelay: terms[issueDelay]}
+}
+
+func agreed(origin string, terms negotiation.Proposal) wire.Agreed {
+	return wire.Agreed{Site: origin, Rate: rateOf(terms), Delay: wire.Duration(delayOf(terms)), Price: terms[issuePrice]}
+}
+
+// strategy is how a subscriber bargains. It starts from its best rate and no
+// price, and allows the whole delay at once, since batching is its purpose.
+func strategy(terms wire.Terms) negotiation.Concession {
+	least := terms.Rate
+	if terms.Rate > 0 && terms.LeastRate > 0 {
+		least = terms.LeastRate
+	}
+	return negotiation.Concession{
+		Ideal:       propose(0, terms.Rate, time.Duration(terms.Delay)),
+		Reservation: propose(max(terms.Price, 0), least, time.Duration(terms.Delay)),
+	}
+}
+
+func describeIssue(terms negotiation.Proposal, issue int) string {
+	switch {
+	case issue == issuePrice:
+		return fmt.Sprintf("price %.6g", terms[issuePrice])
+	case issue == issueDelay:
+		return fmt.Sprint("delay ", delayOf(terms))
+	case rateOf(terms) == 0:
+		return "every message"
+	}
+	return fmt.Sprintf("rate %.6g", rateOf(terms))
+}
+
+// shortfall names the terms that could not be met, and the offer that came closest.
+func shortfall(limit, closest negotiation.Proposal) string {
+	var unmet, offered []string
+	for _, issue := range []int{issueRate, issueDelay, issuePrice} {
+		offered = append(offered, describeIssue(closest, issue))
+		if !closest[issue : issue+1].Satisfies(limit[issue : issue+1]) {
+			unmet = append(unmet, describeIssue(limit, issue))
+		}
+	}
+	return fmt.Sprintf("cannot meet %s; the closest offer is %s", strings.Join(unmet, " and "), strings.Join(offered, ", "))
+}

@@ -117,7 +117,7 @@ func printStatusInterests(env *environment, s client.Status) error {
 	t := env.newTable("NAME", "KIND", "SERVED ON", "MATCHED", "UNKNOWN", "DROPPED", "THINNED", "FILTER")
 	for _, in := range s.Interests {
 		kind, served := in.Kind, "own subject"
-		if in.Space != wire.Events && in.Space != "" {
+		if in.Space == wire.Objects || in.Space == wire.Bids {
 			kind += " (" + string(in.Space) + ")"
 		}
 		if in.Suspended != "" {

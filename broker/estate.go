@@ -67,7 +67,7 @@ func (c Config) embedded() (embedded.Config, *access.Policy, error) {
 	return embedded.Config{
 		Listen: c.Listen, DataDir: c.Data, Sync: c.syncs(), StoreBytes: c.storeBytes(), Log: c.Log, PayloadBytes: int(c.Limits.Payload),
 		File: c.Estate.NATS.File, Text: c.Estate.NATS.Config, Account: c.Estate.NATS.Account,
-		AllowAnonymous: c.Estate.AllowAnonymous, Prepare: policy.Prepare,
+		HTTP: c.HTTP, AllowAnonymous: c.Estate.AllowAnonymous, Prepare: policy.Prepare,
 	}, policy, err
 }
 

@@ -82,5 +82,5 @@ func TestAttachedClientsActAsOneUser(t *testing.T) {
 		}
 	}
 	hub.Shutdown()
-	estateGap(t, here)
+	_ = expectGap(t, here, "attached NATS")
 }

@@ -122,6 +122,11 @@ func checkEstateSubjects(t *testing.T, user string, nc *nats.Conn) {
 		{"_REPLIES.bounded.x", "admin", "admin bounded"},
 		{"_REPLIES.~broker.x", "", ""},
 		{"$JS.API.STREAM.NAMES", "admin", "admin"},
+		{"$JS.API.CONSUMER.INFO.COPPICE_DURABLE_subscriber.x", "admin subscriber", "admin"},
+		{"$JS.API.CONSUMER.MSG.NEXT.COPPICE_DURABLE_bounded.x", "admin bounded", "admin"},
+		{"$JS.API.CONSUMER.CREATE.COPPICE_INBOX", "admin", "admin"},
+		{"$JS.API.DIRECT.GET.COPPICE_INBOX", "admin", "admin"},
+		{"coppice.dead.bounded.x", "", "admin bounded"},
 		{"$KV.COPPICE_LEASE.holder", "admin", "admin"},
 		{"elsewhere", "admin", "admin"},
 	} {

@@ -11,7 +11,6 @@ import (
 	"github.com/nats-io/nkeys"
 	"golang.org/x/crypto/bcrypt"
 
-	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -197,14 +196,5 @@ func TestHTTPLogin(t *testing.T) {
 		if caller, err := brokers[c.broker].host.Login(r); estateCode(err) != c.code || err == nil && caller.User != c.user {
 			t.Errorf("%+v: got %+v, %v", c, caller, err)
 		}
-	}
-}
-
-// estateGap waits for a subscription to report a gap, with no message before it.
-func estateGap(t *testing.T, sub *client.Subscription) {
-	t.Helper()
-	m, err := sub.Next(testkit.Context(t))
-	if _, gap := errors.AsType[*client.Gap](err); !gap {
-		t.Fatalf("got %q, %v; want a gap", m.Payload, err)
 	}
 }

@@ -24,7 +24,7 @@ while ((await call("status", {})).interest_count < 2);
 
 const js = jetstream(nc, { timeout: 60_000 });
 for (const [origin, delay] of [["SFO", 10], ["SFO", 45], ["LAX", 50], ["SFO", 90]]) {
-  nc.publish("coppice.inbox", JSON.stringify({ origin, delay }));
+  await js.publish("coppice.inbox", JSON.stringify({ origin, delay }));
 }
 for await (const m of where) console.log("where", m.json().delay);
 for await (const m of declared) console.log("declared", m.json().delay);

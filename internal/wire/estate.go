@@ -10,7 +10,7 @@ import (
 const (
 	// HelloSubject takes Empty and answers with a Hello. Every user may ask, with a reply subject under HelloInbox.
 	HelloSubject = APIPrefix + "hello"
-	// HelloInbox, followed by one token, is the only reply subject that users with roles share.
+	// HelloInbox and one more token make the only reply subject that users with roles share.
 	HelloInbox = "_INBOX.hello."
 	// RepliesPrefix starts the reply subjects that are private to one user: see Replies.
 	RepliesPrefix = "_REPLIES."
@@ -40,7 +40,7 @@ func UseOwnInbox(ctx context.Context, nc *nats.Conn) {
 	if err != nil {
 		return
 	}
-	defer replies.Unsubscribe()
+	defer func() { _ = replies.Unsubscribe() }() // fails only on a closed connection
 	if nc.PublishRequest(HelloSubject, replies.Subject, nil) != nil {
 		return
 	}

@@ -68,7 +68,7 @@ func (p *Policy) fence(caller api.Caller) (imports, exports []string) {
 		return imports, exports
 	}
 	imports = append(imports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>")
-	exports = append(exports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>", wire.RepliesPrefix+">")
+	exports = append(exports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>", wire.RepliesPrefix+">", wire.DurablePrefix+">", wire.DeadPrefix+">")
 	for _, user := range append(slices.Sorted(maps.Keys(p.callers)), "") {
 		if user != Attached {
 			exports = append(exports, wire.Delivery(user, ">"))

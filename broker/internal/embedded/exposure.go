@@ -1,11 +1,11 @@
 package embedded
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net"
 	"net/netip"
-	"strconv"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
@@ -61,17 +61,17 @@ func listeners(o *server.Options) []listener {
 	}
 }
 
-func refuseOpenListeners(setup *Setup) error {
-	for i, l := range listeners(setup.Options) {
-		if (i > 0 && l.port == 0) || IsLoopback(*l.host) || l.guarded(setup.Logins) {
-			continue
+// refuseOpenListeners also judges the broker's own HTTP address, which is as guarded as the client port.
+func refuseOpenListeners(setup *Setup, http string) error {
+	all := listeners(setup.Options)
+	if host, _, err := net.SplitHostPort(http); err == nil {
+		all = append(all, listener{"--http", new(cmp.Or(host, server.DEFAULT_HOST)), server.RANDOM_PORT, all[0].guarded})
+	}
+	for i, l := range all {
+		if (i == 0 || l.port != 0) && !IsLoopback(*l.host) && !l.guarded(setup.Logins) {
+			return fmt.Errorf("listening on %s (%s) would let anyone on the network in with no login: "+
+				"add logins to the NATS configuration, listen on 127.0.0.1, or accept that with --allow-anonymous", *l.host, l.name)
 		}
-		address := *l.host
-		if l.port > 0 {
-			address = net.JoinHostPort(address, strconv.Itoa(l.port))
-		}
-		return fmt.Errorf("listening on %s (%s) would let anyone on the network in with no login: "+
-			"add logins to the NATS configuration, listen on 127.0.0.1, or accept that with --allow-anonymous", address, l.name)
 	}
 	return nil
 }

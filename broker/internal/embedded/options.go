@@ -112,7 +112,7 @@ func load(cfg Config, key ownKey) (*Setup, error) {
 	}
 	setup.Logins = asksForLogin(opts, tree)
 	if !cfg.AllowAnonymous {
-		if err := refuseOpenListeners(setup); err != nil {
+		if err := refuseOpenListeners(setup, cfg.HTTP); err != nil {
 			return nil, err
 		}
 	}

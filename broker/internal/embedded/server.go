@@ -36,6 +36,7 @@ type Config struct {
 
 	File, Text     string // a nats-server configuration: its path, or the text itself
 	Account        string // the NATS account that Coppice serves; needed only if there are several
+	HTTP           string // the broker's own HOST:PORT, which is only checked here
 	AllowAnonymous bool   // permit listening beyond loopback with no login
 
 	// Prepare, if set, may add to the options before they are used, at the start and at each reload.

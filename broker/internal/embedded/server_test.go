@@ -117,8 +117,8 @@ func TestPortInUseIsNamed(t *testing.T) {
 func TestWatchdogNamesWhomItCutsOff(t *testing.T) {
 	t.Parallel()
 	for reason, text := range map[string]string{
-		ReasonSlow:  "max_pending: 64MB, write_deadline: 5s",
-		ReasonStuck: `write_deadline: "500ms"`,
+		reasonSlow:  "max_pending: 64MB, write_deadline: 5s",
+		reasonStuck: `write_deadline: "500ms"`,
 	} {
 		t.Run(reason, func(t *testing.T) {
 			t.Parallel()

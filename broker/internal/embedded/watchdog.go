@@ -19,9 +19,9 @@ const (
 	watchEvery  = 50 * time.Millisecond
 	keptCutOffs = 100
 
-	// ReasonSlow and ReasonStuck say why a subscriber was cut off.
-	ReasonSlow  = "slow: it fell too far behind"
-	ReasonStuck = "stuck: it stopped reading"
+	// reasonSlow and reasonStuck say why a subscriber was cut off.
+	reasonSlow  = "slow: it fell too far behind"
+	reasonStuck = "stuck: it stopped reading"
 )
 
 // watchdog disconnects slow subscribers before the server starts to stall publishers for them.
@@ -68,7 +68,7 @@ func (w *watchdog) cutOffSlow() {
 			return
 		}
 		if !w.server.own.has(conn.IP, conn.Port) && w.server.nats.DisconnectClientByID(conn.Cid) == nil {
-			w.record(conn, time.Now(), ReasonSlow)
+			w.record(conn, time.Now(), reasonSlow)
 		}
 	}
 }
@@ -92,9 +92,9 @@ func (w *watchdog) noteStuck() {
 		}
 		switch conn.Reason {
 		case server.SlowConsumerWriteDeadline.String():
-			w.record(conn, *conn.Stop, ReasonStuck)
+			w.record(conn, *conn.Stop, reasonStuck)
 		case server.SlowConsumerPendingBytes.String():
-			w.record(conn, *conn.Stop, ReasonSlow)
+			w.record(conn, *conn.Stop, reasonSlow)
 		}
 	}
 }

@@ -63,10 +63,8 @@ func (s *subCommand) run(ctx context.Context, filter string, options []client.Op
 	}
 
 	sub, err := c.Subscribe(ctx, filter, options...)
-	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Column > 0 {
-		return usagef("bad filter: %w", err)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return interestRefusal(err)
 	}
 	for _, warning := range sub.Warnings() {
 		s.env.notef("warning: %s", warning)

@@ -90,9 +90,14 @@ func (f *Filter) Fields() []Field {
 // Match reports whether the filter is true of m. It fails if the payload is
 // broken or over a limit, or with ErrCostly. To match many filters, use an Index.
 func (f *Filter) Match(m Message) (bool, error) {
-	var matched bool
-	err := f.run(m, func(e *evaluator, root *node) { matched = e.test(root) == True })
-	return matched && err == nil, err
+	t, err := f.Truth(m)
+	return t == True, err
+}
+
+// Truth is Match, but tells false from unknown. After an error it is Unknown.
+func (f *Filter) Truth(m Message) (t Truth, err error) {
+	err = f.run(m, func(e *evaluator, root *node) { t = e.test(root) })
+	return pick(err == nil, t, Unknown), err
 }
 
 // run reads m and calls use with an evaluator that has one budget of steps.

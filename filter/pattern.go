@@ -118,7 +118,7 @@ func (p *parser) like(left *node) *node {
 	test := func(op op, text string) *node { return newNode(op, left, constant(StringValue(text), t.pos)) }
 	switch {
 	case wildcards == "":
-		return test(opEq, texts[0])
+		return p.compare(opEq, left, constant(StringValue(texts[0]), t.pos))
 	case wildcards == "%" && texts[1] == "":
 		return test(opStartsWith, texts[0])
 	case wildcards == "%" && texts[0] == "":

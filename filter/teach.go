@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/coppice-mq/coppice/internal/spelling"
 )
 
 // This file recognises the mistakes that people make, above all those that
@@ -195,7 +197,7 @@ func (p *parser) refuseMethod(receiver *node, name token) {
 func didYouMean(word string, choices []string) string {
 	best, least := "", min(len(word)/3+1, 2)+1
 	for _, choice := range choices {
-		if d := editDistance(strings.ToLower(brief(word)), strings.ToLower(choice)); d < least {
+		if d := spelling.Distance(strings.ToLower(brief(word)), strings.ToLower(choice)); d < least {
 			best, least = choice, d
 		}
 	}
@@ -203,19 +205,4 @@ func didYouMean(word string, choices []string) string {
 		return ""
 	}
 	return "did you mean " + best + "? If not, "
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			diagonal, row[j+1] = row[j+1], min(row[j]+1, row[j+1]+1, diagonal+pick(a[i] == b[j], 0, 1))
-		}
-	}
-	return row[len(b)]
 }

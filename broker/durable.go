@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/broker/internal/durable"
-	"github.com/coppice-mq/coppice/broker/internal/store"
 	"github.com/coppice-mq/coppice/internal/api"
 )
 
@@ -78,16 +77,11 @@ func (c Config) storeBytes() int64 {
 
 // prepareRetention runs before the server and the sorters start.
 func (b *Broker) prepareRetention(context.Context) error {
-	if !b.config.Retention.SkipCheck {
-		if err := store.Check(b.config.Data); err != nil {
-			return err
-		}
-	}
 	if b.config.Retain > 0 {
 		b.intake.Retained, b.declaring.Replays = true, true
 		b.config.Log = b.retention.alarms.Listen(b.config.Log)
 	}
-	return nil
+	return b.checkStore()
 }
 
 func (b *Broker) startRetention(ctx context.Context) (err error) {

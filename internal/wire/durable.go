@@ -10,6 +10,7 @@ const (
 	DurableListSubject   = APIPrefix + "durable.list"   // DurableQuery → DurableList
 	DurableDeadSubject   = APIPrefix + "durable.dead"   // DeadQuery → KeptList
 	RejectedListSubject  = AdminPrefix + "rejected"     // KeptQuery → KeptList
+	BackupSubject        = AdminPrefix + "backup"       // Empty → Empty, if the caller may snapshot the streams
 )
 
 // The streams of a broker that retains messages, besides those that DurableStream names.

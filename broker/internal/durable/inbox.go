@@ -157,7 +157,7 @@ func (in *Inbox) ensureStream(ctx context.Context, want jetstream.StreamConfig) 
 	}
 	if found {
 		has := stream.CachedInfo().Config
-		if in.config.Clustered && (want.Name != wire.InboxStream || in.config.MaxBytes == 0) {
+		if in.config.Clustered && has.MaxBytes > 0 && (want.Name != wire.InboxStream || in.config.MaxBytes == 0) {
 			want.MaxBytes = has.MaxBytes // the nodes' disks may differ
 		}
 		if want.Name == wire.InboxStream && !in.config.Clustered {

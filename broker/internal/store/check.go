@@ -12,16 +12,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/minio/highwayhash"
 
 	"github.com/coppice-mq/coppice/internal/state"
 )
-
-// NewestFormat is the latest format in which any part of this release keeps its state.
-const NewestFormat = 1
 
 // Folder is where JetStream keeps its files within a data folder.
 func Folder(data string) string { return filepath.Join(data, "jetstream") }
@@ -66,15 +62,6 @@ func readFolder(path string) ([]os.DirEntry, error) {
 	return entries, nil
 }
 
-// CheckFormat refuses a stream whose metadata says that a later release wrote it.
-func CheckFormat(stream string, metadata map[string]string) error {
-	if format, _ := strconv.Atoi(metadata[state.FormatKey]); format > NewestFormat { // a stranger's stream has none
-		return fmt.Errorf("stream %s has format %d and this release reads up to %d: %w; it is untouched, so run that release again",
-			stream, format, NewestFormat, state.ErrNewerFormat)
-	}
-	return nil
-}
-
 func checkStream(folder string) error {
 	name := filepath.Base(folder)
 	if _, err := os.Stat(filepath.Join(folder, "meta.key")); err == nil {
@@ -96,7 +83,7 @@ func checkStream(folder string) error {
 		Replicas int               `json:"num_replicas"`
 	}
 	decodeErr := json.Unmarshal(meta, &config)
-	if err := CheckFormat(name, config.Metadata); err != nil {
+	if err := state.CheckFormat(name, config.Metadata); err != nil {
 		return err
 	}
 	checksum := newChecksum(name)

@@ -1,0 +1,37 @@
+package client
+
+import (
+	"context"
+	"io"
+
+	"github.com/coppice-mq/coppice/internal/backup"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// A BackedUp is one stream or bucket of a backup.
+type BackedUp struct {
+	Name     string `json:"name"`
+	Messages uint64 `json:"messages"`
+	Bytes    uint64 `json:"bytes"`
+}
+
+// Backup writes all of the site's state to out, while the site runs, in the form that 'coppice restore' takes. It needs
+// the admin role.
+func (c *Client) Backup(ctx context.Context, out io.Writer) ([]BackedUp, error) {
+	if err := c.call(ctx, wire.BackupSubject, wire.Empty{}, nil); err != nil {
+		return nil, err
+	}
+	online := c.connection()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(online, cancel)()
+	manifest, err := backup.Write(ctx, c.nc, out)
+	if err != nil && online.Err() != nil {
+		return nil, context.Cause(online)
+	}
+	streams := make([]BackedUp, len(manifest.Streams))
+	for i, s := range manifest.Streams {
+		streams[i] = BackedUp{s.Name, s.Messages, s.Bytes}
+	}
+	return streams, err
+}

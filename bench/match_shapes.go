@@ -127,17 +127,19 @@ func matchArray(items int) matchLoad {
 		`{"items":` + list(`{"sku":"s-1042","qty":3}`) + `,"tags":` + list(`"plain"`) + `}`}
 }
 
-func matchPatterns(n int) matchLoad {
-	return matchLoad{n, func(i int) string { return fmt.Sprintf(`note matches "(?i)gate +%d\\b"`, i) }, `{"note":"Leave it at Gate 17, behind the mill"}`}
+func matchPatterns(n int, format string) matchLoad {
+	return matchLoad{n, func(i int) string { return fmt.Sprintf(format, i) }, `{"note":"Leave it at Gate 17, behind the mill"}`}
 }
 
 func matchLinear(context.Context) error {
+	const literal, folded = `note matches "Gate %d\\b"`, `note matches "(?i)gate +%d\\b"`
 	for _, pair := range []struct {
 		what         string
 		small, large matchLoad
 	}{
 		{"20,000 items over 2,000", matchArray(2_000), matchArray(20_000)},
-		{"5,000 matches filters over 500", matchPatterns(500), matchPatterns(5_000)},
+		{"5,000 matches filters over 500, indexed by a literal", matchPatterns(500, literal), matchPatterns(5_000, literal)},
+		{"5,000 matches filters over 500, all of them run", matchPatterns(500, folded), matchPatterns(5_000, folded)},
 	} {
 		var contenders []func() (float64, error)
 		var held []float64
@@ -160,7 +162,7 @@ func matchLinear(context.Context) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("%s: %.0f and %.0f us a message; %.0f and %.0f KiB held\n", pair.what, times[1]/1e3, times[0]/1e3, held[1]/1024, held[0]/1024)
+		fmt.Printf("%s: %.1f and %.1f us a message; %.0f and %.0f KiB held\n", pair.what, times[1]/1e3, times[0]/1e3, held[1]/1024, held[0]/1024)
 		atMost("  time (10 is linear)", times[1]/times[0], 15)
 		atMost("  memory", held[1]/held[0], 15)
 	}

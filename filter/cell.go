@@ -25,6 +25,7 @@ type cell struct {
 	// of cells. With a fork, they have none left.
 	postings []*posting
 	fork     *fork
+	first    [1]*posting // backs postings at first, as most cells have just one
 }
 
 // mostUnsorted is how many clauses a cell takes before it forks.
@@ -39,43 +40,20 @@ type fork struct {
 
 const fewBranches = 12
 
-// branch is the lookup for one route.
-type branch struct {
-	axes    // the route, and for boxes their further axes
-	texts   shrinkingMap[string, *cell]
-	numbers shrinkingMap[uint64, *cell]
-	lengths []prefixLength // of the prefixes in texts, ascending
-	boxes   boxes.Tree[clause]
-}
-
-type axes struct {
-	routes [boxes.MaxAxes]route
-	count  int
-}
-
-type prefixLength struct{ bytes, prefixes int }
-
-// axesOf returns what names the branch for the probes that a clause has left.
-// Ranges come last, and go together as one box.
-func axesOf(probes []probe) (a axes) {
-	a.count = pick(probes[0].op == probeRange, len(probes), 1)
-	for i := range a.count {
-		a.routes[i] = probes[i].route
-	}
-	return a
-}
-
 // add files a posting whose first depth probes led to c.
 func (c *cell) add(p *posting, depth int) {
 	if c.fork == nil && len(c.postings) >= mostUnsorted {
 		unsorted := c.postings
-		c.postings, c.fork = nil, &fork{}
+		*c = cell{fork: &fork{}}
 		for _, q := range unsorted {
 			c.add(q, depth)
 		}
 	}
 	left := p.Value.probes[depth:]
 	if c.fork == nil || len(left) == 0 {
+		if c.postings == nil {
+			c.postings = c.first[:0]
+		}
 		p.Value.at, c.postings = len(c.postings), append(c.postings, p)
 		return
 	}
@@ -96,7 +74,9 @@ func (c *cell) remove(p *posting, depth int) (empty bool) {
 	if left := p.Value.probes[depth:]; c.fork == nil || len(left) == 0 {
 		last := c.postings[len(c.postings)-1]
 		c.postings[p.Value.at], last.Value.at = last, p.Value.at
-		c.postings = dropLast(c.postings)
+		if c.postings = dropLast(c.postings); cap(c.postings) != 1 {
+			c.first[0] = nil
+		}
 	} else {
 		b := c.fork.branch(axesOf(left))
 		if left[0].op == probeRange {
@@ -104,7 +84,7 @@ func (c *cell) remove(p *posting, depth int) (empty bool) {
 		} else if b.cell(&left[0]).remove(p, depth+1) {
 			b.dropCell(&left[0])
 		}
-		if b.boxes.Empty() && b.texts.len() == 0 && b.numbers.len() == 0 {
+		if b.boxes.Empty() && b.cells == 0 {
 			c.fork.drop(b)
 		}
 	}
@@ -142,50 +122,5 @@ func (f *fork) drop(b *branch) {
 		f.many.put(slot, rest)
 	} else {
 		f.many.delete(slot)
-	}
-}
-
-func (b *branch) find(bits uint64, text string) *cell {
-	if b.routes[0].kind == String {
-		return b.texts.get(text)
-	}
-	return b.numbers.get(bits)
-}
-
-// cell finds or makes the cell beyond a probe.
-func (b *branch) cell(p *probe) *cell {
-	c := b.find(p.bits, p.text)
-	switch {
-	case c != nil:
-	case p.kind == String:
-		c = &cell{}
-		b.texts.put(p.text, c)
-		b.countPrefix(p, 1)
-	default:
-		c = &cell{}
-		b.numbers.put(p.bits, c)
-	}
-	return c
-}
-
-func (b *branch) dropCell(p *probe) {
-	if p.kind == String {
-		b.texts.delete(p.text)
-		b.countPrefix(p, -1)
-	} else {
-		b.numbers.delete(p.bits)
-	}
-}
-
-func (b *branch) countPrefix(p *probe, change int) {
-	if p.op != probePrefix {
-		return
-	}
-	i, known := slices.BinarySearchFunc(b.lengths, len(p.text), func(l prefixLength, bytes int) int { return l.bytes - bytes })
-	if !known {
-		b.lengths = slices.Insert(b.lengths, i, prefixLength{bytes: len(p.text)})
-	}
-	if b.lengths[i].prefixes += change; b.lengths[i].prefixes == 0 {
-		b.lengths = slices.Delete(b.lengths, i, i+1)
 	}
 }

@@ -3,6 +3,8 @@ package filter
 import (
 	"slices"
 	"strings"
+
+	"github.com/coppice-mq/coppice/filter/internal/jsonscan"
 )
 
 // fieldTable is the set of fields in use, as one trie for each origin, so that
@@ -110,13 +112,6 @@ func (t *fieldTable) bind(n *node) *node {
 
 func (t *fieldTable) unbind(n *node) { n.eachField(func(field *node) { t.release(field.slot) }) }
 
-func sketchOf(key string) uint64 {
-	if key == "" {
-		return 1
-	}
-	return 1 << ((uint(len(key))*11 + uint(key[0]) + uint(key[len(key)-1])*5) & 63)
-}
-
 func (p *place) child(key string) *place {
 	for _, c := range p.few {
 		if c.step.key == key {
@@ -134,7 +129,7 @@ func (p *place) attach(child *place) {
 		p.indexes[child.step.index] = child
 		return
 	}
-	p.sketch |= sketchOf(child.step.key)
+	p.sketch |= jsonscan.Sketch(child.step.key)
 	if len(p.few) < fewKeys {
 		p.few = append(p.few, child)
 	} else {
@@ -153,7 +148,7 @@ func (p *place) detach(child *place) {
 	if p.many.delete(child.step.key); p.many.len() == 0 {
 		p.sketch = 0
 		for _, c := range p.few {
-			p.sketch |= sketchOf(c.step.key)
+			p.sketch |= jsonscan.Sketch(c.step.key)
 		}
 	}
 }

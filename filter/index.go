@@ -53,36 +53,42 @@ func (ix *Index[T]) Len() int { return ix.length }
 
 // Add makes matchers return value for each message that f matches.
 func (ix *Index[T]) Add(f *Filter, value T) Handle {
-	e := ix.entryFor(f.tree())
-	m := &member[T]{value: value, entry: e}
-	if first, ok := e.members.(*member[T]); ok {
+	m := ix.join(f.tree())
+	m.value = value
+	if first, ok := m.entry.members.(*member[T]); ok {
 		m.next, first.prev = first, m
 	}
-	e.members = m
+	m.entry.members = m
 	ix.length++
 	return Handle{m}
 }
 
-func (ix *Index[T]) entryFor(root *node) *entry {
+// join returns a new member of the filter's entry, which it makes if need be.
+func (ix *Index[T]) join(root *node) *member[T] {
 	planner := planner{fields: ix.fields}
 	defer planner.done()
 	plan := planner.plan(termOf(root, false))
-	e := &entry{}
+	key := ""
 	if len(plan.clauses) > 1 || plan.leftover != nil {
-		key := root.String()
+		key = root.String()
 		if same := ix.shared.get(key); same != nil {
-			return same
+			return &member[T]{entry: same}
 		}
-		e.check = &check{id: ix.shared.len(), key: key}
-		if n := len(ix.freeIDs); n > 0 {
-			e.check.id, ix.freeIDs = ix.freeIDs[n-1], ix.freeIDs[:n-1]
-		}
-		if plan.leftover != nil {
-			e.check.leftover = ix.fields.bind(Term{Op: OpAnd, Terms: plan.leftover}.node())
-		}
-		ix.shared.put(key, e)
 	}
-	e.postings = make([]posting, len(plan.clauses))
+	// A match reads these three in turn. Together they cost one cache miss.
+	block := new(struct {
+		posting [1]posting
+		entry   entry
+		member  member[T]
+	})
+	e := &block.entry
+	block.member.entry, e.postings = e, block.posting[:]
+	if len(plan.clauses) != 1 {
+		e.postings = make([]posting, len(plan.clauses))
+	}
+	if key != "" {
+		ix.addCheck(e, key, plan.leftover)
+	}
 	for i, probes := range plan.clauses {
 		for _, p := range probes {
 			ix.fields.retain(p.slot)
@@ -90,7 +96,18 @@ func (ix *Index[T]) entryFor(root *node) *entry {
 		e.postings[i].Value = clause{entry: e, probes: probes}
 		ix.root.add(&e.postings[i], 0)
 	}
-	return e
+	return &block.member
+}
+
+func (ix *Index[T]) addCheck(e *entry, key string, leftover []Term) {
+	e.check = &check{id: ix.shared.len(), key: key}
+	if n := len(ix.freeIDs); n > 0 {
+		e.check.id, ix.freeIDs = ix.freeIDs[n-1], ix.freeIDs[:n-1]
+	}
+	if leftover != nil {
+		e.check.leftover = ix.fields.bind(Term{Op: OpAnd, Terms: leftover}.node())
+	}
+	ix.shared.put(key, e)
 }
 
 // Remove undoes an Add. Doing so again has no effect.
@@ -131,6 +148,7 @@ func (ix *Index[T]) drop(e *entry) {
 		}
 		*c = check{}
 	}
+	clear(e.postings)
 	*e = entry{} // a matcher's scratch lists may still point here
 }
 

@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"strings"
 	"time"
 
 	"github.com/coppice-mq/coppice/filter/internal/boxes"
@@ -17,7 +18,7 @@ type Matcher[T any] struct {
 	serial  uint64         // of the current message
 	checked []uint64       // by a check's id, the last message that it saw
 	inBoxes []*posting     // scratch
-	entered map[*cell]bool // by way of an array, whose items may repeat
+	entered map[*cell]bool // by way of an item or a substring, which may repeat
 }
 
 // NewMatcher returns a matcher, which sees later changes to the index.
@@ -107,17 +108,18 @@ func (m *Matcher[T]) follow(b *branch, depth int) {
 		}
 	case probePrefix:
 		for i := 0; v.isText() && i < len(b.lengths) && b.lengths[i].bytes <= len(v.text); i++ {
-			if c := b.texts.get(v.text[:b.lengths[i].bytes]); c != nil {
+			if c := b.find(0, v.text[:b.lengths[i].bytes]); c != nil {
 				m.visit(c, depth)
 			}
 		}
 	case probeItem:
 		made := len(m.e.scratch)
 		for items := m.e.items(*v); m.e.next(&items); m.e.scratch = m.e.scratch[:made] {
-			if c := b.lookUp(&items.value); c != nil && !m.entered[c] {
-				m.entered[c] = true
-				m.visit(c, depth)
-			}
+			m.enter(b.lookUp(&items.value), depth)
+		}
+	case probeWithin:
+		if v.isText() {
+			m.within(b, v.text, depth)
 		}
 	case probePresent:
 		m.visit(b.numbers.get(0), depth)
@@ -126,11 +128,30 @@ func (m *Matcher[T]) follow(b *branch, depth int) {
 	}
 }
 
-func (b *branch) lookUp(v *Value) *cell {
-	if bits, text, ok := b.routes[0].read(v); ok {
-		return b.find(bits, text)
+// enter visits a cell, if it is one, unless this message has already.
+func (m *Matcher[T]) enter(c *cell, depth int) {
+	if c != nil && !m.entered[c] {
+		m.entered[c] = true
+		m.visit(c, depth)
 	}
-	return nil
+}
+
+// within searches text for each substring of b or, if that is cheaper, looks
+// up each piece of the text.
+func (m *Matcher[T]) within(b *branch, text string, depth int) {
+	if b.cells*(2+len(text)/64) < len(b.lengths)*len(text) {
+		for sought, c := range b.short.m {
+			if strings.Contains(text, view(sought[:sought[longestShort]])) {
+				m.visit(c, depth)
+			}
+		}
+		return
+	}
+	for _, length := range b.lengths {
+		for i := range len(text) - length.bytes + 1 {
+			m.enter(b.find(0, text[i:i+length.bytes]), depth)
+		}
+	}
 }
 
 func (m *Matcher[T]) search(b *branch) {

@@ -2,6 +2,7 @@ package filter
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 
 	"github.com/coppice-mq/coppice/filter/internal/boxes"
@@ -86,11 +87,27 @@ func (p *planner) opaque(t Term) plan {
 	case t.negated:
 	case n.op == opIn && n.args[1].op == opField && (n.args[0].isConst(String) || n.args[0].isConst(Number)):
 		return plan{clauses: [][]probe{{valueProbe(p.slot(n.args[1]), probeItem, n.args[0].value)}}, size: 1}
-	case n.op == opMatches && n.args[0].op == opField && n.re.prefix != "":
+	case len(n.args) == 0 || n.args[0].op != opField:
+	case n.op == opMatches && n.re.prefix != "":
 		guard := valueProbe(p.slot(n.args[0]), probePrefix, StringValue(n.re.prefix))
 		return plan{clauses: [][]probe{{guard}}, leftover: []Term{t}, size: 1}
+	case n.op == opMatches && n.re.needle != "":
+		return p.within(t, n.re.needle)
+	case (n.op == opContains || n.op == opEndsWith) && n.args[1].isConst(String) && n.args[1].value.text != "":
+		return p.within(t, n.args[1].value.text)
 	}
 	return unindexed(t, p.present(neededField(t.source)))
+}
+
+// within guards a term whose field must contain needle. A lookup costs by the
+// distinct lengths sought, so it seeks the needle's two ends, cut to a power of two.
+func (p *planner) within(t Term, needle string) plan {
+	slot, length := p.slot(t.source.args[0]), min(1<<(bits.Len(uint(len(needle)))-1), 8)
+	probes := []probe{valueProbe(slot, probeWithin, StringValue(needle[len(needle)-length:]))}
+	if length < len(needle) {
+		probes = append(probes, valueProbe(slot, probeWithin, StringValue(needle[:length])))
+	}
+	return plan{clauses: [][]probe{probes}, leftover: []Term{t}, size: 1}
 }
 
 // neededField returns a field without which n is unknown, or nil.

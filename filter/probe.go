@@ -28,7 +28,8 @@ type probeOp uint8
 const (
 	probeEqual probeOp = iota
 	probePrefix
-	probeItem // the field is an array with this item
+	probeItem   // the field is an array with this item
+	probeWithin // the field is a string that contains this short one
 	probePresent
 	probeRange
 )
@@ -83,6 +84,8 @@ func (r *reader) passes(probes []probe) bool {
 			ok = p.equals(v)
 		case probePrefix:
 			ok = v.isText() && strings.HasPrefix(v.text, p.text)
+		case probeWithin:
+			ok = v.isText() && strings.Contains(v.text, p.text)
 		case probeItem:
 			made := len(r.scratch)
 			for items := r.items(*v); !ok && r.next(&items); r.scratch = r.scratch[:made] {

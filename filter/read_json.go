@@ -67,41 +67,37 @@ func (r *reader) jsonWhole(text string, i, room int, v *Value) int {
 
 func (r *reader) jsonString(text string, i int) (s string, end int) {
 	end, escaped := jsonscan.String(text, i)
-	if end < 0 {
+	switch {
+	case end < 0:
 		return "", end
+	case escaped:
+		return r.unescape(text[i+1 : end-1]), end
 	}
-	if s = text[i+1 : end-1]; escaped {
-		start := len(r.scratch)
-		r.scratch = jsonscan.AppendUnescaped(r.scratch, s)
-		s = view(r.scratch[start:])
-	}
-	return s, end
+	return text[i+1 : end-1], end
+}
+
+func (r *reader) unescape(s string) string {
+	start := len(r.scratch)
+	r.scratch = jsonscan.AppendUnescaped(r.scratch, s)
+	return view(r.scratch[start:])
 }
 
 func (r *reader) jsonObject(text string, i int, p *place, room int) int {
 	if i = jsonscan.Space(text, i+1); jsonscan.At(text, i) == '}' {
 		return i + 1
 	}
-	for {
-		if jsonscan.At(text, i) != '"' {
-			return jsonscan.Fault(i)
-		}
+	for more := true; more; {
 		var key string
-		if key, i = r.jsonString(text, i); i < 0 {
-			return i
+		var escaped bool
+		if key, escaped, i = r.json.Seek(text, i, room, p.sketch); key == "" {
+			break
 		}
-		if i = jsonscan.Space(text, i); jsonscan.At(text, i) != ':' {
-			return jsonscan.Fault(i)
+		if key = key[1 : len(key)-1]; escaped {
+			key = r.unescape(key)
 		}
-		var child *place
-		if p.sketch&sketchOf(key) != 0 {
-			child = p.child(key)
-		}
-		var more bool
-		if i, more = r.jsonItem(text, i+1, child, room, '}'); !more {
-			return i
-		}
+		i, more = r.jsonItem(text, i, p.child(key), room, '}')
 	}
+	return i
 }
 
 func (r *reader) jsonArray(text string, i int, p *place, room int) int {

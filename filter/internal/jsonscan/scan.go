@@ -23,12 +23,13 @@ func At(text string, i int) byte {
 
 // Space skips white space.
 func Space(text string, i int) int {
-	const spaces = 1<<' ' | 1<<'\t' | 1<<'\n' | 1<<'\r'
-	for uint(i) < uint(len(text)) && text[i] <= ' ' && uint64(spaces)>>text[i]&1 != 0 {
+	for uint(i) < uint(len(text)) && isSpace(text[i]) {
 		i++
 	}
 	return i
 }
+
+func isSpace(c byte) bool { return c <= ' ' && uint64(1<<' '|1<<'\t'|1<<'\n'|1<<'\r')>>c&1 != 0 }
 
 // A Scanner holds the stack that Skip reuses. The zero value is ready to use.
 type Scanner struct{ closers []byte }
@@ -40,66 +41,106 @@ func (s *Scanner) Skip(text string, i, room int) int {
 		i, _ = String(text, i)
 		return i
 	case '{', '[':
-		return s.container(text, i, room)
+		s.closers = s.closers[:0]
+		_, _, i = s.scan(text, i, room, 0, 0)
+		return i
+	case 't', 'f', 'n':
+		return word(text, i)
 	}
-	return atom(text, i)
+	return number(text, i)
 }
 
-// container is a state machine: each turn of the loop reads one value, after
-// its key if it is in an object, and then the brackets that close behind it.
-func (s *Scanner) container(text string, i, room int) int {
-	var closer byte // of the innermost open container
-	s.closers = s.closers[:0]
+// Sketch returns a key's bit in the mask that Seek takes.
+func Sketch(key string) uint64 {
+	if key == "" {
+		return 1
+	}
+	return 1 << ((uint(len(key))*11 + uint(key[0]) + uint(key[len(key)-1])*5) & 63)
+}
+
+// Seek validates an object's members from the key at i, until a key is in the
+// mask or is not plain ASCII. It returns that key, in its quotes, and where its
+// value starts; or, if there is none, "" and the end of the object. The values
+// may nest room levels deep.
+func (s *Scanner) Seek(text string, i, room int, mask uint64) (key string, escaped bool, end int) {
+	s.closers = append(s.closers[:0], 0)
+	return s.scan(text, i, room+1, '}', mask)
+}
+
+// scan is where nearly all of matching's time goes, so it is one loop with few
+// calls. Each turn reads a value, after its key if it is in an object, and then
+// the brackets that close behind it. closer belongs to the innermost container.
+func (s *Scanner) scan(text string, i, room int, closer byte, mask uint64) (string, bool, int) {
 	for {
 		if closer == '}' {
 			if At(text, i) != '"' {
-				return Fault(i)
+				if i = Space(text, i); At(text, i) != '"' {
+					return "", false, Fault(i)
+				}
 			}
-			if i, _ = String(text, i); i < 0 {
-				return i
+			start, escaped, sought := i, false, mask != 0 && len(s.closers) == 1
+			if i = plain(text, i+1); At(text, i) == '"' {
+				sought = sought && mask&Sketch(text[start+1:i]) != 0
+				i++
+			} else if i, escaped = restOfString(text, i); i < 0 {
+				return "", false, i
 			}
-			if i = Space(text, i); At(text, i) != ':' {
-				return Fault(i)
+			end := i
+			if At(text, i) != ':' {
+				if i = Space(text, i); At(text, i) != ':' {
+					return "", false, Fault(i)
+				}
 			}
-			i = Space(text, i+1)
+			if i++; sought {
+				return text[start:end], escaped, Space(text, i)
+			}
 		}
-		switch c := At(text, i); c {
-		case '"':
-			i, _ = String(text, i)
-		case '{', '[':
-			if len(s.closers) >= room {
-				return TooDeep
+		c := At(text, i)
+		if c <= ' ' {
+			i = Space(text, i)
+			c = At(text, i)
+		}
+		switch {
+		case c == '"':
+			if i = plain(text, i+1); At(text, i) == '"' {
+				i++
+			} else {
+				i, _ = restOfString(text, i)
 			}
+		case c <= '9':
+			i = number(text, i)
+		case c|0x20 != '{':
+			i = word(text, i)
+		case len(s.closers) >= room:
+			return "", false, TooDeep
+		default:
 			s.closers = append(s.closers, closer)
 			closer = c + 2 // in ASCII, } follows { and ] follows [ by two
 			if i = Space(text, i+1); At(text, i) != closer {
 				continue
 			}
-		default:
-			i = atom(text, i)
 		}
 		if i < 0 {
-			return i
+			return "", false, i
 		}
-		for i = Space(text, i); At(text, i) != ','; i = Space(text, i+1) {
-			if At(text, i) != closer {
-				return Fault(i)
+		for ; At(text, i) != ','; i++ {
+			if At(text, i) == closer {
+				last := len(s.closers) - 1
+				if last == 0 {
+					return "", false, i + 1
+				}
+				closer, s.closers = s.closers[last], s.closers[:last]
+			} else if !isSpace(At(text, i)) {
+				return "", false, Fault(i)
 			}
-			last := len(s.closers) - 1
-			if last == 0 {
-				return i + 1
-			}
-			closer, s.closers = s.closers[last], s.closers[:last]
 		}
-		i = Space(text, i+1)
+		i++
 	}
 }
 
-// atom reads a number, true, false or null.
-func atom(text string, i int) int {
+// word reads true, false or null.
+func word(text string, i int) int {
 	switch rest := text[i:]; {
-	case At(rest, 0) <= '9':
-		return number(text, i)
 	case len(rest) >= 4 && (rest[:4] == "true" || rest[:4] == "null"):
 		return i + 4
 	case len(rest) >= 5 && rest[:5] == "false":

@@ -1,6 +1,7 @@
 package jsonscan
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"strings"
 	"unicode/utf16"
@@ -9,8 +10,10 @@ import (
 
 // String validates the string whose opening quote is at i, and reports whether
 // it holds any escape.
-func String(text string, i int) (end int, escaped bool) {
-	for i++; ; {
+func String(text string, i int) (end int, escaped bool) { return restOfString(text, i+1) }
+
+func restOfString(text string, i int) (end int, escaped bool) {
+	for {
 		i = plain(text, i)
 		switch c := At(text, i); {
 		case c == '"':
@@ -23,6 +26,8 @@ func String(text string, i int) (end int, escaped bool) {
 			i, escaped = i+size, true
 		case c < ' ':
 			return Fault(i), false
+		case c < utf8.RuneSelf:
+			i++
 		}
 		for At(text, i) >= utf8.RuneSelf {
 			_, size := utf8.DecodeRuneInString(text[i:])
@@ -34,21 +39,18 @@ func String(text string, i int) (end int, escaped bool) {
 	}
 }
 
-// plain skips ASCII that needs no attention within a string, eight bytes at a time.
+// plain skips ASCII that needs no attention within a string, eight bytes at a
+// time, so it may stop short near the end of the text. It is small enough to be
+// inlined: callers try it first, and call restOfString only if it finds no quote.
 func plain(text string, i int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for ; i+8 <= len(text); i += 8 {
-		b := text[i : i+8]
-		w := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
-			uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
+	const ones = 0x0101010101010101
+	for ; i < len(text)-7; i += 8 {
+		w := binary.LittleEndian.Uint64([]byte(text[i : i+8]))
 		// Flipping bit 1 puts the quote just above the control characters, so
 		// one subtraction finds both. A borrow only disturbs later bytes.
-		if stops := (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & highs; stops != 0 {
-			return i + bits.TrailingZeros64(stops)/8
+		if w = (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & (ones * 0x80); w != 0 {
+			return i + bits.TrailingZeros64(w)>>3
 		}
-	}
-	for i < len(text) && text[i] >= ' ' && text[i] < utf8.RuneSelf && text[i] != '"' && text[i] != '\\' {
-		i++
 	}
 	return i
 }

@@ -1,0 +1,5 @@
+package broker
+
+import "context"
+
+func (b *Broker) startConsole(context.Context) error { return nil }

@@ -76,7 +76,7 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 	// Each step registers how it is undone, so shutdown is this list backward.
 	for _, step := range []func(context.Context) error{
 		b.claimData, b.serveHTTP, b.prepareRetention, b.startServer, b.connect, b.startSorters,
-		b.joinEstate, b.restore, b.startReflection, b.startRetention, b.startSites, b.startObjects, b.startMarket,
+		b.joinEstate, b.restore, b.startReflection, b.startRetention, b.prepareMarket, b.startSites, b.startObjects, b.startMarket,
 		b.serveAPI, b.startConsole, b.lead,
 	} {
 		if err := step(ctx); err != nil {

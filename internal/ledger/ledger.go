@@ -60,6 +60,12 @@ func (l *Ledger) update(ctx context.Context, change func(*Tx) error) error {
 	}
 }
 
+// Check reports a ledger that this release cannot read, without reading it.
+func (l *Ledger) Check(ctx context.Context) error {
+	_, _, err := l.store.Existing(ctx, streamName, format)
+	return err
+}
+
 // Open reads the ledger and shuts out any earlier writer. It also returns the records that callers stored with Tx.Put.
 // The caller must then call Run.
 func (l *Ledger) Open(ctx context.Context) (*Session, map[string][]byte, error) {
@@ -100,7 +106,7 @@ func (tx *Tx) Put(key string, value any) {
 // Delete removes a record.
 func (tx *Tx) Delete(key string) { tx.batch = appendRecord(tx.batch, key, nil) }
 
-// OnceStored calls f after the changes so far are stored. Calls keep their order, and hold up the next write.
+// OnceStored calls f after the next write, so it must follow a Put. Calls keep their order, and hold up the next write.
 func (tx *Tx) OnceStored(f func()) { tx.stored = append(tx.stored, f) }
 
 // A Session is one node's turn at writing the ledger.
@@ -122,9 +128,6 @@ type commit struct {
 
 func newCommit() *commit { return &commit{done: make(chan struct{})} }
 
-// Book returns the book, which may be used only inside Update.
-func (s *Session) Book() *Book { return s.tx.Book }
-
 // Update runs change alone, and returns its error once all that it did or saw is stored. Nothing is rolled back.
 // Changes that arrive during a write share the next one, so a sync to disk is paid for many at once.
 func (s *Session) Update(ctx context.Context, change func(*Tx) error) error {
@@ -143,20 +146,36 @@ func (s *Session) Update(ctx context.Context, change func(*Tx) error) error {
 	}
 }
 
+// Apply is Update for a caller that will tell nobody what it saw, and so need not wait.
+func (s *Session) Apply(change func(*Tx)) {
+	_, _ = s.apply(func(tx *Tx) error { // It fails only once the session has closed.
+		change(tx)
+		return nil
+	})
+}
+
 func (s *Session) apply(change func(*Tx) error) (*commit, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, ErrClosed
 	}
+	returned := false
+	defer func() {
+		if !returned {
+			s.tx.err = errors.New("a change stopped half-way") // Nothing of it may be stored.
+		}
+		if len(s.tx.batch) > 0 || s.tx.err != nil {
+			select {
+			case s.wake <- struct{}{}:
+			default:
+			}
+		}
+	}()
 	err := change(&s.tx)
 	s.tx.Book.save(&s.tx)
-	if len(s.tx.batch) == 0 {
+	if returned = true; len(s.tx.batch) == 0 {
 		return s.writing, err
-	}
-	select {
-	case s.wake <- struct{}{}:
-	default:
 	}
 	return s.next, err
 }
@@ -164,7 +183,7 @@ func (s *Session) apply(change func(*Tx) error) (*commit, error) {
 // Run writes until ctx ends or a write fails, as it does once another node has opened the ledger. Then memory may be
 // ahead of the stream, so the session closes for good.
 func (s *Session) Run(ctx context.Context) error {
-	defer s.close()
+	defer s.Close()
 	for {
 		select {
 		case <-ctx.Done():
@@ -203,7 +222,8 @@ func (s *Session) write(ctx context.Context) error {
 	return nil
 }
 
-func (s *Session) close() {
+// Close ends a session that will not be Run.
+func (s *Session) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed, s.next.err = true, ErrClosed

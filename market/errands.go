@@ -1,0 +1,143 @@
+package market
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/market/internal/board"
+)
+
+const longestRetry = 2 * time.Second
+
+// startErrand gives a deal a goroutine until the board has nothing more for it to do. It is called inside an update.
+func (sh *shift) startErrand(id string) {
+	if !sh.errands[id] {
+		sh.errands[id] = true
+		sh.workers.Go(func() { sh.runErrands(id) })
+	}
+}
+
+func (sh *shift) runErrands(id string) {
+	lastProgress := time.Now()
+	for retry := 50 * time.Millisecond; ; {
+		var errand board.Errand
+		var pending bool
+		err := sh.update(sh.ctx, func(b *board.Board) error {
+			if errand, pending = b.Errand(id); !pending {
+				delete(sh.errands, id)
+			}
+			return nil
+		})
+		if err != nil || !pending {
+			return
+		}
+		if err = sh.runErrand(id, errand); err == nil {
+			lastProgress = time.Now()
+			continue
+		}
+		if sh.ctx.Err() != nil {
+			return
+		}
+		if errand.State == wire.DealHeld && (!passing(err) || time.Since(lastProgress) > sh.config.Grace) {
+			sh.apply(func(b *board.Board) { b.Release(id, err.Error(), false) })
+			continue
+		}
+		pause(sh.ctx, retry)
+		retry = min(2*retry, longestRetry)
+	}
+}
+
+// passing reports whether trying again may help. Only the market's own refusals are final.
+func passing(err error) bool {
+	_, coded := errors.AsType[*wire.Error](err)
+	return !coded || api.Refusal(err).Code == wire.CodeUnavailable
+}
+
+func (sh *shift) runErrand(id string, errand board.Errand) error {
+	if errand.Parts != nil {
+		return sh.finish(id, errand)
+	}
+	var orders errgroup.Group
+	for sale, order := range errand.Orders {
+		orders.Go(func() error {
+			if errand.State == wire.DealHeld {
+				return sh.order(id, order)
+			}
+			_, err := callSite[wire.Empty](sh.ctx, sh, order.Site, settleService, mesh.Control, settlement{order.ID, errand.State == wire.DealPaid})
+			if err == nil {
+				sh.apply(func(b *board.Board) { b.Told(id, sale) })
+			}
+			return err
+		})
+	}
+	return orders.Wait()
+}
+
+func (sh *shift) finish(id string, errand board.Errand) error {
+	select {
+	case sh.joining <- struct{}{}:
+		defer func() { <-sh.joining }()
+	case <-sh.ctx.Done():
+		return sh.ctx.Err()
+	}
+	result, carried, err := assemble(sh.ctx, sh.rows, id, errand)
+	if err != nil {
+		return err
+	}
+	err = sh.update(sh.ctx, func(b *board.Board) error {
+		b.Complete(id, result, carried)
+		return nil
+	})
+	for _, part := range errand.Parts {
+		sh.rows.spare(part.Result)
+	}
+	return err
+}
+
+// order places an order at another site, or asks after it, and once it is delivered copies its rows here.
+func (sh *shift) order(id string, order board.FarOrder) error {
+	state, err := callSite[board.OrderState](sh.ctx, sh, order.Site, orderService, mesh.Control, order.Order)
+	switch {
+	case err != nil:
+		return err
+	case state.Failure != "":
+		sh.apply(func(b *board.Board) { b.Release(id, "at site "+order.Site+", "+state.Failure, state.SellerLeft) })
+		return nil
+	case len(state.Results) != len(order.Jobs):
+		return nil // That site has waited a while already.
+	}
+	results := make([]board.Result, len(order.Jobs))
+	for i, far := range state.Results {
+		if results[i], err = sh.fetch(sh.ctx, fmt.Sprintf("%s.%d.fetched", id, order.Parts[i]), order, i, far.Pages); err != nil {
+			return err
+		}
+	}
+	sh.apply(func(b *board.Board) { b.Fetched(id, order.Parts, results) })
+	return nil
+}
+
+func (sh *shift) fetch(ctx context.Context, key string, order board.FarOrder, job, pages int) (board.Result, error) {
+	result := board.Result{Key: key}
+	for number := range max(pages, 1) {
+		page, err := callSite[json.RawMessage](ctx, sh, order.Site, pageService, mesh.Bulk, pageRequest{order.ID, job, number})
+		if err != nil {
+			return result, err
+		}
+		rows, err := parsePage(page, len(order.Jobs[job].Columns))
+		if err == nil {
+			result, err = sh.rows.add(ctx, result, page, len(rows))
+		}
+		if err != nil {
+			return result, err
+		}
+	}
+	return result, nil
+}

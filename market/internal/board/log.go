@@ -1,0 +1,174 @@
+package board
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	keptEvents = 50_000
+	// The tally is stored only every so many events, and after a restart catches up from the log.
+	tallyEvery = 2000
+	mostTopics = 1000
+	topShown   = 20
+)
+
+// An eventLog holds the latest events, in the groups in which they were stored, and a tally of all there ever were.
+type eventLog struct {
+	groups [][]wire.MarketEvent
+	kept   int
+	tally  tally
+	// stored is the last event in the stored tally.
+	stored uint64
+}
+
+type tally struct {
+	Through uint64           `json:"through"`
+	Events  map[string]int64 `json:"events"`
+	Topics  map[string]int64 `json:"topics"`
+	Volume  wire.Credits     `json:"volume"`
+}
+
+func (b *Board) record(t *Task, kind string, price wire.Credits) {
+	event := wire.MarketEvent{Time: b.time(), Event: kind, Task: t.ID, Side: t.side(), Owner: t.shown(), Price: price}
+	if !t.Private && (!t.Offer || len(t.Allow) == 0) && (kind == t.side() || kind == wire.EventRevised || kind == wire.EventDeal) {
+		event.Items = t.items()
+	}
+	b.changes.Events = append(b.changes.Events, event)
+}
+
+func (b *Board) recordDeal(d *Deal, kind string) {
+	b.record(d.task, kind, d.price())
+	event := &b.changes.Events[len(b.changes.Events)-1]
+	event.Deal = d.ID
+	for _, sale := range d.Sales {
+		event.Sellers = append(event.Sellers, sale.shown())
+	}
+}
+
+func groupKey(group []wire.MarketEvent) string {
+	return logPrefix + strconv.FormatUint(group[0].Number, 10)
+}
+
+// add numbers events, and returns the records that store them and drop the oldest.
+func (l *eventLog) add(events []wire.MarketEvent) (records []Record) {
+	if len(events) == 0 {
+		return nil
+	}
+	for i := range events {
+		events[i].Number = l.tally.Through + 1
+		l.tally.count(events[i])
+	}
+	l.groups, l.kept = append(l.groups, events), l.kept+len(events)
+	records = append(records, Record{groupKey(events), events})
+	if l.tally.Through-l.stored >= tallyEvery {
+		l.stored, records = l.tally.Through, append(records, Record{tallyKey, &l.tally})
+	}
+	for l.kept-len(l.groups[0]) >= keptEvents {
+		records, l.kept = append(records, Record{Key: groupKey(l.groups[0])}), l.kept-len(l.groups[0])
+		l.groups[0], l.groups = nil, l.groups[1:]
+	}
+	return records
+}
+
+func (t *tally) count(event wire.MarketEvent) {
+	t.Through = event.Number
+	t.Events[event.Event]++
+	switch event.Event {
+	case wire.DealPaid:
+		t.Volume += event.Price
+	case wire.MarketRequest:
+		for _, item := range event.Items {
+			t.Topics[strings.Clone(item[:min(len(item), maxName)])]++
+		}
+	}
+	if len(t.Topics) > 2*mostTopics {
+		for _, cold := range t.topics()[mostTopics:] {
+			delete(t.Topics, cold.Item)
+		}
+	}
+}
+
+// topics returns the hottest first.
+func (t *tally) topics() []wire.MarketTopic {
+	topics := make([]wire.MarketTopic, 0, len(t.Topics))
+	for item, requests := range t.Topics {
+		topics = append(topics, wire.MarketTopic{Item: item, Requests: requests})
+	}
+	slices.SortFunc(topics, func(x, y wire.MarketTopic) int {
+		return cmp.Or(cmp.Compare(y.Requests, x.Requests), strings.Compare(x.Item, y.Item))
+	})
+	return topics
+}
+
+// Log returns events, oldest first.
+func (b *Board) Log(v Viewer, ask wire.MarketLog) []wire.MarketEvent {
+	limit, through := min(limitOf(ask.Limit), 1000), b.log.tally.Through
+	after := through - min(through, uint64(limit))
+	if ask.After != nil {
+		after = *ask.After
+	}
+	events, size := []wire.MarketEvent{}, 0
+	for _, group := range b.log.groups {
+		if group[len(group)-1].Number <= after {
+			continue
+		}
+		for _, event := range group {
+			if event.Number <= after || v.Bounded && event.Owner != v.Name {
+				continue
+			}
+			if len(events) == limit || size > mostListedBytes {
+				return events
+			}
+			events, size = append(events, event), size+192+len(event.Owner)+len(strings.Join(event.Items, "   "))
+		}
+	}
+	return events
+}
+
+// Open counts what is open now.
+func (b *Board) Open() wire.MarketStats {
+	return wire.MarketStats{Requests: b.counts.requests, Offers: b.counts.offers, Proxies: b.counts.proxies, Jobs: b.queue.Len()}
+}
+
+// Stats sums up the market. An admin also sees the books, and who spends and earns most.
+func (b *Board) Stats(v Viewer) wire.MarketStats {
+	stats := b.Open()
+	stats.Events, stats.Volume = maps.Clone(b.log.tally.Events), b.log.tally.Volume
+	if !v.Bounded {
+		topics := b.log.tally.topics()
+		stats.Topics = topics[:min(len(topics), topShown)]
+	}
+	if v.Admin {
+		stats.Books, stats.Traders = b.books(), b.traders()
+	}
+	return stats
+}
+
+func (b *Board) traders() []wire.MarketTrader {
+	all := map[string]wire.MarketTrader{}
+	note := func(name string, d *Deal, spent, earned, borrowed wire.Credits) {
+		t := all[name]
+		if t.Name = name; d.State == wire.DealPaid {
+			t.Deals, t.Spent, t.Earned, t.Borrowed = t.Deals+1, t.Spent+spent, t.Earned+earned, t.Borrowed+borrowed
+		} else if d.State == wire.DealReleased {
+			t.Released++
+		}
+		all[name] = t
+	}
+	for _, d := range b.deals {
+		note(d.task.who(), d, d.price(), 0, d.Loan)
+		for _, sale := range d.Sales {
+			note(atSite(sale.Seller, sale.Site), d, 0, sale.Price, 0)
+		}
+	}
+	traders := slices.SortedFunc(maps.Values(all), func(x, y wire.MarketTrader) int {
+		return cmp.Or(cmp.Compare(y.Spent+y.Earned, x.Spent+x.Earned), strings.Compare(x.Name, y.Name))
+	})
+	return traders[:min(len(traders), topShown)]
+}

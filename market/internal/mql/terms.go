@@ -1,0 +1,142 @@
+package mql
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	mostMatch = 1000 * 100
+	day       = 24 * time.Hour
+	mostLife  = 3650 * day
+)
+
+func (p *parser) terms(t Terms, offer bool) Terms {
+	start := p.peek()
+	if p.take("using") {
+		for more := true; more; more = isOption(p.peek()) {
+			if !isOption(p.peek()) {
+				p.unexpected("match, auction, semantic or evaluate")
+			}
+			p.set(&t, p.next(), p.value(true))
+		}
+	}
+	if p.take("with") {
+		for more := true; more; more = p.take("and") {
+			p.term(&t)
+		}
+	}
+	if err := t.check(offer); err != nil {
+		p.fail(start, "%v", err)
+	}
+	return t
+}
+
+func isOption(t token) bool {
+	return t.is("match") || t.is("auction") || t.is("semantic") || t.is("evaluate")
+}
+
+func (p *parser) term(t *Terms) {
+	name := p.peek()
+	if !p.take("price") && !p.take("deadline") && !p.take("limit") && !p.take("decay") {
+		p.unexpected("price, deadline, limit or decay")
+	}
+	if !p.take("=") {
+		p.unexpected("=")
+	}
+	value := p.value(false)
+	if unit := p.peek(); name.is("deadline") && value.kind == number && unit.kind == word && !reserved(unit.text) {
+		value.text += p.next().text
+	}
+	p.set(t, name, value)
+}
+
+func (p *parser) set(t *Terms, name, value token) {
+	if err := t.set(Fold(name.text), strings.TrimSpace(value.text)); err != nil {
+		p.fail(value, "%v", err)
+	}
+}
+
+func (t *Terms) set(name, value string) (err error) {
+	switch name {
+	case "match":
+		hundredths, err := wire.ParseCredits(strings.TrimSuffix(value, "%"))
+		if err != nil || hundredths > mostMatch {
+			return fmt.Errorf("match is a percentage from 0 to %d, not %q", mostMatch/100, value)
+		}
+		t.Match = int32(hundredths)
+	case "auction":
+		regime, err := strconv.ParseInt(value, 10, 8)
+		if err != nil || regime < 1 || regime > 4 {
+			return fmt.Errorf("auction is 1 (sealed), 2 (second price), 3 (English) or 4 (Dutch), not %q", value)
+		}
+		t.Auction = int8(regime)
+	case "semantic":
+		if t.Partial = Fold(value) == "partial"; !t.Partial && Fold(value) != "exact" {
+			return fmt.Errorf("semantic is exact or partial, not %q", value)
+		}
+	case "evaluate":
+		t.Evaluate = Fold(value)
+	case "price":
+		t.Price, err = wire.ParseCredits(value)
+	case "limit":
+		t.Limited = true
+		t.Limit, err = wire.ParseCredits(value)
+	case "decay":
+		t.Decay, err = wire.ParseCredits(value)
+	case "deadline":
+		t.Deadline, err = parseLife(value)
+	}
+	return err
+}
+
+func (t Terms) check(offer bool) error {
+	switch {
+	case offer && t.Limited && t.Limit > t.Price:
+		return fmt.Errorf("an offer's limit is the least that it takes, so %s cannot be above its price of %s", t.Limit, t.Price)
+	case !offer && t.Limited && t.Limit < t.Price:
+		return fmt.Errorf("a request's limit is the most that it pays, so %s cannot be below its price of %s", t.Limit, t.Price)
+	case !offer && t.Decay > 0 && !t.Limited:
+		return errors.New("decay raises a request's price each minute, so give it a limit")
+	}
+	return nil
+}
+
+var units = []struct {
+	length time.Duration
+	names  []string
+}{
+	{day, []string{"day", "days", "d"}},
+	{time.Hour, []string{"hr", "hrs", "h", "hour", "hours"}},
+	{time.Minute, []string{"min", "mins", "m", "minute", "minutes"}},
+	{time.Second, []string{"s", "sec", "secs", "second", "seconds"}},
+	{time.Millisecond, []string{"ms"}},
+}
+
+func parseLife(value string) (time.Duration, error) {
+	length := numberLength(value)
+	count, _ := strconv.ParseFloat(value[:length], 64) // 0 if there is no number, which is refused below
+	for _, unit := range units {
+		for _, name := range unit.names {
+			life := count * float64(unit.length)
+			if Fold(strings.TrimSpace(value[length:])) == name && life >= float64(time.Millisecond) && life <= float64(mostLife) {
+				return time.Duration(life).Round(time.Millisecond), nil
+			}
+		}
+	}
+	return 0, fmt.Errorf("a deadline is a number above 0 and then s, min, hr or day, such as '30 s', up to ten years; not %q", value)
+}
+
+func formatLife(life time.Duration) string {
+	for _, unit := range units {
+		if life%unit.length == 0 {
+			return fmt.Sprintf("%d %s", life/unit.length, unit.names[0])
+		}
+	}
+	return life.String()
+}

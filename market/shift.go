@@ -1,0 +1,214 @@
+package market
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/ledger"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/market/internal/board"
+	"github.com/coppice-mq/coppice/market/internal/circle"
+)
+
+const (
+	tickEvery   = 100 * time.Millisecond
+	tickerQueue = 4096
+	aliasPrefix = "anonymous-"
+)
+
+// A shift is the market from one reading of the books until a write fails or the lease goes. Nobody is told of a change
+// before it is stored, so a shift that ends can simply be dropped.
+type shift struct {
+	*service
+	ctx     context.Context
+	workers sync.WaitGroup
+	session *ledger.Session
+	rows    *rowStore
+	ticker  chan []wire.MarketEvent
+	joining chan struct{}
+
+	// These may be used only inside an update of the session.
+	board    *board.Board
+	desk     *circle.Desk
+	watchers map[string][]chan struct{}
+	errands  map[string]bool
+	couriers map[string]chan circle.Message
+}
+
+func (s *service) openShift(ctx context.Context) (*shift, error) {
+	session, stored, err := s.ledger.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	sh := &shift{
+		service: s, ctx: ctx, session: session, rows: &rowStore{store: s.host.State, config: s.config},
+		ticker: make(chan []wire.MarketEvent, tickerQueue), joining: make(chan struct{}, joinsAtOnce),
+		watchers: map[string][]chan struct{}{}, errands: map[string]bool{}, couriers: map[string]chan circle.Message{},
+	}
+	// Sites may post to the book already, and restoring the board can make deals.
+	session.Apply(func(tx *ledger.Tx) {
+		sh.board, err = board.New(board.Config{
+			Site: s.host.Site, Now: time.Now, Book: tx.Book,
+			Alias: func() string { return aliasPrefix + strings.ToLower(rand.Text()[:10]) },
+			Lease: s.config.Lease, Grace: s.config.Grace, Keep: s.config.Keep,
+			MaxTasks: s.config.MaxTasks, MaxTasksEach: s.config.MaxTasksEach,
+		}, stored)
+		if err == nil {
+			sh.desk = circle.New(s.host.Site, s.config.Window, sh.board)
+			sh.flush(tx)
+		}
+	})
+	if err != nil {
+		session.Close()
+		return nil, err
+	}
+	sh.workers.Go(sh.keepTime)
+	sh.workers.Go(sh.runTicker)
+	sh.workers.Go(sh.serveStatus)
+	return sh, nil
+}
+
+// update runs change on the board, and returns once all that it did or saw is stored.
+func (sh *shift) update(ctx context.Context, change func(*board.Board) error) error {
+	err := sh.session.Update(ctx, func(tx *ledger.Tx) error {
+		err := change(sh.board)
+		sh.flush(tx)
+		return err
+	})
+	if errors.Is(err, ledger.ErrClosed) {
+		return errClosed
+	}
+	return err
+}
+
+// apply is update for a caller that answers nobody.
+func (sh *shift) apply(change func(*board.Board)) {
+	sh.session.Apply(func(tx *ledger.Tx) {
+		change(sh.board)
+		sh.flush(tx)
+	})
+}
+
+// flush stores the board's changes with the book's, and sets going what follows from them.
+func (sh *shift) flush(tx *ledger.Tx) {
+	changes := sh.board.Drain()
+	for _, record := range changes.Records {
+		if record.Value == nil {
+			tx.Delete(record.Key)
+		} else {
+			tx.Put(record.Key, record.Value)
+		}
+	}
+	if events := changes.Events; len(events) > 0 {
+		tx.OnceStored(func() {
+			select {
+			case sh.ticker <- events:
+			case <-sh.ctx.Done():
+			}
+		})
+	}
+	for _, id := range changes.Touched {
+		for _, watcher := range sh.watchers[id] {
+			close(watcher)
+		}
+		delete(sh.watchers, id)
+	}
+	for _, id := range changes.Errands {
+		sh.startErrand(id)
+	}
+	for _, id := range changes.Roaming {
+		sh.roam(id)
+	}
+	sh.dispatch()
+	if len(changes.Roaming) > 0 {
+		sh.flush(tx)
+	}
+}
+
+// await runs look until it is content, each time the task changes, for a short while. It runs look once more at the end.
+func (sh *shift) await(ctx context.Context, id string, wait bool, look func(b *board.Board, last bool) (content bool, err error)) error {
+	timer := time.NewTimer(min(time.Second, sh.config.Lease/4))
+	defer timer.Stop()
+	var changed chan struct{}
+	for last := !wait; ; {
+		err := sh.update(ctx, func(b *board.Board) error {
+			sh.unwatch(id, changed)
+			content, err := look(b, last)
+			if changed = nil; err == nil && !content && !last {
+				changed = make(chan struct{})
+				sh.watchers[id] = append(sh.watchers[id], changed)
+			}
+			return err
+		})
+		if err != nil || changed == nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-timer.C:
+			last = true
+		case <-ctx.Done():
+			last = true
+		}
+	}
+}
+
+func (sh *shift) unwatch(id string, watcher chan struct{}) {
+	if sh.watchers[id] = slices.DeleteFunc(sh.watchers[id], func(w chan struct{}) bool { return w == watcher }); len(sh.watchers[id]) == 0 {
+		delete(sh.watchers, id)
+	}
+}
+
+func (sh *shift) keepTime() {
+	ticks := time.NewTicker(min(tickEvery, sh.config.Window))
+	defer ticks.Stop()
+	for behind := false; ; {
+		if !behind {
+			select {
+			case <-sh.ctx.Done():
+				return
+			case <-ticks.C:
+			}
+		}
+		err := sh.update(sh.ctx, func(b *board.Board) error {
+			b.Tick()
+			sh.desk.Tick(time.Now())
+			sh.metrics.show(b.Open())
+			behind = b.Behind()
+			return nil
+		})
+		if err != nil {
+			return
+		}
+	}
+}
+
+// runTicker sorts the stored events into the bids space.
+func (sh *shift) runTicker() {
+	const batch = 512
+	var messages []interest.Message
+	for {
+		select {
+		case <-sh.ctx.Done():
+			return
+		case events := <-sh.ticker:
+			for _, event := range events {
+				sh.metrics.count(event)
+				var message interest.Message
+				message.Payload, _ = json.Marshal(event) // The log has encoded it already.
+				messages = append(messages, message)
+			}
+		}
+		if len(messages) >= batch || len(sh.ticker) == 0 {
+			sh.host.Sorters[wire.Bids].Sort(messages...)
+			messages = nil
+		}
+	}
+}

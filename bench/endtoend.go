@@ -26,12 +26,14 @@ const (
 type route struct {
 	*flow
 	payloads [][]byte
-	publish  func(depot int) error
-	closers  []func()
+	// busy is how many of the depots get messages.
+	busy    int
+	publish func(depot int) error
+	closers []func()
 }
 
-func newRoute(depots int) *route {
-	r := &route{flow: newFlow()}
+func newRoute(depots, busy int) *route {
+	r := &route{flow: newFlow(), busy: busy}
 	for depot := range depots {
 		r.payloads = append(r.payloads, jobPayload(depot))
 	}
@@ -44,10 +46,10 @@ func (r *route) close() {
 	}
 }
 
-// measure sends to the depots in a scattered order, so that every subscription has traffic.
+// measure sends to the busy depots in a scattered order.
 func (r *route) measure(ctx context.Context) (float64, error) {
 	const stride = 7919
-	return r.rate(ctx, endToEndMessages, endToEndWindow, func(i int) error { return r.publish(i * stride % len(r.payloads)) })
+	return r.rate(ctx, endToEndMessages, endToEndWindow, func(i int) error { return r.publish(i * stride % r.busy) })
 }
 
 // stock connects a nats.go subscriber to each depot's subject, and returns a connection to publish on.
@@ -143,21 +145,22 @@ func (r *route) overGoClient(ctx context.Context) error {
 
 func endToEnd(ctx context.Context) error {
 	setups := []struct {
-		name   string
-		depots int
-		start  func(*route, context.Context) error
+		name         string
+		depots, busy int
+		start        func(*route, context.Context) error
 	}{
-		{"plain NATS, 1,000 subjects", 1000, (*route).overPlainSubjects},
-		{"Coppice, 1,000 where subjects", 1000, (*route).overWhereSubjects},
-		{"Coppice, 1,000 Go-client interests, on credit", 1000, (*route).overGoClient},
-		{"Coppice, 20 where subjects", 20, (*route).overWhereSubjects},
-		{"Coppice, 20,000 where subjects", 20_000, (*route).overWhereSubjects},
-		{"plain NATS, 20 subjects", 20, (*route).overPlainSubjects},
-		{"plain NATS, 20,000 subjects", 20_000, (*route).overPlainSubjects},
+		{"plain NATS, 1,000 subjects", 1000, 1000, (*route).overPlainSubjects},
+		{"Coppice, 1,000 where subjects", 1000, 1000, (*route).overWhereSubjects},
+		{"Coppice, 1,000 Go-client interests, on credit", 1000, 1000, (*route).overGoClient},
+		{"Coppice, 20 where subjects", 20, 20, (*route).overWhereSubjects},
+		{"Coppice, 20,000 where subjects, the same messages", 20_000, 20, (*route).overWhereSubjects},
+		{"Coppice, 20,000 where subjects, messages for all", 20_000, 20_000, (*route).overWhereSubjects},
+		{"plain NATS, 20 subjects", 20, 20, (*route).overPlainSubjects},
+		{"plain NATS, 20,000 subjects, messages for all", 20_000, 20_000, (*route).overPlainSubjects},
 	}
 	var contenders []func() (float64, error)
 	for _, setup := range setups {
-		r := newRoute(setup.depots)
+		r := newRoute(setup.depots, setup.busy)
 		defer r.close()
 		if err := setup.start(r, ctx); err != nil {
 			return fmt.Errorf("%s: %w", setup.name, err)
@@ -173,7 +176,8 @@ func endToEnd(ctx context.Context) error {
 	}
 	atLeast("1,000 where subjects, over plain NATS", rates[1]/rates[0], 0.35)
 	atLeast("1,000 Go-client interests, over plain NATS", rates[2]/rates[0], 0.35)
-	atLeast("20,000 where subjects, over 20", rates[4]/rates[3], 0.7)
-	fmt.Printf("%-64s %10.2f\n", "for comparison, plain NATS at 20,000 subjects over 20", rates[6]/rates[5])
+	atLeast("20,000 where subjects over 20, the same messages", rates[4]/rates[3], 0.7)
+	atLeast("20,000 where subjects over 20, messages for all", rates[5]/rates[3], 0.7)
+	fmt.Printf("%-64s %10.2f\n", "the same ratio for plain NATS", rates[7]/rates[6])
 	return nil
 }

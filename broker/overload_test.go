@@ -3,10 +3,12 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
@@ -112,4 +114,37 @@ func TestCloseDeliversWhatWasAdmitted(t *testing.T) {
 	testkit.Must(t, nc.Flush())
 	b.Close()
 	expectStock(t, sub, payloads...)
+}
+
+func TestAClientWhoseBufferOverflowsStartsOverWithAGap(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{})
+	overflowed, stuck, events := make(chan struct{}, 1), make(chan struct{}), make(chan string, 1000)
+	c := connectClient(t, b, nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {
+		select {
+		case overflowed <- struct{}{}:
+		default:
+		}
+	}))
+	for range 20 {
+		subscribe(t, c, "n % 2 == 0", client.Handle(func(m client.Message) {
+			if <-stuck; string(m.Payload) != `{"n":0}` {
+				events <- string(m.Payload)
+			}
+		}, func(gap *client.Gap) { events <- gap.Reason }))
+	}
+	publisher := connectClient(t, b)
+	testkit.Eventually(t, "the buffer to overflow", func() bool {
+		publish(t, publisher, slices.Repeat([]string{`{"n":0}`}, 2000)...)
+		return len(overflowed) > 0
+	})
+	close(stuck)
+	testkit.Eventually(t, "each subscription's gap", func() bool { return len(events) == 20 })
+	publish(t, publisher, `{"n":2}`)
+	testkit.Eventually(t, "delivery to resume", func() bool { return len(events) == 40 })
+	for i := range 40 {
+		if got := <-events; i < 20 && !strings.Contains(got, "buffer was full") || i >= 20 && got != `{"n":2}` {
+			t.Errorf("event %d is %q", i, got)
+		}
+	}
 }

@@ -16,8 +16,8 @@ import (
 
 const (
 	// A publisher asks for credit after each batch, and waits while too many of its requests are unanswered.
-	batchMessages = 256
-	batchBytes    = 128 << 10
+	batchMessages = 1024
+	batchBytes    = 256 << 10
 	batchesAhead  = 8
 	// silence is how long the broker may leave a publisher without any answer before its messages count as lost.
 	silence = time.Minute
@@ -178,9 +178,9 @@ func (c *Client) closeBatch(f *flow) {
 	}
 }
 
-// await takes answers until at most ahead batches lack theirs.
+// await takes the answers that have come, and waits for more until at most ahead batches lack theirs.
 func (p *publisher) await(ctx context.Context, f *flow, ahead int) error {
-	for len(f.sent) > ahead {
+	for len(f.sent) > ahead || len(f.answers) > 0 && len(f.sent) > 0 {
 		var err error
 		select {
 		case answer := <-f.answers:

@@ -22,9 +22,9 @@ import (
 
 // A Sender is one sorter's half, for one interest. Its zero value serves the private subject.
 type Sender struct {
+	covered bool
 	offer   uint64
 	cover   []string
-	covered bool
 }
 
 // Covered reports whether a publish on a channel of the cover serves the subscriber.

@@ -12,9 +12,14 @@ import (
 
 // An entry is what the sorter keeps for an interest.
 type entry struct {
+	// subject and counters repeat the Interest's. With them a delivery does not read the Interest, which among many
+	// is seldom in the processor's cache. subject is empty for a sink.
+	subject  string
+	counters *interest.Counters
+	thinner  *thinner
+	sender   migrate.Sender
+
 	*interest.Interest
-	sender  migrate.Sender
-	thinner *thinner
 	handle  filter.Handle
 	indexed bool
 }
@@ -36,7 +41,10 @@ func (s *Sorter) put(in *interest.Interest) {
 		s.entries[in.ID] = e
 	}
 	before := e.Interest
-	e.Interest = in
+	e.Interest, e.subject, e.counters = in, in.Subject, in.Counters
+	if in.Sink != nil {
+		e.subject = ""
+	}
 	refiltered := before.Filter != in.Filter || before.Live() != in.Live()
 	if refiltered {
 		s.unindex(e)

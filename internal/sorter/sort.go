@@ -104,7 +104,6 @@ func (s *Sorter) sort(m *interest.Message) error {
 			exclusive = exclusive || e.sender.Covered()
 			continue
 		}
-		e.Counters.Matched.Add(1)
 		wanted = append(wanted, e)
 		if e.sender.Covered() {
 			covered++
@@ -129,6 +128,7 @@ func (s *Sorter) sort(m *interest.Message) error {
 		if (!onChannel || !e.sender.Covered()) && (e.thinner == nil || s.thin(e, m)) {
 			s.deliver(e, m)
 		}
+		e.counters.Matched.Add(1)
 	}
 	s.feedSinks(m)
 	for _, e := range s.scratch.costly {
@@ -167,11 +167,11 @@ func (s *Sorter) match(m *interest.Message, original *filter.Message) ([]*entry,
 
 // deliver sends a message to one interest. For a sink, it takes a call of feedSinks to finish.
 func (s *Sorter) deliver(e *entry, m *interest.Message) {
-	if e.Sink != nil {
+	if e.subject == "" {
 		s.scratch.sunk = append(s.scratch.sunk, e.Interest)
 		return
 	}
-	s.out.publish(e.Subject, m.Header, m.Payload)
+	s.out.publish(e.subject, m.Header, m.Payload)
 	s.counts.PrivatePublishes++
 }
 

@@ -56,12 +56,11 @@ type Broker struct {
 	// reloaders apply a changed config, which has passed Check.
 	reloaders []func(Config) error
 
-	estate     estateState
-	reflection reflectionState
-	retention  retentionState
-	sites      sitesState
-	objects    objectsState
-	market     marketState
+	estate    estateState
+	retention retentionState
+	sites     sitesState
+	objects   objectsState
+	market    marketState
 
 	lifecycle sync.Mutex // lets one Reload or Close run at a time
 	closed    bool

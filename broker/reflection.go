@@ -1,12 +1,26 @@
 package broker
 
-import "context"
+import (
+	"context"
+
+	"github.com/coppice-mq/coppice/broker/internal/trees"
+	"github.com/coppice-mq/coppice/reflection"
+)
 
 // ReflectionConfig tunes the policies that rewrite the tree.
-type ReflectionConfig struct{}
+type ReflectionConfig = reflection.Config
 
-type reflectionState struct{}
+func (c Config) checkReflection() error { return c.Reflection.Check() }
 
-func (c Config) checkReflection() error { return nil }
-
-func (b *Broker) startReflection(context.Context) error { return nil }
+func (b *Broker) startReflection(ctx context.Context) error {
+	var peers func() int
+	if node := b.estate.node; node != nil {
+		peers = func() int { return len(node.Peers()) }
+	}
+	service, err := trees.Start(ctx, b.host, b.config.Reflection, peers)
+	if err != nil {
+		return err
+	}
+	b.reloaders = append(b.reloaders, func(config Config) error { return service.Configure(config.Reflection) })
+	return nil
+}

@@ -53,22 +53,11 @@ func courierTree(t testing.TB) *hierarchy.Tree {
 		byText(t, "country", "IE", "FR"), byText(t, "city", "Cork", "Paris"), hierarchy.ByRange(field(t, "weight"), 10, 20)))
 }
 
-// place reads a message as the sorter does, and returns its leaf.
 func place(t testing.TB, tree *hierarchy.Tree, m filter.Message) int {
 	t.Helper()
-	index := filter.NewIndex[int](filter.Limits{})
-	var slots []filter.Slot
-	for _, f := range tree.Fields() {
-		slots = append(slots, index.Watch(f))
-	}
-	matcher := index.NewMatcher()
-	_, err := matcher.Match(m)
+	leaf, err := tree.Locator(filter.Limits{})(m)
 	testkit.Must(t, err)
-	values := make([]filter.Value, len(slots))
-	for i, slot := range slots {
-		values[i] = matcher.Value(slot)
-	}
-	return tree.Place(values)
+	return leaf
 }
 
 func pathOf(t testing.TB, tree *hierarchy.Tree, payload string) string {

@@ -59,6 +59,25 @@ func (t *Tree) Place(values []filter.Value) int {
 	return leaf
 }
 
+// Locator returns a function that reads a message and places it. The function is for one goroutine.
+func (t *Tree) Locator(limits filter.Limits) func(filter.Message) (leaf int, err error) {
+	index := filter.NewIndex[struct{}](limits)
+	slots, values := make([]filter.Slot, len(t.fields)), make([]filter.Value, len(t.fields))
+	for i, field := range t.fields {
+		slots[i] = index.Watch(field)
+	}
+	matcher := index.NewMatcher()
+	return func(m filter.Message) (int, error) {
+		if _, err := matcher.Match(m); err != nil {
+			return 0, err
+		}
+		for i, slot := range slots {
+			values[i] = matcher.Value(slot)
+		}
+		return t.Place(values), nil
+	}
+}
+
 // Path spells a leaf as the tokens of a subject, such as "country=IE.city=Cork". The root's path is empty.
 func (t *Tree) Path(leaf int) string {
 	var path strings.Builder

@@ -1,0 +1,122 @@
+package trees
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/reflection"
+)
+
+const (
+	// thrift is how many times longer the engine rests than it works, so that it takes a few percent of a core.
+	thrift = 25
+	// longestRest keeps the tree following demand however many interests there are.
+	longestRest = 3 * time.Second
+)
+
+// lead runs the engines for as long as this node holds the lease.
+func (s *Service) lead(context.Context) (stop func(), err error) {
+	var stops []func()
+	for _, sp := range s.spaces {
+		stops = append(stops, part.Background(sp.reflect))
+	}
+	return func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}, nil
+}
+
+func (sp *space) reflect(ctx context.Context) {
+	for ctx.Err() == nil {
+		start := time.Now()
+		outcome := sp.think(ctx)
+		rest := max(min(thrift*time.Since(start), longestRest), sp.settings.Load().round)
+		if err := sp.carryOut(ctx, outcome); err != nil && ctx.Err() == nil {
+			sp.log.Warn("the tree stays as it is for now", "error", err)
+			rest = longestRest
+		}
+		pause(ctx, rest)
+	}
+}
+
+// An outcome is what one round of the engine decided.
+type outcome struct {
+	rewrite  *reflection.Rewrite
+	check    *reflection.Check
+	policies []wire.PolicyState
+}
+
+func (sp *space) think(ctx context.Context) (o outcome) {
+	view := sp.view()
+	sp.thinking.Lock()
+	defer sp.thinking.Unlock()
+	o.rewrite, o.check = sp.engine.Step(ctx, view)
+	for _, policy := range sp.engine.Policies(view.Now) {
+		o.policies = append(o.policies, wire.PolicyState{Name: policy.Name, State: policy.State, Problem: wire.Clip(policy.Problem, 500)})
+	}
+	return o
+}
+
+// view gathers what the policies see.
+func (sp *space) view() reflection.View {
+	counts := sp.sorter.Counts()
+	view := reflection.View{
+		Now: time.Now(), Tree: sp.record.Load().tree,
+		Work: reflection.Work{
+			Messages: counts.Sorted, Deliveries: counts.Deliveries,
+			ChannelPublishes: counts.ChannelPublishes, PrivatePublishes: counts.PrivatePublishes,
+		},
+	}
+	view.Interests, view.Revision = sp.interests(view.Now, counts.Sorted)
+	view.Samples, view.Sampled = sp.traffic.latest()
+	return view
+}
+
+func (sp *space) carryOut(ctx context.Context, o outcome) error {
+	before, rewritten := sp.record.Load(), false
+	err := sp.update(ctx, func(r *record) (bool, error) {
+		changed := !slices.Equal(r.Policies, o.policies) || o.check != nil
+		r.Policies = o.policies
+		for i := range r.History {
+			if o.check != nil && r.History[i].Version == o.check.Version {
+				r.History[i].Saved, r.History[i].Undone = &o.check.Saved, o.check.Undone
+			}
+		}
+		// A pin may have come between; then the policy is asked again.
+		if rewritten = o.rewrite != nil && o.rewrite.Tree.Version() == r.tree.Version()+1; rewritten {
+			r.rewrite(*o.rewrite)
+		}
+		return changed || rewritten, nil
+	})
+	if err != nil {
+		return err
+	}
+	if rewritten {
+		sp.announce(*o.rewrite)
+	}
+	if o.check != nil && o.check.Undone {
+		sp.metrics.undone.WithLabelValues(string(sp.name)).Inc()
+	}
+	for _, policy := range o.policies {
+		if policy.Problem != "" && !slices.Contains(before.Policies, policy) {
+			sp.log.Warn("a policy has a problem", "policy", policy.Name, "state", policy.State, "problem", policy.Problem)
+		}
+	}
+	return nil
+}
+
+// rewrite takes on a new tree, and enters it in the history.
+func (r *record) rewrite(rewrite reflection.Rewrite) {
+	r.History = append(r.History, describeRewrite(r.tree, rewrite))
+	r.tree = rewrite.Tree
+}
+
+func (sp *space) announce(rewrite reflection.Rewrite) {
+	sp.metrics.rewrites.WithLabelValues(string(sp.name), rewrite.Policy).Inc()
+	sp.log.Info("rewrote the tree", "version", rewrite.Tree.Version(), "by", rewrite.Policy,
+		"reason", wire.Clip(rewrite.Reason, 500), "leaves", rewrite.Tree.Leaves())
+}

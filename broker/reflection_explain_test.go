@@ -1,0 +1,108 @@
+package broker
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/testkit"
+)
+
+func TestExplainAndWarnings(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{Reflection: reflectionQuick()})
+	c, ctx := connectClient(t, b), testkit.Context(t)
+	publish(t, c, `{"origin":"SFO","delay":45,"gate":"12"}`, `{"origin":"LAX","gate":"7"}`)
+	warnings := strings.Join(subscribe(t, c, `dealy > 30 || gate == 12`).Warnings(), "\n")
+	if !strings.Contains(warnings, "did you mean delay?") || !strings.Contains(warnings, "gate is compared with a number, but has always been a string") {
+		t.Errorf("the warnings are %q", warnings)
+	}
+
+	for range 3 {
+		subscribe(t, c, `origin == "SFO" && delay > 30`)
+	}
+	treeAwaitCovered(t, b, 3)
+	payload := `{"origin":"SFO","delay":"45"}`
+	e, err := c.Explain(ctx, client.ExplainRequest{Filter: `origin = 'SFO' AND delay > 30`, Payload: &payload})
+	testkit.Must(t, err)
+	if terms := e.Terms.Terms; *e.Matches || terms[0].Result != "true" || terms[1].Result != "unknown" || terms[1].Why == "" ||
+		e.Channel != "coppice.ch.origin=SFO.delay=none" || !slices.Equal(e.Cover, []string{"coppice.ch.origin=SFO.delay=gt30.>"}) ||
+		e.Sample.True != 1 || e.Sample.False != 1 || len(e.Warnings) > 0 {
+		t.Errorf("got %+v", e)
+	}
+	e, err = c.Explain(ctx, client.ExplainRequest{Filter: `$header["x-type"] == "order"`, Headers: map[string][]string{"X-Type": {"order"}}})
+	if err != nil || !*e.Matches || !strings.Contains(e.Served, "does not split on") {
+		t.Errorf("got %+v, %v", e, err)
+	}
+	payload = `{"origin":`
+	if _, err = c.Explain(ctx, client.ExplainRequest{Filter: "true", Payload: &payload}); err == nil {
+		t.Error("a broken message was explained")
+	}
+}
+
+func TestStatusCountsUnknown(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{})
+	c := connectClient(t, b)
+	publish(t, c, `{}`, `{}`) // before its time
+	subscribe(t, c, "n > 1")
+	publish(t, c, `{"n":2}`, `{"n":0}`, `{"n":"2"}`, `{"n":null}`, `{}`)
+	unknown := func() uint64 {
+		status, err := c.Status(testkit.Context(t), 0, 0)
+		testkit.Must(t, err)
+		return status.Interests[0].Unknown
+	}
+	testkit.Eventually(t, "the count of unknown", func() bool { return unknown() > 0 })
+	if got := unknown(); got != 3 {
+		t.Fatalf("%d messages were unknown, want 3", got)
+	}
+	// More than are sampled, but all alike, so that the estimate can be off only by rounding.
+	publish(t, c, slices.Repeat([]string{`{"m":1}`}, 5000)...)
+	testkit.Eventually(t, "the estimate of unknown", func() bool { return unknown() > 4900 })
+	if got := unknown(); got > 5100 {
+		t.Errorf("%d messages were unknown, want about 5003", got)
+	}
+}
+
+func TestTreeLeaksNothingPastABound(t *testing.T) {
+	t.Parallel()
+	config := estateWithPasswords(estateUsers)
+	config.Reflection = reflectionQuick()
+	b := startBroker(t, config)
+	admin, bounded, ctx := connectClient(t, b, estatePassword("admin")...), connectClient(t, b, estatePassword("bounded")...), testkit.Context(t)
+	for range 3 {
+		subscribe(t, bounded, `plan == "private"`)
+	}
+	for _, region := range []string{"eu", "eu", "secretland"} {
+		subscribe(t, admin, fmt.Sprintf(`region == %q && kind in ["open", "secret"]`, region))
+	}
+	treeAwaitCovered(t, b, 3)
+	publish(t, admin, `{"region":"secretland","kind":"secret","secrets":1}`, `{"secrets":2}`, `{"region":"eu","kind":"open"}`)
+	if shown, _ := json.Marshal(treeOf(t, admin)); strings.Contains(string(shown), "private") || !strings.Contains(string(shown), "secretland") {
+		t.Errorf("the admin sees %s", shown)
+	}
+
+	tree := treeOf(t, bounded)
+	fields, err := bounded.Fields(ctx, "")
+	testkit.Must(t, err)
+	explanation, err := bounded.Explain(ctx, client.ExplainRequest{Filter: `secreds > 0 || kind != "open"`})
+	testkit.Must(t, err)
+	status, err := bounded.Status(ctx, 0, 0)
+	testkit.Must(t, err)
+	shown, _ := json.Marshal([]any{tree, fields, explanation, status.Sections, subscribe(t, bounded, "secreds > 0").Warnings()})
+	if strings.Contains(string(shown), "secret") || fields.Sampled != 1 || explanation.Sample.Unknown != 1 || status.Interests[0].Unknown > 1 {
+		t.Errorf("the bounded user sees %s and %+v", shown, status.Interests)
+	}
+	if channel, _ := treeChannel(tree, "coppice.ch.region=eu.kind=open"); len(tree.Channels) != 3 || channel.Messages != 1 || tree.Channels[0].Messages != 1 {
+		t.Errorf("the bounded user's tree is %+v", tree)
+	}
+	if _, err := bounded.History(ctx, ""); err == nil {
+		t.Error("the bounded user read the history")
+	}
+	if _, err := bounded.Tree(ctx, client.TreeRequest{Beneath: "region=secretland"}); err == nil {
+		t.Error("the bounded user found a channel by guessing")
+	}
+}

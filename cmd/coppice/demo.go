@@ -1,0 +1,177 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/coppice-mq/coppice/broker"
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/reflection"
+)
+
+func init() { register(newDemoCommand) }
+
+// A demo is a broker, a firm that publishes jobs to it, and the couriers who are on duty.
+type demo struct {
+	env          *environment
+	listen, http string
+	duration     time.Duration
+
+	broker *broker.Broker
+	firm   *demoFirm
+	// shown is the last version of the tree that was printed, where the output is not a terminal.
+	shown *uint64
+}
+
+func newDemoCommand(env *environment) *cobra.Command {
+	d := &demo{env: env}
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Watch a real broker grow its tree for couriers who come and go",
+		Long: `Run a real broker on free ports, publish made-up courier jobs to it, and let two crowds
+of couriers take turns to subscribe. The tree follows them, and every delivery is
+checked. Ctrl-C stops it, and nothing is left on disk.`,
+		Example: `  coppice demo
+  coppice demo --listen 127.0.0.1:4222 --for 1m`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return d.run(cmd.Context()) },
+	}
+	cmd.Flags().StringVar(&d.listen, "listen", "127.0.0.1:0", "the `HOST:PORT` for NATS clients; port 0 picks a free one")
+	cmd.Flags().StringVar(&d.http, "http", "127.0.0.1:0", "the `HOST:PORT` for the console")
+	cmd.Flags().DurationVar(&d.duration, "for", 0, "stop after this `time`, such as 30s")
+	return cmd
+}
+
+// config is the default but for its clock, which runs fast enough to watch, and its vocabulary.
+func (d *demo) config() broker.Config {
+	return broker.Config{
+		Listen: d.listen, HTTP: d.http,
+		Log: slog.New(slog.NewTextHandler(d.env.stderr, &slog.HandlerOptions{Level: slog.LevelError})),
+		Reflection: reflection.Config{
+			Limits: reflection.Limits{RewritesPerMinute: 60}, CheckAfter: 2 * time.Second,
+			Policies: map[string]reflection.Settings{"filters": {"settle": "500ms", "prune_after": "3s"}, "traffic": {"depth": 1}},
+			Vocabulary: reflection.Vocabulary{
+				{Name: "under_10_kg", Means: "weight < 10", Description: "fits a bicycle"},
+				{Name: "express", Means: "days <= 2", Description: "due within two days"},
+				{Name: "rush", Means: "hours <= 2", Description: "due within two hours"},
+			},
+		},
+	}
+}
+
+func (d *demo) run(ctx context.Context) (err error) {
+	if d.duration < 0 {
+		return usagef("--for %v cannot be negative", d.duration)
+	}
+	if d.broker, err = broker.Start(ctx, d.config()); err != nil {
+		return err
+	}
+	defer d.broker.Close()
+	if d.firm, err = newDemoFirm(d.broker.URL()); err != nil {
+		return err
+	}
+	defer d.firm.close()
+	d.env.notef("%s", d.addresses())
+
+	end := time.Now().Add(d.duration)
+	for tick, ticks := 0, time.Tick(demoTick); err == nil && (d.duration == 0 || time.Now().Before(end)); tick++ {
+		if err = d.firm.step(ctx, tick); err == nil && tick%5 == 0 {
+			err = d.show(ctx)
+		}
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if ctx.Err() != nil { // Ctrl-C is how the demo ends
+		err = nil
+	}
+	d.env.notef("%s", d.firm.score())
+	if err == nil && d.firm.faults.Load() > 0 {
+		return errors.New("some deliveries were wrong, which is a fault in Coppice; please report it")
+	}
+	return err
+}
+
+func (d *demo) addresses() string {
+	return fmt.Sprintf("broker   %s\nconsole  %s\njoin in  coppice sub -s %[1]s 'city == \"Cork\" && weight < 10'", d.broker.URL(), d.broker.HTTPURL())
+}
+
+// show redraws a terminal. Elsewhere it prints each new tree, once.
+func (d *demo) show(ctx context.Context) error {
+	tree, err := d.firm.office.Tree(ctx, client.TreeRequest{Brief: true})
+	if err != nil {
+		return err
+	}
+	live := isTerminal(d.env.stdout) && !d.env.json
+	if !live && d.shown != nil && *d.shown == tree.Version {
+		return nil
+	}
+	if d.shown = &tree.Version; d.env.json {
+		return d.env.printJSON(tree)
+	}
+	history, err := d.firm.office.History(ctx, "")
+	if err != nil {
+		return err
+	}
+	var text bytes.Buffer
+	page := &environment{stdout: &text, stderr: io.Discard}
+	if live {
+		page.printf("%s\n%s\n\n", d.addresses(), d.firm.score())
+	}
+	page.printf("%s\n", d.firm.caption)
+	if n := len(history.Rewrites); n > 0 {
+		last := history.Rewrites[n-1]
+		page.printf("Last rewrite: %s.\n", last.Reason)
+	}
+	if err := printTree(page, demoBusy(tree), false); err != nil {
+		return err
+	}
+	if live {
+		d.redraw(text.String())
+	} else {
+		d.env.printf("%s\n", &text)
+	}
+	return nil
+}
+
+// demoBusy drops the channels that no job takes, to leave room on the screen for the rest.
+func demoBusy(tree client.Tree) client.Tree {
+	var kept []client.Channel
+	for _, c := range tree.Channels {
+		if c.Depth == 0 || c.Share > 0 {
+			kept = append(kept, c)
+		}
+	}
+	tree.Channels = kept
+	return tree
+}
+
+// redraw writes over the last page, as much of it as fits, so that the screen neither scrolls nor flickers.
+func (d *demo) redraw(page string) {
+	const home, clearLine, clearBelow = "\x1b[H", "\x1b[K", "\x1b[J"
+	width, height, err := term.GetSize(int(d.env.stdout.(*os.File).Fd()))
+	if err != nil || width < 10 || height < 3 {
+		width, height = 80, 24
+	}
+	lines := strings.Split(strings.TrimRight(page, "\n"), "\n")
+	if len(lines) >= height {
+		lines = append(lines[:height-2], "…")
+	}
+	screen := home
+	for _, line := range lines {
+		screen += clip(line, width-1) + clearLine + "\n"
+	}
+	_, _ = io.WriteString(d.env.stdout, screen+clearBelow) // a terminal that has gone sends a signal
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func oneChannel(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return usagef("%s takes one channel, such as coppice.ch.country=IE or 'country == \"IE\"'", cmd.Name())
+	}
+	return nil
+}
+
+func (t *treeCommand) newPin() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pin CHANNEL",
+		Short: "Fix a channel for good, so that any NATS client can subscribe to it",
+		Long: `Fix a channel for good, growing it if need be, and print the subject to subscribe to.
+
+CHANNEL is a subject, a path, words of the vocabulary, or a filter.`,
+		Example: `  coppice tree pin coppice.ch.country=IE
+  coppice tree pin 'country == "IE" && weight < 10'`,
+		Args: oneChannel,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.Pinned, error) {
+				return c.Pin(ctx, t.space, args[0])
+			}, func(pinned client.Pinned) error {
+				t.env.notef("pinned %s; subscribe to:", pinned.Subject)
+				t.env.printf("%s\n", pinned.Subscribe)
+				return nil
+			})
+		},
+	}
+}
+
+func (t *treeCommand) newUnpin() *cobra.Command {
+	return &cobra.Command{
+		Use:     "unpin CHANNEL",
+		Short:   "Leave a pinned channel to the policies again",
+		Example: `  coppice tree unpin coppice.ch.country=IE`,
+		Args:    oneChannel,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.Pinned, error) {
+				return c.Unpin(ctx, t.space, args[0])
+			}, func(pinned client.Pinned) error {
+				t.env.notef("unpinned %s", pinned.Subject)
+				return nil
+			})
+		},
+	}
+}
+
+func (t *treeCommand) newPlan() *cobra.Command {
+	var subscribers int
+	cmd := &cobra.Command{
+		Use:   "plan [FILTER...]",
+		Short: "Show what the policies are heading for, and change nothing",
+		Long: `Show the rewrites that the policies would make if they waited for nothing, and change
+nothing. Each FILTER is one more interest to suppose.`,
+		Example: `  coppice tree plan
+  coppice tree plan 'weight < 10' --subscribers 20`,
+		RunE: func(cmd *cobra.Command, filters []string) error {
+			if subscribers < 1 {
+				return usagef("--subscribers %d must be at least 1", subscribers)
+			}
+			for _, source := range filters {
+				if _, err := parseFilterArgument(brokerMayAllow, source); err != nil {
+					return err
+				}
+			}
+			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.History, error) {
+				return c.Plan(ctx, client.PlanRequest{Space: wire.Space(t.space), Filters: filters, Subscribers: subscribers})
+			}, func(plan client.History) error {
+				if len(plan.Rewrites) == 0 {
+					t.env.printf("No rewrite is planned: version %d is what the policies want.\n", plan.Version)
+				}
+				printRewrites(t.env, plan.Rewrites, true)
+				return nil
+			})
+		},
+	}
+	cmd.Flags().IntVar(&subscribers, "subscribers", 3, "suppose `N` subscribers for each FILTER")
+	return cmd
+}
+
+func (t *treeCommand) newHistory() *cobra.Command {
+	return &cobra.Command{
+		Use:     "history",
+		Short:   "Show what each rewrite changed, why, and what it saved",
+		Example: `  coppice tree history`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.History, error) {
+				return c.History(ctx, t.space)
+			}, func(history client.History) error {
+				if len(history.Rewrites) == 0 {
+					t.env.notef("The tree has not been rewritten yet.")
+				}
+				printRewrites(t.env, history.Rewrites, false)
+				return nil
+			})
+		},
+	}
+}
+
+func printRewrites(env *environment, rewrites []client.Rewrite, planned bool) {
+	for i, r := range rewrites {
+		if i > 0 {
+			env.printf("\n")
+		}
+		when := r.Time.Local().Format(time.DateTime)
+		if planned {
+			when = "planned"
+		}
+		env.printf("version %d, %s, by %s: %s\n", r.Version, when, harmless(r.By), harmless(r.Reason))
+		if r.Refused != "" {
+			env.printf("  refused  %s\n", harmless(r.Refused))
+			continue
+		}
+		printBranches(env, "added", r.Added)
+		printBranches(env, "removed", r.Removed)
+		env.printf("  tree     %s\n", harmless(strings.TrimPrefix(strings.Join(r.Levels, ", ")+"; "+countOf(r.Leaves, "leaf channel"), "; ")))
+		env.printf("  saving   %s\n", describeSaving(r, planned))
+	}
+}
+
+func printBranches(env *environment, verb string, branches wire.Branches) {
+	text := strings.Join(branches.Tokens, " ")
+	if more := branches.Count - len(branches.Tokens); more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	if text != "" {
+		env.printf("  %-8s %s\n", verb, text)
+	}
+}
+
+func describeSaving(r client.Rewrite, planned bool) string {
+	percent := func(share float64) string { return fmt.Sprintf("%d%%", int(math.Round(100*share))) }
+	text := percent(r.Expected) + " of the cost of sorting expected"
+	switch {
+	case r.Undone:
+		return text + ", " + percent(*r.Saved) + " measured, so it was undone"
+	case r.Saved != nil:
+		return text + ", " + percent(*r.Saved) + " measured"
+	case !planned:
+		return text + ", not measured"
+	}
+	return text
+}

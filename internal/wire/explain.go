@@ -1,0 +1,66 @@
+package wire
+
+import (
+	"strings"
+
+	"github.com/coppice-mq/coppice/filter"
+)
+
+// ExplainSubject takes an ExplainRequest and answers with an Explanation.
+const ExplainSubject = APIPrefix + "explain"
+
+// ExplainRequest asks about a filter and, if Payload or Headers is given, about one message.
+type ExplainRequest struct {
+	Space   Space               `json:"space,omitempty"`
+	Filter  string              `json:"filter"`
+	Payload *string             `json:"payload,omitempty"`
+	Headers map[string][]string `json:"headers,omitempty"`
+}
+
+// Message returns the message asked about, as if it had been published to the inbox.
+func (r ExplainRequest) Message() (m filter.Message, given bool) {
+	m = filter.Message{Subject: Inbox, Header: filter.NewHeader(r.Headers)}
+	if r.Payload != nil {
+		m.Payload = []byte(*r.Payload)
+	}
+	return m, r.Payload != nil || len(r.Headers) > 0
+}
+
+// Explanation says what a filter means for the broker, and for a message.
+type Explanation struct {
+	// Filter is the filter as the broker reads it.
+	Filter string `json:"filter"`
+	// Matches, Terms and Channel are there if a message was given. Channel is the one on which it would be placed.
+	Matches *bool  `json:"matches,omitempty"`
+	Terms   *Term  `json:"terms,omitempty"`
+	Channel string `json:"channel,omitempty"`
+	// Served says how an interest with this filter would be served now, and Cover gives the subjects, if it has a cover.
+	Served string   `json:"served,omitempty"`
+	Cover  []string `json:"cover,omitempty"`
+	// Sample is what the filter makes of the latest sample of traffic.
+	Sample   *Tally   `json:"sample,omitempty"`
+	Warnings []string `json:"warnings"`
+}
+
+// Term is the value of one condition: "true", "false" or "unknown".
+type Term struct {
+	Term   string `json:"term"`
+	Result string `json:"result"`
+	Why    string `json:"why,omitempty"`
+	Terms  []Term `json:"terms,omitempty"`
+}
+
+// Tally counts messages by a filter's value for them.
+type Tally struct {
+	True    int `json:"true"`
+	False   int `json:"false"`
+	Unknown int `json:"unknown"`
+}
+
+// Clip cuts a text of more than most bytes short, and ends it with "...".
+func Clip(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	return strings.ToValidUTF8(text[:most], "") + "..."
+}

@@ -1,0 +1,151 @@
+package reflection
+
+import (
+	"cmp"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
+)
+
+// Cost is the model of what sorting costs, in units of one publish on a private subject. Zero means the default, which
+// comes from the "cost" benchmark.
+type Cost struct {
+	// Message is the cost of receiving and matching a message, and Level that of each split that it passes.
+	Message float64 `yaml:"message"`
+	Level   float64 `yaml:"level"`
+	// Delivery is the cost of handing a copy to a subscriber, by whichever subject it came.
+	Delivery float64 `yaml:"delivery"`
+	// Channel is the cost of a publish on a channel, and ColdChannel the same once too many channels carry traffic for
+	// the server to remember their subscribers.
+	Channel     float64 `yaml:"channel"`
+	ColdChannel float64 `yaml:"cold_channel"`
+}
+
+// warmChannels is how many subjects the server remembers for one connection, with a little room to spare.
+const warmChannels = 500
+
+func (c Cost) withDefaults() Cost {
+	return Cost{
+		Message: cmp.Or(c.Message, 3), Level: cmp.Or(c.Level, 0.05), Delivery: cmp.Or(c.Delivery, 0.3),
+		Channel: cmp.Or(c.Channel, 1), ColdChannel: cmp.Or(c.ColdChannel, 4.5),
+	}
+}
+
+// A forecast is what the model makes of one tree, for a sample of traffic.
+type forecast struct {
+	// relative is the cost of sorting with the tree, over that of serving each interest on its private subject.
+	relative float64
+	// channel is the cost of a publish on one of its channels, and levels that of placing a message.
+	channel, levels float64
+}
+
+// saving is the share of the cost of sorting that going from one tree to another saves.
+func saving(before, after float64) float64 { return 1 - after/before }
+
+// private is the cost of sorting without a tree.
+func (c Cost) private(messages, deliveries float64) float64 {
+	return messages*c.Message + deliveries*(1+c.Delivery)
+}
+
+// measure returns the relative cost of work that a sorter really did. Publishes beyond one for each delivery are left
+// out: a plain subscriber or a pin asked for them, and would with any tree.
+func (c Cost) measure(work Work, f forecast) float64 {
+	messages, deliveries := float64(work.Messages), float64(work.Deliveries)
+	publishes := min(float64(work.PrivatePublishes)+float64(work.ChannelPublishes)*f.channel, deliveries)
+	return (messages*(c.Message+f.levels) + deliveries*c.Delivery + publishes) / c.private(messages, deliveries)
+}
+
+// A trial is a sample of traffic sorted against the interests, ready to be costed for any of a few trees.
+type trial struct {
+	trees     []*hierarchy.Tree
+	interests []Interest
+	sorted    []sortedSample
+}
+
+type sortedSample struct {
+	weight  float64
+	matched []int32 // indexes of interests
+	leaves  []int   // in each tree
+}
+
+// maxTrialMatches bounds the memory and time of a trial.
+const maxTrialMatches = 1 << 20
+
+func newTrial(v *View, samples []Sample, trees ...*hierarchy.Tree) *trial {
+	t := &trial{trees: trees, interests: v.Interests}
+	if len(samples) == 0 {
+		return t
+	}
+	index := filter.NewIndex[int32](v.messages)
+	for i, in := range v.Interests {
+		index.Add(in.Filter, int32(i))
+	}
+	var locators []func(filter.Message) (int, error)
+	for _, tree := range trees {
+		locators = append(locators, tree.Locator(v.messages))
+	}
+	matcher, matches := index.NewMatcher(), 0
+	for _, sample := range samples {
+		matched, err := matcher.Match(sample.Message)
+		if err != nil {
+			continue
+		}
+		sorted := sortedSample{weight: sample.Weight, matched: append([]int32(nil), matched...)}
+		for _, locate := range locators {
+			leaf, _ := locate(sample.Message) // the matcher has just read it
+			sorted.leaves = append(sorted.leaves, leaf)
+		}
+		t.sorted = append(t.sorted, sorted)
+		if matches += len(matched); matches > maxTrialMatches {
+			break
+		}
+	}
+	return t
+}
+
+// forecast costs the sample on the trial's ith tree. Like the sorter, it takes the cheaper way for each message.
+func (t *trial) forecast(c Cost, i int) forecast {
+	f := forecast{relative: 1, channel: c.Channel, levels: c.Level * float64(t.trees[i].Depth())}
+	if len(t.sorted) == 0 {
+		return f
+	}
+	if t.busyChannels(i) > warmChannels {
+		f.channel = c.ColdChannel
+	}
+	covers := map[int32]bool{}
+	var messages, deliveries, saved float64
+	for _, sample := range t.sorted {
+		covered := 0.0
+		for _, at := range sample.matched {
+			hasCover, known := covers[at]
+			if in := t.interests[at]; !known && in.Migrates {
+				_, hasCover = t.trees[i].Cover(in.Filter)
+				covers[at] = hasCover
+			}
+			if hasCover {
+				covered++
+			}
+		}
+		messages += sample.weight
+		deliveries += sample.weight * float64(len(sample.matched))
+		saved += sample.weight * (max(covered-f.channel, 0) - f.levels)
+	}
+	f.relative = 1 - saved/c.private(messages, deliveries)
+	return f
+}
+
+// busyChannels estimates how many leaves carry traffic. The sample misses some, and the numbers that it hit just once
+// and just twice say how many (the Chao1 estimator).
+func (t *trial) busyChannels(i int) int {
+	hits := map[int]int{}
+	for _, sample := range t.sorted {
+		hits[sample.leaves[i]]++
+	}
+	var times [3]int
+	for _, n := range hits {
+		if n < len(times) {
+			times[n]++
+		}
+	}
+	return min(len(hits)+times[1]*(times[1]-1)/(2*(times[2]+1)), t.trees[i].Leaves())
+}

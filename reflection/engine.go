@@ -1,0 +1,230 @@
+package reflection
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/interceptors"
+)
+
+// An Engine runs the policies of one space. It does no I/O and reads no clock: the caller hands it a View now and then,
+// and puts the tree that comes back in force. It is not safe for concurrent use.
+type Engine struct {
+	space    string
+	messages filter.Limits
+	config   Config
+	slots    []*slot
+
+	lastRewrite time.Time
+	// watching is the latest rewrite, until its saving has been measured.
+	watching *watch
+	visits   []visit
+}
+
+// A Rewrite is a plan, checked and applied.
+type Rewrite struct {
+	Policy, Reason string
+	// Tree is the result. It is nil if Refused is not.
+	Tree *hierarchy.Tree
+	// Saving is the share of the cost of sorting that the rewrite should save.
+	Saving float64
+	// Refused is why a plan of a dry run would not be applied.
+	Refused error
+}
+
+// A Check is what a rewrite turned out to save.
+type Check struct {
+	// Version is that of the tree that the rewrite made.
+	Version uint64
+	Saved   float64
+	// Undone says that the Rewrite that comes with the check puts back what was there before.
+	Undone bool
+}
+
+// A PolicyState says how a policy is doing.
+type PolicyState struct {
+	Name string
+	// State is "on", "off" (in the config), "held" (for a time, because it went round in circles) or "disabled" (until
+	// the config is loaded again, because it panicked or hung).
+	State string
+	// Problem says why it is held or disabled, or why its latest plan failed.
+	Problem string
+}
+
+// NewEngine returns the engine for a space. messages bounds the reading of samples.
+func NewEngine(space string, config Config, messages filter.Limits) (*Engine, error) {
+	e := &Engine{space: space, messages: messages}
+	return e, e.Configure(config)
+}
+
+// Configure switches and tunes the policies, and gives a disabled one another chance. On an error nothing changes.
+func (e *Engine) Configure(config Config) error {
+	if err := config.Check(); err != nil {
+		return err
+	}
+	slots, err := config.slots(e.space)
+	if err != nil {
+		return err
+	}
+	for i, s := range slots {
+		if old := e.slot(s.name); old != nil && old.fault.Load() == nil && reflect.DeepEqual(old.settings, s.settings) {
+			slots[i] = old // it keeps what it has learned
+		}
+	}
+	e.config, e.slots = config.withDefaults(), slots
+	return nil
+}
+
+func (e *Engine) slot(name string) *slot {
+	if i := slices.IndexFunc(e.slots, func(s *slot) bool { return s.name == name }); i >= 0 {
+		return e.slots[i]
+	}
+	return nil
+}
+
+// Administrator returns what applies plans, with the limits and the order of policies of the config.
+func (e *Engine) Administrator() hierarchy.Administrator {
+	admin := hierarchy.Administrator{Limits: e.config.Limits.Limits, Fallback: analysisName}
+	for _, s := range e.slots {
+		admin.Order = append(admin.Order, s.name)
+	}
+	return admin
+}
+
+// Interceptors returns, by name, those of the policies that are switched on. They last until the next Configure.
+func (e *Engine) Interceptors() map[string]interceptors.Publisher {
+	all := map[string]interceptors.Publisher{}
+	for _, s := range e.slots {
+		if _, intercepts := s.policy.(Interceptor); intercepts && !s.off && !e.config.Off {
+			all[s.name] = s.intercept
+		}
+	}
+	return all
+}
+
+// Policies says how each policy is doing, in order of rank.
+func (e *Engine) Policies(now time.Time) []PolicyState {
+	states := make([]PolicyState, len(e.slots))
+	for i, s := range e.slots {
+		if states[i] = s.state(now); e.config.Off {
+			states[i] = PolicyState{Name: s.name, State: "off"}
+		}
+	}
+	return states
+}
+
+// Step does one round. It returns the rewrite to put in force, if any, and the check of the previous one, if that is
+// due. If the rewrite cannot be put in force, the caller simply carries on with the old tree.
+func (e *Engine) Step(ctx context.Context, view View) (*Rewrite, *Check) {
+	if e.config.Off || view.Now.Sub(e.lastRewrite) < time.Minute/time.Duration(e.config.Limits.RewritesPerMinute) {
+		return nil, nil
+	}
+	rewrite, check := e.check(view)
+	if rewrite == nil {
+		rewrite = e.retire(view)
+	}
+	for i := 0; rewrite == nil && i < len(e.slots) && ctx.Err() == nil; i++ {
+		rewrite = e.consult(ctx, e.slots[i], view)
+	}
+	if rewrite != nil {
+		e.lastRewrite = view.Now
+	}
+	return rewrite, check
+}
+
+// viewFor completes a view for one policy.
+func (e *Engine) viewFor(policy string, view View) *View {
+	view.policy, view.admin, view.vocabulary, view.messages = policy, e.Administrator(), e.config.Vocabulary, e.messages
+	if s := e.slot(policy); s != nil {
+		view.Barred = s.barredFields(view.Now)
+	}
+	return &view
+}
+
+// retire takes out the part of a policy that is switched off, or that this broker does not have. A disabled policy's
+// part stays, as it may be serving subscribers.
+func (e *Engine) retire(view View) *Rewrite {
+	for _, name := range view.Tree.Policies() {
+		if s := e.slot(name); s == nil || s.off {
+			if rewrite := e.apply(e.viewFor(name, view), hierarchy.Plan{Reason: "the policy is switched off"}); rewrite.Refused == nil {
+				return rewrite
+			}
+		}
+	}
+	return nil
+}
+
+// consult asks one policy for a plan, and returns the rewrite if there is a plan that passes.
+func (e *Engine) consult(ctx context.Context, s *slot, view View) *Rewrite {
+	if !s.ready(view.Now) {
+		return nil
+	}
+	v := e.viewFor(s.name, view)
+	plan, err := s.plan(ctx, v, e.config.Timeout)
+	if plan == nil || err != nil {
+		s.rest(view.Now, err)
+		return nil
+	}
+	rewrite := e.apply(v, *plan)
+	if rewrite.Refused == nil && rewrite.Tree.Shape() == view.Tree.Shape() {
+		s.rest(view.Now, nil)
+		return nil
+	}
+	if rewrite.Refused == nil {
+		rewrite.Refused = s.admit(view.Now, plan.Root, rewrite.Tree)
+	}
+	if s.rest(view.Now, rewrite.Refused); rewrite.Refused != nil || e.circles(s, view, rewrite.Tree) {
+		return nil
+	}
+	e.watching = &watch{slot: s, before: view.Tree, version: rewrite.Tree.Version(), since: view.Now}
+	return rewrite
+}
+
+// apply has the administrator carry out a plan, and works out the saving if the plan states none.
+func (e *Engine) apply(v *View, plan hierarchy.Plan) *Rewrite {
+	rewrite := &Rewrite{Policy: v.policy, Reason: plan.Reason, Saving: plan.Saving}
+	rewrite.Tree, rewrite.Refused = v.Try(plan.Root)
+	if rewrite.Refused == nil && !(plan.Saving != 0 && plan.Saving >= -1 && plan.Saving <= 1) {
+		rewrite.Saving = 0
+		if rewrite.Tree.Shape() != v.Tree.Shape() {
+			t := newTrial(v, v.Samples, v.Tree, rewrite.Tree)
+			rewrite.Saving = saving(t.forecast(e.config.Cost, 0).relative, t.forecast(e.config.Cost, 1).relative)
+		}
+	}
+	return rewrite
+}
+
+// DryRun returns the rewrites that the policies are heading for, each building on the last, even while reflection is
+// off. It asks new policies, so it disturbs nothing.
+func (e *Engine) DryRun(ctx context.Context, view View) ([]Rewrite, error) {
+	slots, err := e.config.slots(e.space)
+	if err != nil {
+		return nil, err
+	}
+	view.DryRun = true
+	var rewrites []Rewrite
+	for _, s := range slots {
+		if s.off || e.slot(s.name).fault.Load() != nil {
+			continue
+		}
+		v := e.viewFor(s.name, view)
+		plan, err := s.plan(ctx, v, e.config.Timeout)
+		if err != nil {
+			rewrites = append(rewrites, Rewrite{Policy: s.name, Refused: fmt.Errorf("the policy failed: %w", err)})
+		} else if plan != nil {
+			rewrite := e.apply(v, *plan)
+			if rewrite.Refused == nil && rewrite.Tree.Shape() == view.Tree.Shape() {
+				continue
+			}
+			if rewrites = append(rewrites, *rewrite); rewrite.Refused == nil {
+				view.Tree = rewrite.Tree
+			}
+		}
+	}
+	return rewrites, nil
+}

@@ -1,0 +1,279 @@
+package reflection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/internal/region"
+)
+
+// A monitor is the filter-monitoring policy. Each round it works out the tree that present demand calls for. Most of
+// its care goes into when to move to that tree: at once if settled interests lack branches, soon if the levels are in
+// the wrong order, and otherwise only after PruneAfter.
+type monitor struct {
+	monitorSettings
+
+	claims    map[string]*claim // by the ID of the interest
+	turnovers map[region.Axis]turnover
+
+	// The last answer stands until the revision or the version changes, or the time is due.
+	revision, version uint64
+	due               time.Time
+
+	// When the tree last began to differ from what is wanted, and to have its levels in another order.
+	differs, misordered time.Time
+}
+
+type monitorSettings struct {
+	// Subscribers is how many must filter on a field for it to become a level.
+	Subscribers int `yaml:"subscribers"`
+	// Settle is how long an interest must last before it counts.
+	Settle time.Duration `yaml:"settle"`
+	// PruneAfter is how long a branch outlives the need for it.
+	PruneAfter time.Duration `yaml:"prune_after"`
+	// Values and Cuts bound the branches of one split.
+	Values int `yaml:"values"`
+	Cuts   int `yaml:"cuts"`
+}
+
+func newMonitor() *monitor {
+	return &monitor{
+		monitorSettings: monitorSettings{Subscribers: 3, Settle: 3 * time.Second, PruneAfter: time.Minute, Values: 1024, Cuts: 32},
+		turnovers:       map[region.Axis]turnover{},
+	}
+}
+
+func (*monitor) Name() string { return "filters" }
+
+func (m *monitor) Tune(decode func(any) error) error {
+	if err := decode(&m.monitorSettings); err != nil {
+		return fmt.Errorf("%w; its keys are off, subscribers, settle, prune_after, values and cuts", err)
+	}
+	if m.Subscribers < 1 || m.Values < 1 || m.Cuts < 1 || m.Settle < 0 || m.PruneAfter < 0 {
+		return errors.New("subscribers, values and cuts must be at least 1, and no time may be negative")
+	}
+	return nil
+}
+
+func (m *monitor) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
+	if v.Revision == m.revision && v.Tree.Version() == m.version && v.Now.Before(m.due) {
+		return nil, nil
+	}
+	m.revision, m.version, m.due = v.Revision, v.Tree.Version(), v.Now.Add(10*time.Second)
+	own := outlineOf(v.Own())
+	waits := m.observe(v)
+	claims := m.admit(v, own, waits)
+	root, next, err := m.fit(v, claims, own)
+	if err != nil || next.Shape() == v.Tree.Shape() {
+		m.differs, m.misordered = time.Time{}, time.Time{}
+		return nil, err
+	}
+
+	wanted, restless := outlineOf(root), len(waits) > 0
+	patience := m.PruneAfter
+	if restless {
+		patience *= 2
+	}
+	overdue := m.lasted(v, &m.differs, true, patience)
+	misordered := m.lasted(v, &m.misordered, reordered(own.axes, wanted.axes, restless), 2*m.Settle)
+	var why string
+	switch lacking := lacking(claims, own, wanted); {
+	case lacking > 0:
+		why = fmt.Sprintf("%s lacked branches", count(lacking, "subscriber"))
+	case misordered:
+		why = "demand shifted"
+	case overdue && len(wanted.marks) < len(own.marks):
+		why = "nobody needs some branches any more"
+	case overdue:
+		why = "demand drifted"
+	default:
+		gain := coverGain(claims, v.Tree, next)
+		if gain <= 0 {
+			return nil, nil
+		}
+		why = fmt.Sprintf("%s lacked a cover", count(gain, "subscriber"))
+	}
+	m.differs, m.misordered, m.due = time.Time{}, time.Time{}, time.Time{}
+	return &hierarchy.Plan{Root: root, Reason: why + ": " + describe(wanted.axes)}, nil
+}
+
+// lasted reports whether a condition has held for long enough. since keeps the time when it began to.
+func (m *monitor) lasted(v *View, since *time.Time, holds bool, long time.Duration) bool {
+	if !holds {
+		*since = time.Time{}
+		return false
+	}
+	if since.IsZero() {
+		*since = v.Now
+	}
+	return m.reached(v, since.Add(long))
+}
+
+// reached reports whether a time has come, and otherwise arranges to look again when it does.
+func (m *monitor) reached(v *View, at time.Time) bool {
+	if v.DryRun || !v.Now.Before(at) {
+		return true
+	}
+	if at.Before(m.due) {
+		m.due = at
+	}
+	return false
+}
+
+// observe brings the claims up to date, and returns how long an interest must last to count on each axis where
+// interests keep coming and going: well beyond the life of those that went.
+func (m *monitor) observe(v *View) map[region.Axis]time.Duration {
+	gone := m.claims
+	m.claims = make(map[string]*claim, len(v.Interests))
+	for _, in := range v.Interests {
+		c := gone[in.ID]
+		if c != nil && c.Since.Equal(in.Since) {
+			delete(gone, in.ID)
+		} else {
+			c = &claim{needs: needsOf(in.Filter)}
+		}
+		c.Interest, m.claims[in.ID] = in, c
+	}
+	for _, c := range gone {
+		for i := range c.needs {
+			// One that never settled did no harm, and says nothing of those that do.
+			if axis, lifetime := c.needs[i].Axis, v.Now.Sub(c.Since); lifetime >= m.Settle {
+				m.turnovers[axis] = m.turnovers[axis].add(v.Now, lifetime)
+			}
+		}
+	}
+	waits := map[region.Axis]time.Duration{}
+	for axis, t := range m.turnovers {
+		t = slices.DeleteFunc(t, func(d departures) bool { return v.Now.Sub(d.at) > 30*time.Second })
+		if m.turnovers[axis] = t; len(t) == 0 {
+			delete(m.turnovers, axis)
+		} else if lifetime, restless := t.restless(); restless {
+			waits[axis] = min(3*lifetime, 5*m.PruneAfter)
+		}
+	}
+	return waits
+}
+
+// admit returns the claims that shape the tree. An interest that has not settled is among them if it asks for nothing
+// new, so that it keeps its branches alive; or, on a restless axis, for nothing but what enough others share.
+func (m *monitor) admit(v *View, own outline, waits map[region.Axis]time.Duration) []*claim {
+	shared := map[mark]int{}
+	for _, c := range m.claims {
+		wait := m.Settle
+		for i := range c.needs {
+			if longer, restless := waits[c.needs[i].Axis]; restless {
+				wait = max(wait, longer)
+				for mark := range c.needs[i].marks {
+					shared[mark] += c.Subscribers
+				}
+			}
+		}
+		c.settled = len(c.needs) > 0 && m.reached(v, c.Since.Add(wait))
+	}
+	var claims []*claim
+	for _, in := range v.Interests {
+		c := m.claims[in.ID]
+		if c.settled || len(c.needs) > 0 && !c.asksFor(func(mark mark) bool { return !own.marks[mark] && shared[mark] < m.Subscribers }) {
+			claims = append(claims, c)
+		}
+	}
+	return claims
+}
+
+func (c *claim) asksFor(which func(mark) bool) bool {
+	for i := range c.needs {
+		for mark := range c.needs[i].marks {
+			if which(mark) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// fit grows the best tree for the claims that the limits allow: with subtrees of their own for siblings if it can, and
+// then with fewer and fewer levels.
+func (m *monitor) fit(v *View, claims []*claim, own outline) (root *hierarchy.Split, next *hierarchy.Tree, err error) {
+	axes := m.levels(v, claims, own)
+	g := grower{monitorSettings: m.monitorSettings, own: own, effort: growEffort}
+	for depth := min(len(axes), v.admin.Limits.Depth); ; {
+		root = g.grow(claims, axes, depth)
+		if next, err = v.Try(root); !errors.Is(err, hierarchy.ErrLimit) || depth == 0 {
+			return root, next, err
+		}
+		if g.effort == 0 {
+			depth--
+		}
+		g.effort = 0
+	}
+}
+
+// levels returns the axes that enough subscribers filter on. One is enough to keep a level that is already there.
+func (m *monitor) levels(v *View, claims []*claim, own outline) []region.Axis {
+	var axes []region.Axis
+	for axis, u := range usesOf(claims, nil) {
+		if (u.subscribers >= m.Subscribers || slices.Contains(own.axes, axis)) && !slices.Contains(v.Barred, axis.Field) {
+			axes = append(axes, axis)
+		}
+	}
+	return axes
+}
+
+// lacking counts the settled subscribers that the wanted tree would give a branch that they do not have.
+func lacking(claims []*claim, own, wanted outline) (subscribers int) {
+	for _, c := range claims {
+		if c.settled && c.asksFor(func(mark mark) bool { return !own.marks[mark] && wanted.marks[mark] }) {
+			subscribers += c.Subscribers
+		}
+	}
+	return subscribers
+}
+
+// coverGain counts the settled subscribers that would gain a cover, less those that would lose one.
+func coverGain(claims []*claim, present, next *hierarchy.Tree) (subscribers int) {
+	for _, c := range claims {
+		if !c.settled {
+			continue
+		}
+		if _, has := present.Cover(c.Filter); has {
+			subscribers -= c.Subscribers
+		}
+		if _, would := next.Cover(c.Filter); would {
+			subscribers += c.Subscribers
+		}
+	}
+	return subscribers
+}
+
+// reordered reports whether the levels that both trees reach differ. Among restless interests the lower levels never
+// keep still, so then only the top one counts.
+func reordered(own, wanted []region.Axis, restless bool) bool {
+	both := min(len(own), len(wanted))
+	if restless {
+		both = min(both, 1)
+	}
+	return !slices.Equal(own[:both], wanted[:both])
+}
+
+func describe(axes []region.Axis) string {
+	if len(axes) == 0 {
+		return "no splits are left"
+	}
+	var names []string
+	for _, axis := range axes[:min(len(axes), 8)] {
+		names = append(names, fmt.Sprintf("%.60s", axis.Field))
+	}
+	return "split on " + strings.Join(names, ", ")
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,120 @@
+// Package reflection lets a broker reshape its own tree. Policies look at the tree, the interests and a sample of the
+// traffic, and propose plans; an Engine has them checked and applied, measures what they saved, and undoes those that
+// made sorting dearer.
+//
+// Two policies are built in. Filter monitoring ("filters") grows the branches that subscribers ask for. Traffic analysis
+// ("traffic") grows a few channels to browse for as long as no other policy wants any.
+package reflection
+
+import (
+	"context"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
+)
+
+// A Policy looks after its own part of the tree of one space. Parts are grafted one beneath another, so no policy can
+// undo the work of another.
+type Policy interface {
+	// Name identifies the policy in the config, the history and the logs.
+	Name() string
+	// Plan returns what the policy's part should become, or nil to leave it be. It is called about twice a second, never
+	// concurrently. A policy that panics, or has not returned when ctx ends, is disabled.
+	Plan(ctx context.Context, view *View) (*hierarchy.Plan, error)
+}
+
+// A Tuner is a Policy with settings in the config.
+type Tuner interface {
+	Policy
+	// Tune is called on a new policy, before Plan. decode fills in a struct by its yaml tags, and refuses unknown keys.
+	// When the settings change, a new policy takes the place of the old one.
+	Tune(decode func(settings any) error) error
+}
+
+// An Interceptor is a Policy that sees each published event before it is sorted, for as long as it is switched on.
+type Interceptor interface {
+	Policy
+	// Intercept is an interceptors.Publisher, except that a panic disables the policy and lets the message through
+	// unchanged. It may run at the same time as Plan.
+	Intercept(m *filter.Message) error
+}
+
+// A View is what a policy sees. It must change none of it.
+type View struct {
+	Now  time.Time
+	Tree *hierarchy.Tree
+	// Interests are those that may shape the tree, which leaves out durable ones and those of restricted users.
+	Interests []Interest
+	// Revision changes whenever an interest begins, changes or ends.
+	Revision uint64
+	// Samples are drawn from recent traffic, oldest first, and Sampled counts all that have ever been drawn.
+	Samples []Sample
+	Sampled uint64
+	// Work is what the sorter has done since it started.
+	Work Work
+
+	// The engine fills in the rest.
+
+	// Barred lists the fields on which this policy may not split for now, because doing so made sorting dearer.
+	Barred []filter.Field
+	// DryRun says that the plan is only to be shown, so a policy should say what it is heading for and wait for nothing.
+	DryRun bool
+
+	policy     string
+	admin      hierarchy.Administrator
+	vocabulary Vocabulary
+	messages   filter.Limits
+}
+
+// Own returns a copy of the policy's present part of the tree, or nil if it has none.
+func (v *View) Own() *hierarchy.Split { return v.Tree.Part(v.policy) }
+
+// Try returns the tree that would follow if the policy's part became root, or the reason why that would be refused.
+func (v *View) Try(root *hierarchy.Split) (*hierarchy.Tree, error) {
+	return v.admin.Apply(v.Tree, v.policy, hierarchy.Plan{Root: root})
+}
+
+// An Interest is one declared filter.
+type Interest struct {
+	ID     string
+	Filter *filter.Filter
+	// Subscribers is how many share it.
+	Subscribers int
+	// Since is when it began with this filter.
+	Since time.Time
+	// Migrates says that its subscriber moves onto a cover when there is one, which only the Go client does.
+	Migrates bool
+	// Share is the part of the traffic that it has matched, from 0 to 1.
+	Share float64
+}
+
+// A Sample is one message from the traffic.
+type Sample struct {
+	filter.Message
+	At time.Time
+	// Weight is the number of messages that it stands for.
+	Weight float64
+}
+
+// Work counts messages sorted, the interests that they matched, and the publishes that it took to serve those.
+type Work struct {
+	Messages, Deliveries, ChannelPublishes, PrivatePublishes uint64
+}
+
+func (w Work) since(start Work) Work {
+	return Work{
+		w.Messages - start.Messages, w.Deliveries - start.Deliveries,
+		w.ChannelPublishes - start.ChannelPublishes, w.PrivatePublishes - start.PrivatePublishes,
+	}
+}
+
+// samplesSince returns the samples drawn after a time.
+func (v *View) samplesSince(start time.Time) []Sample {
+	for i, sample := range v.Samples {
+		if sample.At.After(start) {
+			return v.Samples[i:]
+		}
+	}
+	return nil
+}

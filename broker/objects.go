@@ -1,12 +1,18 @@
 package broker
 
-import "context"
+import (
+	"context"
+
+	"github.com/coppice-mq/coppice/odn"
+)
 
 // ObjectsConfig tunes the storing and copying of objects.
-type ObjectsConfig struct{}
+type ObjectsConfig = odn.Config
 
 type objectsState struct{}
 
-func (c Config) checkObjects() error { return nil }
+func (c Config) checkObjects() error { return c.Objects.Check() }
 
-func (b *Broker) startObjects(context.Context) error { return nil }
+func (b *Broker) startObjects(context.Context) error {
+	return odn.Start(b.host, b.mesh, b.config.Objects)
+}

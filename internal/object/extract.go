@@ -1,6 +1,7 @@
 package object
 
 import (
+	"archive/tar"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,8 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
+	"time"
 )
 
 // tempPrefix starts the hidden name of what is still being written.
@@ -116,7 +117,7 @@ func writeFile(root *os.Root, name string, f File, content io.Reader) error {
 	if f.Executable {
 		mode = 0o777
 	}
-	out, err := root.OpenFile(filepath.FromSlash(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	out, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
@@ -126,4 +127,25 @@ func writeFile(root *os.Root, name string, f File, content io.Reader) error {
 		err = out.Sync()
 	}
 	return errors.Join(err, out.Close())
+}
+
+// WriteTar writes a folder as a tar archive, with every entry dated alike.
+func WriteTar(w io.Writer, l *Listing, content io.Reader, date time.Time) error {
+	archive := tar.NewWriter(w)
+	for _, f := range l.Files {
+		header := &tar.Header{Name: f.Path, Size: f.Size, Mode: 0o644, ModTime: date, Typeflag: tar.TypeReg}
+		if f.Folder {
+			header.Name, header.Typeflag = f.Path+"/", tar.TypeDir
+		}
+		if f.Folder || f.Executable {
+			header.Mode = 0o755
+		}
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := io.CopyN(archive, content, f.Size); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
 }

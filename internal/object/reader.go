@@ -1,7 +1,6 @@
 package object
 
 import (
-	"errors"
 	"io"
 	"sort"
 )
@@ -9,7 +8,7 @@ import (
 // readAhead is how many chunks a Reader asks for beyond the one being read.
 const readAhead = 4
 
-// A Reader reads and seeks in content that is held as chunks.
+// A Reader reads content that is held as chunks.
 type Reader struct {
 	chunks []Ref
 	ends   []int64
@@ -50,7 +49,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 	}
 	i := sort.Search(len(r.ends), func(i int) bool { return r.ends[i] > r.position })
 	if i != r.first || len(r.ahead) == 0 {
-		r.moveTo(i)
+		r.advance(i)
 	}
 	current := r.ahead[0]
 	if <-current.done; current.err != nil {
@@ -62,9 +61,9 @@ func (r *Reader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// moveTo makes chunk i the current one. It reads ahead only once reading is seen to be sequential,
+// advance makes chunk i the current one. It reads ahead only once reading is seen to be sequential,
 // so that a small range costs one chunk.
-func (r *Reader) moveTo(i int) {
+func (r *Reader) advance(i int) {
 	want := 1
 	if i == r.first+1 && len(r.ahead) > 0 {
 		r.ahead, want = r.ahead[1:], 1+readAhead
@@ -82,20 +81,8 @@ func (r *Reader) moveTo(i int) {
 	}
 }
 
-// Seek implements io.Seeker.
-func (r *Reader) Seek(offset int64, whence int) (int64, error) {
-	switch whence {
-	case io.SeekCurrent:
-		offset += r.position
-	case io.SeekEnd:
-		offset += r.size()
-	}
-	if offset < 0 {
-		return 0, errors.New("seek to before the start of the object")
-	}
-	r.position = offset
-	return offset, nil
-}
+// MoveTo sets where the next Read begins.
+func (r *Reader) MoveTo(position int64) { r.position = position }
 
 // Close waits for the chunks that were read ahead.
 func (r *Reader) Close() {

@@ -89,6 +89,18 @@ func (m Manifest) Successor() Manifest {
 	return m
 }
 
+// Carrying gives m the content and description of other, and leaves it its own place in the history.
+func (m Manifest) Carrying(other Manifest) Manifest {
+	other.ID, other.Version, other.PastLabels, other.PastAuthors = m.ID, m.Version, m.PastLabels, m.PastAuthors
+	return other
+}
+
+// Alive returns m as if it were not a deletion, which keeps the description of what it deletes.
+func (m Manifest) Alive() *Manifest {
+	m.Deleted = false
+	return &m
+}
+
 func remember(past []string, now ...string) []string {
 	return append(without(past, now), now...)
 }

@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"slices"
 	"strings"
@@ -25,6 +27,12 @@ func (s Selector) String() string {
 		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+// Key is a short name for the selector.
+func (s Selector) Key() string {
+	sum := sha256.Sum256([]byte(s.Label + "\x00" + s.Author + "\x00" + s.Name))
+	return base64.RawURLEncoding.EncodeToString(sum[:9])
 }
 
 // Check refuses parts that no object could have.

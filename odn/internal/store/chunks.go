@@ -30,11 +30,21 @@ const (
 var (
 	// ErrNoSpace is wrapped by the error for what the quota or the disk has no room for.
 	ErrNoSpace = errors.New("no space")
+	// ErrUnavailable is wrapped by the error for a read or write that JetStream did not answer, or for a
+	// write to a record that has changed: another node has taken over. What is stored is then unknown.
+	ErrUnavailable = errors.New("the store is unavailable")
 	// ErrMissing is wrapped by the error for a chunk that is not stored.
 	ErrMissing = errors.New("a chunk is missing")
 	// ErrCorrupt is wrapped by the error for a stored chunk that failed its hash. It is missing from then on.
 	ErrCorrupt = errors.New("a stored chunk is corrupt")
 )
+
+// CheckFormat refuses state that a later release wrote.
+func CheckFormat(ctx context.Context, s *state.Store) error {
+	_, _, chunks := s.Existing(ctx, ChunkStream, format)
+	_, _, records := s.ExistingBucket(ctx, recordBucket, format)
+	return errors.Join(chunks, records)
+}
 
 // ChunkSubject is where a chunk is stored. The size is in it so that the stream's list of subjects
 // is a whole inventory, and opening reads no content.
@@ -154,12 +164,8 @@ func (c *Chunks) Put(ctx context.Context, ref object.Ref, data []byte) error {
 		return err
 	}
 	ack, err := c.state.JS.Publish(ctx, ChunkSubject(ref), data)
-	var refusal *jetstream.APIError
-	if errors.As(err, &refusal) && strings.Contains(refusal.Description, "resource") {
-		return fmt.Errorf("%w: JetStream's storage is full (%w); free some, or raise its limit", ErrNoSpace, err)
-	}
 	if err != nil {
-		return fmt.Errorf("store a chunk: %w", err)
+		return writeError(err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -167,17 +173,33 @@ func (c *Chunks) Put(ctx context.Context, ref object.Ref, data []byte) error {
 	return nil
 }
 
+func writeError(err error) error {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && strings.Contains(refusal.Description, "resource") {
+		return fmt.Errorf("%w: JetStream's storage is full (%w); free some, or raise its limit", ErrNoSpace, err)
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
 // Get reads a chunk and checks its hash.
 func (c *Chunks) Get(ctx context.Context, ref object.Ref) ([]byte, error) {
+	return c.get(ctx, ref, func(data []byte) bool { return object.RefOf(data) == ref })
+}
+
+// GetUnchecked is Get for a reader that checks the hash itself. JetStream's own checksum still applies.
+func (c *Chunks) GetUnchecked(ctx context.Context, ref object.Ref) ([]byte, error) {
+	return c.get(ctx, ref, func(data []byte) bool { return len(data) == ref.Size })
+}
+
+func (c *Chunks) get(ctx context.Context, ref object.Ref, sound func([]byte) bool) ([]byte, error) {
 	if !c.Has(ref) {
 		return nil, fmt.Errorf("%w: %v", ErrMissing, ref.Hash)
 	}
 	msg, err := c.read(ctx, ref)
-	if err == nil && object.RefOf(msg.Data) == ref {
+	if err == nil && sound(msg.Data) {
 		return msg.Data, nil
 	}
 	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
-		return nil, fmt.Errorf("read a chunk: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

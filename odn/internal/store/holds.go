@@ -12,6 +12,9 @@ import (
 	"github.com/coppice-mq/coppice/internal/object"
 )
 
+// maxHolds bounds what one owner holds. An upload names each of its chunks up to three times.
+const maxHolds = 1 << 22
+
 // Holds live in memory. The caller renews them from its records before it first calls Collect, and
 // gives one up only after the record that needed it is gone.
 
@@ -20,14 +23,43 @@ import (
 func (c *Chunks) Reserve(owner string, refs ...object.Ref) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	before := c.usage.Held
-	c.count(refs, 1)
-	if needed := c.usage.Held - before; c.quota > 0 && needed > 0 && c.usage.Held > c.quota {
-		c.count(refs, -1)
-		return fmt.Errorf("%w: %d more bytes are needed, and %d of the site's quota of %d are taken; "+
-			"remove or unfollow something, or raise objects.quota", ErrNoSpace, needed, before, c.quota)
+	if len(c.holds[owner])+len(refs) > maxHolds {
+		return fmt.Errorf("%w: one object cannot have so many chunks; split it", ErrNoSpace)
 	}
+	if err := c.fits(refs, nil); err != nil {
+		return err
+	}
+	c.count(refs, 1)
 	c.holds[owner] = append(c.holds[owner], refs...)
+	return nil
+}
+
+// Exchange makes refs all that owner holds, if the quota has room.
+func (c *Chunks) Exchange(owner string, refs ...object.Ref) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.fits(refs, c.holds[owner]); err != nil {
+		return err
+	}
+	c.replace(owner, slices.Clip(refs))
+	return nil
+}
+
+// fits checks that the quota allows holding some chunks in place of others.
+func (c *Chunks) fits(taken, given []object.Ref) error {
+	if c.quota == 0 {
+		return nil
+	}
+	before := c.usage.Held
+	c.count(taken, 1)
+	c.count(given, -1)
+	after := c.usage.Held
+	c.count(given, 1)
+	c.count(taken, -1)
+	if after > c.quota && after > before {
+		return fmt.Errorf("%w: %d more bytes are needed, and %d of the site's quota of %d are taken; "+
+			"remove or unfollow something, or raise objects.quota", ErrNoSpace, after-before, before, c.quota)
+	}
 	return nil
 }
 
@@ -83,14 +115,29 @@ func (c *Chunks) Missing(refs []object.Ref) (missing []object.Ref) {
 	return missing
 }
 
+// Lacks reports whether owner holds a chunk that is not stored.
+func (c *Chunks) Lacks(owner string, ref object.Ref) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.chunks[ref].stored && slices.Contains(c.holds[owner], ref)
+}
+
 // Freed receives after a hold was given up, when there may be room for more and something to collect.
 func (c *Chunks) Freed() <-chan struct{} { return c.freed }
 
-// Collect deletes the chunks that nothing holds.
-func (c *Chunks) Collect(ctx context.Context) error {
+// Collect deletes the chunks that nothing holds. If there are any it first calls fence, whose error
+// means that the chunks are another node's to look after by now.
+func (c *Chunks) Collect(ctx context.Context, fence func() error) error {
 	c.mu.Lock()
 	unheld := slices.Collect(maps.Keys(c.unheld))
 	c.mu.Unlock()
+	if len(unheld) == 0 {
+		return nil
+	}
+	// A store too full to write to is no reason to keep what fills it.
+	if err := fence(); err != nil && !errors.Is(err, ErrNoSpace) {
+		return err
+	}
 	for _, ref := range unheld {
 		if err := c.collect(ctx, ref); err != nil {
 			return fmt.Errorf("delete an unused chunk: %w", err)

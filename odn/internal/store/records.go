@@ -14,11 +14,6 @@ import (
 
 const recordBucket = "COPPICE_OBJECTS"
 
-// ErrDeposed is wrapped by the error for a write to a record that is not as this process last knew
-// it: another node has taken over, or an earlier write went through unacknowledged. Whatever was
-// read must be read again.
-var ErrDeposed = errors.New("the stored record has changed")
-
 // Records holds small JSON values by key.
 type Records struct {
 	state *state.Store
@@ -78,11 +73,8 @@ func (r *Records) Save(ctx context.Context, key string, value any) error {
 		r.bucket = bucket
 	}
 	revision, err := r.bucket.Update(ctx, key, text, r.revisions[key])
-	if errors.Is(err, jetstream.ErrKeyExists) {
-		return fmt.Errorf("%w: %w", ErrDeposed, err)
-	}
 	if err != nil {
-		return fmt.Errorf("store an object record: %w", err)
+		return writeError(err)
 	}
 	r.revisions[key] = revision
 	return nil

@@ -1,0 +1,106 @@
+package broker
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func objectDownload(t *testing.T, b *Broker, user, name string) (int, string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(testkit.Context(t), http.MethodGet, b.HTTPURL()+"/objects/"+name, nil)
+	testkit.Must(t, err)
+	if request.Close = true; user != "" {
+		request.SetBasicAuth(user, "secret-"+user)
+	}
+	response, err := http.DefaultClient.Do(request)
+	testkit.Must(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	testkit.Must(t, err)
+	return response.StatusCode, string(body)
+}
+
+func TestObjectsUnderLogins(t *testing.T) {
+	t.Parallel()
+	config := estateWithPasswords(map[string]User{
+		"admin": {Roles: []string{"admin"}}, "ada": {Roles: []string{"publisher"}}, "bob": {Roles: []string{"publisher"}},
+		"reader": {Roles: []string{"subscriber"}}, "guest": {Roles: []string{"subscriber"}, Filter: `"public" in labels`},
+	})
+	config.HTTP = "127.0.0.1:0"
+	ctx, b := testkit.Context(t), startBroker(t, config)
+	as := func(user string) *objectSite {
+		return &objectSite{t: t, Client: connectClient(t, b, estatePassword(user)...)}
+	}
+	admin, ada, bob, reader, guest := as("admin"), as("ada"), as("bob"), as("reader"), as("guest")
+
+	if info := ada.put("open", []byte("open"), "public"); info.Author != "ada" {
+		t.Fatalf("the author is %q", info.Author)
+	}
+	ada.put("closed", []byte("closed"), "private")
+	_, err := bob.PutObject(ctx, client.ObjectPut{Name: "open"}, strings.NewReader("mine"))
+	objectRefused(t, err, wire.CodeForbidden, "another user")
+	_, err = bob.RemoveObject(ctx, client.ObjectName{Name: "open"})
+	objectRefused(t, err, wire.CodeForbidden, "another user")
+	_, err = bob.LabelObject(ctx, client.ObjectName{Name: "closed"}, []string{"public"}, nil)
+	objectRefused(t, err, wire.CodeForbidden, "another user")
+
+	reader.reads("closed", []byte("closed"))
+	reader.followLabel("private")
+	_, err = reader.Follow(ctx, client.Follow{Label: "x", To: t.TempDir()})
+	objectRefused(t, err, wire.CodeForbidden, "admin")
+	_, err = guest.Unfollow(ctx, client.Follow{Label: "private"})
+	objectRefused(t, err, wire.CodeNotFound, "no such follow")
+
+	guest.lists("open 1 whole")
+	_, err = guest.get("closed")
+	objectRefused(t, err, wire.CodeNotFound, "no object")
+	classes, err := guest.ObjectClasses(ctx)
+	if status := guest.status(); err != nil || len(classes.Labels) != 1 || status.Objects != 1 || len(status.Follows)+len(status.Groups) > 0 {
+		t.Fatalf("a bounded user is shown %v and %v (%v)", classes, status, err)
+	}
+
+	for _, c := range []struct {
+		user, name string
+		code       int
+	}{
+		{"", "open", http.StatusUnauthorized}, {"ada", "open", http.StatusForbidden}, {"reader", "closed", http.StatusOK},
+		{"guest", "open", http.StatusOK}, {"guest", "closed", http.StatusNotFound},
+	} {
+		if code, body := objectDownload(t, b, c.user, c.name); code != c.code || code == http.StatusOK && body != c.name {
+			t.Errorf("%q gets %s with status %d: %s", c.user, c.name, code, body)
+		}
+	}
+	admin.remove("open")
+}
+
+func TestObjectsAreServedByEveryNodeOfACluster(t *testing.T) {
+	t.Parallel()
+	nodes, _ := startCluster(t, Config{Site: "site", HTTP: "127.0.0.1:0"})
+	content := objectBytes(1, 600<<10)
+	(&objectSite{t: t, Client: connectClient(t, nodes[0])}).put("doc", content, "x")
+	var rest []*Broker
+	var holder *Broker
+	for _, b := range nodes {
+		if code, body := objectDownload(t, b, "", "doc"); code != http.StatusOK || body != string(content) {
+			t.Fatalf("a node answers with status %d and %d bytes", code, len(body))
+		}
+		if holder == nil && b.estate.node.Holds() {
+			holder = b
+		} else {
+			rest = append(rest, b)
+		}
+	}
+	if holder != nil {
+		holder.Close()
+	}
+	testkit.Eventually(t, "another node to take the objects over", func() bool {
+		code, body := objectDownload(t, rest[0], "", "doc")
+		return code == http.StatusOK && body == string(content)
+	})
+}

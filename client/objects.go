@@ -1,0 +1,114 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+type (
+	// ObjectInfo describes a version of an object, and how things stand with it at this site.
+	ObjectInfo = wire.ObjectInfo
+	// ObjectName picks an object. Site is needed only if two sites use the name.
+	ObjectName = wire.ObjectName
+	// ObjectQuery picks objects by label, author, start of name, and home site.
+	ObjectQuery = wire.ObjectQuery
+	// ObjectClasses is the labels and authors known at a site.
+	ObjectClasses = wire.ObjectClasses
+	// ObjectStatus is a site's follows, chains and pending transfers.
+	ObjectStatus = wire.ObjectStatus
+	// Follow is a site's standing wish for objects.
+	Follow = wire.Follow
+)
+
+// Objects lists the site's own objects and those that it follows, in order of name.
+func (c *Client) Objects(ctx context.Context, query ObjectQuery) iter.Seq2[ObjectInfo, error] {
+	return func(yield func(ObjectInfo, error) bool) {
+		for query := query; ; {
+			var page wire.ObjectPage
+			if err := c.call(ctx, wire.ObjectList, query, &page); err != nil {
+				yield(ObjectInfo{}, err)
+				return
+			}
+			for _, info := range page.Objects {
+				if !yield(info, nil) {
+					return
+				}
+			}
+			if query.After = page.Next; page.Next == (ObjectName{}) {
+				return
+			}
+		}
+	}
+}
+
+// ObjectClasses returns the labels and authors of the objects at the site, and what its schemes list.
+func (c *Client) ObjectClasses(ctx context.Context) (classes ObjectClasses, err error) {
+	err = c.call(ctx, wire.ObjectClassify, wire.Empty{}, &classes)
+	return classes, err
+}
+
+// RemoveObject deletes one of the site's own objects, here and at every site that follows it.
+func (c *Client) RemoveObject(ctx context.Context, name ObjectName) (info ObjectInfo, err error) {
+	err = c.call(ctx, wire.ObjectRemove, name, &info)
+	return info, err
+}
+
+// LabelObject changes the labels that this site gives an object, which may be another site's.
+func (c *Client) LabelObject(ctx context.Context, name ObjectName, add, remove []string) (info ObjectInfo, err error) {
+	err = c.call(ctx, wire.ObjectLabel, wire.ObjectRelabel{ObjectName: name, Add: add, Remove: remove}, &info)
+	return info, err
+}
+
+// Follow has the site keep the objects that f picks, until Unfollow. It returns f as it was stored.
+//
+// With f.To the broker also keeps them as files in that folder, which is made if need be. The program must then run on
+// the broker's machine.
+func (c *Client) Follow(ctx context.Context, f Follow) (stored Follow, err error) {
+	request := wire.FollowRequest{Follow: f}
+	if f.To != "" {
+		if request.To, err = filepath.Abs(f.To); err != nil {
+			return stored, err
+		}
+		request.Proof = wire.FollowProofPrefix + rand.Text()
+		proof := filepath.Join(request.To, request.Proof)
+		if err := errors.Join(os.MkdirAll(request.To, 0o777), os.WriteFile(proof, nil, 0o600)); err != nil { //nolint:gosec // the umask decides
+			return stored, fmt.Errorf("follow to %s: %w", f.To, err)
+		}
+		defer os.Remove(proof)
+	}
+	err = c.call(ctx, wire.ObjectFollow, request, &stored)
+	return stored, err
+}
+
+// Unfollow ends the follows of exactly f's label, author and name, and returns them. The site drops the copies that
+// nothing else keeps. Files written to a folder stay.
+func (c *Client) Unfollow(ctx context.Context, f Follow) (ended []Follow, err error) {
+	if f.To != "" {
+		if f.To, err = filepath.Abs(f.To); err != nil {
+			return nil, err
+		}
+	}
+	err = c.call(ctx, wire.ObjectUnfollow, f, &ended)
+	return ended, err
+}
+
+// ObjectStatus returns the site's follows, each group's chain, and what is pending.
+func (c *Client) ObjectStatus(ctx context.Context) (status ObjectStatus, err error) {
+	err = c.call(ctx, wire.ObjectReport, wire.Empty{}, &status)
+	return status, err
+}
+
+// TrustSite accepts a new signing key for a site that was set up again, and returns it. An empty key means the one that
+// the site now presents. What the old key signed is dropped.
+func (c *Client) TrustSite(ctx context.Context, site, key string) (string, error) {
+	var trusted wire.ObjectKey
+	err := c.call(ctx, wire.ObjectTrust, wire.ObjectKey{Site: site, Key: key}, &trusted)
+	return trusted.Key, err
+}

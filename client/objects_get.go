@@ -1,0 +1,149 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/object"
+	"github.com/coppice-mq/coppice/internal/object/remote"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// exchange is call for bodies that are not JSON.
+func (c *Client) exchange(ctx context.Context, subject string, body []byte) ([]byte, error) {
+	online := c.connection()
+	if subject == wire.ObjectRelease && !c.nc.IsConnected() {
+		return nil, errDisconnected // the lease lapses by itself, and nobody should wait for that
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(online, cancel)()
+	reply, err := remote.Over(c.nc)(ctx, subject, body)
+	if err != nil && online.Err() != nil {
+		return nil, context.Cause(online)
+	}
+	return reply, err
+}
+
+// ObjectFile is one entry of an object that is a folder.
+type ObjectFile = object.File
+
+// An Object is one whole version, open for reading. It stays the same whatever replaces it meanwhile, unless it is left
+// unread for a minute. The content of a folder is its files end to end. It is not safe for concurrent use.
+type Object struct {
+	open *remote.Object
+}
+
+// OpenObject opens the site's own copy of an object, and fails unless that is whole. A name that leads into a folder,
+// such as "charts/cork.png", opens that one file. ctx bounds the reading too.
+func (c *Client) OpenObject(ctx context.Context, name ObjectName) (*Object, error) {
+	open, err := remote.Open(ctx, c.exchange, name)
+	if err != nil {
+		return nil, err
+	}
+	return &Object{open}, nil
+}
+
+// AwaitObject returns once the latest known version of an object is whole at the site, also across restarts of the
+// broker. It fetches one that is followed for its description only. progress, if not nil, is told how things stand; the
+// version is 0 until the site has heard of the object.
+func (c *Client) AwaitObject(ctx context.Context, name ObjectName, progress func(ObjectInfo)) (ObjectInfo, error) {
+	reached := false
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		info := ObjectInfo{Name: name.Name}
+		err := c.call(ctx, wire.ObjectFetch, name, &info)
+		refusal, refused := errors.AsType[*Error](err)
+		switch {
+		case err == nil && info.State == wire.ObjectWhole:
+			return info, nil
+		case err == nil || refused && (refusal.Code == wire.CodeNotFound || refusal.Code == wire.CodeUnavailable):
+			if reached = true; progress != nil {
+				progress(info)
+			}
+		case reached && (errors.Is(err, errDisconnected) || errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded)):
+		default:
+			return info, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return info, ctx.Err()
+		}
+	}
+}
+
+// Info describes the version that is open.
+func (o *Object) Info() ObjectInfo { return o.open.Info }
+
+// Size is the length of the content.
+func (o *Object) Size() int64 { return o.open.Size() }
+
+// Files lists a folder's entries in the order of its content. It reports false for a single file.
+func (o *Object) Files() ([]ObjectFile, bool) { return o.open.Listing.Files, o.open.Listing.Folder }
+
+// Read implements io.Reader. Every chunk is checked against its hash.
+func (o *Object) Read(p []byte) (int, error) { return o.open.Read(p) }
+
+// Seek implements io.Seeker.
+func (o *Object) Seek(offset int64, whence int) (int64, error) { return o.open.Seek(offset, whence) }
+
+// Close lets the broker drop the version, and counts the read.
+func (o *Object) Close() error {
+	o.open.Close()
+	return nil
+}
+
+// Export writes a file as it is, and a folder as a tar archive.
+func (o *Object) Export(w io.Writer) error {
+	if _, err := o.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	if o.open.Count(); o.open.Listing.Folder {
+		return object.WriteTar(w, o.open.Listing, o, o.open.Info.Time)
+	}
+	_, err := io.Copy(w, o)
+	return err
+}
+
+// Save writes the object to a path, where each file appears whole or not at all. If the path is a folder already, a file
+// is put inside it, and a folder's files are added to those that are there.
+func (o *Object) Save(to string) error {
+	if _, err := o.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	o.open.Count()
+	listing := o.open.Listing
+	existing, err := os.Stat(to)
+	into := err == nil && existing.IsDir() || !listing.Folder && to != "" && os.IsPathSeparator(to[len(to)-1])
+	folder, name := filepath.Split(filepath.Clean(to))
+	switch {
+	case into:
+		folder, name = to, path.Base(path.Join(o.open.Info.Name, o.open.File))
+	case err == nil && (listing.Folder || !existing.Mode().IsRegular()):
+		return &fs.PathError{Op: "save to", Path: to, Err: fs.ErrExist}
+	}
+	folder = filepath.Clean(folder)
+	if err := os.MkdirAll(folder, 0o777); err != nil { //nolint:gosec // the umask decides
+		return err
+	}
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	switch {
+	case !listing.Folder:
+		return object.WriteFile(root, object.File{Path: name, Size: o.Size(), Executable: listing.Executable}, o)
+	case into:
+		return object.Merge(root, listing, o)
+	}
+	return object.Extract(root, name, listing, o)
+}

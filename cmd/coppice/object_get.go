@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/units"
+)
+
+// objectQuietWait is how long `get --wait` waits before it says what for.
+const objectQuietWait = 2 * time.Second
+
+func newObjectGetCommand(env *environment) *cobra.Command {
+	var name client.ObjectName
+	var output string
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "get NAME",
+		Short: "Read this site's copy of an object",
+		Long: `Writes the object to standard output, a folder as a tar archive, or with -o to a path. It fails
+unless the copy here is whole, and never needs the object's home. NAME/PATH reads one file of a folder.`,
+		Example: `  coppice object get notes.txt
+  coppice object get charts -o ./charts --wait
+  coppice object get charts/cork.png -o cork.png`,
+		Args: objectArguments("NAME", 0),
+		RunE: objectAction(env, func(ctx context.Context, c *client.Client, args []string) error {
+			name.Name = args[0]
+			if wait {
+				if err := env.awaitObject(ctx, c, name); err != nil {
+					return err
+				}
+			}
+			o, err := c.OpenObject(ctx, name)
+			if err != nil {
+				return err
+			}
+			defer o.Close()
+			return env.writeObject(o, output)
+		}),
+	}
+	cmd.Flags().StringVarP(&output, "output", "o", "", "write to this `PATH`, where files appear whole")
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the latest version is whole, and fetch one that is followed with --meta")
+	addObjectSiteFlag(cmd, &name.Site)
+	return cmd
+}
+
+func (env *environment) writeObject(o *client.Object, output string) error {
+	info := o.Info()
+	if info.State == "pending" {
+		env.notef("this is version %d; a newer one is on its way, and --wait waits for it", info.Version)
+	}
+	if output == "" || output == "-" {
+		if _, folder := o.Files(); folder && isTerminal(env.stdout) {
+			return usagef("%s is a folder; write it out with -o PATH, or pipe it to tar", info.Name)
+		}
+		return o.Export(env.stdout)
+	}
+	// A device or a pipe is written to, never replaced.
+	if stat, err := os.Stat(output); err == nil && !stat.IsDir() && !stat.Mode().IsRegular() {
+		device, err := os.OpenFile(output, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(o.Export(device), device.Close())
+	}
+	if err := o.Save(output); err != nil {
+		return err
+	}
+	return env.reportObject(info, "wrote %v to %s, from version %d of %s", units.Size(o.Size()), output, info.Version, info.Name)
+}
+
+func (env *environment) awaitObject(ctx context.Context, c *client.Client, name client.ObjectName) error {
+	var bar *progressbar.ProgressBar
+	var shown client.ObjectInfo
+	moved, said := time.Now(), ""
+	finish := func() {
+		if bar != nil {
+			_ = bar.Finish() // a bar that cannot be drawn is no failure
+		}
+	}
+	defer finish()
+	_, err := c.AwaitObject(ctx, name, func(info client.ObjectInfo) {
+		if info.Version == 0 {
+			info.Waiting = "this site has not heard of it, and will only if it follows it"
+		} else if info.Version != shown.Version {
+			finish()
+			bar = env.newProgress(info.Name, info.Size)
+		}
+		if info.Received != shown.Received {
+			moved = time.Now()
+		}
+		if info.Waiting != "" && info.Waiting != said && time.Since(moved) > objectQuietWait {
+			if said, moved = info.Waiting, time.Now(); bar != nil {
+				_ = bar.Clear()
+			}
+			env.notef("waiting for %s: %s", info.Name, info.Waiting)
+		}
+		if shown = info; bar != nil {
+			_ = bar.Set64(info.Received)
+		}
+	})
+	return err
+}

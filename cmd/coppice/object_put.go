@@ -1,0 +1,89 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/units"
+)
+
+func newObjectPutCommand(env *environment) *cobra.Command {
+	var put client.ObjectPut
+	cmd := &cobra.Command{
+		Use:   "put PATH",
+		Short: "Store a file or a folder as the next version of an object",
+		Long: `Stores PATH, or standard input for -, and returns once it is on the broker's disk. Only the
+parts that the broker lacks are sent. Labels, the author and the title stay as they were in the
+last version unless they are given; any --label replaces all the labels.`,
+		Example: `  coppice object put charts/ --label example.org/maps/coast
+  pg_dump shop | coppice object put - --name backups/shop.sql
+  coppice object put labels.txt --scheme`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 && args[0] == "-" && put.Name == "" {
+				return usagef("standard input has no name; give one with --name")
+			}
+			return objectArguments("PATH", 0)(cmd, args)
+		},
+		RunE: objectAction(env, func(ctx context.Context, c *client.Client, args []string) error {
+			info, err := env.putObject(ctx, c, put, args[0])
+			if err != nil {
+				return err
+			}
+			return env.reportObject(info, "stored %s, version %d: %v in %s, with %s",
+				info.Name, info.Version, units.Size(info.Size), countOf(info.Files, "file"), objectLabels(info.Labels))
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&put.Name, "name", "", "the object's `NAME` (default: the last part of PATH)")
+	flags.StringArrayVar(&put.Labels, "label", nil, "a `LABEL` such as example.org/maps/coast; may be repeated")
+	flags.StringVar(&put.Author, "author", "", "who wrote it, such as an e-mail `ADDRESS` (default: the login, or the site)")
+	flags.StringVar(&put.Title, "title", "", "a line of `TEXT` that describes it")
+	flags.BoolVar(&put.Scheme, "scheme", false, "the file lists an authority's labels, in lines like 'example.org/maps: Maps'")
+	return cmd
+}
+
+func (env *environment) putObject(ctx context.Context, c *client.Client, put client.ObjectPut, path string) (client.ObjectInfo, error) {
+	content, size, folder := env.stdin, int64(-1), false
+	if path != "-" {
+		file, stat, err := openObjectSource(path)
+		if err != nil {
+			return client.ObjectInfo{}, err
+		}
+		defer file.Close()
+		content, folder, put.Name = io.Reader(file), stat.IsDir(), cmp.Or(put.Name, filepath.Base(file.Name()))
+		if stat.Mode().IsRegular() {
+			size, put.Executable = stat.Size(), stat.Mode()&0o100 != 0
+		}
+	}
+	bar := env.newProgress(put.Name, size)
+	defer bar.Finish() //nolint:errcheck // a bar that cannot be drawn is no failure
+	put.Progress = func(done, total int64) {
+		if total > 0 && total != bar.GetMax64() {
+			bar.ChangeMax64(total)
+		}
+		_ = bar.Set64(done)
+	}
+	if folder {
+		return c.PutFolder(ctx, put, os.DirFS(path))
+	}
+	return c.PutObject(ctx, put, content)
+}
+
+// openObjectSource opens by the absolute path, whose last part is a name even for ".".
+func openObjectSource(path string) (*os.File, os.FileInfo, error) {
+	stat, err := os.Stat(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, nil, err
+	}
+	file, err := os.Open(path)
+	return file, stat, err
+}

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func init() {
+	registerStatus("objects", func(env *environment, section json.RawMessage) error {
+		var summary wire.ObjectSummary
+		if err := json.Unmarshal(section, &summary); err != nil {
+			return err
+		}
+		env.printf("\nObjects: %s\n", summarizeObjects(summary))
+		return nil
+	})
+}
+
+func summarizeObjects(s wire.ObjectSummary) string {
+	text := fmt.Sprintf("%s, %d pending, %v stored", countOf(s.Objects, "object"), s.PendingCount, units.Size(s.StoredBytes))
+	if s.QuotaBytes > 0 {
+		text += fmt.Sprintf(" of a quota of %v", units.Size(s.QuotaBytes))
+	}
+	return text
+}
+
+func newObjectStatusCommand(env *environment) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the follows, each group's chain, and what is pending",
+		Long: `In a chain, a=b carries objects both ways, a>b one way, and a~b descriptions only.
+A member is tagged P if it produces, O if it takes objects, and M if it takes descriptions.`,
+		Example: "  coppice object status",
+		Args:    cobra.NoArgs,
+		RunE: objectAction(env, func(ctx context.Context, c *client.Client, _ []string) error {
+			status, err := c.ObjectStatus(ctx)
+			if err != nil {
+				return err
+			}
+			if env.json {
+				return env.printJSON(status)
+			}
+			return env.printObjectStatus(status)
+		}),
+	}
+}
+
+func (env *environment) printObjectStatus(status client.ObjectStatus) error {
+	env.printf("Site %s: %s\n", status.Site, summarizeObjects(status.ObjectSummary))
+	if status.Key != "" {
+		env.printf("Key: %s\n", status.Key)
+	}
+	for _, f := range status.Follows {
+		env.printf("Follows %s\n", describeObjectFollow(f))
+	}
+	for _, problem := range status.Problems {
+		env.printf("Problem: %s\n", harmless(problem))
+	}
+	if len(status.Groups) > 0 {
+		env.printf("\n")
+		table := env.newTable("GROUP", "CHAIN", "MEMBERS")
+		for _, g := range status.Groups {
+			var members []string
+			for _, site := range slices.Sorted(maps.Keys(g.Members)) {
+				members = append(members, site+":"+g.Members[site])
+			}
+			table.row(g.Group, spellObjectChain(g), strings.Join(members, " "))
+		}
+		if err := table.flush(); err != nil {
+			return err
+		}
+	}
+	if len(status.Pending) == 0 {
+		return nil
+	}
+	env.printf("\n")
+	table := env.newTable("PENDING", "SITE", "VERSION", "RECEIVED", "OF", "STATE")
+	for _, o := range status.Pending {
+		table.row(o.Name, o.Site, o.Version, units.Size(o.Received), units.Size(o.Size), cmp.Or(o.Waiting, "arriving"))
+	}
+	if more := status.PendingCount - len(status.Pending); more > 0 {
+		table.row(fmt.Sprintf("and %d more", more))
+	}
+	return table.flush()
+}
+
+func spellObjectChain(g wire.ObjectGroup) string {
+	var words []string
+	for _, e := range g.Chain {
+		words = append(words, e.From+e.Flow+e.To)
+	}
+	if g.Degraded {
+		words = append(words, "(degraded)")
+	}
+	return cmp.Or(strings.Join(words, " "), "none")
+}

@@ -1,0 +1,201 @@
+package odn
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/odn/internal/manifest"
+	"github.com/coppice-mq/coppice/odn/internal/transfer"
+)
+
+// The services that sites offer each other. All travel behind feeds.
+const (
+	changesService   = "obj.changes"
+	manifestsService = "obj.manifests"
+	pieceService     = "obj.piece"
+	usageService     = "obj.usage"
+	newsService      = "obj.news"
+)
+
+const (
+	// pageBytes keeps an answer small enough to cross a link that is often cut.
+	pageBytes = 16 << 10
+	// longPoll is how long a question about changes is left open when there are none.
+	longPoll = 5 * time.Minute
+	// peerPatience bounds a request to a site whose links stay up but which never answers.
+	peerPatience = 2 * longPoll
+)
+
+// changesRequest asks what has changed in the asker's groups since a cursor that the answerer gave.
+type changesRequest struct {
+	Follows []manifest.Selector `json:"follows,omitempty"`
+	cursor
+}
+
+type cursor struct {
+	Epoch string `json:"epoch,omitempty"`
+	After uint64 `json:"after,omitempty"`
+}
+
+type changesReply struct {
+	Offers []offer `json:"offers,omitempty"`
+	cursor
+}
+
+type offer struct {
+	manifest.ID
+	manifest.Edition
+}
+
+// manifestsReply answers the first Answered of a list of IDs, leaving out those that it cannot give.
+type manifestsReply struct {
+	Manifests [][]byte `json:"manifests"`
+	Answered  int      `json:"answered"`
+}
+
+func (s *service) servePeers() {
+	servePeer(s, changesService, inJSON((*agent).changesSince))
+	servePeer(s, manifestsService, inJSON((*agent).manifests))
+	servePeer(s, usageService, inJSON((*agent).takeUsage))
+	servePeer(s, newsService, inJSON((*agent).takeNews))
+	servePeer(s, pieceService, (*agent).piece)
+}
+
+type peerHandler[Request, Reply any] func(a *agent, ctx context.Context, from string, request Request) (Reply, error)
+
+func servePeer[Request any](s *service, name string, handler peerHandler[Request, []byte]) {
+	s.mesh.Serve(name, func(ctx context.Context, msg mesh.Message) ([]byte, error) {
+		var request Request
+		if err := json.Unmarshal(msg.Data, &request); err != nil {
+			return nil, fmt.Errorf("malformed request: %w", err)
+		}
+		a, err := s.await(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return handler(a, ctx, msg.From, request)
+	})
+}
+
+func inJSON[Request, Reply any](handler peerHandler[Request, Reply]) peerHandler[Request, []byte] {
+	return func(a *agent, ctx context.Context, from string, request Request) ([]byte, error) {
+		reply, err := handler(a, ctx, from, request)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(reply)
+	}
+}
+
+// ask sends a request to another site, and returns its answer as it came.
+func (a *agent) ask(ctx context.Context, site, service string, request any) ([]byte, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, peerPatience)
+	defer cancel()
+	answer, err := a.mesh.Request(ctx, site, service, mesh.Bulk, body)
+	if errors.Is(err, mesh.ErrInterrupted) {
+		err = fmt.Errorf("%w on the way to site %s", transfer.ErrCut, site)
+	}
+	return answer, err
+}
+
+func (a *agent) call(ctx context.Context, site, service string, request, reply any) error {
+	answer, err := a.ask(ctx, site, service, request)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(answer, reply)
+}
+
+// shows reports whether every link on the way to a site lets an entry through. a.mu is held.
+func (a *agent) shows(e *entry, to string) bool {
+	path := a.mesh.Topology().Path(a.site, to)
+	if path == nil || !a.trusts(e.Latest) {
+		return false
+	}
+	for i := range len(path) - 1 {
+		if sees := a.rule(path[i], path[i+1]).sees; sees != nil && !matches(sees, a.describe(e.Latest, wire.ObjectRemote)) {
+			return false
+		}
+	}
+	return true
+}
+
+// rule returns what a site's configuration says of its link to a neighbour. a.mu is held.
+func (a *agent) rule(site, neighbour string) linkRule {
+	raw := a.mesh.Topology().Attribute(site, advertKey)
+	switch ad := a.plan.advert(site); {
+	case site == a.site:
+		return a.own.rule(neighbour)
+	case len(ad.raw) > 0 || len(raw) == 0:
+		return ad.rule(neighbour)
+	}
+	// The site has only just come into reach, and the plan is a moment behind.
+	ad, _ := readAdvert(raw)
+	return ad.rule(neighbour)
+}
+
+func matches(f *filter.Filter, info wire.ObjectInfo) bool {
+	payload, err := json.Marshal(info)
+	if err != nil {
+		return false
+	}
+	match, err := f.Match(filter.Message{Subject: announceSubject, Payload: payload})
+	return match && err == nil
+}
+
+// changesSince answers once there is something to offer. Beside what a site follows, it is offered its
+// own objects, in case it was restored from a backup, and the labels that others give them.
+func (a *agent) changesSince(ctx context.Context, from string, request changesRequest) (changesReply, error) {
+	if len(request.Follows) > maxFollows {
+		return changesReply{}, fmt.Errorf("a site follows at most %d things", maxFollows)
+	}
+	ctx, cancel := context.WithTimeout(ctx, longPoll)
+	defer cancel()
+	defer context.AfterFunc(a.ctx, cancel)()
+	reply := changesReply{cursor: cursor{Epoch: a.epoch}}
+	if request.Epoch == a.epoch {
+		reply.After = request.After
+	}
+	for {
+		a.mu.Lock()
+		if a.mesh.Topology().Instance(from) == "" {
+			a.mu.Unlock()
+			return reply, errors.New("there is no path back yet")
+		}
+		size, news := 0, a.news
+		a.byChange.AscendGreaterOrEqual(&entry{change: reply.After + 1}, func(e *entry) bool {
+			reply.After = e.change
+			if (e.id.Site == from || e.id.About == from || a.concerns(e, request.Follows...)) && a.shows(e, from) {
+				reply.Offers = append(reply.Offers, offer{e.id, e.Latest.Edition()})
+				size += len(e.id.Name) + len(e.id.Site) + 80
+			}
+			return size < pageBytes
+		})
+		a.mu.Unlock()
+		if size > 0 || !sleep(ctx, longPoll, news) {
+			return reply, nil
+		}
+	}
+}
+
+func (a *agent) manifests(_ context.Context, from string, ids []manifest.ID) (reply manifestsReply, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for size := 0; reply.Answered < len(ids) && size < pageBytes; reply.Answered++ {
+		if e := a.entries[ids[reply.Answered]]; e != nil && a.shows(e, from) {
+			reply.Manifests = append(reply.Manifests, e.Latest.Bytes())
+			size += len(e.Latest.Bytes())
+		}
+	}
+	return reply, nil
+}

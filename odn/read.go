@@ -1,0 +1,172 @@
+package odn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/object"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/odn/internal/manifest"
+	"github.com/coppice-mq/coppice/odn/internal/store"
+)
+
+// replyBytes is about how much of a list goes in one reply.
+const replyBytes = 256 << 10
+
+// visible reports whether an object exists as far as the caller can tell. a.mu is held.
+func (a *agent) visible(caller api.Caller, e *entry) bool {
+	return a.want(e) != wantNothing && a.allows(caller, e.Latest)
+}
+
+func (a *agent) allows(caller api.Caller, m *manifest.Signed) bool {
+	return caller.Bound == nil || matches(caller.Bound, a.describe(m, wire.ObjectWhole))
+}
+
+// find resolves a name. a.mu is held.
+func (a *agent) find(caller api.Caller, name wire.ObjectName) (*entry, error) {
+	var found []*entry
+	var sites []string
+	a.fromName(name.Name, "", func(e *entry) bool {
+		if e.id.Name == name.Name && (name.Site == "" || name.Site == e.id.Site) && a.visible(caller, e) {
+			found, sites = append(found, e), append(sites, "site "+e.id.Site)
+		}
+		return e.id.Name == name.Name
+	})
+	switch len(found) {
+	case 0:
+		return nil, wire.Errorf(wire.CodeNotFound, "site %s has no object %.200q; `coppice object ls` lists what it has, "+
+			"and `coppice object follow` brings more", a.site, name.Name)
+	case 1:
+		return found[0], nil
+	}
+	return nil, wire.Errorf(wire.CodeConflict, "the name %q is used by %s; say which with --site", name.Name, strings.Join(sites, " and by "))
+}
+
+// findOwnFirst is find for changes, where the site's own object is the one that is meant.
+func (a *agent) findOwnFirst(caller api.Caller, name wire.ObjectName) (*entry, error) {
+	if name.Site == "" {
+		if e, err := a.find(caller, wire.ObjectName{Name: name.Name, Site: a.site}); err == nil {
+			return e, nil
+		}
+	}
+	return a.find(caller, name)
+}
+
+// findHolding is find for readers, whose name may lead on to a file within a folder.
+func (a *agent) findHolding(caller api.Caller, name wire.ObjectName) (*entry, error) {
+	e, err := a.find(caller, name)
+	for notFound(err) && strings.Contains(name.Name, "/") && object.CheckName(name.Name) == nil {
+		name.Name = path.Dir(name.Name)
+		if folder, problem := a.find(caller, name); !notFound(problem) && (problem != nil || folder.Latest.Folder) {
+			return folder, problem
+		}
+	}
+	return e, err
+}
+
+func notFound(err error) bool { return err != nil && api.Refusal(err).Code == wire.CodeNotFound }
+
+// open holds the version that is whole here, so that a reader sees all of it whatever replaces it.
+func (a *agent) open(_ context.Context, caller api.Caller, name wire.ObjectName) (opened wire.ObjectOpened, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	e, err := a.findHolding(caller, name)
+	if err != nil {
+		return opened, err
+	}
+	if e.Whole == nil || e.damaged || !a.allows(caller, e.Whole) || !a.trusts(e.Whole) {
+		return opened, notWhole(a.info(e))
+	}
+	if opened.Lease, err = a.grant(caller, &lease{entry: e}); err != nil {
+		return opened, err
+	}
+	a.chunks.Share(opened.Lease, e.wholeOwner())
+	if opened.Index, opened.Info = e.Whole.Index, a.info(e); e.Whole != e.Latest {
+		opened.Info = a.describe(e.Whole, wire.ObjectPending)
+		opened.Info.Readable = e.Whole.Version
+	}
+	return opened, nil
+}
+
+func notWhole(info wire.ObjectInfo) error {
+	if info.State == wire.ObjectMeta {
+		return wire.Errorf(wire.CodeUnavailable, "only the description of %q is here; `coppice object get --wait` fetches it", info.Name)
+	}
+	how := fmt.Sprintf("%d of %d bytes are here", info.Received, info.Size)
+	if info.Waiting != "" {
+		how += "; " + info.Waiting
+	}
+	return wire.Errorf(wire.CodeUnavailable, "%q is not whole yet (%s); `coppice object get --wait` waits for it", info.Name, how)
+}
+
+// readChunk serves a reader whose lease has lapsed too, for as long as its version is the current one.
+func (a *agent) readChunk(ctx context.Context, caller api.Caller, request wire.ObjectChunk) (data api.Raw, err error) {
+	a.mu.Lock()
+	var e *entry
+	if l := a.use(caller, request.Lease); l != nil && l.entry != nil {
+		e = l.entry
+	} else {
+		e, err = a.find(caller, request.ObjectName)
+	}
+	a.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	data, err = a.read(ctx, e, request.Ref)
+	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrMissing) {
+		err = wire.Errorf(wire.CodeUnavailable, "%v was replaced during a long pause, or is damaged and being fetched again (%v); "+
+			"read it again with `coppice object get --wait`", e.id, err)
+	}
+	return data, err
+}
+
+// fetch asks for the content of an object that is followed for its description, and says how things stand.
+func (a *agent) fetch(_ context.Context, caller api.Caller, name wire.ObjectName) (info wire.ObjectInfo, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	e, err := a.findHolding(caller, name)
+	if err != nil {
+		return info, err
+	}
+	if a.want(e) == wantMeta {
+		if err := a.update(e, func(r *record) { r.Demanded = true }); err != nil {
+			return info, err
+		}
+		a.settle(e)
+	}
+	return a.info(e), nil
+}
+
+func (a *agent) listObjects(_ context.Context, caller api.Caller, query wire.ObjectQuery) (wire.ObjectPage, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	page, size := wire.ObjectPage{Objects: []wire.ObjectInfo{}}, 0
+	start, label := query.After, object.CleanLabel(query.Label)
+	if start.Name < query.Prefix {
+		start = wire.ObjectName{Name: query.Prefix}
+	}
+	a.fromName(start.Name, start.Site, func(e *entry) bool {
+		name := wire.ObjectName{Name: e.id.Name, Site: e.id.Site}
+		if !strings.HasPrefix(name.Name, query.Prefix) {
+			return false
+		}
+		if name == query.After || query.Site != "" && query.Site != name.Site ||
+			query.Author != "" && query.Author != e.Latest.Author || !a.visible(caller, e) {
+			return true
+		}
+		info := a.info(e)
+		if label == "" || slices.ContainsFunc(info.Labels, func(l string) bool { return object.Beneath(l, label) }) {
+			page.Objects = append(page.Objects, info)
+			if size += jsonSize(info); size > replyBytes {
+				page.Next = name
+			}
+		}
+		return size <= replyBytes
+	})
+	return page, nil
+}

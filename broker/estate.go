@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -108,6 +109,9 @@ func (b *Broker) startServer(context.Context) error {
 	}
 	if b.intake.Retained { // the sorter is fed from the stream
 		b.intake.Inbox, b.intake.Sources = "", nil
+	}
+	if b.intake.Retained && b.server.Clustered() {
+		b.intake.Patience = 5 * time.Second // what JetStream's own clients have
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -187,8 +188,8 @@ func (p *publisher) await(ctx context.Context, f *flow, ahead int) error {
 			err = p.take(f, answer)
 		case <-f.online.Done():
 			err = context.Cause(f.online)
-		case <-time.After(silence):
-			err = fmt.Errorf("the broker has not answered for %v", silence)
+		case <-time.After(f.patience()):
+			err = fmt.Errorf("the broker has not answered for %v", f.patience())
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -202,11 +203,16 @@ func (p *publisher) await(ctx context.Context, f *flow, ahead int) error {
 	return nil
 }
 
+func (f *flow) patience() time.Duration { return cmp.Or(time.Duration(f.granted.Patience), silence) }
+
 var errNoBroker = fmt.Errorf("%w on %s; check that this server is a Coppice broker, or has one attached", nats.ErrNoResponders, wire.Inbox)
 
 // take handles an answer. An error means that the flow cannot go on.
 func (p *publisher) take(f *flow, answer *nats.Msg) error {
 	if answer.Header.Get("Status") == "503" {
+		if f.granted.Patience > 0 {
+			return errors.New("no node stores messages just now; the cluster elects one within ten seconds, so try again")
+		}
 		return errNoBroker
 	}
 	if answer.Subject == f.reply {

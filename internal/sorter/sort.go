@@ -54,7 +54,7 @@ func (s *Sorter) sortPage(p *page) {
 		case frameCredit:
 			queued := s.queue.counts()
 			s.out.answer(f.reply, wire.Granted{
-				Sorter: s.config.Name, Retained: s.config.Retained,
+				Sorter: s.config.Name, Retained: s.config.Retained, Patience: wire.Duration(s.config.Patience),
 				Busy: queued.bytes > s.config.QueueBytes/4, Dropped: queued.droppedOnCredit,
 			})
 		case framePing:

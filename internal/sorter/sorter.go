@@ -50,6 +50,8 @@ type Intake struct {
 	Sources []string
 	// Retained tells publishers that a stream acknowledges the inbox, so the sorter itself does not answer there.
 	Retained bool
+	// Patience is passed to publishers in wire.Granted.
+	Patience time.Duration
 	// Hold, if set, keeps what arrives in the queue until it is closed.
 	Hold <-chan struct{}
 }

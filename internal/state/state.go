@@ -27,7 +27,7 @@ type Store struct {
 
 // Existing returns the named stream, or false if there is none yet.
 func (s *Store) Existing(ctx context.Context, name string, format int) (jetstream.Stream, bool, error) {
-	stream, err := s.JS.Stream(ctx, name)
+	stream, err := Persist(ctx, s, func(ctx context.Context) (jetstream.Stream, error) { return s.JS.Stream(ctx, name) })
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, false, nil
 	}
@@ -50,7 +50,7 @@ func (s *Store) ExistingBucket(ctx context.Context, name string, format int) (je
 	if _, found, err := s.Existing(ctx, "KV_"+name, format); !found {
 		return nil, false, err
 	}
-	bucket, err := s.JS.KeyValue(ctx, name)
+	bucket, err := Persist(ctx, s, func(ctx context.Context) (jetstream.KeyValue, error) { return s.JS.KeyValue(ctx, name) })
 	if err != nil {
 		return nil, false, fmt.Errorf("open bucket %s: %w", name, err)
 	}
@@ -63,7 +63,7 @@ func (s *Store) Stream(ctx context.Context, config jetstream.StreamConfig, forma
 		return nil, err
 	}
 	config.Replicas, config.Metadata = s.Replicas, stamped(config.Metadata, format)
-	stream, err := s.JS.CreateOrUpdateStream(ctx, config)
+	stream, err := Persist(ctx, s, func(ctx context.Context) (jetstream.Stream, error) { return s.JS.CreateOrUpdateStream(ctx, config) })
 	if err != nil {
 		return nil, fmt.Errorf("make stream %s: %w", config.Name, err)
 	}
@@ -76,7 +76,7 @@ func (s *Store) Bucket(ctx context.Context, config jetstream.KeyValueConfig, for
 		return nil, err
 	}
 	config.Replicas, config.Metadata = s.Replicas, stamped(config.Metadata, format)
-	bucket, err := s.JS.CreateOrUpdateKeyValue(ctx, config)
+	bucket, err := Persist(ctx, s, func(ctx context.Context) (jetstream.KeyValue, error) { return s.JS.CreateOrUpdateKeyValue(ctx, config) })
 	if err != nil {
 		return nil, fmt.Errorf("make bucket %s: %w", config.Bucket, err)
 	}

@@ -26,19 +26,18 @@ type Duties func(context.Context) (stop func(), err error)
 
 // openLease waits until the lease can be read, which shows that state can be stored with all its replicas.
 func (n *Node) openLease(ctx context.Context, store *state.Store) (jetstream.KeyValue, error) {
-	for attempt := 1; ; attempt++ {
-		// The requests of the first attempts are short, since those sent before JetStream has a leader are lost.
-		try, cancel := context.WithTimeout(ctx, time.Duration(min(attempt, 10))*leaseCall)
-		bucket, found, err := store.ExistingBucket(try, leaseBucket, leaseFormat)
+	var reminded time.Time
+	for {
+		bucket, found, err := store.ExistingBucket(ctx, leaseBucket, leaseFormat)
 		if err == nil && !found {
-			bucket, err = store.Bucket(try, jetstream.KeyValueConfig{Bucket: leaseBucket, Description: "Which node does the site's duties"}, leaseFormat)
+			bucket, err = store.Bucket(ctx, jetstream.KeyValueConfig{Bucket: leaseBucket, Description: "Which node does the site's duties"}, leaseFormat)
 		}
-		cancel()
 		if err == nil || errors.Is(err, state.ErrNewerFormat) {
 			return bucket, err
 		}
-		if attempt%20 == 0 {
-			n.config.Log.Warn("waiting for JetStream; a new cluster needs three nodes running", "reached", n.Peers(), "error", err)
+		if time.Since(reminded) > remindEvery {
+			reminded = time.Now()
+			n.config.Log.Info("waiting for JetStream; a new cluster needs three nodes running", "reached", n.Peers(), "error", err)
 		}
 		if !pause(ctx, beat) {
 			return nil, fmt.Errorf("open the lease: %w", errors.Join(ctx.Err(), err))

@@ -14,25 +14,30 @@ import (
 // longer for the answer than the election takes.
 func (n *Node) awaitLeaders(ctx context.Context) error {
 	const longest = 15 * time.Second // after which some stream is beyond help, and its part should say so
-	for began := time.Now(); !n.led() && time.Since(began) < longest; {
-		if !pause(ctx, 50*time.Millisecond) {
+	for began := time.Now(); time.Since(began) < longest; {
+		looked := time.Now()
+		if n.led() || !pause(ctx, 50*time.Millisecond+4*time.Since(looked)) {
 			break
 		}
 	}
 	return ctx.Err()
 }
 
-// led reports whether JetStream, and each of the broker's streams on this node, has a leader that is alive.
+// led reports whether JetStream, and each of the broker's replicated streams and consumers on this node, has a leader
+// that is alive.
 func (n *Node) led() bool {
-	info, err := n.config.Server.Jsz(&server.JSzOptions{Account: n.config.Account, Accounts: true, Streams: true, Config: true})
+	info, err := n.config.Server.Jsz(&server.JSzOptions{Account: n.config.Account, Accounts: true, Streams: true, Consumer: true, Config: true})
 	if err != nil || info.Meta == nil {
 		return false
 	}
 	alive := append(n.Peers(), n.config.Name)
+	leaderless := func(group *server.ClusterInfo) bool { return group != nil && !slices.Contains(alive, group.Leader) }
 	for _, account := range info.AccountDetails {
 		for _, stream := range account.Streams {
-			ours := stream.Config != nil && stream.Config.Metadata[state.FormatKey] != ""
-			if ours && stream.Cluster != nil && !slices.Contains(alive, stream.Cluster.Leader) {
+			if stream.Config == nil || stream.Config.Metadata[state.FormatKey] == "" {
+				continue
+			}
+			if leaderless(stream.Cluster) || slices.ContainsFunc(stream.Consumer, func(c *server.ConsumerInfo) bool { return leaderless(c.Cluster) }) {
 				return false
 			}
 		}

@@ -45,6 +45,7 @@ type lease struct {
 	revision uint64
 	seen     time.Time // when revision was new
 	renewed  time.Time // when the last write that succeeded was sent
+	behind   time.Time // since when reads have given a lower revision
 	held     bool
 }
 
@@ -70,18 +71,24 @@ func (l *lease) lapsed() bool { return l.held && time.Since(l.renewed) > leaseGr
 func (l *lease) read(ctx context.Context) (vacant bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, leaseCall)
 	defer cancel()
+	var revision uint64
+	var holder claim
 	entry, err := l.bucket.Get(ctx, leaseKey)
-	if errors.Is(err, jetstream.ErrKeyNotFound) && time.Since(l.seen) >= leaseTerm {
-		l.holder, l.revision = claim{}, 0
-		return true, nil
-	}
-	if err != nil {
+	if err == nil {
+		revision = entry.Revision()
+		_ = json.Unmarshal(entry.Value(), &holder) // what cannot be read names nobody
+	} else if !errors.Is(err, jetstream.ErrKeyNotFound) {
 		return false, err
 	}
 	// A lower revision comes from a replica that lags, unless it lasts: then the bucket was made anew.
-	if entry.Revision() > l.revision || entry.Revision() < l.revision && time.Since(l.seen) >= leaseTerm {
-		l.holder, l.revision, l.seen = claim{}, entry.Revision(), time.Now()
-		_ = json.Unmarshal(entry.Value(), &l.holder) // what cannot be read names nobody
+	const lasting = 5 * leaseTerm
+	if revision >= l.revision {
+		l.behind = time.Time{}
+	} else if l.behind.IsZero() {
+		l.behind = time.Now()
+	}
+	if revision > l.revision || revision < l.revision && time.Since(l.behind) > lasting {
+		l.holder, l.revision, l.seen = holder, revision, time.Now()
 	}
 	return l.holder == claim{}, nil
 }

@@ -31,6 +31,8 @@ const (
 	updateSubject = wire.SystemPrefix + "cluster.update"
 	// beat is the longest that a node stays silent, or goes without looking at its routes.
 	beat = 250 * time.Millisecond
+	// remindEvery is how often a node that cannot start yet says what it is waiting for.
+	remindEvery = 5 * time.Second
 )
 
 // Config is what a Node needs.
@@ -128,7 +130,7 @@ func (n *Node) Join(ctx context.Context, store *state.Store) (err error) {
 	began := time.Now()
 	reminded := began
 	for !n.config.Server.JetStreamIsCurrent() || !n.settled(time.Since(began)) {
-		if time.Since(reminded) > 5*time.Second {
+		if time.Since(reminded) > remindEvery {
 			reminded = time.Now()
 			n.config.Log.Warn("waiting for the other nodes of the cluster", "reached", n.Peers())
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/internal/pull"
+	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -66,12 +67,15 @@ func (in *Inbox) readSince(ctx context.Context, since time.Time, subjects ...str
 }
 
 func (r *reader) open(ctx context.Context, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTime)
-	defer cancel()
-	config.Name, config.FilterSubjects = "coppice-"+rand.Text()[:12], r.subjects
+	config.FilterSubjects = r.subjects
 	config.AckPolicy, config.MemoryStorage, config.Replicas = jetstream.AckNonePolicy, true, 1
 	config.InactiveThreshold = 30 * time.Second
-	consumer, err := r.inbox.js.CreateConsumer(ctx, wire.InboxStream, config)
+	consumer, err := state.Persist(ctx, r.inbox.host.State, func(ctx context.Context) (jetstream.Consumer, error) {
+		ctx, cancel := context.WithTimeout(ctx, askTime)
+		defer cancel()
+		config.Name = "coppice-" + rand.Text()[:12] // a name stays with the node first chosen for it, which may be dead
+		return r.inbox.js.CreateConsumer(ctx, wire.InboxStream, config)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("read stream %s: %w", wire.InboxStream, err)
 	}

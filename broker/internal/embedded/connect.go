@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -44,6 +45,11 @@ func (s *Server) Connect(name string, opts ...nats.Option) (*nats.Conn, error) {
 		nats.InProcessServer(fencedDialer{s}),
 		nats.CustomInboxPrefix(inboxPrefix),
 		nats.IgnoreAuthErrorAbort(),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if !errors.Is(err, errFenced) {
+				s.log.Error("one of the broker's own connections failed", "connection", name, "error", err)
+			}
+		}),
 		nats.Timeout(handshakeTimeout),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(50 * time.Millisecond),

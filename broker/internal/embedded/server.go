@@ -46,6 +46,7 @@ type Config struct {
 // Server is a running nats-server with JetStream.
 type Server struct {
 	nats     *server.Server
+	log      *slog.Logger
 	account  *server.Account
 	key      ownKey
 	setup    atomic.Pointer[Setup]
@@ -93,10 +94,10 @@ func Start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	logs := &logger{log: log}
+	s.log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	logs := &logger{log: s.log}
 	s.nats.SetLoggerV2(logs, setup.Options.Debug, false, false)
-	s.watchdog = newWatchdog(s, log)
+	s.watchdog = &watchdog{server: s}
 
 	s.nats.Start()
 	err = logs.failure()

@@ -2,7 +2,6 @@ package embedded
 
 import (
 	"context"
-	"log/slog"
 	"net"
 	"slices"
 	"strconv"
@@ -28,7 +27,6 @@ const (
 // The server itself disconnects stuck ones, at its write deadline; the watchdog reports those too.
 type watchdog struct {
 	server *Server
-	log    *slog.Logger
 
 	timeouts uint64    // the server's count of missed write deadlines, when last seen
 	rescans  int       // how many more rounds should look at closed connections
@@ -38,8 +36,6 @@ type watchdog struct {
 	total  uint64
 	latest []wire.CutOff
 }
-
-func newWatchdog(s *Server, log *slog.Logger) *watchdog { return &watchdog{server: s, log: log} }
 
 func (w *watchdog) run(ctx context.Context) {
 	timer := time.NewTimer(watchEvery)
@@ -116,7 +112,7 @@ func (w *watchdog) record(conn *server.ConnInfo, at time.Time, reason string) {
 	if slices.ContainsFunc(w.latest, func(c wire.CutOff) bool { return c.Connection == cut.Connection }) {
 		return
 	}
-	w.log.Warn("cut off a subscriber", "name", cut.Name, "user", cut.User, "address", cut.Address,
+	w.server.log.Warn("cut off a subscriber", "name", cut.Name, "user", cut.User, "address", cut.Address,
 		"reason", reason, "dropped_bytes", cut.DroppedBytes)
 	w.total++
 	if w.latest = append(w.latest, cut); len(w.latest) > keptCutOffs {

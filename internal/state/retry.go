@@ -1,0 +1,36 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Persist repeats an idempotent request to a cluster until it gets a lasting answer. JetStream drops a request that
+// meets an election, a dead node, or another node's request to make the same stream, so the first attempts are short.
+func Persist[T any](ctx context.Context, s *Store, request func(context.Context) (T, error)) (T, error) {
+	if s.Replicas <= 1 {
+		return request(ctx)
+	}
+	const patience, pause = 45 * time.Second, 100 * time.Millisecond
+	for began := time.Now(); ; time.Sleep(pause) {
+		attempt, cancel := context.WithTimeout(ctx, time.Second+time.Since(began)/4)
+		result, err := request(attempt)
+		cancel()
+		if !passing(err) || ctx.Err() != nil || time.Since(began) > patience {
+			return result, err
+		}
+	}
+}
+
+func passing(err error) bool {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == http.StatusServiceUnavailable {
+		return true
+	}
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrNoResponders) ||
+		errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)
+}

@@ -59,7 +59,6 @@ type Broker struct {
 	estate    estateState
 	retention retentionState
 	sites     sitesState
-	objects   objectsState
 	market    marketState
 
 	lifecycle sync.Mutex // lets one Reload or Close run at a time

@@ -83,7 +83,7 @@ func expect(t *testing.T, sub *client.Subscription, want ...string) {
 // startStill runs a broker whose tree changes only when the test says so.
 func startStill(t *testing.T) *Broker {
 	t.Helper()
-	return startBroker(t, Config{})
+	return startBroker(t, Config{Reflection: ReflectionConfig{Off: true}})
 }
 
 func nextStock(t *testing.T, sub *nats.Subscription) *nats.Msg {

@@ -9,8 +9,6 @@ import (
 // ObjectsConfig tunes the storing and copying of objects.
 type ObjectsConfig = odn.Config
 
-type objectsState struct{}
-
 func (c Config) checkObjects() error { return c.Objects.Check() }
 
 func (b *Broker) startObjects(context.Context) error {

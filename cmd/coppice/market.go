@@ -30,8 +30,8 @@ func newMarketCommand(env *environment) *cobra.Command {
 		Long: `Ask a question, and the databases that choose to answer bid for it. A seller offers
 tables at a price for each answered query. A buyer pays once the rows are stored.`,
 		Example: `  coppice market serve shop.db --table Customer --price 20 --as shop
-  coppice market fund ann 100
-  coppice market ask "Get LastName where Country = 'Brazil' with price = 30" --as ann`,
+  coppice market fund lab 100
+  coppice market ask "Get LastName where Country = 'Brazil' with price = 30" --as lab`,
 	}
 	cmd.PersistentFlags().StringVar(&m.as, "as", "", "trade under this `name`; only where the broker has no logins")
 	cmd.AddCommand(

@@ -19,8 +19,8 @@ func (m *marketCommands) fundCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "fund NAME AMOUNT",
 		Short: "Add credits to an account (admins only)",
-		Example: `  coppice market fund ann 100
-  coppice market fund ann 20.50 --take`,
+		Example: `  coppice market fund lab 100
+  coppice market fund lab 20.50 --take`,
 		Args: marketArgs,
 		RunE: m.trading(func(ctx context.Context, market *client.Market, args []string) error {
 			amount, err := wire.ParseCredits(args[1])
@@ -48,8 +48,8 @@ func (m *marketCommands) balanceCommand() *cobra.Command {
 		Short: "Print what an account can spend",
 		Long: `Print what an account can spend, amount first, and then what it has on hold and owes.
 Without a name it prints your own, or for an admin every account.`,
-		Example: `  coppice market balance ann
-  coppice market balance ann --entries`,
+		Example: `  coppice market balance lab
+  coppice market balance lab --entries`,
 		Args: marketArgs,
 		RunE: m.trading(func(ctx context.Context, market *client.Market, args []string) error {
 			list.Owner = marketOptional(args, 0)

@@ -93,7 +93,7 @@ own, and its other entries wait for "accept".`,
 		Example: `  coppice market define word surname LastName
   coppice market define word brazilian "Country = 'Brazil'" --class value
   coppice market define function generous "ask <= bid * 1.5"
-  coppice market define policy rivals "buyer == 'ann' && seller == 'shop'"`,
+  coppice market define policy rivals "buyer == 'lab' && seller == 'shop'"`,
 		Args: marketArgs,
 		RunE: m.trading(func(ctx context.Context, market *client.Market, args []string) error {
 			entry := marketEntry(args)

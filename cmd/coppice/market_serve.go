@@ -30,7 +30,7 @@ PostgreSQL URL or a SQLite file, of which only the tables named are offered, or 
 of CSV files, which offers them all. PGPASSWORD can hold PostgreSQL's password.
 "serving" appears on standard error once buyers can find the offer.`,
 		Example: `  coppice market serve postgres://reader@db/chinook --table Customer:LastName,Country --price 20
-  coppice market serve shop.db --table Orders --rows "Orders:ShipCountry != 'USA'" --allow ann
+  coppice market serve shop.db --table Orders --rows "Orders:ShipCountry != 'USA'" --allow lab
   coppice market serve exports/ --mapping names.yaml --price 40 --decay 1 --limit 25`,
 		Args: marketArgs,
 		RunE: func(cmd *cobra.Command, args []string) error { return s.run(cmd.Context(), args[0]) },

@@ -70,6 +70,9 @@ type Board struct {
 	dealLog *btree.BTreeG[*Deal]
 	queue   *btree.BTreeG[job]
 
+	// eased holds the offers whose backlog fell during this call, which a function may now accept.
+	eased []*Task
+
 	log     eventLog
 	changes Changes
 	dirty   map[*Task]bool
@@ -113,6 +116,9 @@ func New(config Config, stored map[string][]byte) (*Board, error) {
 
 // Drain returns what has changed since the last Drain.
 func (b *Board) Drain() Changes {
+	eased := b.eased
+	b.eased = nil
+	b.giveTurns(slices.Compact(eased))
 	changes := b.changes
 	b.changes = Changes{}
 	if len(b.dirty) > 0 {

@@ -51,6 +51,9 @@ func (b *Board) dequeue(d *Deal, part int) {
 	if j, queued := b.queue.Delete(jobOf(d, part)); queued {
 		o := b.tasks[j.offer]
 		b.index.rerank(o, func() { o.backlog-- })
+		if b.catalogue.WeighsBacklog() {
+			b.eased = append(b.eased, o)
+		}
 	}
 }
 

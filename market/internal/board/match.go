@@ -88,12 +88,15 @@ func (b *Board) bargain(r *Task, request *shape, shelves []*shelf) *purchase {
 		if found := choose(r, request, step, b.offersAt(r, shelves, step)); found != nil {
 			return found
 		}
-		if step == 0 && r.Terms.Evaluate == "" && len(b.offersAt(r, shelves, Steps)) == 0 {
+		if step == 0 && b.monotonic() && len(b.offersAt(r, shelves, Steps)) == 0 {
 			break
 		}
 	}
 	return nil
 }
+
+// monotonic reports whether a pair that fits at one step fits at the last. An expression need not agree.
+func (b *Board) monotonic() bool { return len(b.evaluating) == 0 && !b.catalogue.HasPolicies() }
 
 // borrow finds the least loan with which a request can buy, and leaves it in r.loan.
 func (b *Board) borrow(r *Task, request *shape, shelves []*shelf) *purchase {
@@ -238,7 +241,7 @@ func (b *Board) sell(o *Task, shelves []*shelf) bool {
 	for step := 0; step <= Steps && len(shelves) > 0; step++ {
 		bids := b.requestsAt(o, shelves, step)
 		if len(bids) == 0 {
-			if step == 0 && o.Terms.Evaluate == "" && len(b.requestsAt(o, shelves, Steps)) == 0 {
+			if step == 0 && b.monotonic() && len(b.requestsAt(o, shelves, Steps)) == 0 {
 				break
 			}
 			continue

@@ -58,6 +58,8 @@ type Catalogue struct {
 	offered Offered
 	entries map[string]*Entry
 	owned   map[string]int
+	// weighing counts the rules that read the backlog.
+	weighing int
 	// words and cases hold the accepted entries by folded name, oldest first. lent holds the sellers' own words.
 	words, cases, lent map[string][]*Entry
 	renames, policies  []*Entry
@@ -135,6 +137,7 @@ func (c *Catalogue) Add(e *Entry) error {
 	}
 	c.entries[e.Key()] = e
 	c.owned[e.Owner]++
+	c.weighing += e.weighs()
 	c.file(e, func(list []*Entry) []*Entry { return append(list, e) })
 	return nil
 }
@@ -142,6 +145,7 @@ func (c *Catalogue) Add(e *Entry) error {
 // Remove takes out an entry that Add put in.
 func (c *Catalogue) Remove(e *Entry) {
 	delete(c.entries, e.Key())
+	c.weighing -= e.weighs()
 	if c.owned[e.Owner]--; c.owned[e.Owner] == 0 {
 		delete(c.owned, e.Owner)
 	}

@@ -3,6 +3,7 @@ package catalogue
 import (
 	"math"
 	"reflect"
+	"strings"
 
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
@@ -87,6 +88,16 @@ func (c *Catalogue) Function(owner, name string) *Rule {
 	}
 	return nil
 }
+
+func (e *Entry) weighs() int {
+	if e.rule != nil && strings.Contains(e.Value, "backlog") {
+		return 1
+	}
+	return 0
+}
+
+// WeighsBacklog reports whether a change in an offer's backlog can change what a rule says.
+func (c *Catalogue) WeighsBacklog() bool { return c.weighing > 0 }
 
 // HasPolicies reports whether Bars can say anything.
 func (c *Catalogue) HasPolicies() bool { return len(c.policies) > 0 }

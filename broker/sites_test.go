@@ -1,15 +1,23 @@
 package broker
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"go.yaml.in/yaml/v3"
+
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/federation"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -113,15 +121,6 @@ func (s testSite) pub(payloads ...string) {
 	publish(s.t, s.c, payloads...)
 }
 
-// sitesNumbered returns {"n":from} up to, and not including, {"n":to}.
-func sitesNumbered(from, to int) []string {
-	var payloads []string
-	for n := from; n < to; n++ {
-		payloads = append(payloads, fmt.Sprintf(`{"n":%d}`, n))
-	}
-	return payloads
-}
-
 func sitesExpectGap(t *testing.T, sub *client.Subscription, reason string) {
 	t.Helper()
 	m, err := sub.Next(testkit.Context(t))
@@ -136,10 +135,10 @@ func TestSitesServeEachOtherAlongAChain(t *testing.T) {
 	a, b, c := s[0], s[1], s[2]
 	low, high, near, local := c.sub("n < 6"), c.sub("n >= 4 && n < 10"), b.sub("n < 5"), c.sub("true", client.Local())
 	back := a.sub("n == 100")
-	a.pub(sitesNumbered(0, 20)...)
-	expect(t, low, sitesNumbered(0, 6)...)
-	expect(t, high, sitesNumbered(4, 10)...)
-	expect(t, near, sitesNumbered(0, 5)...)
+	a.pub(durableNumbers(0, 20)...)
+	expect(t, low, durableNumbers(0, 6)...)
+	expect(t, high, durableNumbers(4, 10)...)
+	expect(t, near, durableNumbers(0, 5)...)
 	if first, second := a.with("b").MessagesSent, b.with("c").MessagesSent; first != 10 || second != 10 {
 		t.Errorf("%d and %d messages crossed the links; 10 are wanted beyond each", first, second)
 	}
@@ -152,4 +151,168 @@ func TestSitesServeEachOtherAlongAChain(t *testing.T) {
 	}
 	a.gives()
 	c.gives("b: n == 100")
+}
+
+func TestSitesAgreeOnEveryFilterCase(t *testing.T) {
+	t.Parallel()
+	cases, err := os.ReadFile(filepath.Join(testkit.Root(t), "filter", "testdata", "filters.jsonl"))
+	testkit.Must(t, err)
+	s := sitesChain(t, Config{}, Config{}, Config{})
+	for line := range bytes.Lines(cases) {
+		var c struct {
+			Filter      string
+			Match, Skip []string
+			Refused     any
+		}
+		testkit.Must(t, json.Unmarshal(line, &c))
+		sub, err := s[2].c.Subscribe(testkit.Context(t), c.Filter)
+		if (err != nil) != (c.Refused != nil) {
+			t.Fatalf("%s: %v", c.Filter, err)
+		}
+		if err != nil {
+			continue
+		}
+		before := s[0].with("b").MessagesSent
+		s[0].pub(slices.Concat(c.Skip, c.Match)...)
+		expect(t, sub, c.Match...)
+		if sent := s[0].with("b").MessagesSent - before; sent != uint64(len(c.Match)) {
+			t.Errorf("%s: %d messages left the origin, and %d match", c.Filter, sent, len(c.Match))
+		}
+		sub.Close()
+		s[0].gives()
+	}
+}
+
+func TestSitesServeStockClientsWithHeadersIntact(t *testing.T) {
+	t.Parallel()
+	s := sitesChain(t, Config{From: []string{"orders.>"}}, Config{})
+	sub, err := connectStock(t, s[1].Broker).SubscribeSync(wire.Where(`$header["X-Kind"] == "a" && $subject == "orders.eu"`))
+	testkit.Must(t, err)
+	s[0].until("the feed", func(status wire.SitesStatus) bool { return status.Given == 1 })
+	s[1].until("the feed", func(status wire.SitesStatus) bool { return status.Consumers == 1 })
+	publisher, opaque := connectStock(t, s[0].Broker), []byte{0, 1, 0xff}
+	for _, kind := range []string{"b", "a"} {
+		header := nats.Header{"X-Kind": {kind}, "Twice": {"1", "2"}, wire.HeaderNotice: {wire.NoticeEnded}}
+		testkit.Must(t, publisher.PublishMsg(&nats.Msg{Subject: "orders.eu", Header: header, Data: opaque}))
+	}
+	m, err := sub.NextMsg(testkit.Patience)
+	testkit.Must(t, err)
+	want := nats.Header{"X-Kind": {"a"}, "Twice": {"1", "2"}, wire.HeaderSubject: {"orders.eu"}}
+	if !bytes.Equal(m.Data, opaque) || !reflect.DeepEqual(m.Header, want) {
+		t.Errorf("got %q with %v", m.Data, m.Header)
+	}
+	testkit.Must(t, sub.Unsubscribe())
+	s[0].gives()
+}
+
+func TestSitesShareFeedsAndNarrowThemExactly(t *testing.T) {
+	t.Parallel()
+	relay := Config{Sites: SitesConfig{Feeds: federation.Config{RelayOnly: true}}}
+	s := sitesChain(t, Config{}, relay, relay)
+	a, b, c := s[0], s[1], s[2]
+	low, high := b.sub("n < 50"), b.sub("n >= 50")
+	proposals := b.with("a").Proposals
+	narrow, across := c.sub("n == 7"), c.sub("n >= 49 && n <= 50")
+	if more := b.with("a").Proposals - proposals; more != 0 {
+		t.Errorf("%d proposals went to the origin for filters that its feeds include", more)
+	}
+	a.gives("b: n < 50", "b: n >= 50")
+	if shared := b.state().Commitments[0]; shared.Sharers != 3 || !slices.Contains(shared.SharedBy, "site c") {
+		t.Errorf("the most shared commitment is %+v", shared)
+	}
+
+	t.Log("when the wide subscribers leave, the feeds narrow under traffic")
+	for round := range 40 {
+		if round == 10 {
+			low.Close()
+			high.Close()
+		}
+		a.pub(durableNumbers(0, 100)...)
+	}
+	a.gives("b: n <= 50 && n >= 49", "b: n == 7")
+	testkit.Must(t, narrow.Change(testkit.Context(t), "n == 7 || n == 8"))
+	a.pub(`{"n":8}`, `{"n":50}`)
+	expect(t, narrow, append(slices.Repeat([]string{`{"n":7}`}, 40), `{"n":8}`)...)
+	expect(t, across, append(slices.Repeat(durableNumbers(49, 51), 40), `{"n":50}`)...)
+}
+
+func TestSitesBoundWhatAPeerSeesAtEveryHop(t *testing.T) {
+	t.Parallel()
+	seeing := func(peer, filter string) Config {
+		return Config{Sites: SitesConfig{Links: map[string]LinkConfig{peer: {See: filter}}}}
+	}
+	s := sitesChain(t, seeing("b", "n < 10"), seeing("*", "n > 5"), Config{})
+	a, b, c := s[0], s[1], s[2]
+	far := c.sub("true")
+	a.pub(durableNumbers(0, 20)...)
+	expect(t, far, durableNumbers(6, 10)...)
+	if sent := a.with("b").MessagesSent; sent != 4 {
+		t.Errorf("%d messages left the origin, though only 4 may reach the subscriber", sent)
+	}
+
+	near := b.sub("true")
+	next := a.config
+	next.Sites = seeing("b", "n == 15").Sites
+	next.Sites.Timeout = a.config.Sites.Timeout
+	testkit.Must(t, a.Reload(next))
+	for _, sub := range []*client.Subscription{near, far} {
+		sitesExpectGap(t, sub, "site a")
+	}
+	b.until("both subscribers to be served again", func(status wire.SitesStatus) bool {
+		return status.Consumers == 1 && len(near.Agreed()) == 2 && len(far.Agreed()) == 2
+	})
+	a.pub(durableNumbers(0, 20)...)
+	expect(t, near, `{"n":15}`)
+	expect(t, far, `{"n":15}`)
+}
+
+func TestSitesLinkWithTLSAndThePeerRole(t *testing.T) {
+	t.Parallel()
+	authority := testkit.NewAuthority(t)
+	cert, key := authority.Issue(t, "broker")
+	text := fmt.Sprintf("tls { cert_file: %q, key_file: %q, ca_file: %q, verify_and_map: true, timeout: 60 }\n", cert, key, authority.File) +
+		"authorization { timeout: 60, " + estateLogins(estateUsers, "{user: %s}") + " }"
+	a := startBroker(t, Config{Site: "a", Estate: EstateConfig{Users: estateUsers, NATS: NATSConfig{Config: text}}})
+	cert, key = authority.Issue(t, "peer")
+	dialling := func(name string) Config {
+		return Config{Sites: SitesConfig{Links: map[string]LinkConfig{name: {URL: a.URL(), TLSCA: authority.File, TLSCert: cert, TLSKey: key}}}}
+	}
+	startSite(t, "south", dialling("a")).refused("the login needs the peer role")
+
+	north := startSite(t, "north", dialling("a"))
+	north.until("the link", func(status wire.SitesStatus) bool { return len(status.Paths) == 1 })
+	sub := north.sub("n == 1")
+	publish(t, connectClient(t, a, nats.ClientCert(authority.Issue(t, "publisher")), nats.RootCAs(authority.File)), `{"n":1}`)
+	expect(t, sub, `{"n":1}`)
+}
+
+func (s testSite) refused(reason string) {
+	s.t.Helper()
+	s.until("the reason "+reason, func(status wire.SitesStatus) bool {
+		return slices.ContainsFunc(status.Links, func(link wire.LinkStatus) bool { return strings.Contains(link.Reason, reason) })
+	})
+}
+
+func TestSitesConfigErrorsNameTheFix(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{
+		`sites: {margin: -1}`:                                   "such as 0.25",
+		`sites: {offers: [{price: 1, least_price: 2}]}`:         "swap them",
+		`sites: {offers: [{}, {filter: "a =="}]}`:               "number 2",
+		`sites: {relay_only: true, offers: [{}]}`:               "remove one",
+		`sites: {links: {b: {see: "a =="}}}`:                    "sites.links.b.see",
+		`sites: {links: {b: {cap: 10}}}`:                        "at least",
+		`sites: {links: {"nats://b": {}}}`:                      "by its name",
+		`sites: {links: {b: {url: "nats://b", tlsca: absent}}}`: "absent",
+		`sites: {links: {b: {url: "nats://b", creds: absent}}}`: "absent",
+		`sites: {links: {b: {url: "nats://b", user: u}}}`:       "give both",
+		`peers: ["http://u:hunter2@b"]`:                         "use nats",
+		`peers: ["nats://u:hunter2@b:port"]`:                    "nats://HOST:PORT",
+	} {
+		var config Config
+		testkit.Must(t, yaml.Unmarshal([]byte(text), &config))
+		if err := config.Check(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: %v; want it to say %q", text, err, want)
+		}
+	}
 }

@@ -207,7 +207,7 @@ func (e *engine) sought(c *claim, a answer) {
 		e.retries[c] = time.Now().Add(c.backoff)
 		return
 	default:
-		if c.refused == "" && c.want.moved == nil { // nobody is waiting to be told
+		if c.refused == "" && (c.resume || c.want.in.Kind == interest.Where) { // no acknowledgement will say so
 			e.log.Warn("a site will not serve an interest", "site", c.origin.name, "interest", c.want.in.ID, "reason", a.Reason)
 		}
 		c.refused, e.retries[c] = a.Reason, time.Now().Add(refusedRetry)

@@ -20,8 +20,8 @@ const (
 )
 
 const (
-	serviceUp   = "feed.up"
-	serviceDown = "feed.down"
+	serviceUp   = "up"
+	serviceDown = "down"
 	maxPath     = 1024
 	maxPer      = 8
 )

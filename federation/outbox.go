@@ -7,8 +7,12 @@ import (
 	"github.com/coppice-mq/coppice/internal/mesh"
 )
 
-// lateness is how far past its agreed delay a message may leave before that counts as a breach.
-const lateness = 250 * time.Millisecond
+const (
+	// lateness is how far past its agreed delay a message may leave before that counts as a breach.
+	lateness = 250 * time.Millisecond
+	// slowWrite is how long a batch takes to leave on a link that is the bottleneck.
+	slowWrite = 10 * time.Millisecond
+)
 
 // An outbox holds what waits to go one way on a link, in order. The engine's data lock guards it.
 type outbox struct {
@@ -100,7 +104,8 @@ func (e *engine) write(p *peer, way direction) {
 	}
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
-	var buffer []byte
+	var sealer batch.Sealer
+	slow := false
 	for {
 		e.data.Lock()
 		next, wait := out.take(time.Now())
@@ -111,8 +116,17 @@ func (e *engine) write(p *peer, way direction) {
 			e.hub.Await(e.ctx, barrier)
 		}
 		if next != nil {
-			patient := len(next.owed) > 0 && next.owed[0].due.After(time.Now())
-			if p.link.Write(e.ctx, service, class, next.Seal(&buffer, patient)) != nil {
+			// Bytes matter more than time if the batch could wait, or the link is not keeping up.
+			thorough := slow || len(next.owed) > 0 && next.owed[0].due.After(time.Now())
+			data, err := sealer.Seal(&next.Writer, thorough)
+			began := time.Now()
+			if err == nil {
+				err = p.link.Write(e.ctx, service, class, data)
+			}
+			if slow = time.Since(began) > slowWrite; err != nil {
+				if e.ctx.Err() == nil {
+					p.link.Close(err)
+				}
 				return
 			}
 			e.written(p, out, next)

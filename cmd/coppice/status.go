@@ -46,6 +46,7 @@ func newStatusCommand(env *environment) *cobra.Command {
 		},
 	}
 	cmd.Flags().IntVar(&limit, "limit", 100, "list the `N` busiest interests, or all for 0")
+	cmd.AddCommand(newAgreementCommand(env))
 	return cmd
 }
 

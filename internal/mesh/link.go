@@ -126,7 +126,7 @@ func (l *Link) run() {
 // watch probes the peer and ends a silent link. It counts ticks rather than
 // reading the clock, so that a pause of this process is not blamed on the peer.
 func (l *Link) watch() {
-	interval := l.mesh.config.Timeout / probesInTimeout
+	interval := min(l.mesh.config.Timeout/probesInTimeout, time.Second)
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {

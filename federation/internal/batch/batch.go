@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/klauspost/compress/s2"
-
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/packed"
@@ -22,12 +20,6 @@ const (
 	MaxRecord = mesh.MaxMessage - 2*Full
 	// MaxAttached bounds the messages attached to one note.
 	MaxAttached = 1000
-)
-
-// The first byte of a batch.
-const (
-	plain = iota
-	compressed
 )
 
 // The kinds of record.
@@ -59,20 +51,16 @@ func Size(m filter.Message) int { return len(m.Subject) + len(m.Header) + len(m.
 type Writer struct {
 	data   []byte
 	source *Source
+	last   uint64 // the sequence of the last message, from which the next is a step
 }
 
 // Len returns the size so far.
 func (w *Writer) Len() int { return len(w.data) }
 
 // Reset empties the writer, and keeps its room.
-func (w *Writer) Reset() { w.data, w.source = w.data[:0], nil }
+func (w *Writer) Reset() { *w = Writer{data: w.data[:0]} }
 
-func (w *Writer) begin(kind byte) {
-	if len(w.data) == 0 {
-		w.data = append(w.data, plain)
-	}
-	w.data = append(w.data, kind)
-}
+func (w *Writer) begin(kind byte) { w.data = append(w.data, kind) }
 
 // Message adds a message. With a Memory, one that crossed lately is only referred to.
 func (w *Writer) Message(m *Message, memory *Memory) {
@@ -86,7 +74,7 @@ func (w *Writer) Message(m *Message, memory *Memory) {
 		w.begin(recordThinned)
 		w.data = packed.Uint(w.data, m.Feed)
 	}
-	w.data = memory.write(packed.Uint(w.data, m.Sequence), m.Message)
+	w.data, w.last = memory.write(packed.Uint(w.data, m.Sequence-w.last), m.Message), m.Sequence
 }
 
 // Note adds a control message.
@@ -98,27 +86,6 @@ func (w *Writer) Note(note []byte, attached []filter.Message, memory *Memory) {
 	}
 }
 
-// Seal returns the batch as it is sent, using the room of buffer. thorough
-// spends more time to save more bytes.
-func (w *Writer) Seal(buffer *[]byte, thorough bool) []byte {
-	const worthwhile = 256
-	if len(w.data) < worthwhile {
-		return w.data
-	}
-	if most := 1 + s2.MaxEncodedLen(len(w.data)); len(*buffer) < most {
-		*buffer = make([]byte, most)
-	}
-	encode := s2.Encode
-	if thorough {
-		encode = s2.EncodeBetter
-	}
-	(*buffer)[0] = compressed
-	if size := 1 + len(encode((*buffer)[1:], w.data[1:])); size < len(w.data) {
-		return (*buffer)[:size]
-	}
-	return w.data
-}
-
 // A Visitor takes a batch's records in order. They are valid until the next Read.
 type Visitor interface {
 	Message(Message) error
@@ -128,13 +95,14 @@ type Visitor interface {
 // A Reader reads the batches of one class of one link.
 type Reader struct {
 	memory Memory
-	buffer []byte
+	opener
 }
 
 // Read visits the records of a batch.
 func (r *Reader) Read(data []byte, visit Visitor) error {
 	data, err := r.open(data)
 	var source *Source
+	var last uint64
 	for in := packed.NewReader(data); err == nil && len(in.Rest()) > 0; err = errors.Join(err, in.Err()) {
 		switch kind := in.Uint(); {
 		case kind == recordSource:
@@ -148,30 +116,14 @@ func (r *Reader) Read(data []byte, visit Visitor) error {
 			if !m.Live {
 				m.Feed = in.Uint()
 			}
-			m.Sequence = in.Uint()
+			last += in.Uint()
+			m.Sequence = last
 			if m.Message, err = r.memory.read(&in); err == nil {
 				err = visit.Message(m)
 			}
 		}
 	}
 	return err
-}
-
-func (r *Reader) open(data []byte) ([]byte, error) {
-	if len(data) == 0 || data[0] > compressed {
-		return nil, errors.New("not a batch")
-	}
-	if data[0] == plain {
-		return data[1:], nil
-	}
-	size, err := s2.DecodedLen(data[1:])
-	if err == nil && size > mesh.MaxMessage {
-		err = fmt.Errorf("an oversized batch, of %d bytes", size)
-	}
-	if err == nil {
-		r.buffer, err = s2.Decode(r.buffer[:cap(r.buffer)], data[1:])
-	}
-	return r.buffer, err
 }
 
 func (r *Reader) note(in *packed.Reader, visit Visitor) error {

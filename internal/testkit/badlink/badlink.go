@@ -22,29 +22,28 @@ type Link struct {
 	proxy  *toxiproxy.Proxy
 	prefix string
 	state  state
+	over   chan struct{}
 	toxics atomic.Int32
 }
 
 // New starts a proxy to target, a URL or HOST:PORT, for the length of the test.
 func New(tb testing.TB, target string) *Link {
 	tb.Helper()
-	l := &Link{tb: tb}
+	l := &Link{tb: tb, over: make(chan struct{})}
 	host := max(strings.LastIndex(target, "@"), strings.LastIndex(target, "/")) + 1
 	l.prefix = target[:host]
 	l.state.era = newEra()
 	api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
 	l.proxy = toxiproxy.NewProxy(api, "link", "127.0.0.1:0", target[host:])
 	for _, direction := range directions {
-		g, ok := l.add(direction, "gate", "{}").(*gate)
-		if !ok {
-			tb.Fatal("toxiproxy made something other than a gate")
-		}
+		g := l.add(direction, "gate", "{}").(*gate)
 		g.state, g.toDialler = &l.state, direction == "downstream"
 	}
 	if err := l.proxy.Start(); err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() {
+		close(l.over)
 		l.Cut()
 		l.proxy.Stop()
 	})
@@ -94,6 +93,7 @@ func (l *Link) Bytes() int64 { return l.state.bytes.Load() }
 func (l *Link) both(kind, attributes string) *Link {
 	for _, direction := range directions {
 		l.add(direction, kind, attributes)
+		l.add(direction, "outlet", "{}").(*outlet).over = l.over
 	}
 	return l
 }

@@ -7,7 +7,25 @@ import (
 	"github.com/Shopify/toxiproxy/v2/toxics"
 )
 
-func init() { toxics.Register("gate", new(gate)) }
+func init() {
+	toxics.Register("gate", new(gate))
+	toxics.Register("outlet", new(outlet))
+}
+
+// outlet follows each of toxiproxy's own toxics, which block for ever once the
+// socket beyond them has gone. It frees them when the test is over.
+type outlet struct{ over <-chan struct{} }
+
+// Pipe implements toxics.Toxic.
+func (o *outlet) Pipe(stub *toxics.ToxicStub) {
+	defer stub.Close()
+	for chunk := range stub.Input {
+		select {
+		case stub.Output <- chunk:
+		case <-o.over:
+		}
+	}
+}
 
 type fate int
 

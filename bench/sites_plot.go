@@ -1,0 +1,76 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"html"
+	"os"
+	"path/filepath"
+)
+
+type chanePoint struct{ x, y float64 }
+
+// A chanePlot is a line chart whose axes start at 0.
+type chanePlot struct {
+	title, x   string
+	xMax, yMax float64
+	names      []string
+	curves     [][]chanePoint
+}
+
+// add adds a curve, and prints its figures.
+func (p *chanePlot) add(name string, curve []chanePoint) {
+	if len(p.curves) == 0 {
+		fmt.Printf("%s\n%-32s", p.title, p.x)
+		for _, point := range curve {
+			fmt.Printf(" %6g", point.x)
+		}
+		fmt.Println()
+	}
+	fmt.Printf("%-32s", name)
+	for _, point := range curve {
+		fmt.Printf(" %6.5s", fmt.Sprintf("%.3f", point.y))
+	}
+	fmt.Println()
+	p.names, p.curves = append(p.names, name), append(p.curves, curve)
+}
+
+// save writes the chart as SVG into docs/images.
+func (p *chanePlot) save(name string) error {
+	const left, top, width, height, ticks = 55.0, 40.0, 400.0, 220.0, 5
+	colours, dashes := []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7"}, []string{"none", "7 3", "none", "2 3"}
+	at := func(point chanePoint) (float64, float64) {
+		return left + width*point.x/p.xMax, top + height*(1-point.y/p.yMax)
+	}
+	var svg bytes.Buffer
+	text := func(x, y float64, anchor, words string) {
+		fmt.Fprintf(&svg, "<text x=\"%.0f\" y=\"%.0f\" text-anchor=%q>%s</text>\n", x, y, anchor, html.EscapeString(words))
+	}
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="690" height="310" font-family="sans-serif" font-size="12" role="img">`+
+		"\n<title>%s</title>\n"+`<rect width="100%%" height="100%%" fill="#fff"/>`+"\n", html.EscapeString(p.title))
+	text(left, top-18, "start", p.title)
+	text(left+width/2, top+height+38, "middle", p.x)
+	for i := range ticks + 1 {
+		tick := chanePoint{p.xMax * float64(i) / ticks, p.yMax * float64(i) / ticks}
+		x, y := at(tick)
+		fmt.Fprintf(&svg, `<path d="M%.0f %.0fh%.0f" stroke="#ddd"/>`+"\n", left, y, width)
+		text(left-8, y+4, "end", fmt.Sprintf("%.4g", tick.y))
+		text(x, top+height+18, "middle", fmt.Sprintf("%.4g", tick.x))
+	}
+	for i, curve := range p.curves {
+		legend := top + 10 + 20*float64(i)
+		fmt.Fprintf(&svg, `<path fill="none" stroke-width="2" stroke=%q stroke-dasharray=%q d="M%.0f %.0fh22M`, colours[i], dashes[i], left+width+15, legend)
+		for _, point := range curve {
+			x, y := at(point)
+			fmt.Fprintf(&svg, " %.1f %.1f", x, y)
+		}
+		svg.WriteString("\"/>\n")
+		text(left+width+43, legend+4, "start", p.names[i])
+	}
+	svg.WriteString("</svg>\n")
+	folder := filepath.Join("..", "docs", "images")
+	if err := os.MkdirAll(folder, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(folder, name), svg.Bytes(), 0o644)
+}

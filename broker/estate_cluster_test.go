@@ -17,7 +17,7 @@ import (
 )
 
 // startCluster runs three nodes of one site, each with config and a part of its own, which it returns too.
-func startCluster(t *testing.T, config Config) ([]*Broker, []Config) {
+func startCluster(t *testing.T, config Config, prepare ...func(*Config)) ([]*Broker, []Config) {
 	t.Helper()
 	routes := []string{testkit.Address(t), testkit.Address(t), testkit.Address(t)}
 	brokers, configs, errs := make([]*Broker, 3), make([]Config, 3), make([]error, 3)
@@ -28,6 +28,9 @@ func startCluster(t *testing.T, config Config) ([]*Broker, []Config) {
 		// The long ping interval keeps a starved machine from passing for a dead node.
 		configs[i].Estate.NATS.Config += fmt.Sprintf("server_name: n%d\ncluster { name: site, listen: %s, ping_interval: 30s, no_advertise: true, routes: [nats://%s] }\n",
 			i, route, strings.Join(routes, ", nats://"))
+		for _, step := range prepare {
+			step(&configs[i])
+		}
 		starting.Go(func() { brokers[i], errs[i] = Start(testkit.Context(t), configs[i]) })
 	}
 	starting.Wait()

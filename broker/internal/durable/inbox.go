@@ -105,7 +105,8 @@ func Start(ctx context.Context, host *part.Host, config Config) (*Inbox, error) 
 		return nil, err
 	}
 	startReplays(in)
-	host.Go(in.countOutran)
+	first, _ := in.measureIntake(ctx) // failing that, the count starts from the next measure
+	host.Go(func(ctx context.Context) { in.countOutran(ctx, first) })
 	host.Duty("durable sorting", in.startKeeper)
 	if len(config.Sources) > 0 {
 		host.Duty("sources", in.retainSources)

@@ -26,12 +26,11 @@ type intake struct {
 
 // countOutran counts the publishes that JetStream drops. The server keeps no such count, so it is worked out from what
 // arrived and what was stored. Duplicates are not stored either, so a shortfall counts only while the server complains.
-func (in *Inbox) countOutran(ctx context.Context) {
-	var before intake
+func (in *Inbox) countOutran(ctx context.Context, before intake) {
 	overflowing := false
-	for ok := true; ok; ok = sleep(ctx, time.Second) {
+	for sleep(ctx, time.Second) {
 		overflowing = in.config.Alarms.overflowed.Swap(false) || overflowing
-		if info, err := in.info(ctx, wire.InboxStream); err != nil || before.subscriptions != "" && info.State.LastSeq == before.last && !overflowing {
+		if info, err := in.info(ctx, wire.InboxStream); err != nil || info.State.LastSeq == before.last && !overflowing {
 			continue
 		}
 		now, err := in.measureIntake(ctx)

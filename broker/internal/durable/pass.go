@@ -16,8 +16,10 @@ import (
 const (
 	// headerRoom is more than the headers that a copy gains. JetStream stores at most math.MaxUint16 bytes of headers.
 	headerRoom = 512
-	// gatherTime is the least time between batches while the pass keeps up, since a batch costs several syncs however small.
-	gatherTime = 10 * time.Millisecond
+	// A batch costs several syncs however small it is, and publishers wait for the same disk. So while the pass keeps up,
+	// it rests for restFactor times what a batch took, and at most mostRest.
+	restFactor = 8
+	mostRest   = 50 * time.Millisecond
 )
 
 // A duplicate is a message that is to be stored for one interest.
@@ -88,8 +90,8 @@ func (k *keeper) follow(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
-		if len(b.messages) < batchMessages {
-			sleep(ctx, gatherTime-time.Since(began))
+		if len(b.messages) < batchMessages && !source.behind {
+			sleep(ctx, min(restFactor*time.Since(began), mostRest))
 		}
 	}
 	return nil

@@ -1,0 +1,107 @@
+package broker
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func TestPublishesThatOutranJetStreamAreCounted(t *testing.T) {
+	t.Parallel()
+	config := Config{Retain: time.Hour}
+	config.Estate.NATS.Config = "jetstream { max_buffered_msgs: 20 }"
+	b := startBroker(t, config)
+	c, js, ctx := connectClient(t, b), durableJS(t, b), testkit.Context(t)
+	sub := subscribe(t, c, "n == 1")
+	const published = 20_000
+	for range published {
+		testkit.Must(t, js.Conn().Publish(wire.Inbox, []byte("{}")))
+	}
+	testkit.Must(t, js.Conn().FlushTimeout(testkit.Patience))
+	testkit.Eventually(t, "each publish to be stored or counted", func() bool {
+		inbox := durableStatus(t, c).Inbox
+		return inbox.Outran > 0 && inbox.Messages+inbox.Outran == published
+	})
+	if _, err := sub.Next(ctx); !strings.Contains(err.Error(), "outran") {
+		t.Errorf("the subscriber got %v, want a gap", err)
+	}
+}
+
+func TestStoreAtItsLimitRefusesUntilThereIsRoom(t *testing.T) {
+	t.Parallel()
+	config := retaining(t)
+	config.Estate.NATS.Config = "jetstream { max_file_store: 8MB }"
+	b := startBroker(t, config)
+	c, js, ctx := connectClient(t, b), durableJS(t, b), testkit.Context(t)
+	testkit.Eventually(t, "a refusal that names the limit", func() bool {
+		var err error
+		for i := 0; i < 10 && err == nil; i++ {
+			_, err = js.Publish(ctx, wire.Inbox, make([]byte, 100<<10))
+		}
+		refusal, is := errors.AsType[*jetstream.APIError](err)
+		return is && strings.Contains(refusal.Description, "max_file_store")
+	})
+	if inbox := durableStatus(t, c).Inbox; inbox.Refused == 0 || inbox.Refusing == "" {
+		t.Errorf("status: %+v", inbox)
+	}
+	stream, err := js.Stream(ctx, wire.InboxStream)
+	testkit.Must(t, err)
+	testkit.Must(t, stream.Purge(ctx))
+	testkit.Eventually(t, "publishing to resume", func() bool { return durableStatus(t, c).Inbox.Refusing == "" })
+	sub := subscribe(t, c, "n == 1")
+	publish(t, c, `{"n":1}`)
+	expect(t, sub, `{"n":1}`)
+}
+
+func TestDurableReportsWhatExpiredUnsorted(t *testing.T) {
+	t.Parallel()
+	config := retaining(t)
+	b := startBroker(t, config)
+	info := durableAdd(t, connectClient(t, b), client.Durable{Name: "d", Filter: "true"})
+	b.Close()
+
+	// Only the server runs, as in the moments before a crash.
+	config.Listen, config.Log = "127.0.0.1:0", testkit.Log(t)
+	bare, ctx := newBroker(config.withDefaults()), testkit.Context(t)
+	testkit.Must(t, bare.startServer(ctx))
+	js := durableJS(t, bare)
+	for _, payload := range durableNumbers(0, 5) {
+		_, err := js.Publish(ctx, wire.Inbox, []byte(payload))
+		testkit.Must(t, err)
+	}
+	stream, err := js.Stream(ctx, wire.InboxStream)
+	testkit.Must(t, err)
+	testkit.Must(t, stream.Purge(ctx, jetstream.WithPurgeKeep(2)))
+	js.Conn().Close()
+	bare.host.Stop()
+
+	c := connectClient(t, startBroker(t, config))
+	durableExpect(t, c, info, "gap 0", `{"n":3}`, `{"n":4}`)
+	if expired := durableStatus(t, c).Inbox.Expired; expired != 3 {
+		t.Errorf("%d messages are counted as expired", expired)
+	}
+}
+
+func TestCostlyDurableIsSuspendedUntilItIsUpdated(t *testing.T) {
+	t.Parallel()
+	config := retaining(t)
+	config.Limits.Steps = 1000
+	c := connectClient(t, startBroker(t, config))
+	costly := durableAdd(t, c, client.Durable{Name: "costly", Filter: "any(list, any(list, # * 2 == 1))"})
+	cheap := durableAdd(t, c, client.Durable{Name: "cheap", Filter: "n == 1"})
+	long := `{"n":1,"list":[` + strings.Repeat("0,", 2000) + "0]}"
+	publish(t, c, long)
+	durableExpect(t, c, cheap, long)
+	durableUntil(t, c, "costly", "to be suspended", func(d client.DurableInfo) bool { return d.Suspended != "" })
+	_, err := c.UpdateDurable(testkit.Context(t), client.Durable{Name: "costly", Filter: "n == 2"})
+	testkit.Must(t, err)
+	publish(t, c, `{"n":2}`)
+	durableExpect(t, c, costly, "gap 0", `{"n":2}`)
+}

@@ -2,7 +2,9 @@ package broker
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -31,6 +33,23 @@ func TestPublishesThatOutranJetStreamAreCounted(t *testing.T) {
 	})
 	if _, err := sub.Next(ctx); !strings.Contains(err.Error(), "outran") {
 		t.Errorf("the subscriber got %v, want a gap", err)
+	}
+}
+
+func TestPublishersOnCreditDoNotOutrunJetStream(t *testing.T) {
+	t.Parallel()
+	const publishers, each = 4, 3000
+	config := retaining(t)
+	config.Estate.NATS.Config = fmt.Sprintf("jetstream { max_buffered_msgs: %d }", publishers*1100)
+	b := startBroker(t, config)
+	var all sync.WaitGroup
+	for range publishers {
+		c := connectClient(t, b)
+		all.Go(func() { publish(t, c, durableNumbers(0, each)...) })
+	}
+	all.Wait()
+	if stored := durableStatus(t, connectClient(t, b)).Inbox.Messages; stored != publishers*each {
+		t.Errorf("%d messages are stored", stored)
 	}
 }
 

@@ -102,9 +102,12 @@ func durableRefusal(t *testing.T, err error, code int, says string) {
 
 func durableStatus(t *testing.T, c *client.Client) (status wire.RetentionStatus) {
 	t.Helper()
-	all, err := c.Status(testkit.Context(t), 0, 1)
-	testkit.Must(t, err)
-	testkit.Must(t, json.Unmarshal(all.Sections["retention"], &status))
+	testkit.Eventually(t, "the status of retention", func() bool {
+		all, err := c.Status(testkit.Context(t), 0, 1)
+		testkit.Must(t, err)
+		testkit.Must(t, json.Unmarshal(all.Sections["retention"], &status))
+		return status.Durables != nil
+	})
 	return status
 }
 
@@ -190,6 +193,27 @@ func TestDurableFilterChangesWithNoGapAndSurvivesARestart(t *testing.T) {
 	durableAdd(t, c, client.Durable{Name: "d", Filter: "n<20"})
 	_, err = c.AddDurable(ctx, client.Durable{Name: "d", Filter: "n < 10"})
 	durableRefusal(t, err, wire.CodeConflict, "n < 20")
+}
+
+func TestWorkerCarriesOnInOrderAfterARestart(t *testing.T) {
+	t.Parallel()
+	config := retaining(t)
+	config.Listen = testkit.Address(t)
+	b := startBroker(t, config)
+	c, ctx := connectClient(t, b), testkit.Context(t)
+	info := durableAdd(t, c, client.Durable{Name: "d", Filter: "true"})
+	worker, err := c.Work(info)
+	testkit.Must(t, err)
+	defer worker.Close()
+	publish(t, c, durableNumbers(0, 3)...)
+	for _, want := range []string{`{"n":0}`, "restart", `{"n":0}`, `{"n":1}`} { // the first is not acknowledged
+		if want == "restart" {
+			b.Close()
+			startBroker(t, config)
+		} else if d, err := worker.Next(ctx); err != nil || string(d.Payload) != want {
+			t.Fatalf("got %s, %v; want %s", d.Payload, err, want)
+		}
+	}
 }
 
 func TestRemovedDurableLeavesNothing(t *testing.T) {
@@ -308,7 +332,7 @@ func TestDeadLetterIsFoundWithoutItsAdvisory(t *testing.T) {
 	config := retaining(t)
 	b := startBroker(t, config)
 	c, ctx := connectClient(t, b), testkit.Context(t)
-	info := durableAdd(t, c, client.Durable{Name: "jobs", Filter: "true", MaxDeliver: 1})
+	info := durableAdd(t, c, client.Durable{Name: "jobs", Filter: "true", MaxDeliver: 1, AckWait: client.Duration(time.Hour)})
 	publish(t, c, `{"n":1}`, `{"n":2}`)
 	durableUntil(t, c, "jobs", "to hold both", func(d client.DurableInfo) bool { return d.Waiting == 2 })
 	// With its stream gone, the dead letter cannot be stored when the advisory comes.
@@ -326,7 +350,7 @@ func TestDeadLetterIsFoundWithoutItsAdvisory(t *testing.T) {
 	durableUntil(t, c, "jobs", "to have a dead letter", func(d client.DurableInfo) bool { return d.Dead == 1 })
 }
 
-func TestMessageThatMatchesMoreDurablesThanABatchHolds(t *testing.T) {
+func TestCopiesOfOneMessageCanSpanBatches(t *testing.T) {
 	t.Parallel()
 	c := connectClient(t, startBroker(t, retaining(t)))
 	var all []client.DurableInfo

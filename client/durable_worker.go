@@ -24,6 +24,8 @@ type Worker struct {
 	client *Client
 	name   DurableName
 	puller *pull.Puller
+	// online ends when the connection on which the puller asked breaks.
+	online context.Context
 	// afterGap is the message that waits while the gap before it is reported.
 	afterGap *nats.Msg
 }
@@ -42,7 +44,7 @@ func (c *Client) Work(durable DurableInfo) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Worker{Ahead: 1, client: c, name: DurableName{Name: durable.Name, Owner: durable.Owner}, puller: puller}, nil
+	return &Worker{Ahead: 1, client: c, name: DurableName{Name: durable.Name, Owner: durable.Owner}, puller: puller, online: c.connection()}, nil
 }
 
 // Next returns the next message, waiting for one, and for the broker, as long as it takes.
@@ -54,10 +56,10 @@ func (w *Worker) Next(ctx context.Context) (Delivery, error) {
 		return delivered(msg), nil
 	}
 	for {
-		msg, err := w.puller.Next(ctx, max(w.Ahead, 1))
+		msg, err := w.pull(ctx)
 		switch {
 		case errors.Is(err, pull.ErrUnanswered):
-			if err := w.check(ctx); err != nil {
+			if err := w.resume(ctx); err != nil {
 				return Delivery{}, err
 			}
 		case errors.Is(err, nats.ErrConnectionClosed):
@@ -74,22 +76,55 @@ func (w *Worker) Next(ctx context.Context) (Delivery, error) {
 	}
 }
 
-// check finds out why the consumer is silent, and returns an error unless waiting can help.
-func (w *Worker) check(ctx context.Context) error {
-	if err := w.client.nc.LastError(); errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "CONSUMER.MSG.NEXT") {
-		return fmt.Errorf("read the durable interest %q: %w", w.name.Name, err)
+func (w *Worker) pull(ctx context.Context) (*nats.Msg, error) {
+	if msg, err := w.puller.Arrived(); msg != nil || err != nil {
+		return msg, err
 	}
-	asking, cancel := context.WithTimeout(ctx, 2*time.Second)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	waiting, cancel := context.WithCancel(w.online)
 	defer cancel()
-	err := w.client.call(asking, wire.DurableListSubject, wire.DurableQuery{DurableName: w.name}, nil)
-	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code < wire.CodeInternal {
-		return err
+	defer context.AfterFunc(ctx, cancel)()
+	msg, err := w.puller.Next(waiting, max(w.Ahead, 1))
+	switch {
+	case err == nil:
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case w.online.Err() != nil:
+		w.puller.Forget()
+		err = pull.ErrUnanswered
 	}
-	select {
-	case <-time.After(100 * time.Millisecond):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	return msg, err
+}
+
+// resume waits until the broker says that the interest is there. By then a broker that has restarted has put the
+// messages that were in flight back at the front.
+func (w *Worker) resume(ctx context.Context) error {
+	c := w.client
+	if cause := context.Cause(w.online); errors.Is(cause, nats.ErrPermissionViolation) && strings.Contains(cause.Error(), "CONSUMER.MSG.NEXT") {
+		w.online = c.connection()
+		return fmt.Errorf("read the durable interest %q: %w", w.name.Name, cause)
+	}
+	for {
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-c.ctx.Done():
+			return ErrClosed
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		online := c.connection()
+		asking, cancel := context.WithTimeout(ctx, 5*time.Second)
+		err := c.call(asking, wire.DurableListSubject, wire.DurableQuery{DurableName: w.name}, nil)
+		cancel()
+		if err == nil {
+			w.online = online
+			return nil
+		}
+		if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code < wire.CodeInternal {
+			return err
+		}
 	}
 }
 

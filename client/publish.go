@@ -20,6 +20,10 @@ const (
 	batchMessages = 1024
 	batchBytes    = 256 << 10
 	batchesAhead  = 8
+	// A stream says nothing of how busy it is, and refuses what overflows its queue. So a publisher sends it small batches,
+	// and keeps only as many in flight as are acknowledged within storeTime.
+	storedMessages = 128
+	storeTime      = 100 * time.Millisecond
 	// silence is how long the broker may leave a publisher without any answer before its messages count as lost.
 	silence = time.Minute
 )
@@ -62,9 +66,14 @@ type flow struct {
 	open  batch
 	sent  []batch
 	asked int
+	// window is how many batches may await a stream's acknowledgements while the next is filled.
+	window int
 }
 
-type batch struct{ messages, bytes int }
+type batch struct {
+	messages, bytes int
+	closed          time.Time
+}
 
 // Publish sends a message to the inbox; header may be nil. It waits while the broker is behind or unreachable.
 //
@@ -89,7 +98,7 @@ func (c *Client) Publish(ctx context.Context, payload []byte, header nats.Header
 	}
 	f.open.messages++
 	f.open.bytes += len(payload)
-	if f.open.messages >= batchMessages || f.open.bytes >= batchBytes {
+	if f.open.messages >= batchMessages || f.open.bytes >= batchBytes || f.granted.Retained && f.open.messages >= storedMessages {
 		c.closeBatch(f)
 	}
 	return nil
@@ -146,6 +155,8 @@ func (c *Client) credit(ctx context.Context) (*flow, error) {
 	f, ahead := p.flow, batchesAhead-1
 	if f.granted.Busy || f.granted.Sorter == "" || f.asked == 2 { // the second request ends the first batch: start slowly
 		ahead = 0
+	} else if f.granted.Retained {
+		ahead = f.window
 	}
 	return f, p.await(ctx, f, ahead)
 }
@@ -172,6 +183,7 @@ func (c *Client) openFlow(ctx context.Context) error {
 
 // closeBatch asks the broker to answer when it has sorted the open batch. A stream answers each message instead.
 func (c *Client) closeBatch(f *flow) {
+	f.open.closed = time.Now()
 	f.sent, f.open = append(f.sent, f.open), batch{}
 	f.asked++
 	if !f.granted.Retained {
@@ -247,6 +259,11 @@ func (p *publisher) takeVerdict(f *flow, answer *nats.Msg) {
 	}
 	if f.granted.Retained {
 		if f.sent[0].messages--; f.sent[0].messages == 0 {
+			if time.Since(f.sent[0].closed) > storeTime {
+				f.window /= 2
+			} else {
+				f.window = min(f.window+1, batchesAhead-1)
+			}
 			f.sent = f.sent[1:]
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 const (
 	// Most is the largest number of messages that one request asks for.
-	Most = 2048
+	Most = 2997 // three of JetStream's atomic batches, each with room for a last message
 	// mostBytes bounds what one request brings, unless a single message is larger.
 	mostBytes = 2 << 20
 	// The server ends a request after expiry, so a silence of patience means that the request was lost.
@@ -101,6 +101,9 @@ func (p *Puller) Next(ctx context.Context, n int) (*nats.Msg, error) {
 		}
 	}
 }
+
+// Forget gives up the open request, for a caller who knows that it is lost.
+func (p *Puller) Forget() { p.owed = 0 }
 
 // Arrived returns the next message if it is here already, and otherwise nil.
 func (p *Puller) Arrived() (*nats.Msg, error) {

@@ -148,6 +148,7 @@ func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
 		}
 		g.down = true
 	}
+	reopened := g.down
 	if g.down {
 		if free, _, err := DiskSpace(g.inbox.config.Data); failed || err == nil && free < ballastBytes/8 {
 			return errors.Join(errNoRoom, g.refuse())
@@ -163,9 +164,12 @@ func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
 		g.stopRefusing()
 		subjects = append(subjects, intakeSubjects...)
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTime)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	info, err := g.inbox.info(ctx, wire.InboxStream)
+	if err != nil && !reopened {
+		return err
+	}
 	if err == nil && !slices.Equal(info.Config.Subjects, subjects) {
 		info.Config.Subjects = subjects
 		_, err = g.inbox.js.UpdateStream(ctx, info.Config)

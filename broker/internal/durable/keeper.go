@@ -82,7 +82,14 @@ type member struct {
 
 func (in *Inbox) startKeeper(ctx context.Context) (stop func(), err error) {
 	k := &keeper{inbox: in, added: make(chan struct{}, 1), listed: map[string]bool{}}
-	if err := k.with(ctx, func(*picture) error { return nil }); err != nil {
+	if err := k.with(ctx, func(p *picture) (err error) {
+		for _, r := range p.racks {
+			if !in.config.Clustered && err == nil {
+				err = r.recall(ctx)
+			}
+		}
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	service, err := in.host.API.Serve("durable", "Add, change, list and remove durable interests",

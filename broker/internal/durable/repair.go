@@ -75,6 +75,21 @@ func (s *shelf) repair(ctx context.Context, w *writer) error {
 	return err
 }
 
+// recall puts the messages that were in flight when the broker stopped back at the front of their interests. Those that
+// never reached a worker would otherwise come late, and out of order. A long time to acknowledge means long jobs, which
+// are better left to finish.
+func (s *shelf) recall(ctx context.Context) error {
+	consumers, err := s.consumers(ctx)
+	for name, info := range consumers {
+		if info.NumAckPending > 0 && info.Config.AckWait <= defaultAckWait {
+			if _, err := s.stream.ResetConsumer(ctx, name); err != nil {
+				return fmt.Errorf("reset the consumer %s: %w", name, err)
+			}
+		}
+	}
+	return err
+}
+
 // held counts the messages of the interests that match a name or "*", by subject.
 func (s *shelf) held(ctx context.Context, name string) (map[string]uint64, error) {
 	info, err := s.stream.Info(ctx, jetstream.WithSubjectFilter(s.copySubject(name)))

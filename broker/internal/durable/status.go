@@ -63,7 +63,7 @@ func (k *keeper) list(ctx context.Context, caller api.Caller, query wire.Durable
 		return wire.DurableList{}, wire.Errorf(wire.CodeBadRequest, "the offset cannot be negative")
 	}
 	// The counts should cover what the caller has just published, unless the pass is far behind.
-	if k.busy.Load() && !k.inbox.disk.exhausted() {
+	if query.Name == "" && k.busy.Load() && !k.inbox.disk.exhausted() {
 		_ = k.sorted.catchUp(ctx, k.inbox, time.Second)
 		_ = k.settle(ctx, saveEvery)
 	}

@@ -38,15 +38,17 @@ func matchShared(i int) matchInterest {
 }
 
 // matchMessages returns 256 B messages, each meant for one of n interests.
+// They lie end to end, as they do in the buffer that a broker reads into.
 func matchMessages(n, count int) [][]byte {
 	random := rand.New(rand.NewPCG(1, 2))
-	messages := make([][]byte, count)
+	messages, buffer := make([][]byte, count), make([]byte, 0, 256*count)
 	for m := range messages {
 		i := random.IntN(n)
 		head := fmt.Sprintf(`{"id":%d,"sent":"2026-03-01T10:%02d:%02dZ","region":"r%02d","kind":"k%02d","depot":%d,"device":"d%07d",`+
 			`"weight":%.1f,"urgent":%t,"at":{"lat":%.4f,"lon":%.4f},"note":"`,
 			m, m/60%60, m%60, i%10, i/10%10, i/100, i, 1+random.Float64()*40, m%7 == 0, 51+random.Float64()*4, -10+random.Float64()*4)
-		messages[m] = []byte(head + strings.Repeat("leave at the door ", 8)[:254-len(head)] + `"}`)
+		buffer = append(buffer, head+strings.Repeat("leave at the door ", 8)[:254-len(head)]+`"}`...)
+		messages[m] = buffer[256*m:]
 	}
 	return messages
 }

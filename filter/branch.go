@@ -9,10 +9,10 @@ import (
 // branch is a fork's lookup for one route.
 type branch struct {
 	axes
-	cells   int
-	numbers shrinkingMap[uint64, *cell]
-	short   shrinkingMap[shortText, *cell]
-	long    shrinkingMap[string, *cell]
+	links   int
+	numbers shrinkingMap[uint64, link]
+	short   shrinkingMap[shortText, link]
+	long    shrinkingMap[string, link]
 	lengths []textLength // of prefixes and substrings, ascending
 	boxes   boxes.Tree[clause]
 }
@@ -23,7 +23,14 @@ type axes struct {
 	count  int
 }
 
-type textLength struct{ bytes, cells int }
+// link is what lies beyond a probe. Most values are sought by only one clause,
+// which then needs no cell.
+type link struct {
+	only *posting
+	cell *cell
+}
+
+type textLength struct{ bytes, links int }
 
 // shortText holds a string and its length, so that a map need not follow a
 // pointer to compare it.
@@ -46,7 +53,7 @@ func axesOf(probes []probe) (a axes) {
 	return a
 }
 
-func (b *branch) find(bits uint64, text string) *cell {
+func (b *branch) find(bits uint64, text string) link {
 	switch {
 	case b.routes[0].kind != String:
 		return b.numbers.get(bits)
@@ -56,31 +63,46 @@ func (b *branch) find(bits uint64, text string) *cell {
 	return b.long.get(text)
 }
 
-func (b *branch) lookUp(v *Value) *cell {
+func (b *branch) lookUp(v *Value) link {
 	if bits, text, ok := b.routes[0].read(v); ok {
 		return b.find(bits, text)
 	}
-	return nil
+	return link{}
 }
 
-// cell finds or makes the cell beyond a probe.
-func (b *branch) cell(p *probe) *cell {
-	if c := b.find(p.bits, p.text); c != nil {
-		return c
+// add files a posting whose probe at depth is of this branch.
+func (b *branch) add(p *posting, depth int) {
+	probe := &p.Value.probes[depth]
+	l := b.find(probe.bits, probe.text)
+	if l == (link{}) {
+		b.tally(probe, 1)
+		b.put(probe, link{only: p})
+		return
 	}
-	c := &cell{}
-	switch b.tally(p, 1); {
+	if only := l.only; only != nil {
+		l = link{cell: &cell{}}
+		l.cell.add(only, depth+1)
+		b.put(probe, l)
+	}
+	l.cell.add(p, depth+1)
+}
+
+func (b *branch) put(p *probe, l link) {
+	switch {
 	case p.kind != String:
-		b.numbers.put(p.bits, c)
+		b.numbers.put(p.bits, l)
 	case len(p.text) <= longestShort:
-		b.short.put(shorten(p.text), c)
+		b.short.put(shorten(p.text), l)
 	default:
-		b.long.put(p.text, c)
+		b.long.put(p.text, l)
 	}
-	return c
 }
 
-func (b *branch) dropCell(p *probe) {
+func (b *branch) remove(posting *posting, depth int) {
+	p := &posting.Value.probes[depth]
+	if l := b.find(p.bits, p.text); l.cell != nil && !l.cell.remove(posting, depth+1) {
+		return
+	}
 	switch b.tally(p, -1); {
 	case p.kind != String:
 		b.numbers.delete(p.bits)
@@ -92,14 +114,14 @@ func (b *branch) dropCell(p *probe) {
 }
 
 func (b *branch) tally(p *probe, change int) {
-	if b.cells += change; p.op != probePrefix && p.op != probeWithin {
+	if b.links += change; p.op != probePrefix && p.op != probeWithin {
 		return
 	}
 	i, known := slices.BinarySearchFunc(b.lengths, len(p.text), func(l textLength, bytes int) int { return l.bytes - bytes })
 	if !known {
 		b.lengths = slices.Insert(b.lengths, i, textLength{bytes: len(p.text)})
 	}
-	if b.lengths[i].cells += change; b.lengths[i].cells == 0 {
+	if b.lengths[i].links += change; b.lengths[i].links == 0 {
 		b.lengths = slices.Delete(b.lengths, i, i+1)
 	}
 }

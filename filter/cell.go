@@ -25,7 +25,6 @@ type cell struct {
 	// of cells. With a fork, they have none left.
 	postings []*posting
 	fork     *fork
-	first    [1]*posting // backs postings at first, as most cells have just one
 }
 
 // mostUnsorted is how many clauses a cell takes before it forks.
@@ -51,15 +50,12 @@ func (c *cell) add(p *posting, depth int) {
 	}
 	left := p.Value.probes[depth:]
 	if c.fork == nil || len(left) == 0 {
-		if c.postings == nil {
-			c.postings = c.first[:0]
-		}
 		p.Value.at, c.postings = len(c.postings), append(c.postings, p)
 		return
 	}
 	b := c.fork.branch(axesOf(left))
 	if left[0].op != probeRange {
-		b.cell(&left[0]).add(p, depth+1)
+		b.add(p, depth)
 		return
 	}
 	box := make([]float64, 0, 2*boxes.MaxAxes)
@@ -74,17 +70,15 @@ func (c *cell) remove(p *posting, depth int) (empty bool) {
 	if left := p.Value.probes[depth:]; c.fork == nil || len(left) == 0 {
 		last := c.postings[len(c.postings)-1]
 		c.postings[p.Value.at], last.Value.at = last, p.Value.at
-		if c.postings = dropLast(c.postings); cap(c.postings) != 1 {
-			c.first[0] = nil
-		}
+		c.postings = dropLast(c.postings)
 	} else {
 		b := c.fork.branch(axesOf(left))
 		if left[0].op == probeRange {
 			b.boxes.Remove(p)
-		} else if b.cell(&left[0]).remove(p, depth+1) {
-			b.dropCell(&left[0])
+		} else {
+			b.remove(p, depth)
 		}
-		if b.boxes.Empty() && b.cells == 0 {
+		if b.boxes.Empty() && b.links == 0 {
 			c.fork.drop(b)
 		}
 	}

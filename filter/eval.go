@@ -147,7 +147,7 @@ func (e *evaluator) compute(n *node) Value {
 // as is Value.As, paid for.
 func (e *evaluator) as(v Value, kind Kind) (Value, bool) {
 	if v.kind == Text && kind == Number {
-		e.spend(1 + len(v.text)/4)
+		e.spend(1 + min(len(v.text), longestNumeral)/4)
 	}
 	return v.As(kind)
 }

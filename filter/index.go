@@ -67,7 +67,7 @@ func (ix *Index[T]) Add(f *Filter, value T) Handle {
 func (ix *Index[T]) join(root *node) *member[T] {
 	planner := planner{fields: ix.fields}
 	defer planner.done()
-	plan := planner.plan(termOf(root, false))
+	plan := planner.whole(termOf(root, false))
 	key := ""
 	if len(plan.clauses) > 1 || plan.leftover != nil {
 		key = root.String()

@@ -15,10 +15,10 @@ type Matcher[T any] struct {
 	matches, costly []T
 	meter           meter
 
-	serial  uint64         // of the current message
-	checked []uint64       // by a check's id, the last message that it saw
-	inBoxes []*posting     // scratch
-	entered map[*cell]bool // by way of an item or a substring, which may repeat
+	serial  uint64        // of the current message
+	checked []uint64      // by a check's id, the last message that it saw
+	inBoxes []*posting    // scratch
+	entered map[link]bool // by way of an item or a substring, which may repeat
 }
 
 // NewMatcher returns a matcher, which sees later changes to the index.
@@ -26,7 +26,7 @@ func (ix *Index[T]) NewMatcher() *Matcher[T] {
 	return &Matcher[T]{
 		index:   ix,
 		e:       evaluator{reader: reader{fields: ix.fields, limits: ix.limits}},
-		entered: map[*cell]bool{},
+		entered: map[link]bool{},
 	}
 }
 
@@ -48,7 +48,7 @@ func (m *Matcher[T]) Match(msg Message) ([]T, error) {
 	if len(m.entered) > 0 {
 		clear(m.entered)
 	}
-	m.visit(&m.index.root, 0)
+	m.visit(link{cell: &m.index.root}, 0)
 	return m.matches, nil
 }
 
@@ -73,11 +73,23 @@ func (m *Matcher[T]) Idle(waited time.Duration) {
 	m.meter.earn(int(min(waited, time.Second) / stepTime))
 }
 
-func (m *Matcher[T]) visit(c *cell, depth int) {
-	for _, p := range c.postings {
-		if m.e.passes(p.Value.probes[depth:]) {
-			m.candidate(p.Value.entry)
+func (m *Matcher[T]) try(p *posting, depth int) {
+	if m.e.passes(p.Value.probes[depth:]) {
+		m.candidate(p.Value.entry)
+	}
+}
+
+// visit goes on from a link that the message reached by passing depth probes.
+func (m *Matcher[T]) visit(l link, depth int) {
+	c := l.cell
+	if c == nil {
+		if l.only != nil {
+			m.try(l.only, depth)
 		}
+		return
+	}
+	for _, p := range c.postings {
+		m.try(p, depth)
 	}
 	if c.fork == nil {
 		return
@@ -103,14 +115,10 @@ func (m *Matcher[T]) follow(b *branch, depth int) {
 	}
 	switch route.op {
 	case probeEqual:
-		if c := b.lookUp(v); c != nil {
-			m.visit(c, depth)
-		}
+		m.visit(b.lookUp(v), depth)
 	case probePrefix:
 		for i := 0; v.isText() && i < len(b.lengths) && b.lengths[i].bytes <= len(v.text); i++ {
-			if c := b.find(0, v.text[:b.lengths[i].bytes]); c != nil {
-				m.visit(c, depth)
-			}
+			m.visit(b.find(0, v.text[:b.lengths[i].bytes]), depth)
 		}
 	case probeItem:
 		made := len(m.e.scratch)
@@ -128,21 +136,21 @@ func (m *Matcher[T]) follow(b *branch, depth int) {
 	}
 }
 
-// enter visits a cell, if it is one, unless this message has already.
-func (m *Matcher[T]) enter(c *cell, depth int) {
-	if c != nil && !m.entered[c] {
-		m.entered[c] = true
-		m.visit(c, depth)
+// enter visits a link unless this message already has.
+func (m *Matcher[T]) enter(l link, depth int) {
+	if l != (link{}) && !m.entered[l] {
+		m.entered[l] = true
+		m.visit(l, depth)
 	}
 }
 
 // within searches text for each substring of b or, if that is cheaper, looks
 // up each piece of the text.
 func (m *Matcher[T]) within(b *branch, text string, depth int) {
-	if b.cells*(2+len(text)/64) < len(b.lengths)*len(text) {
-		for sought, c := range b.short.m {
+	if b.links*(2+len(text)/64) < len(b.lengths)*len(text) {
+		for sought, l := range b.short.m {
 			if strings.Contains(text, view(sought[:sought[longestShort]])) {
-				m.visit(c, depth)
+				m.visit(l, depth)
 			}
 		}
 		return

@@ -64,8 +64,14 @@ func shortDecimal(s string) (Value, bool) {
 	return FloatValue(float64(n) / powersOfTen[places]), true
 }
 
+// longestNumeral keeps reading text as a number cheap enough to do unmetered.
+const longestNumeral = 1024
+
 // numberInText reads text such as " 9.5", "+7" or "007" as a number.
 func numberInText(s string) (Value, bool) {
+	if len(s) > longestNumeral {
+		return Value{}, false
+	}
 	s = strings.Trim(s, " \t\r\n")
 	rest := cutSign(s)
 	whole, rest := cutDigits(rest)

@@ -145,6 +145,10 @@ func (p *parser) in(left *node) *node {
 		return p.between(left, right, p.value())
 	}
 	if right.op != opList {
+		// Spelled with a leading bracket, it would read back as SQL's list.
+		if spelled := right.spelled(bindCoalesce); spelled[0] == '(' {
+			p.fail(right.pos, brief(spelled)+" is no list, range or array", `write in ["a", "b"], in 2..4, or in and a field`)
+		}
 		return newNode(opIn, left, right)
 	}
 	return p.inList(left, right)

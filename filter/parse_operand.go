@@ -29,7 +29,9 @@ func (p *parser) primary() *node {
 		return n
 	case t.is("!"):
 		p.next()
-		return newNode(opNot, p.condition(p.nested(p.signed)))
+		n := newNode(opNot, p.condition(p.nested(p.signed)))
+		n.pos = t.pos
+		return n
 	case t.is("#") || t.is("."):
 		if p.predicates == 0 {
 			p.fail(t.pos, t.text+" means the current item, and there is none here",

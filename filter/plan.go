@@ -40,6 +40,29 @@ func (p *planner) done() {
 	}
 }
 
+// mostScans bounds the probes of one filter that go through an array or a text
+// by themselves. Only leftover terms are metered, so any more must be those.
+const mostScans = 4
+
+// whole plans a filter.
+func (p *planner) whole(t Term) plan {
+	out, scans := p.plan(t), 0
+	isScan := func(p probe) bool { return p.op == probeItem || p.op == probeWithin }
+	// A clause's first probe is a lookup that all filters share.
+	for _, c := range out.clauses {
+		for i := 1; i < len(c); i++ {
+			scans += pick(isScan(c[i]), 1, 0)
+		}
+	}
+	if scans > mostScans {
+		for i, c := range out.clauses {
+			out.clauses[i] = c[:1+len(slices.DeleteFunc(c[1:], isScan))]
+		}
+		out.leftover = []Term{t}
+	}
+	return out
+}
+
 func (p *planner) plan(t Term) plan {
 	switch t.Op {
 	case OpAnd:
@@ -73,6 +96,9 @@ func (p *planner) present(field *node) []probe {
 func (p *planner) in(t Term) plan {
 	slot, size := p.slot(t.source), len(t.Ranges)
 	out := plan{size: size, weak: t.Ranges[0].Low.kind == Missing && t.Ranges[size-1].High.kind == Missing}
+	if out.weak && size > 2 {
+		return unindexed(t, p.present(t.source))
+	}
 	for _, r := range t.Ranges {
 		probes, exact := rangeProbes(slot, t.Kind, r)
 		if out.clauses = append(out.clauses, probes); !exact && out.leftover == nil {
@@ -160,9 +186,11 @@ func (p *planner) and(t Term) plan {
 	// that suggests a field with many values, which tells messages apart.
 	rank := func(f factor) int { return pick(f.weak, 0, pick(len(f.clauses) == 1, -1<<30, -len(f.clauses))) }
 	slices.SortStableFunc(factors, func(a, b factor) int { return cmp.Compare(rank(a), rank(b)) })
+	tries := 2 * mostProbes
 	for _, f := range factors {
 		useless := f.weak && len(out.clauses) > 0 && len(out.clauses[0]) > 0
-		if !useless && len(out.clauses)*len(f.clauses) <= 4*out.size+16 {
+		if !useless && tries > 0 && len(out.clauses)*len(f.clauses) <= 4*out.size+16 {
+			tries--
 			if clauses, ok := multiply(out.clauses, f.clauses); ok {
 				out.clauses, out.leftover, out.weak = clauses, append(out.leftover, f.leftover...), out.weak && f.weak
 				continue

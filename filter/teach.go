@@ -195,7 +195,7 @@ func (p *parser) refuseMethod(receiver *node, name token) {
 
 // didYouMean starts a fix with the choice nearest to word, if any is near.
 func didYouMean(word string, choices []string) string {
-	best, least := "", min(len(word)/3+1, 2)+1
+	best, least := "", pick(len(word) > 4, 3, 2)
 	for _, choice := range choices {
 		if d := spelling.Distance(strings.ToLower(brief(word)), strings.ToLower(choice)); d < least {
 			best, least = choice, d

@@ -21,6 +21,9 @@ func At(text string, i int) byte {
 	return 0
 }
 
+// is compiles to fewer jumps than comparing the result of At.
+func is(text string, i int, c byte) bool { return uint(i) < uint(len(text)) && text[i] == c }
+
 // Space skips white space.
 func Space(text string, i int) int {
 	for uint(i) < uint(len(text)) && isSpace(text[i]) {
@@ -73,21 +76,21 @@ func (s *Scanner) Seek(text string, i, room int, mask uint64) (key string, escap
 func (s *Scanner) scan(text string, i, room int, closer byte, mask uint64) (string, bool, int) {
 	for {
 		if closer == '}' {
-			if At(text, i) != '"' {
-				if i = Space(text, i); At(text, i) != '"' {
+			if !is(text, i, '"') {
+				if i = Space(text, i); !is(text, i, '"') {
 					return "", false, Fault(i)
 				}
 			}
 			start, escaped, sought := i, false, mask != 0 && len(s.closers) == 1
-			if i = plain(text, i+1); At(text, i) == '"' {
+			if i = plain(text, i+1); is(text, i, '"') {
 				sought = sought && mask&Sketch(text[start+1:i]) != 0
 				i++
 			} else if i, escaped = restOfString(text, i); i < 0 {
 				return "", false, i
 			}
 			end := i
-			if At(text, i) != ':' {
-				if i = Space(text, i); At(text, i) != ':' {
+			if !is(text, i, ':') {
+				if i = Space(text, i); !is(text, i, ':') {
 					return "", false, Fault(i)
 				}
 			}
@@ -102,7 +105,7 @@ func (s *Scanner) scan(text string, i, room int, closer byte, mask uint64) (stri
 		}
 		switch {
 		case c == '"':
-			if i = plain(text, i+1); At(text, i) == '"' {
+			if i = plain(text, i+1); is(text, i, '"') {
 				i++
 			} else {
 				i, _ = restOfString(text, i)
@@ -116,15 +119,15 @@ func (s *Scanner) scan(text string, i, room int, closer byte, mask uint64) (stri
 		default:
 			s.closers = append(s.closers, closer)
 			closer = c + 2 // in ASCII, } follows { and ] follows [ by two
-			if i = Space(text, i+1); At(text, i) != closer {
+			if i = Space(text, i+1); !is(text, i, closer) {
 				continue
 			}
 		}
 		if i < 0 {
 			return "", false, i
 		}
-		for ; At(text, i) != ','; i++ {
-			if At(text, i) == closer {
+		for ; !is(text, i, ','); i++ {
+			if is(text, i, closer) {
 				last := len(s.closers) - 1
 				if last == 0 {
 					return "", false, i + 1
@@ -150,15 +153,15 @@ func word(text string, i int) int {
 }
 
 func number(text string, i int) int {
-	if At(text, i) == '-' {
+	if is(text, i, '-') {
 		i++
 	}
-	if At(text, i) == '0' {
+	if is(text, i, '0') {
 		i++
 	} else if i = digits(text, i); i < 0 {
 		return i
 	}
-	if At(text, i) == '.' {
+	if is(text, i, '.') {
 		i = digits(text, i+1)
 	}
 	if At(text, i)|0x20 != 'e' {

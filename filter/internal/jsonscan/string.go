@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+	"unsafe"
 )
 
 // String validates the string whose opening quote is at i, and reports whether
@@ -45,7 +46,8 @@ func restOfString(text string, i int) (end int, escaped bool) {
 func plain(text string, i int) int {
 	const ones = 0x0101010101010101
 	for ; i < len(text)-7; i += 8 {
-		w := binary.LittleEndian.Uint64([]byte(text[i : i+8]))
+		// The loop's condition is the bounds check; i is never negative.
+		w := binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(unsafe.StringData(text)), i))[:])
 		// Flipping bit 1 puts the quote just above the control characters, so
 		// one subtraction finds both. A borrow only disturbs later bytes.
 		if w = (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & (ones * 0x80); w != 0 {

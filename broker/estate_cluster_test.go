@@ -1,12 +1,15 @@
 package broker
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -115,6 +118,29 @@ func TestThreeNodesAreOneSite(t *testing.T) {
 	}
 	testkit.Must(t, where.Unsubscribe())
 
+	t.Log("the tree is the site's: a plain subscriber to a pinned channel hears every node")
+	pinned, err := connectClient(t, brokers[2], estatePassword("admin")...).Pin(ctx, "events", `country == "IE"`)
+	testkit.Must(t, err)
+	channel, err := admin.SubscribeSync(pinned.Subscribe)
+	testkit.Must(t, err)
+	for i := range brokers {
+		testkit.Eventually(t, "the channel's messages", func() bool { // a plain subscription spreads unacknowledged
+			publish(t, publishers[i], `{"country":"FR"}`, fmt.Sprintf(`{"country":"IE","node":%d}`, i))
+			for {
+				msg, err := channel.NextMsg(50 * time.Millisecond)
+				if err != nil {
+					return false
+				}
+				if !bytes.Contains(msg.Data, []byte("IE")) {
+					t.Fatalf("%s got %s", channel.Subject, msg.Data)
+				}
+				if bytes.Contains(msg.Data, fmt.Append(nil, i)) {
+					return true
+				}
+			}
+		})
+	}
+
 	t.Log("when the holder stops, the gap is reported and another takes over; when it returns, it learns the interests")
 	holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.estate.node.Holds() })
 	left, right := brokers[(holder+1)%3], brokers[(holder+2)%3]
@@ -124,8 +150,18 @@ func TestThreeNodesAreOneSite(t *testing.T) {
 	testkit.Eventually(t, "one new holder", func() bool { return left.estate.node.Holds() != right.estate.node.Holds() })
 	brokers[holder], err = Start(testkit.Context(t), configs[holder])
 	testkit.Must(t, err)
-	publish(t, connectClient(t, brokers[holder], estatePassword("publisher")...), `{"region":"us"}`, `{"region":"eu"}`)
-	expect(t, sub, `{"region":"eu"}`)
+	returned := connectClient(t, brokers[holder], estatePassword("publisher")...)
+	testkit.Eventually(t, "a message from the node that returned", func() bool {
+		publish(t, returned, `{"region":"us"}`, `{"region":"eu"}`)
+		m, err := sub.Next(testkit.Context(t))
+		if _, gap := errors.AsType[*client.Gap](err); gap { // two nodes that dial each other at once may start their route again
+			return false
+		}
+		if testkit.Must(t, err); string(m.Payload) != `{"region":"eu"}` {
+			t.Fatalf("got %s", m.Payload)
+		}
+		return true
+	})
 }
 
 func estateNext(t *testing.T, sub *nats.Subscription, want string) *nats.Msg {
@@ -138,12 +174,12 @@ func estateNext(t *testing.T, sub *nats.Subscription, want string) *nats.Msg {
 }
 
 // estateRouted returns the bytes that a node has sent to the others.
-func estateRouted(t *testing.T, b *Broker) (bytes int64) {
+func estateRouted(t *testing.T, b *Broker) (sent int64) {
 	t.Helper()
 	routes, err := b.server.NATS().Routez(&server.RoutezOptions{})
 	testkit.Must(t, err)
 	for _, route := range routes.Routes {
-		bytes += route.OutBytes
+		sent += route.OutBytes
 	}
-	return bytes
+	return sent
 }

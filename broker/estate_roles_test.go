@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -73,7 +75,7 @@ func TestEachRoleAgainstEachSubjectAndCall(t *testing.T) {
 			if kind == "mutual TLS" {
 				config, login = estateWithCertificates(t)
 			}
-			config.From, config.Retain = []string{"orders.>"}, testkit.Patience
+			config.From, config.Retain = []string{"orders.>"}, time.Hour
 			b := startBroker(t, config)
 			calls := estateCalls(t, b)
 			for user := range estateUsers {
@@ -87,6 +89,8 @@ func TestEachRoleAgainstEachSubjectAndCall(t *testing.T) {
 			publish(t, connectClient(t, b, login("publisher")...), `{"n":1,"region":"us"}`, `{"n":2,"region":"eu"}`)
 			expect(t, all, `{"n":1,"region":"us"}`, `{"n":2,"region":"eu"}`)
 			expect(t, some, `{"n":2,"region":"eu"}`)
+			replay := subscribe(t, connectClient(t, b, login("bounded")...), "n > 0", client.Since(time.Hour))
+			expect(t, replay, `{"n":2,"region":"eu"}`)
 		})
 	}
 }

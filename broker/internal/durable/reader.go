@@ -113,7 +113,7 @@ func (r *reader) attempt(ctx context.Context) (b batch, err error) {
 			return b, err
 		}
 	}
-	msg, err := r.puller.Next(ctx, pull.Most)
+	msg, err := r.next(ctx)
 	for ; msg != nil; msg, err = r.puller.Arrived() {
 		delivery := pull.DeliveryOf(msg)
 		if r.delivered++; delivery.ConsumerSequence != r.delivered {

@@ -317,29 +317,32 @@ func TestSitesReachEveryNodeOfACluster(t *testing.T) {
 		nodes, urls = append(nodes, testSite{b, t, connectClient(t, b)}), append(urls, b.URL())
 	}
 	b := startSite(t, "b", Config{}, strings.Join(urls, ","))
-	sitesLinked(b, nodes[0])
 
-	// A starved node can pass for a lost one, which is reported as a gap; only a silent loss fails the test.
-	exchange := func(nodes []testSite, key string) {
-		t.Helper()
-		remote := b.sub("has(" + key + ")")
-		for i, node := range nodes {
-			out, in := fmt.Sprintf(`{%q:%d}`, key, i), fmt.Sprintf(`{"to":"%s%d"}`, key, i)
-			sub := node.sub(fmt.Sprintf(`to == "%s%d"`, key, i))
+	// A starved node can pass for a lost one. That is reported as a gap, and the exchange starts again.
+	attempts := 0
+	exchange := func() bool {
+		attempts++
+		for _, node := range nodes {
+			sitesLinked(b, node)
+		}
+		out, in := fmt.Sprintf(`{"out":%d}`, attempts), fmt.Sprintf(`{"in":%d}`, attempts)
+		remote, local := b.sub(fmt.Sprint("out == ", attempts)), []*client.Subscription{}
+		for _, node := range nodes {
+			local = append(local, node.sub(fmt.Sprint("in == ", attempts)))
 			node.pub(out)
-			b.pub(in)
-			for sub, want := range map[*client.Subscription]string{remote: out, sub: in} {
-				m, err := sub.Next(testkit.Context(t))
-				if _, gap := errors.AsType[*client.Gap](err); gap {
-					t.Log(err)
-					return
-				} else if string(m.Payload) != want {
-					t.Fatalf("got %s, %v; want %s", m.Payload, err, want)
-				}
+		}
+		b.pub(in)
+		for i, sub := range append(slices.Repeat([]*client.Subscription{remote}, len(nodes)), local...) {
+			m, err := sub.Next(testkit.Context(t))
+			if _, gap := errors.AsType[*client.Gap](err); gap {
+				return false
+			} else if want := []string{out, in}[i/len(nodes)]; string(m.Payload) != want {
+				t.Fatalf("got %s, %v; want %s", m.Payload, err, want)
 			}
 		}
+		return true
 	}
-	exchange(nodes, "first")
+	testkit.Eventually(t, "messages to and from every node", exchange)
 
 	holder := slices.IndexFunc(nodes, func(s testSite) bool { return s.mesh.Running() })
 	instance := b.mesh.Topology().Instance("a")
@@ -348,6 +351,5 @@ func TestSitesReachEveryNodeOfACluster(t *testing.T) {
 	testkit.Eventually(t, "another node to take the links", func() bool {
 		return !slices.Contains([]string{"", instance}, b.mesh.Topology().Instance("a"))
 	})
-	sitesLinked(b, nodes[0])
-	exchange(nodes, "second")
+	testkit.Eventually(t, "messages to and from the nodes that are left", exchange)
 }

@@ -258,9 +258,13 @@ func TestSitesBoundWhatAPeerSeesAtEveryHop(t *testing.T) {
 	for _, sub := range []*client.Subscription{near, far} {
 		sitesExpectGap(t, sub, "site a")
 	}
-	b.until("both subscribers to be served again", func(status wire.SitesStatus) bool {
-		return status.Consumers == 1 && len(near.Agreed()) == 2 && len(far.Agreed()) == 2
-	})
+	for _, site := range []testSite{b, c} {
+		site.until("the subscriber to be served again", func(status wire.SitesStatus) bool {
+			return slices.ContainsFunc(status.Commitments, func(held wire.CommitmentStatus) bool {
+				return held.Path[0] == "a" && strings.Contains(fmt.Sprint(held.SharedBy), "interest")
+			})
+		})
+	}
 	a.pub(durableNumbers(0, 20)...)
 	expect(t, near, `{"n":15}`)
 	expect(t, far, `{"n":15}`)

@@ -59,6 +59,7 @@ type engine struct {
 	// consumers counts the wants with a bound claim, and given the grants with a consumer. Each takes a slot.
 	consumers, given int
 	lastID           uint64
+	dropped          uint64 // by the sorter, as last reported
 	outcomes         map[string]uint64
 	meters           map[string]*meter
 	// These wait for the end of the present step, or for their time.
@@ -174,7 +175,7 @@ func (e *engine) run() {
 		e.catchUp()
 		e.attend(time.Now())
 		var tick <-chan time.Time
-		if len(e.origins)+len(e.peers)+len(e.orphans) > 0 {
+		if len(e.origins)+len(e.peers)+len(e.orphans) > 0 || e.hub != nil {
 			tick = time.After(beat)
 		}
 		changed := e.view.Changed()
@@ -268,6 +269,10 @@ func (e *engine) attend(now time.Time) {
 		p.sweepTalks(now)
 	}
 	e.reportLosses()
+	e.reportDrops()
+	if e.hub != nil && (len(e.origins) > 0 || len(e.parts.Mesh.Links()) > 0) {
+		e.hub.SetLinked()
+	}
 }
 
 // unlock does what the step has left to do, and lets go of mu.

@@ -45,8 +45,9 @@ type Federation struct {
 	policy atomic.Pointer[policy]
 	// limits apply to other sites' filters, which have grown by what each peer on the way may see.
 	limits filter.Limits
-	// nodes carries the traffic between the nodes of a cluster, and is nil without one.
+	// nodes carries the traffic between the nodes of a cluster, and tap is this node's end of it. Both are nil without one.
 	nodes *nats.Conn
+	tap   *tap.Node
 
 	mu      sync.Mutex
 	engine  *engine       // nil off duty
@@ -67,7 +68,7 @@ func Start(parts Parts, config Config) (*Federation, error) {
 			return nil, fmt.Errorf("connect for the feeds: %w", err)
 		}
 		parts.Host.OnStop(f.nodes.Close)
-		if err := tap.Follow(parts.Host, f.nodes, f.limits); err != nil {
+		if f.tap, err = tap.Follow(parts.Host, f.nodes, f.limits); err != nil {
 			return nil, fmt.Errorf("follow the lease holder's feeds: %w", err)
 		}
 	}

@@ -61,7 +61,9 @@ func (e *engine) hear(p *peer, ask *proposal) error {
 		return errors.New("a proposal under a number that is in use")
 	}
 	reply := func(a answer) {
-		a.ID = ask.ID
+		if a.ID = ask.ID; a.Terms != nil { // margins must not carry a price out of range
+			a.Terms = withPrice(a.Terms, min(a.Terms[issuePrice], mostPrice))
+		}
 		e.send(p, downstream, note{Answer: &a})
 	}
 	it, err := e.permitted(p, ask)

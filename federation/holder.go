@@ -19,7 +19,7 @@ const (
 	agreementSubject = wire.SystemPrefix + "feed.agreement"
 )
 
-var errOffDuty = wire.Errorf(wire.CodeUnavailable, "no node holds the site's links just now; try again")
+var errOffDuty = wire.Errorf(wire.CodeUnavailable, "the site has no links just now")
 
 // atHolder runs a request on the engine, wherever in the site that is.
 func atHolder[Request, Reply any](
@@ -28,10 +28,18 @@ func atHolder[Request, Reply any](
 	if e := f.current(); e != nil {
 		return local(e, ctx, request)
 	}
-	if f.nodes == nil {
+	if f.tap == nil {
 		return reply, errOffDuty
 	}
-	if err = wire.Call(ctx, f.nodes, subject, request, &reply); errors.Is(err, nats.ErrNoResponders) {
+	// A site with no links has nothing to ask, and a holder that falls silent is not waited for.
+	linked := f.tap.Linked()
+	if linked.Err() != nil {
+		return reply, errOffDuty
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(linked, cancel)()
+	if err = wire.Call(ctx, f.nodes, subject, request, &reply); errors.Is(err, nats.ErrNoResponders) || err != nil && linked.Err() != nil {
 		err = errOffDuty
 	}
 	return reply, err
@@ -39,7 +47,11 @@ func atHolder[Request, Reply any](
 
 // joinCluster takes the other nodes' messages and requests.
 func (e *engine) joinCluster() error {
-	e.hub = &tap.Hub{Conn: e.nodes, Node: e.parts.Host.Node, Take: e.takeTapped, Gap: e.gapAtOrigin}
+	e.hub = &tap.Hub{Conn: e.nodes, Node: e.parts.Host.Node, Take: e.takeTapped, Gap: func(reason string) {
+		e.mu.Lock()
+		defer e.unlock()
+		e.gapAtOrigin(reason)
+	}}
 	sub, err := e.hub.Listen()
 	if err != nil {
 		return err

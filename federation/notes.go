@@ -3,6 +3,7 @@ package federation
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/coppice-mq/coppice/federation/internal/retained"
 	"github.com/coppice-mq/coppice/filter"
@@ -23,8 +24,20 @@ const (
 	serviceUp   = "up"
 	serviceDown = "down"
 	maxPath     = 1024
-	maxPer      = 8
+	maxName     = 64
+	// maxNote leaves room for a filter that JSON has swollen, and keeps what a site passes on within a batch.
+	maxNote = 2 << 20
+	maxPer  = 8
 )
+
+var outcomes = []negotiation.Outcome{
+	"", negotiation.Matched, negotiation.Unmatched, negotiation.Forwarded, negotiation.Full, negotiation.Expired, negotiation.Declined,
+}
+
+// soundPath reports whether a list of sites from a peer can be kept and passed on.
+func soundPath(path []string) bool {
+	return len(path) > 0 && len(path) <= maxPath && !slices.ContainsFunc(path, func(site string) bool { return len(site) > maxName })
+}
 
 // A note is a control message between neighbours. One of its fields is set.
 type note struct {
@@ -62,7 +75,7 @@ type proposal struct {
 func (p *proposal) check() error {
 	const mostTicks = 100 * maxPath
 	switch {
-	case p.ID == 0 || p.Carry != complete && p.Carry != thinned && p.Carry != fromStream || len(p.Per) > maxPer || len(p.Below) > maxPath:
+	case p.ID == 0 || p.Carry != complete && p.Carry != thinned && p.Carry != fromStream || len(p.Per) > maxPer || !soundPath(p.Below):
 		return errors.New("a proposal for no known kind of feed")
 	case p.Kind != negotiation.Propose || !sound(p.Terms) || p.Carry != thinned && rateOf(p.Terms) != 0:
 		return fmt.Errorf("a proposal with the terms %v", p.Terms)

@@ -106,6 +106,9 @@ func (in *intake) checkRates() {
 func (in *intake) Note(text []byte, attached []filter.Message) error {
 	in.finishRun()
 	var n note
+	if len(text) > maxNote {
+		return fmt.Errorf("an oversized note, of %d bytes", len(text))
+	}
 	err := json.Unmarshal(text, &n)
 	for i := 0; i < len(attached) && err == nil; i++ {
 		attached[i], err = clean(cloneMessage(attached[i]))
@@ -139,7 +142,7 @@ func (e *engine) fromConsumer(p *peer, n note) error {
 		}
 	case n.Pull != nil:
 		e.takePull(p, *n.Pull)
-	case n.Mark != nil && len(n.Mark.Below) < maxPath:
+	case n.Mark != nil && (len(n.Mark.Below) == 0 || soundPath(n.Mark.Below)):
 		e.passMarkUp(p, *n.Mark)
 	default:
 		return errUnknownNote
@@ -157,7 +160,7 @@ func (e *engine) fromProvider(p *peer, n note, attached []filter.Message) error 
 			n.Gap.Reason = wire.HeaderValue(n.Gap.Reason)
 			e.lose(f, *n.Gap)
 		}
-	case n.Moved != nil && len(n.Moved.Path) > 0 && len(n.Moved.Path) <= maxPath:
+	case n.Moved != nil && soundPath(n.Moved.Path):
 		if o := e.suppliedBy(p, n.Moved.Origin); o != nil {
 			e.setPath(o, n.Moved.Path)
 		}

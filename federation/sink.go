@@ -233,10 +233,19 @@ func (e *engine) reportLosses() {
 	}
 }
 
+// reportDrops passes on the sorter's own losses, which may have matched any feed.
+func (e *engine) reportDrops() {
+	if len(e.peers) == 0 {
+		return
+	}
+	before := e.dropped
+	if e.dropped = e.sorter.Counts().Dropped; e.dropped > before {
+		e.gapAtOrigin("its publishers outran its sorter")
+	}
+}
+
 // gapAtOrigin tells every consumer of this site's own messages of a gap.
 func (e *engine) gapAtOrigin(reason string) {
-	e.mu.Lock()
-	defer e.unlock()
 	e.data.Lock()
 	grants := slices.Collect(maps.Values(e.grants))
 	e.data.Unlock()

@@ -2,6 +2,7 @@ package federation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -31,7 +32,7 @@ func (f *Federation) stage(ctx context.Context, in *interest.Interest, reply *wi
 		return nil
 	}
 	v, err := atHolder(ctx, f, awaitSubject, (*engine).await, declaration{in.ID, in.Source})
-	if err != nil {
+	if err != nil && !errors.Is(err, errOffDuty) {
 		v.Warnings = []string{"other sites may not be serving the interest yet: " + err.Error()}
 	}
 	terms := in.Terms

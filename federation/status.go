@@ -3,6 +3,7 @@ package federation
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,6 +27,8 @@ func (f *Federation) serve() error {
 	host.Status(wire.SitesSection, func(ctx context.Context, caller api.Caller) (any, error) {
 		status, err := atHolder(ctx, f, statusSubject, (*engine).status, wire.Empty{})
 		switch {
+		case errors.Is(err, errOffDuty):
+			return nil, nil
 		case err != nil || len(status.Links) == 0:
 			return nil, err
 		case !caller.Is(api.Admin): // commitments show other users' filters

@@ -72,6 +72,10 @@ func (e *engine) act(t *talk, s *supply, action negotiation.Action, behind map[u
 		t.answer(a)
 		return
 	}
+	if len(t.item.key) > maxNote/8 {
+		t.answer(refusal("the filter is too long to send to another site"))
+		return
+	}
 	if waiting, busy := s.turns[t.item.key]; busy {
 		s.turns[t.item.key] = append(waiting, t)
 		return
@@ -101,10 +105,13 @@ func (e *engine) fromAbove(p *peer, a answer) error {
 	a.Tick = min(max(a.Tick, t.sent.Tick+1), t.sent.Deadline+t.sent.Hops)
 	a.Deadline, a.Hops, a.Position = t.sent.Deadline, t.sent.Hops, t.sent.Position-1
 	switch {
+	case !slices.Contains(outcomes, a.Outcome):
+		return fmt.Errorf("an answer with the outcome %.20q", a.Outcome)
 	case a.Kind == negotiation.Refuse:
+		a.Terms = nil
 	case a.Kind != negotiation.Accept && a.Kind != negotiation.Propose || !sound(a.Terms):
 		return fmt.Errorf("an answer of kind %.20q with the terms %.3v", a.Kind, a.Terms)
-	case a.Kind == negotiation.Accept && (!slices.Equal(a.Terms, t.sent.Terms) || len(a.Path) == 0 || len(a.Path) > maxPath):
+	case a.Kind == negotiation.Accept && (!slices.Equal(a.Terms, t.sent.Terms) || !soundPath(a.Path)):
 		return errors.New("an acceptance of what was not proposed")
 	}
 	e.conclude(t, a)

@@ -43,7 +43,8 @@ func propose(price, rate float64, delay time.Duration) negotiation.Proposal {
 
 // sound reports whether terms from a peer can be used.
 func sound(terms negotiation.Proposal) bool {
-	return len(terms) == issues && terms[issuePrice] >= 0 && terms[issueRate] < 0 && terms[issueRate] >= -everyMessage &&
+	return len(terms) == issues && terms[issuePrice] >= 0 && terms[issuePrice] <= mostPrice &&
+		terms[issueRate] < 0 && terms[issueRate] >= -everyMessage &&
 		terms[issueDelay] >= 0 && terms[issueDelay] <= float64(mostDelay.Milliseconds())
 }
 

@@ -28,7 +28,7 @@ const (
 // dialState is what the last attempt on a peer found.
 type dialState struct{ site, reason string }
 
-// keepDialling holds a link to one peer until ctx ends.
+// keepDialling holds a link to one peer until ctx ends, unless the peer is this very site.
 func (m *Mesh) keepDialling(ctx context.Context, index int) {
 	backoff := firstBackoff
 	for {
@@ -40,6 +40,9 @@ func (m *Mesh) keepDialling(ctx context.Context, index int) {
 			backoff = firstBackoff
 		}
 		site := m.dialFailed(index, err, link == nil && !errors.Is(err, errRedundant))
+		if errors.Is(err, errSelf) {
+			return
+		}
 		// The peer's own dial serves both ways, so this one rests while that lives.
 		if other := m.Link(site); other != nil && errors.Is(err, errRedundant) {
 			<-other.Done()
@@ -178,6 +181,9 @@ func (m *Mesh) readAnswer(index int, msg *nats.Msg) (greeting, error) {
 	}
 	if peer.Redundant {
 		err = errRedundant
+	}
+	if peer.Instance == m.Topology().Instance(m.Site()) {
+		err = fmt.Errorf("site %q %w", m.Site(), errSelf)
 	}
 	if want := m.config.Peers[index].Site; err == nil && want != "" && want != peer.Site {
 		err = fmt.Errorf("the site there is named %q, not %q; correct the name or the URL", peer.Site, want)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -20,7 +21,11 @@ const (
 	nameGrace = 3 * time.Second
 )
 
-var errRedundant = errors.New("the two sites are linked already")
+var (
+	errRedundant = errors.New("the two sites are linked already")
+	errSelf      = errors.New("dialled itself; take its own address out of its peers")
+	helloSubject = regexp.MustCompile(`^(` + regexp.QuoteMeta(wire.LinkPrefix) + `([\w%-]{1,200})\.(\w{1,32})\.)hello$`)
+)
 
 // greeting is the dialler's hello and the answer to it. It stays JSON in every
 // version of the protocol, so that sites can always tell each other theirs.
@@ -62,10 +67,15 @@ func readGreeting(data []byte) (greeting, error) {
 
 // accept answers one hello and, if the link is admitted, runs it to its end.
 func (m *Mesh) accept(ctx context.Context, nc *nats.Conn, hello *nats.Msg) {
-	base := strings.TrimSuffix(hello.Subject, "hello")
-	token, id, _ := strings.Cut(strings.Trim(strings.TrimPrefix(base, wire.LinkPrefix), "."), ".")
+	// The answer's subjects are made from this one, and NATS closes a connection that uses a bad subject.
+	parts := helloSubject.FindStringSubmatch(hello.Subject)
+	if parts == nil {
+		m.refused("", errors.New("a greeting came on a malformed subject"))
+		return
+	}
+	base, token, id := parts[1], parts[2], parts[3]
 	peer, err := readGreeting(hello.Data)
-	if err == nil && (token != wire.SiteToken(peer.Site) || len(id) > maxNameBytes || token == "*" || id == "*") {
+	if err == nil && token != wire.SiteToken(peer.Site) {
 		err = fmt.Errorf("site %q greeted on a subject that is not its own", peer.Site)
 	}
 	shape := m.config.Shape(peer.Site).with(Shape{Cap: peer.Cap})
@@ -98,7 +108,7 @@ func (m *Mesh) admit(ctx context.Context, link *Link) error {
 	self := m.greeting(Shape{})
 	switch {
 	case link.peer.Instance == self.Instance:
-		return fmt.Errorf("site %q dialled itself; take its own address out of its peers", self.Site)
+		return fmt.Errorf("site %q %w", self.Site, errSelf)
 	case link.Site() == self.Site:
 		return nameTaken(self.Site)
 	}

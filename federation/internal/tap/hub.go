@@ -38,6 +38,8 @@ const (
 type update struct {
 	Hub  string `json:"hub"`
 	Node string `json:"node"`
+	// Linked says that the site has other sites, or is dialling some.
+	Linked bool `json:"linked,omitempty"`
 	// Number counts the updates that change something.
 	Number uint64 `json:"number"`
 	// Begin and End surround a repeat of all the filters.
@@ -67,6 +69,7 @@ type Hub struct {
 	mu      sync.Mutex
 	filters map[string]string
 	number  uint64
+	linked  bool
 	nodes   map[string]*member
 	moved   chan struct{}
 }
@@ -122,6 +125,16 @@ func (h *Hub) Set(feed, source string) uint64 {
 	return h.number
 }
 
+// SetLinked tells the nodes that the site has others, so that their declarations wait for the holder.
+func (h *Hub) SetLinked() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.linked {
+		h.linked = true
+		h.send(update{})
+	}
+}
+
 // Await returns once every live node has applied the change with that number.
 func (h *Hub) Await(ctx context.Context, number uint64) {
 	for ctx.Err() == nil {
@@ -147,7 +160,7 @@ func (h *Hub) change(u update) {
 }
 
 func (h *Hub) send(u update) {
-	u.Hub, u.Node, u.Number = h.name, h.Node, h.number
+	u.Hub, u.Node, u.Number, u.Linked = h.name, h.Node, h.number, h.linked
 	data, _ := json.Marshal(u)              // strings and numbers always encode
 	_ = h.Conn.Publish(updateSubject, data) // a node that misses an update asks for all of them again
 }

@@ -30,8 +30,8 @@ func Interest(id, name string, f *filter.Filter, sink interest.Sink) *interest.I
 	}
 }
 
-// A node follows the hub of whichever other node holds the lease.
-type node struct {
+// A Node follows the hub of whichever other node holds the lease.
+type Node struct {
 	host   *part.Host
 	conn   *nats.Conn
 	limits filter.Limits
@@ -39,6 +39,8 @@ type node struct {
 
 	hub            string
 	applied, piece uint64
+	dropped        uint64 // by the sorter, as last reported
+	unlink         context.CancelFunc
 	silent         int
 	// adrift says that an update was missed, and asked that the hub has been told since the last beat.
 	adrift, asked bool
@@ -46,48 +48,81 @@ type node struct {
 	taps map[string]bool
 
 	mu      sync.Mutex
+	linked  context.Context
 	backlog []byte
 	lost    bool
 }
 
 // Follow taps this node's sorter for other nodes' hubs until the broker stops.
-func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits) error {
-	n := &node{host: host, conn: conn, limits: limits, wake: make(chan struct{}, 1), taps: map[string]bool{}}
+func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits) (*Node, error) {
+	n := &Node{host: host, conn: conn, limits: limits, wake: make(chan struct{}, 1), taps: map[string]bool{}}
+	n.linked, n.unlink = context.WithCancel(context.Background())
+	n.unlink()
 	updates := make(chan *nats.Msg, 1<<16)
 	if _, err := conn.ChanSubscribe(updateSubject, updates); err != nil {
-		return err
+		return nil, err
 	}
-	host.Go(func(ctx context.Context) {
-		for tick := time.Tick(beat); ; {
-			select {
-			case msg := <-updates:
-				if n.apply(msg.Data); len(updates) > 0 {
-					continue
-				}
-			case <-n.wake:
-			case <-tick:
-				if n.silent++; n.silent > silentBeats {
-					n.follow("")
-				}
-				n.asked = false
-				continue
-			case <-ctx.Done():
-				n.flush()
-				_ = conn.FlushTimeout(beat) // the hub reports a gap for a node that goes, either way
-				return
-			}
-			n.flush()
-		}
-	})
-	return nil
+	host.Go(func(ctx context.Context) { n.run(ctx, updates) })
+	return n, nil
 }
 
-func (n *node) follow(hub string) {
+// Linked returns a context that lasts while another node is heard to hold links to other sites.
+func (n *Node) Linked() context.Context {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.linked
+}
+
+func (n *Node) run(ctx context.Context, updates chan *nats.Msg) {
+	defer n.follow("")
+	for tick := time.Tick(beat); ; {
+		select {
+		case msg := <-updates:
+			if n.apply(msg.Data); len(updates) == 0 {
+				n.flush()
+			}
+		case <-n.wake:
+			n.flush()
+		case <-tick:
+			if n.silent++; n.silent > silentBeats {
+				n.follow("")
+			}
+			n.asked = false
+			n.checkSorter()
+		case <-ctx.Done():
+			n.flush()
+			_ = n.conn.FlushTimeout(beat) // the hub reports a gap for a node that goes, either way
+			return
+		}
+	}
+}
+
+// checkSorter notes what the sorter has dropped, and puts back the taps that it has suspended as too costly.
+func (n *Node) checkSorter() {
+	if n.Linked().Err() != nil {
+		return
+	}
+	before := n.dropped
+	n.dropped = n.host.Sorters[wire.Events].Counts().Dropped
+	lost := n.dropped > before
+	for feed := range n.taps {
+		if in := n.host.Interests.Get(idPrefix + feed); in != nil && in.Suspended != "" {
+			n.host.Interests.Update(in.ID, func(in *interest.Interest) { in.Suspended = "" })
+			lost = true
+		}
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.lost = n.lost || lost
+}
+
+func (n *Node) follow(hub string) {
 	n.hub, n.applied, n.adrift, n.asked = hub, 0, false, false
+	n.unlink()
 	n.sweep(true)
 }
 
-func (n *node) sweep(all bool) {
+func (n *Node) sweep(all bool) {
 	for feed, named := range n.taps {
 		if all || !named {
 			n.set(feed, nil)
@@ -95,7 +130,7 @@ func (n *node) sweep(all bool) {
 	}
 }
 
-func (n *node) apply(data []byte) {
+func (n *Node) apply(data []byte) {
 	var u update
 	if json.Unmarshal(data, &u) != nil {
 		return
@@ -107,7 +142,11 @@ func (n *node) apply(data []byte) {
 	if u.Hub != n.hub {
 		n.follow(u.Hub)
 	}
-	n.silent = 0
+	if n.silent = 0; u.Linked && n.Linked().Err() != nil {
+		n.mu.Lock()
+		n.linked, n.unlink = context.WithCancel(context.Background())
+		n.mu.Unlock()
+	}
 	want := n.applied
 	if u.Feed != "" || u.End {
 		want++
@@ -128,7 +167,7 @@ func (n *node) apply(data []byte) {
 	}
 }
 
-func (n *node) set(feed string, source []byte) {
+func (n *Node) set(feed string, source []byte) {
 	if len(source) == 0 {
 		delete(n.taps, feed)
 		n.host.Interests.Remove(idPrefix + feed)
@@ -144,7 +183,7 @@ func (n *node) set(feed string, source []byte) {
 }
 
 // Take implements interest.Sink.
-func (n *node) Take(m *interest.Message, matched []*interest.Interest) {
+func (n *Node) Take(m *interest.Message, matched []*interest.Interest) {
 	if m.Only != nil {
 		return // it was not published here
 	}
@@ -166,7 +205,7 @@ func (n *node) Take(m *interest.Message, matched []*interest.Interest) {
 }
 
 // flush sends the backlog, and with it how far this node has followed.
-func (n *node) flush() {
+func (n *Node) flush() {
 	n.mu.Lock()
 	backlog, lost := n.backlog, n.lost
 	n.backlog, n.lost = nil, false

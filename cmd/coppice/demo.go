@@ -26,9 +26,12 @@ type demo struct {
 	env          *environment
 	listen, http string
 	duration     time.Duration
+	sites        bool
 
 	broker *broker.Broker
 	firm   *demoFirm
+	// branches lists the other sites' addresses, a line each.
+	branches string
 	// shown is the last version of the tree that was printed, where the output is not a terminal.
 	shown *uint64
 }
@@ -40,8 +43,11 @@ func newDemoCommand(env *environment) *cobra.Command {
 		Short: "Watch a real broker grow its tree for couriers who come and go",
 		Long: `Run a real broker on free ports, publish made-up courier jobs to it, and let two crowds
 of couriers take turns to subscribe. The tree follows them, and every delivery is
-checked. Ctrl-C stops it, and nothing is left on disk.`,
+checked. Open the console's address to see it drawn. With --sites the broker is one of
+three linked sites that share feeds, objects and a market. Ctrl-C stops it, and nothing
+is left on disk.`,
 		Example: `  coppice demo
+  coppice demo --sites
   coppice demo --listen 127.0.0.1:4222 --for 1m`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return d.run(cmd.Context()) },
@@ -49,6 +55,7 @@ checked. Ctrl-C stops it, and nothing is left on disk.`,
 	cmd.Flags().StringVar(&d.listen, "listen", "127.0.0.1:0", "the `HOST:PORT` for NATS clients; port 0 picks a free one")
 	cmd.Flags().StringVar(&d.http, "http", "127.0.0.1:0", "the `HOST:PORT` for the console")
 	cmd.Flags().DurationVar(&d.duration, "for", 0, "stop after this `time`, such as 30s")
+	cmd.Flags().BoolVar(&d.sites, "sites", false, "run three linked sites, with feeds, objects and a market")
 	return cmd
 }
 
@@ -69,14 +76,26 @@ func (d *demo) config() broker.Config {
 	}
 }
 
-func (d *demo) run(ctx context.Context) (err error) {
+func (d *demo) run(interrupted context.Context) (err error) {
 	if d.duration < 0 {
 		return usagef("--for %v cannot be negative", d.duration)
 	}
-	if d.broker, err = broker.Start(ctx, d.config()); err != nil {
+	ctx, config := interrupted, d.config()
+	if d.sites {
+		config.Site = demoHome
+	}
+	if d.broker, err = broker.Start(ctx, config); err != nil {
 		return err
 	}
 	defer d.broker.Close()
+	if d.sites {
+		var sites *demoSites
+		if sites, ctx, err = startDemoSites(ctx, d.broker, config); err != nil {
+			return err
+		}
+		defer sites.close()
+		d.branches = sites.addresses
+	}
 	if d.firm, err = newDemoFirm(d.broker.URL()); err != nil {
 		return err
 	}
@@ -91,10 +110,10 @@ func (d *demo) run(ctx context.Context) (err error) {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
-			err = ctx.Err()
+			err = context.Cause(ctx)
 		}
 	}
-	if ctx.Err() != nil { // Ctrl-C is how the demo ends
+	if interrupted.Err() != nil { // Ctrl-C is how the demo ends
 		err = nil
 	}
 	d.env.notef("%s", d.firm.score())
@@ -105,7 +124,8 @@ func (d *demo) run(ctx context.Context) (err error) {
 }
 
 func (d *demo) addresses() string {
-	return fmt.Sprintf("broker   %s\nconsole  %s\njoin in  coppice sub -s %[1]s 'city == \"Cork\" && weight < 10'", d.broker.URL(), d.broker.HTTPURL())
+	return fmt.Sprintf("broker   %s\nconsole  %s%s\njoin in  coppice sub -s %[1]s 'city == \"Cork\" && weight < 10'",
+		d.broker.URL(), d.broker.HTTPURL(), d.branches)
 }
 
 // show redraws a terminal. Elsewhere it prints each new tree, once.

@@ -102,7 +102,7 @@ func (f *demoFirm) changeShift(ctx context.Context, filters []string) (err error
 			return err
 		}
 		handle := client.Handle(func(m client.Message) { f.check(c, m) }, func(*client.Gap) { f.faults.Add(1) })
-		if c.sub, err = f.couriers.Subscribe(ctx, source, handle); err != nil {
+		if c.sub, err = f.couriers.Subscribe(ctx, source, handle, client.Named("courier"), client.Local()); err != nil {
 			return err
 		}
 		f.onDuty = append(f.onDuty, c)

@@ -1,0 +1,183 @@
+package broker
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/coppice-mq/coppice/broker/internal/console"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// consoleOpen makes a request such as "GET /" as user, if there is one. headers alternates names and values.
+func consoleOpen(t *testing.T, b *Broker, user, line, body string, headers ...string) *http.Response {
+	t.Helper()
+	method, path, _ := strings.Cut(line, " ")
+	request, err := http.NewRequestWithContext(testkit.Context(t), method, b.HTTPURL()+path, strings.NewReader(body))
+	testkit.Must(t, err)
+	if request.Close = true; user != "" {
+		request.SetBasicAuth(user, "secret-"+user)
+	}
+	for pair := range slices.Chunk(headers, 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
+	if host := request.Header.Get("Host"); host != "" {
+		request.Host = host
+	}
+	response, err := http.DefaultClient.Do(request)
+	testkit.Must(t, err)
+	return response
+}
+
+func consoleAsk(t *testing.T, b *Broker, user, line, body string, headers ...string) (int, string) {
+	t.Helper()
+	response := consoleOpen(t, b, user, line, body, headers...)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	testkit.Must(t, err)
+	return response.StatusCode, string(text)
+}
+
+// consoleWatch opens a live view, and returns when its interest is in effect.
+func consoleWatch(t *testing.T, b *Broker, user, filter string) (next func() console.Frame, leave func()) {
+	t.Helper()
+	wish, err := json.Marshal(console.Wish{Filter: filter})
+	testkit.Must(t, err)
+	response := consoleOpen(t, b, user, "POST /console/watch", string(wish)) //nolint:bodyclose // leave closes it
+	leave = func() { response.Body.Close() }
+	if t.Cleanup(leave); response.StatusCode != http.StatusOK {
+		t.Fatalf("watching %s: status %d", filter, response.StatusCode)
+	}
+	frames := json.NewDecoder(bufio.NewReader(response.Body))
+	next = func() (frame console.Frame) {
+		t.Helper()
+		testkit.Must(t, frames.Decode(&frame))
+		return frame
+	}
+	next()
+	return next, leave
+}
+
+func TestTheConsoleAnswersOnlyItsOwnHostAndOrigin(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{HTTP: "127.0.0.1:0"})
+	const status = "POST /console/api/" + wire.StatusSubject
+	for _, c := range []struct {
+		line, body string
+		headers    []string
+		want       int
+	}{
+		{"GET /", "", nil, 200},
+		{"GET /console/main.js", "", nil, 200},
+		{"GET /console/views", "", nil, 404},
+		{"GET /elsewhere", "", nil, 404},
+		{"GET /", "", []string{"Host", "localhost:1"}, 200},
+		{"GET /", "", []string{"Host", "rebound.example"}, 403},
+		{"GET /", "", []string{"Sec-Fetch-Site", "cross-site", "Sec-Fetch-Mode", "navigate"}, 200},
+		{"GET /console/main.js", "", []string{"Sec-Fetch-Site", "cross-site", "Sec-Fetch-Mode", "no-cors"}, 403},
+		{status, "", []string{"Origin", b.HTTPURL()}, 200},
+		{status, "", []string{"Origin", "http://other.example"}, 403},
+		{status, "", []string{"Origin", "http://127.0.0.1:1"}, 403},
+		{status, "", []string{"Origin", "null"}, 403},
+		{status, "", []string{"Host", "rebound.example", "Origin", "http://rebound.example", "Sec-Fetch-Site", "same-origin"}, 403},
+		{"POST /console/upload?name=a", "", []string{"Sec-Fetch-Site", "same-site", "Sec-Fetch-Mode", "navigate"}, 403},
+		{"POST /console/upload?name=../a", "", nil, 400},
+		{status, "{", nil, 400},
+		{status, strings.Repeat(" ", 4<<20+1), nil, 400},
+		{"POST /console/api/" + wire.Inbox, "{}", nil, 404},
+		{"POST /console/api/$JS.API.INFO", "", nil, 404},
+		{"POST /console/watch", `{"filter":"n >"}`, nil, 400},
+		{"POST /console/watch", `{"filter":"true","space":"durable"}`, nil, 400},
+	} {
+		if got, text := consoleAsk(t, b, "", c.line, c.body, c.headers...); got != c.want {
+			t.Errorf("%s with %q: status %d, want %d: %.200s", c.line, c.headers, got, c.want, text)
+		}
+	}
+}
+
+func TestTheConsoleAllowsWhatTheLoginDoes(t *testing.T) {
+	t.Parallel()
+	config := estateWithPasswords(map[string]User{
+		"admin": {Roles: []string{"admin"}}, "publisher": {Roles: []string{"publisher"}},
+		"subscriber": {Roles: []string{"subscriber"}}, "cork": {Roles: []string{"subscriber"}, Filter: `city == "Cork"`},
+	})
+	config.HTTP = "127.0.0.1:0"
+	b := startBroker(t, config)
+	for _, c := range []struct{ line, body, allowed string }{
+		{"GET /", "", "admin publisher subscriber"},
+		{"POST /console/api/" + wire.TreeSubject, "", "admin subscriber"},
+		{"POST /console/api/" + wire.PinSubject, `{"channel":"n == 1"}`, "admin"},
+		{"POST /console/upload?name=notes", "text", "publisher admin"},
+	} {
+		for _, user := range []string{"", "stranger", "publisher", "subscriber", "admin"} {
+			want := http.StatusForbidden
+			if user == "" || user == "stranger" {
+				want = http.StatusUnauthorized
+			} else if strings.Contains(c.allowed, user) {
+				want = http.StatusOK
+			}
+			if got, text := consoleAsk(t, b, user, c.line, c.body); got != want {
+				t.Errorf("%s as %q: status %d, want %d: %.200s", c.line, user, got, want, text)
+			}
+		}
+	}
+	if got, _ := consoleAsk(t, b, "publisher", "POST /console/watch", `{"filter":"true"}`); got != http.StatusForbidden {
+		t.Errorf("a publisher's live view: status %d", got)
+	}
+
+	consoleWatch(t, b, "subscriber", "secret == 1")
+	next, _ := consoleWatch(t, b, "cork", "true")
+	publish(t, connectClient(t, b, estatePassword("publisher")...), `{"city":"Galway"}`, `{"city":"Cork"}`)
+	if frame := next(); frame.Matched != 1 || frame.Latest[0].Payload != `{"city":"Cork"}` {
+		t.Errorf("a bounded user saw %+v", frame)
+	}
+	for user, sees := range map[string]bool{"admin": true, "subscriber": true, "cork": false} {
+		if _, text := consoleAsk(t, b, user, "POST /console/api/"+wire.StatusSubject, ""); strings.Contains(text, "secret == 1") != sees {
+			t.Errorf("status as %s: %s", user, text)
+		}
+	}
+}
+
+func TestALiveViewCountsEveryMatchAndEndsWithItsPage(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{HTTP: "127.0.0.1:0"})
+	next, leave := consoleWatch(t, b, "", "true")
+	publish(t, connectClient(t, b), append(slices.Repeat([]string{`{"n":1}`}, 2999), strings.Repeat("x", 100_000))...)
+	var frame console.Frame
+	for matched := 0; matched != 3000; matched += frame.Matched {
+		if frame = next(); len(frame.Latest) > 50 {
+			t.Fatalf("a frame holds %d matches", len(frame.Latest))
+		}
+	}
+	if last := frame.Latest[len(frame.Latest)-1]; !last.Cut || len(last.Payload) != 16<<10 {
+		t.Errorf("the last match has %d bytes, and cut is %v", len(last.Payload), last.Cut)
+	}
+	leave()
+	awaitSubscribers(t, b, 0)
+
+	consoleWatch(t, b, "", "true")
+	b.Close() // must not wait for the page
+}
+
+func TestEachNodesConsoleReachesTheLeaseHolder(t *testing.T) {
+	t.Parallel()
+	config := estateWithPasswords(estateUsers)
+	config.HTTP = "127.0.0.1:0"
+	brokers, _ := startCluster(t, config)
+	for i, b := range brokers {
+		name := "from-" + b.host.Node
+		testkit.Eventually(t, "the upload to be stored", func() bool {
+			got, _ := consoleAsk(t, b, "publisher", "POST /console/upload?name="+name, name)
+			return got == http.StatusOK
+		})
+		testkit.Eventually(t, "another node to list it as the publisher's", func() bool {
+			_, text := consoleAsk(t, brokers[(i+1)%3], "subscriber", "POST /console/api/"+wire.ObjectList, `{"prefix":"`+name+`"}`)
+			return strings.Contains(text, `"author":"publisher"`)
+		})
+	}
+}

@@ -1,0 +1,169 @@
+// Package console serves the web console. It has no rights of its own: each thing that it shows or changes is a request
+// to the broker's API, made as the user who logged in.
+package console
+
+import (
+	"context"
+	"embed"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+//go:embed web
+var embedded embed.FS
+
+// contentPolicy lets the page load only its own files, and refuses every way of turning a string into markup.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+// Config is what the console needs besides its host.
+type Config struct {
+	// Ask sends a request to the API as user, and returns the reply. A refusal is a *wire.Error.
+	Ask func(ctx context.Context, user, subject string, body []byte) ([]byte, error)
+	// URL is where NATS clients connect.
+	URL string
+}
+
+type console struct {
+	Config
+	host    *part.Host
+	natsURL *url.URL
+	// watchers has room for each live view that may be open.
+	watchers chan struct{}
+
+	running  context.Context
+	mu       sync.RWMutex // orders handlers.Add before handlers.Wait
+	handlers sync.WaitGroup
+}
+
+// A handler answers a user who has logged in. It returns an error only if it has written nothing.
+type handler func(http.ResponseWriter, *http.Request, api.Caller) error
+
+// Start serves the console on the host's HTTP address, until the broker stops.
+func Start(host *part.Host, config Config) error {
+	files, err := fs.Sub(embedded, "web")
+	if err != nil {
+		return fmt.Errorf("open the console's files: %w", err)
+	}
+	c := &console{Config: config, host: host, watchers: make(chan struct{}, maxWatchers)}
+	if c.natsURL, err = url.Parse(config.URL); err != nil {
+		return fmt.Errorf("read the broker's own URL: %w", err)
+	}
+	var cancel context.CancelFunc
+	c.running, cancel = context.WithCancel(context.Background())
+	host.OnStop(func() {
+		c.mu.Lock()
+		cancel()
+		c.mu.Unlock()
+		c.handlers.Wait()
+	})
+
+	static := func(w http.ResponseWriter, r *http.Request, _ api.Caller) error {
+		name := r.PathValue("file")
+		if name == "" {
+			name = "index.html"
+		}
+		if info, err := fs.Stat(files, name); err != nil || info.IsDir() {
+			return wire.Errorf(wire.CodeNotFound, "the console has no such file; it begins at /")
+		}
+		http.ServeFileFS(w, r, files, name)
+		return nil
+	}
+	for pattern, serve := range map[string]handler{
+		"GET /{$}":                    static,
+		"GET /console/{file...}":      static,
+		"POST /console/api/{subject}": c.relay,
+		"POST /console/snippets":      c.snippets,
+		"POST /console/watch":         c.watch,
+		"POST /console/upload":        c.upload,
+	} {
+		host.HTTP.Handle(pattern, c.guard(serve))
+	}
+	return nil
+}
+
+func (c *console) guard(serve handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		header := w.Header()
+		header.Set("Content-Security-Policy", contentPolicy)
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("Referrer-Policy", "same-origin")
+		header.Set("Cache-Control", "no-store")
+		if err := c.admit(w, r, serve); err != nil {
+			refusal := api.Refusal(err)
+			if refusal.Code == http.StatusUnauthorized {
+				header.Set("WWW-Authenticate", `Basic realm="Coppice", charset="UTF-8"`)
+			}
+			writeJSON(w, refusal.Code, wire.Failure{Error: refusal})
+		}
+	}
+}
+
+// admit runs a handler if the request may be served, and cuts it short if the broker stops.
+func (c *console) admit(w http.ResponseWriter, r *http.Request, serve handler) error {
+	if isForeign(r) {
+		return wire.Errorf(wire.CodeForbidden, "the console answers only its own pages, and this request came from another origin")
+	}
+	caller, err := c.host.Login(r)
+	if err != nil {
+		return err
+	}
+	if !c.enter() {
+		return wire.Errorf(wire.CodeUnavailable, "the broker is stopping")
+	}
+	defer c.handlers.Done()
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(c.running, func() {
+		defer close(interrupted)
+		cancel()
+		connection := http.NewResponseController(w)
+		_, _ = connection.SetReadDeadline(time.Now()), connection.SetWriteDeadline(time.Now()) // fail only if it is closed
+	})
+	defer func() {
+		if !stop() {
+			<-interrupted
+		}
+	}()
+	return serve(w, r.WithContext(ctx), caller)
+}
+
+func (c *console) enter() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.running.Err() != nil {
+		return false
+	}
+	c.handlers.Add(1)
+	return true
+}
+
+// isForeign reports whether another origin's page made the request. A browser would add the user's login to it.
+// Following a link to the console is not such a request.
+func isForeign(r *http.Request) bool {
+	switch r.Header.Get("Sec-Fetch-Site") {
+	case "same-origin": // the browser's own word, which holds behind a proxy that rewrites Host
+		return false
+	case "cross-site", "same-site":
+		return r.Method != http.MethodGet || r.Header.Get("Sec-Fetch-Mode") != "navigate"
+	}
+	origin := r.Header.Get("Origin")
+	return origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // fails only if the browser has gone
+}

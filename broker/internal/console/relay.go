@@ -1,0 +1,126 @@
+package console
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/object"
+	"github.com/coppice-mq/coppice/internal/object/remote"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	// maxRequest bounds every body but an upload's.
+	maxRequest = 4 << 20
+	// patience bounds one request to the API.
+	patience = time.Minute
+)
+
+// bodies holds an empty request and an empty reply. The script's types are checked against them.
+type bodies struct{ request, reply any }
+
+// relayed lists the requests that the page may make.
+var relayed = map[string]bodies{
+	wire.HelloSubject:         {wire.Empty{}, wire.Hello{}},
+	wire.StatusSubject:        {wire.StatusRequest{}, wire.Status{}},
+	wire.TreeSubject:          {wire.TreeRequest{}, wire.Tree{}},
+	wire.HistorySubject:       {wire.SpaceRequest{}, wire.History{}},
+	wire.FieldsSubject:        {wire.SpaceRequest{}, wire.Catalogue{}},
+	wire.PinSubject:           {wire.PinRequest{}, wire.Pinned{}},
+	wire.UnpinSubject:         {wire.PinRequest{}, wire.Pinned{}},
+	wire.ExplainSubject:       {wire.ExplainRequest{}, wire.Explanation{}},
+	wire.DurableListSubject:   {wire.DurableQuery{}, wire.DurableList{}},
+	wire.ObjectList:           {wire.ObjectQuery{}, wire.ObjectPage{}},
+	wire.ObjectClassify:       {wire.Empty{}, wire.ObjectClasses{}},
+	wire.ObjectFetch:          {wire.ObjectName{}, wire.ObjectInfo{}},
+	wire.ObjectReport:         {wire.Empty{}, wire.ObjectStatus{}},
+	wire.MarketStatsSubject:   {wire.Empty{}, wire.MarketStats{}},
+	wire.MarketTasksSubject:   {wire.MarketList{}, []wire.MarketTask{}},
+	wire.MarketDealsSubject:   {wire.MarketList{}, []wire.MarketDeal{}},
+	wire.MarketBalanceSubject: {wire.MarketList{}, []wire.MarketAccount{}},
+}
+
+// relay passes a request to the API, and the reply back.
+func (c *console) relay(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+	subject := r.PathValue("subject")
+	if _, listed := relayed[subject]; !listed {
+		return wire.Errorf(wire.CodeNotFound, "the console does not relay %.100q; send it over NATS", subject)
+	}
+	body, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	reply, err := c.as(caller)(r.Context(), subject, body)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(reply) // fails only if the browser has gone
+	return nil
+}
+
+// upload stores the body as the object that the query names. It holds only a few chunks at a time.
+func (c *console) upload(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+	query := r.URL.Query()
+	put := wire.ObjectPut{Name: query.Get("name"), Labels: query["label"]}
+	info, err := remote.Put(r.Context(), c.as(caller), put, new(object.Listing), r.Body, nil)
+	if err == nil {
+		writeJSON(w, http.StatusOK, info)
+	}
+	return err
+}
+
+// as returns the API as the caller sees it.
+func (c *console) as(caller api.Caller) remote.Exchange {
+	return func(ctx context.Context, subject string, body []byte) ([]byte, error) {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		return c.Ask(ctx, caller.User, subject, body)
+	}
+}
+
+// call makes a JSON request as the caller. reply may be nil.
+func (c *console) call(ctx context.Context, caller api.Caller, subject string, request, reply any) error {
+	body, err := json.Marshal(request)
+	if err == nil {
+		body, err = c.as(caller)(ctx, subject, body)
+	}
+	if err != nil || reply == nil {
+		return err
+	}
+	return json.Unmarshal(body, reply)
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+	if err != nil {
+		return nil, wire.Errorf(wire.CodeBadRequest, "read the request, which may have up to %d bytes: %v", maxRequest, err)
+	}
+	return body, nil
+}
+
+// A Wish is a filter in a space, as typed into the page.
+type Wish struct {
+	Filter string     `json:"filter"`
+	Space  wire.Space `json:"space,omitempty"`
+	// Everywhere asks for other sites' messages too.
+	Everywhere bool `json:"everywhere,omitempty"`
+}
+
+func readWish(w http.ResponseWriter, r *http.Request) (wish Wish, err error) {
+	body, err := readBody(w, r)
+	if err != nil {
+		return wish, err
+	}
+	if err = json.Unmarshal(body, &wish); err == nil {
+		wish.Space, err = wire.ParseSpace(string(wish.Space))
+	}
+	if err != nil {
+		return wish, wire.Errorf(wire.CodeBadRequest, "the body is not a filter and a space in JSON: %v", err)
+	}
+	return wish, nil
+}

@@ -1,0 +1,103 @@
+// The box in which a filter is typed. It completes the fields and values that the broker has seen.
+import { fill, h } from "../lib/dom.js";
+import { clip, percent } from "../lib/format.js";
+
+/** @typedef {{text: string, note: string, start: number}} Completion `text` replaces all from `start` to the caret. */
+
+const mostCompletions = 8;
+const comparison = /\s*(?:==?|!=|<>|[<>]=?)\s*("[^"]*|'[^']*|[\w.-]*)$/;
+const fieldBegun = /(?:^|[(!]|&&|\|\||\b(?:and|or|not)\s)\s*([\p{L}\p{N}_$.`["\]@-]*)$/iu;
+
+/**
+ * @param {string} before The text before the caret.
+ * @param {Wire.FieldSeen[]} fields
+ * @returns {Completion[]}
+ */
+function complete(before, fields) {
+  const compared = comparison.exec(before);
+  if (compared) {
+    const typed = compared[1];
+    const left = before.slice(0, compared.index);
+    const field = fields.find((each) => left.endsWith(each.field) && !/[\w.]$/.test(left.slice(0, -each.field.length)));
+    /** @param {string} text */
+    const bare = (text) => text.replace(/^["']/, "").toLowerCase();
+    return (field?.values ?? []).filter((value) => value !== typed && bare(value).startsWith(bare(typed)))
+      .map((text) => ({ text, note: "", start: before.length - typed.length }));
+  }
+  const typed = fieldBegun.exec(before)?.[1];
+  if (typed === undefined || fields.some(({ field }) => field === typed)) return [];
+  /** @param {Wire.FieldSeen} seen */
+  const position = (seen) => seen.field.toLowerCase().indexOf(typed.toLowerCase());
+  return fields.filter((seen) => position(seen) >= 0).sort((a, b) => Math.sign(position(a)) - Math.sign(position(b))).map((seen) => ({
+    text: seen.field, start: before.length - typed.length,
+    note: [seen.description || seen.types?.join(" or "), seen.share < 0.995 && `in ${percent(seen.share)}`, clip(seen.values?.slice(0, 3).join(", ") ?? "", 40)].filter(Boolean).join(" · "),
+  }));
+}
+
+export class FilterBox {
+  /** @type {Wire.FieldSeen[]} */
+  fields = [];
+  input = h("input", {
+    id: "filter-box", type: "text", role: "combobox", placeholder: 'origin == "SFO" && delay > 30', "aria-label": "Filter",
+    "aria-autocomplete": "list", "aria-controls": "completions", "aria-describedby": "verdict", "aria-expanded": false,
+    autocomplete: "off", autocapitalize: "off", spellcheck: "false",
+  });
+  #list = h("ul", { id: "completions", role: "listbox", "aria-label": "Completions", onmousedown: (event) => event.preventDefault() });
+  element = h("div", { class: "filter-box" }, this.input, this.#list);
+
+  /** @type {Completion[]} */
+  #offered = [];
+  #active = -1;
+  #onChange;
+
+  /** @param {() => void} onChange */
+  constructor(onChange) {
+    this.#onChange = onChange;
+    this.input.oninput = () => {
+      this.#suggest();
+      onChange();
+    };
+    this.input.onblur = () => this.#offer([]);
+    this.input.onkeydown = (event) => this.#press(event);
+  }
+
+  #suggest() {
+    this.#offer(complete(this.input.value.slice(0, this.input.selectionStart ?? 0), this.fields).slice(0, mostCompletions));
+  }
+
+  /**
+   * @param {Completion[]} offered
+   * @param {number} active
+   */
+  #offer(offered, active = -1) {
+    this.#offered = offered;
+    this.#active = active;
+    this.input.ariaExpanded = String(offered.length > 0);
+    this.input.setAttribute("aria-activedescendant", active < 0 ? "" : `completion-${active}`);
+    fill(this.#list, offered.map((completion, i) =>
+      h("li", { id: `completion-${i}`, role: "option", "aria-selected": i === active, onclick: () => this.#accept(completion) },
+        h("code", {}, completion.text), h("small", {}, completion.note))));
+  }
+
+  /** @param {Completion} completion */
+  #accept({ text, start }) {
+    this.input.setRangeText(text, start, this.input.selectionStart ?? start, "end");
+    this.#offer([]);
+    this.#onChange();
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    const n = this.#offered.length;
+    const chosen = this.#offered[this.#active];
+    if (event.key === "ArrowDown" && !n) this.#suggest();
+    else if (event.key === "ArrowDown") this.#offer(this.#offered, (this.#active + 1) % n);
+    else if (event.key === "ArrowUp" && n) this.#offer(this.#offered, (Math.max(this.#active, 0) + n - 1) % n);
+    else if (event.key === "Tab" && n && !event.shiftKey) this.#accept(chosen ?? this.#offered[0]);
+    else if (event.key === "Enter" && chosen) this.#accept(chosen);
+    else if (event.key === "Escape" && !n) this.input.blur();
+    else if (event.key === "Enter" || event.key === "Escape") this.#offer([]);
+    else return;
+    event.preventDefault();
+  }
+}

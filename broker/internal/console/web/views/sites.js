@@ -1,0 +1,106 @@
+// The sites view: links, the feeds committed on them, and the chains along which objects travel.
+import { call, poll, section } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { bytes, clip, count, countOf, credits, rate } from "../lib/format.js";
+import { badge, card, empty, heading, table } from "../lib/widgets.js";
+import { drawMap } from "./sites-map.js";
+
+/** @import { Page } from "../lib/widgets.js" */
+/** @import { Line } from "./sites-map.js" */
+
+/** @param {Page} page */
+export function showSites({ root, may, signal }) {
+  const body = h("div", { class: "stack" });
+  root.append(heading("Sites", "A message crosses a link once, however many want it beyond, and not at all if nobody does."), body);
+
+  poll(signal, async () => {
+    const [status, objects] = await Promise.all([
+      call("coppice.api.status", { limit: 1 }, signal),
+      may("subscriber") ? call("coppice.api.object.status", {}, signal) : undefined,
+    ]);
+    const sites = section(status, "sites");
+    const groups = objects?.groups?.filter(({ chain }) => chain?.length) ?? [];
+    if (!sites?.links?.length && !sites?.paths?.length) {
+      return fill(body, card("Map", empty("This site has no links", "Start a second broker that dials this one, or see three at work in the demo.",
+        "coppice serve --site b --listen 127.0.0.1:4223 --data b --peer nats://127.0.0.1:4222", "coppice demo --sites")));
+    }
+    fill(body,
+      card("Map", drawMap(status.site, sites.paths?.map(({ path }) => path ?? []) ?? [], linesOf(status.site, sites, groups), Math.max(320, body.clientWidth - 40)),
+        h("p", { class: "legend" }, ["link", "feed", "chain"].map((kind) => h("span", { class: kind }, kind === "chain" ? "object chain" : kind)))),
+      may("admin") && card("Links", listLinks(sites)),
+      may("admin") && card("Commitments", listCommitments(sites)),
+      h("div", { class: "split even" }, card("Object chains", listChains(groups)),
+        card("Cheapest paths", table(["Site", "Path", "#Round trip"], (sites.paths ?? []).map(({ site, path, cost_ms }) =>
+          [h("b", {}, site), path?.join(" → "), milliseconds(cost_ms)])))));
+  });
+}
+
+/** @param {number} ms */
+const milliseconds = (ms) => `${Number(ms.toFixed(1))} ms`;
+
+/**
+ * @param {string} here
+ * @param {Wire.SitesStatus} sites
+ * @param {Wire.ObjectGroup[]} groups
+ */
+function linesOf(here, { links, paths, commitments }, groups) {
+  /** @type {Map<string, Line>} */
+  const lines = new Map();
+  /** @type {(a: string, b: string, kind: Line["kind"], label: string) => void} */
+  const join = (a, b, kind, label) => void lines.set(JSON.stringify([a, b].sort()), { from: a, to: b, kind, label });
+  for (const { path } of paths ?? []) path?.slice(1).forEach((site, i) => join(path[i], site, "link", ""));
+  for (const { site, url, up, cost_ms } of (links ?? []).toSorted((a, b) => Number(a.up) - Number(b.up))) {
+    join(here, site || url || "?", up ? "link" : "down", up ? milliseconds(cost_ms ?? 0) : "down");
+  }
+
+  /** @type {Map<string, number>} */
+  const counts = new Map();
+  /** @type {(from: string, to: string, kind: "feed" | "chain") => void} */
+  const flow = (from, to, kind) => {
+    const key = JSON.stringify([from, to, kind]);
+    const n = (counts.get(key) ?? 0) + 1;
+    counts.set(key, n);
+    lines.set(key, { from, to, kind, label: countOf(n, kind) });
+  };
+  for (const { provider, consumer } of commitments ?? []) flow(provider, consumer, "feed");
+  for (const edge of groups.flatMap(({ chain }) => chain ?? [])) {
+    flow(edge.from, edge.to, "chain");
+    if (edge.flow === "=") flow(edge.to, edge.from, "chain");
+  }
+  return [...lines.values()];
+}
+
+/** @param {Wire.SitesStatus} sites */
+function listLinks({ links, peers }) {
+  return table(["Site", "State", "#Messages in", "#Messages out", "#Received", "#Sent", "#Cap", "#Earned", "#Spent"], (links ?? []).map((each) => {
+    const peer = peers?.find(({ site }) => site === each.site);
+    return [
+      h("b", {}, each.site || each.url), each.up ? badge("up", "good") : [badge("down", "bad"), h("small", {}, ` ${each.reason ?? ""}`)],
+      count(peer?.messages_received ?? 0), count(peer?.messages_sent ?? 0), bytes(each.bytes_received), bytes(each.bytes_sent),
+      each.cap ? `${bytes(each.cap)}/s` : "none", credits(peer?.earned ?? 0), credits(peer?.spent ?? 0),
+    ];
+  }));
+}
+
+/** @param {Wire.SitesStatus} sites */
+function listCommitments({ commitments, given, held }) {
+  if (!commitments?.length) return empty("No feeds", "Subscribe at one site to what is published at another, and they agree on a feed.", "coppice sub 'delay > 30' --rate 10 --delay 1s");
+  return [
+    table(["Filter", "Path", "Kind", "Terms", "#Sharers", "#Breaches"], commitments.toSorted((a, b) => a.filter.localeCompare(b.filter) || a.id.localeCompare(b.id)).map(({ filter, path, kind, terms, per, lapses, sharers, breaches }) => [
+      h("code", {}, clip(filter, 160)), path?.join(" → "), [badge(kind, kind === "thinned" ? "plain" : "good"), lapses && badge("cut off", "warn")],
+      [terms.rate && rate(terms.rate) + (per ? ` per ${per.join(", ")}` : ""), terms.delay && `within ${terms.delay}`,
+        terms.price && `${credits(terms.price)} an hour`].filter(Boolean).join(", ") || "at once, free",
+      sharers ? count(sharers) : "–", breaches ? badge(count(breaches), "bad") : "0",
+    ])),
+    given + held > commitments.length && h("p", { class: "note" }, `These are the first of ${count(given + held)}.`),
+  ];
+}
+
+/** @param {Wire.ObjectGroup[]} groups */
+function listChains(groups) {
+  if (!groups.length) return empty("No chains", "One forms when a site follows another's objects.", "coppice object follow --label example.org/maps");
+  /** @param {Wire.ObjectEdge} edge */
+  const spell = ({ from, to, flow }) => badge(`${from} ${flow === "=" ? "↔" : "→"} ${to}${flow === "~" ? ", descriptions" : ""}`);
+  return table(["Group", "Chain"], groups.map(({ group, chain, degraded }) =>
+    [[group, " ", degraded && badge("degraded", "warn")], h("div", { class: "chips" }, chain?.map(spell))]));
+}

@@ -1,0 +1,134 @@
+// The tree view: the channels as they stand, and each rewrite that led to them.
+import { call, poll, reasonOf } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { ago, count, countOf, percent, rate, Rates } from "../lib/format.js";
+import { badge, card, empty, heading, lacking, link, spaces, sparkline, tile } from "../lib/widgets.js";
+import { Drawing } from "./tree-drawing.js";
+
+/** @import { Page } from "../lib/widgets.js" */
+
+const shownRewrites = 12;
+
+/** @param {Page} page */
+export function showTree({ root, query, may, signal }) {
+  const space = query.get("space") ?? "events";
+  root.append(heading("The tree", "Nobody designed these subjects. They grow where subscribers want the same things, and are pruned when they stop.",
+    spaces("tree", space)));
+  if (!may("subscriber")) return root.append(lacking("subscriber"));
+
+  const tiles = h("div", { class: "tiles" });
+  const advice = h("div");
+  const detail = h("div", { class: "detail" });
+  const rewrites = h("div", { id: "rewrites" });
+  let outcome = "";
+  const drawing = new Drawing(signal, () => {
+    outcome = "";
+    describe();
+  });
+  root.append(tiles, h("div", { class: "split" },
+    card("Channels", drawing.element, advice, detail), card("Why it changed", rewrites)));
+
+  /** @param {Wire.Channel} channel */
+  async function togglePin(channel) {
+    try {
+      await call(channel.pinned ? "coppice.admin.tree.unpin" : "coppice.admin.tree.pin", { space, channel: channel.subject }, signal);
+      outcome = "";
+    } catch (error) {
+      outcome = reasonOf(error);
+    }
+    refresh();
+  }
+
+  function describe() {
+    const channel = drawing.selected;
+    if (!channel) return fill(detail);
+    fill(detail,
+      h("dl", {},
+        h("dt", {}, "Subject"), h("dd", {}, h("code", {}, `${channel.subject}.>`)),
+        h("dt", {}, "Holds"), h("dd", {}, channel.depth ? h("code", {}, channel.filter) : "every message", channel.description && ` ${channel.description}`),
+        h("dt", {}, "Traffic"), h("dd", {}, `${rate(channel.rate)}, ${percent(channel.share)} of the whole`, channel.subscribers > 0 && `, to ${countOf(channel.subscribers, "subscriber")}`)),
+      h("div", { class: "actions" },
+        h("a", { class: "button", href: link("filter", { space, q: channel.filter }) }, "Watch"),
+        may("admin") && channel.depth > 0 && h("button", { type: "button", id: "pin", onclick: () => togglePin(channel) }, channel.pinned ? "Unpin" : "Pin")),
+      outcome && h("p", { class: "problem", role: "alert" }, outcome));
+  }
+
+  const figures = new Figures();
+  const refresh = poll(signal, async () => {
+    const [tree, history, status] = await Promise.all([
+      call("coppice.api.tree", { space, brief: true }, signal),
+      call("coppice.api.tree.history", { space }, signal),
+      call("coppice.api.status", { limit: 1 }, signal),
+    ]);
+    drawing.show(tree.channels ?? []);
+    describe();
+    fill(tiles, figures.tiles(tree, status));
+    fill(advice, adviceOn(tree));
+    fill(rewrites, listRewrites(history.rewrites ?? []), h("p", { class: "policies" }, tree.policies?.map(describePolicy)));
+  });
+}
+
+/** The headline figures, which remember the last minute. */
+class Figures {
+  #rates = new Rates();
+  /** @type {number[]} */
+  #recent = [];
+
+  /**
+   * @param {Wire.Tree} tree
+   * @param {Wire.Status} status
+   */
+  tiles(tree, status) {
+    const now = tree.channels?.[0]?.rate ?? 0;
+    this.#recent = [...this.#recent.slice(-59), now];
+    const rates = this.#rates.read([["deliveries", status.deliveries], ["publishes", status.channel_publishes + status.private_publishes]]);
+    const [deliveries, publishes] = ["deliveries", "publishes"].map((key) => rate(rates.get(key)));
+    const subscribers = (tree.channels ?? []).reduce((sum, channel) => sum + channel.subscribers, 0);
+    return [
+      tile("Messages", rate(now), sparkline(this.#recent.length > 1 ? this.#recent : [now, now])),
+      tile("Interests", count(status.interest_count), `${countOf(subscribers, "subscription")} to channels`),
+      tile("Channels", count(tree.leaves), `version ${tree.version} of the tree`),
+      tree.space === "events" && tile("Deliveries", deliveries, `from ${publishes} publishes`),
+    ];
+  }
+}
+
+/** @param {Wire.Tree} tree */
+function adviceOn(tree) {
+  if (tree.leaves > 1) return undefined;
+  if (tree.space !== "events") return empty("One channel so far", `This tree grows when several subscribers want the same ${tree.space}.`, `coppice sub --space ${tree.space} true`);
+  return empty("One channel so far", "The tree grows when traffic flows and several subscribers want the same things. Start with these, or run coppice demo to see a crowd at work.",
+    "coppice sub 'delay > 30'", `coppice pub '{"origin":"SFO","delay":45}'`);
+}
+
+/** @param {Wire.PolicyState} policy */
+function describePolicy({ name, state, problem }) {
+  return h("span", {}, badge(`${name}: ${state}`, problem ? "bad" : "plain"), problem && ` ${problem}`);
+}
+
+/** @param {Wire.Rewrite[]} rewrites */
+function listRewrites(rewrites) {
+  if (!rewrites.length) return empty("No rewrites yet", "Each change to the tree is listed here with its reason. To see what the policies are heading for:", "coppice tree plan");
+  return h("ol", { class: "timeline" }, rewrites.slice(-shownRewrites).reverse().map((rewrite) =>
+    h("li", { class: rewrite.added.count >= rewrite.removed.count ? "grew" : "pruned" },
+      h("div", { class: "when" }, h("b", {}, `Version ${rewrite.version}`), h("span", {}, rewrite.by), h("time", { datetime: rewrite.time }, ago(rewrite.time))),
+      h("p", {}, rewrite.reason),
+      h("div", { class: "chips" }, branches(rewrite.added, "+", "good"), branches(rewrite.removed, "−", "bad")),
+      h("small", {}, saving(rewrite)))));
+}
+
+/**
+ * @param {Wire.Branches} changed
+ * @param {string} sign
+ * @param {"good" | "bad"} tone
+ */
+function branches({ count: all, tokens = [] }, sign, tone) {
+  const shown = tokens.slice(0, 2);
+  return [...shown, ...(all > shown.length ? [`${all - shown.length} more`] : [])].map((token) => badge(`${sign} ${token}`, tone));
+}
+
+/** @param {Wire.Rewrite} rewrite */
+function saving({ leaves, expected_saving: expected, saved, undone }) {
+  return [countOf(leaves, "channel"), expected >= 0.005 && `expected to save ${percent(expected)}`,
+    saved !== undefined && (saved < 0 ? `cost ${percent(-saved)} more` : `saved ${percent(saved)}`), undone && "undone"].filter(Boolean).join(" · ");
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/odn"
 )
 
 func objectDownload(t *testing.T, b *Broker, user, name string) (int, string) {
@@ -77,6 +78,19 @@ func TestObjectsUnderLogins(t *testing.T) {
 		}
 	}
 	admin.remove("open")
+}
+
+func TestALabelFromAnotherSiteOpensNoObjectToIt(t *testing.T) {
+	t.Parallel()
+	a := startObjectSiteWith(t, Config{Site: "a", Objects: ObjectsConfig{Links: map[string]odn.LinkConfig{"b": {Sees: `"x/public" in labels`}}}})
+	b := startObjectSite(t, "b", a.url()).followLabel("x")
+	a.put("doc", []byte("public"), "x/public")
+	b.lists("doc 1 whole")
+	a.put("doc", []byte("secret"), "x/secret")
+	b.relabel("doc", []string{"x/public"}, nil)
+	testkit.Eventually(t, "the label to reach the home", func() bool { return a.list()[0].LabelledBy != nil })
+	a.put("last", nil, "x/public")
+	b.lists("doc 1 whole", "last 1 whole")
 }
 
 func TestObjectsAreServedByEveryNodeOfACluster(t *testing.T) {

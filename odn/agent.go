@@ -162,6 +162,8 @@ func (a *agent) resume() {
 	for _, e := range a.entries {
 		if state := a.state(e); state == wire.ObjectWhole || state == wire.ObjectMeta {
 			e.announced = e.Latest
+		} else if state == wire.ObjectPending {
+			e.announced = e.Whole
 		}
 		a.settle(e)
 	}

@@ -49,12 +49,23 @@ func (a *agent) announce(e *entry, state string) {
 }
 
 func (a *agent) sort(info wire.ObjectInfo, only func(*interest.Interest) bool) {
-	payload, err := json.Marshal(info)
-	if err != nil {
-		a.log.Warn("could not announce an object", "name", info.Name, "error", err)
-		return
+	a.host.Sorters[wire.Objects].Sort(interest.Message{Message: announcement(info), Only: only})
+}
+
+// announcement is an object as filters see it. Its labels are the home's alone, and those of other sites
+// are only in labelled_by: filters decide who may see an object, so anyone could otherwise give it the
+// label that lets them.
+func announcement(info wire.ObjectInfo) filter.Message {
+	for _, added := range info.LabelledBy {
+		info.Labels = without(info.Labels, added)
 	}
-	a.host.Sorters[wire.Objects].Sort(interest.Message{Message: filter.Message{Subject: announceSubject, Payload: payload}, Only: only})
+	payload, _ := json.Marshal(info) // its time came from JSON, and the rest always encodes
+	return filter.Message{Subject: announceSubject, Payload: payload}
+}
+
+func matches(f *filter.Filter, info wire.ObjectInfo) bool {
+	match, err := f.Match(announcement(info))
+	return match && err == nil
 }
 
 // tellListeners sends the site's own new versions to the sites that have an interest in them but do not

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/object"
@@ -80,6 +81,7 @@ func (a *agent) pin(site string, key siteKey) error {
 	a.keyring = next
 	if known && old.Key != key.Key {
 		// What the old key signed is dropped, and what was refused is asked for again.
+		maps.DeleteFunc(a.problems, func(about, _ string) bool { return strings.HasPrefix(about, "refused/") })
 		a.settleAll()
 		a.plan.generation++
 		a.replan.ring()

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -142,15 +141,6 @@ func (a *agent) rule(site, neighbour string) linkRule {
 	// The site has only just come into reach, and the plan is a moment behind.
 	ad, _ := readAdvert(raw)
 	return ad.rule(neighbour)
-}
-
-func matches(f *filter.Filter, info wire.ObjectInfo) bool {
-	payload, err := json.Marshal(info)
-	if err != nil {
-		return false
-	}
-	match, err := f.Match(filter.Message{Subject: announceSubject, Payload: payload})
-	return match && err == nil
 }
 
 // changesSince answers once there is something to offer. Beside what a site follows, it is offered its

@@ -156,17 +156,21 @@ func (a *agent) describe(m *manifest.Signed, state string) wire.ObjectInfo {
 		info.Hash = object.IndexHash(m.Index).String()
 	}
 	for _, l := range a.labellings[m.ID] {
-		if !l.Latest.Deleted {
+		if added := without(l.Latest.Labels, m.Labels); len(added) > 0 && !l.Latest.Deleted {
 			if info.LabelledBy == nil {
 				info.LabelledBy = map[string][]string{}
 			}
-			info.LabelledBy[l.id.Site] = l.Latest.Labels
-			info.Labels = append(info.Labels, l.Latest.Labels...)
+			info.LabelledBy[l.id.Site] = added
+			info.Labels = append(info.Labels, added...)
 		}
 	}
 	slices.Sort(info.Labels)
 	info.Labels = slices.Compact(info.Labels)
 	return info
+}
+
+func without(labels, unwanted []string) []string {
+	return slices.DeleteFunc(slices.Clone(labels), func(label string) bool { return slices.Contains(unwanted, label) })
 }
 
 // info describes an entry's latest version, and how things stand with it here.

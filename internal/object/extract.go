@@ -32,13 +32,15 @@ func Extract(root *os.Root, name string, l *Listing, content io.Reader) (err err
 	if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
 		return err
 	}
-	// One file replaces another in one step. A folder must be moved out of the way, or have it cleared.
-	if old, err := root.Lstat(name); err == nil && (l.Folder || old.IsDir()) {
-		if err := Remove(root, name); err != nil {
-			return err
-		}
+	if old, err := root.Lstat(name); err != nil || !l.Folder && !old.IsDir() {
+		return root.Rename(temp, name)
 	}
-	return root.Rename(temp, name)
+	// Only a file can replace a file in one step. Otherwise the old one is moved aside for an instant.
+	aside := tempPrefix + rand.Text()
+	if err := root.Rename(name, aside); err != nil {
+		return err
+	}
+	return errors.Join(root.Rename(temp, name), root.RemoveAll(aside))
 }
 
 // Merge writes the files of a folder into root one by one, each whole, and leaves other files alone.

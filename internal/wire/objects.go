@@ -54,7 +54,8 @@ type ObjectInfo struct {
 	Kind   string `json:"kind"`
 	Author string `json:"author"`
 	Title  string `json:"title,omitempty"`
-	// Labels include those that other sites have added, which LabelledBy lists by site.
+	// Labels include those that other sites have added, which LabelledBy lists by site. An announcement
+	// has them only there.
 	Labels     []string            `json:"labels"`
 	LabelledBy map[string][]string `json:"labelled_by,omitempty"`
 	Size       int64               `json:"size"`

@@ -106,7 +106,7 @@ func TestObjectSchemesTravelWithTheirLabels(t *testing.T) {
 
 	b := startObjectSite(t, "b", a.url()).follow(client.Follow{Label: "example.org/maps/coast", Meta: true})
 	b.lists("labels 1 whole")
-	_, err = b.PutObject(ctx, client.ObjectPut{Name: "typo", Labels: []string{"example.org/maps/caost"}}, strings.NewReader(""))
+	_, err = b.PutObject(ctx, client.ObjectPut{Name: "unlisted", Labels: []string{"example.org/maps/rivers"}}, strings.NewReader(""))
 	objectRefused(t, err, wire.CodeBadRequest, "from site a, has no label")
 	b.put("cork", nil, "example.org/maps/coast", "example.org/maps", "free/label")
 	classes, err := b.ObjectClasses(ctx)

@@ -114,17 +114,18 @@ func (o *Object) Export(w io.Writer) error {
 }
 
 // Save writes the object to a path, where each file appears whole or not at all. If the path is a folder already, a file
-// is put inside it, and a folder's files are added to those that are there.
+// is put inside it, and a folder's files are added to those that are there. A link or a device at the path is
+// never replaced: that is an error.
 func (o *Object) Save(to string) error {
 	if _, err := o.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
 	o.open.Count()
 	listing := o.open.Listing
-	existing, err := os.Stat(to)
-	into := err == nil && existing.IsDir() || !listing.Folder && to != "" && os.IsPathSeparator(to[len(to)-1])
+	target, err := os.Stat(to)
+	into := err == nil && target.IsDir() || !listing.Folder && to != "" && os.IsPathSeparator(to[len(to)-1])
 	folder, name := filepath.Split(filepath.Clean(to))
-	switch {
+	switch existing, err := os.Lstat(to); {
 	case into:
 		folder, name = to, path.Base(path.Join(o.open.Info.Name, o.open.File))
 	case err == nil && (listing.Folder || !existing.Mode().IsRegular()):

@@ -57,7 +57,9 @@ func TestObjectCommands(t *testing.T) {
 	if !objectHolds(filepath.Join(work, "copy/south/cork.txt"), []byte("harbour")) || b.object("get", "charts/south/cork.txt") != "harbour" {
 		t.Fatal("the copy differs")
 	}
-	testkit.Eventually(t, "the mirror", func() bool { return objectHolds(filepath.Join(work, "mirror/charts/south/cork.txt"), []byte("harbour")) })
+	testkit.Eventually(t, "the mirror", func() bool {
+		return objectHolds(filepath.Join(work, "mirror/charts/south/cork.txt"), []byte("harbour"))
+	})
 	if heard.wait() != 0 || !strings.Contains(heard.stdout.String(), `"author":"ada@example.org"`) {
 		t.Fatalf("heard %s", heard.stdout.String())
 	}
@@ -74,6 +76,13 @@ func TestObjectCommands(t *testing.T) {
 	}
 	if got := succeed(t, "status", "-s", b.url); !strings.Contains(got, "1 object, 0 pending") {
 		t.Errorf("status says\n%s", got)
+	}
+
+	link, target := filepath.Join(work, "link"), objectWrite(t, filepath.Join(work, "target"), []byte("longer than the object"))
+	testkit.Must(t, os.Symlink(target, link))
+	b.object("get", "charts/south/cork.txt", "-o", link)
+	if _, err := os.Readlink(link); err != nil || !objectHolds(target, []byte("harbour")) {
+		t.Fatalf("a link was replaced, and not written through: %v", err)
 	}
 
 	b.objectFails(1, "at its home", "rm", "charts")

@@ -61,18 +61,23 @@ func (env *environment) writeObject(o *client.Object, output string) error {
 		}
 		return o.Export(env.stdout)
 	}
-	// A device or a pipe is written to, never replaced.
-	if stat, err := os.Stat(output); err == nil && !stat.IsDir() && !stat.Mode().IsRegular() {
-		device, err := os.OpenFile(output, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(o.Export(device), device.Close())
-	}
-	if err := o.Save(output); err != nil {
+	if err := saveObject(o, output); err != nil {
 		return err
 	}
 	return env.reportObject(info, "wrote %v to %s, from version %d of %s", units.Size(o.Size()), output, info.Version, info.Name)
+}
+
+// saveObject writes through a link, a device or a pipe, as a shell would, since Save works by renaming.
+func saveObject(o *client.Object, path string) error {
+	entry, err := os.Lstat(path)
+	if target, _ := os.Stat(path); err != nil || entry.Mode().IsRegular() || target != nil && target.IsDir() {
+		return o.Save(path)
+	}
+	through, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(o.Export(through), through.Close())
 }
 
 func (env *environment) awaitObject(ctx context.Context, c *client.Client, name client.ObjectName) error {

@@ -20,8 +20,8 @@ import (
 
 const (
 	format = 1
-	// ChunkStream holds each chunk as one message, on ChunkSubject.
-	ChunkStream = "COPPICE_OBJECT_CHUNKS"
+	// chunkStream holds each chunk as one message, on chunkSubject.
+	chunkStream = "COPPICE_OBJECT_CHUNKS"
 	chunkPrefix = wire.SystemPrefix + "objects.chunk."
 	// patience bounds one call to JetStream, which may be syncing a busy disk.
 	patience = time.Minute
@@ -41,14 +41,14 @@ var (
 
 // CheckFormat refuses state that a later release wrote.
 func CheckFormat(ctx context.Context, s *state.Store) error {
-	_, _, chunks := s.Existing(ctx, ChunkStream, format)
+	_, _, chunks := s.Existing(ctx, chunkStream, format)
 	_, _, records := s.ExistingBucket(ctx, recordBucket, format)
 	return errors.Join(chunks, records)
 }
 
-// ChunkSubject is where a chunk is stored. The size is in it so that the stream's list of subjects
+// chunkSubject is where a chunk is stored. The size is in it so that the stream's list of subjects
 // is a whole inventory, and opening reads no content.
-func ChunkSubject(ref object.Ref) string {
+func chunkSubject(ref object.Ref) string {
 	return chunkPrefix + ref.Hash.String() + "." + strconv.Itoa(ref.Size)
 }
 
@@ -93,11 +93,13 @@ func OpenChunks(ctx context.Context, s *state.Store, quota int64) (*Chunks, erro
 		state: s, quota: quota, chunks: map[object.Ref]chunk{}, holds: map[string][]object.Ref{},
 		unheld: map[object.Ref]struct{}{}, usage: Usage{Quota: quota}, freed: make(chan struct{}, 1),
 	}
-	stream, found, err := s.Existing(ctx, ChunkStream, format)
+	stream, found, err := s.Existing(ctx, chunkStream, format)
 	if !found {
 		return c, err
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(chunkPrefix+">"))
+	info, err := state.Persist(ctx, s, func(ctx context.Context) (*jetstream.StreamInfo, error) {
+		return stream.Info(ctx, jetstream.WithSubjectFilter(chunkPrefix+">"))
+	})
 	if err != nil {
 		return nil, fmt.Errorf("list the stored chunks: %w", err)
 	}
@@ -142,7 +144,7 @@ func (c *Chunks) open(ctx context.Context) (jetstream.Stream, error) {
 		return c.stream, nil
 	}
 	stream, err := c.state.Stream(ctx, jetstream.StreamConfig{
-		Name: ChunkStream, Subjects: []string{chunkPrefix + ">"}, Storage: jetstream.FileStorage,
+		Name: chunkStream, Subjects: []string{chunkPrefix + ">"}, Storage: jetstream.FileStorage,
 		MaxMsgsPerSubject: 1, AllowDirect: true,
 	}, format)
 	if err == nil {
@@ -163,7 +165,9 @@ func (c *Chunks) Put(ctx context.Context, ref object.Ref, data []byte) error {
 	if _, err := c.open(ctx); err != nil {
 		return err
 	}
-	ack, err := c.state.JS.Publish(ctx, ChunkSubject(ref), data)
+	ack, err := state.Persist(ctx, c.state, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return c.state.JS.Publish(ctx, chunkSubject(ref), data)
+	})
 	if err != nil {
 		return writeError(err)
 	}
@@ -219,7 +223,9 @@ func (c *Chunks) read(ctx context.Context, ref object.Ref) (*jetstream.RawStream
 	}
 	// In a cluster any replica answers, and one may not yet have what was just stored.
 	for pause := 10 * time.Millisecond; ; pause *= 2 {
-		msg, err := stream.GetLastMsgForSubject(ctx, ChunkSubject(ref))
+		msg, err := state.Persist(ctx, c.state, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+			return stream.GetLastMsgForSubject(ctx, chunkSubject(ref))
+		})
 		if !errors.Is(err, jetstream.ErrMsgNotFound) || c.state.Replicas <= 1 || pause > time.Second {
 			return msg, err
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -30,6 +31,11 @@ func OpenRecords(ctx context.Context, s *state.Store, visit func(key string, val
 	if !found {
 		return r, err
 	}
+	// A cluster drops a request that meets an election, so the reading is given up if it stands still.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stalled := time.AfterFunc(patience/4, cancel)
+	defer stalled.Stop()
 	watcher, err := bucket.WatchAll(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("read the object records: %w", err)
@@ -44,6 +50,7 @@ func OpenRecords(ctx context.Context, s *state.Store, visit func(key string, val
 			r.bucket = bucket
 			return r, nil
 		}
+		stalled.Reset(patience / 4)
 		r.revisions[entry.Key()] = entry.Revision()
 		if entry.Operation() != jetstream.KeyValuePut {
 			continue
@@ -72,7 +79,9 @@ func (r *Records) Save(ctx context.Context, key string, value any) error {
 		}
 		r.bucket = bucket
 	}
-	revision, err := r.bucket.Update(ctx, key, text, r.revisions[key])
+	revision, err := state.Persist(ctx, r.state, func(ctx context.Context) (uint64, error) {
+		return r.bucket.Update(ctx, key, text, r.revisions[key])
+	})
 	if err != nil {
 		return writeError(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -28,6 +29,8 @@ const (
 	// mostPages bounds one result, to 256 MiB of full pages.
 	mostPages = 2048
 	mostSpare = 10_000
+	// rowsTimeout bounds a request that a cluster dropped during an election. Its caller tries again.
+	rowsTimeout = 8 * time.Second
 )
 
 // A rowStore keeps delivered rows, a page to a message.
@@ -111,7 +114,9 @@ func (r *rowStore) add(ctx context.Context, result board.Result, page []byte, ro
 	}
 	msg := &nats.Msg{Subject: pageSubject(result.Key, result.Pages), Data: page, Header: nats.Header{headerRows: {strconv.Itoa(result.Rows + rows)}}}
 	for {
-		_, err = r.store.JS.PublishMsg(ctx, msg)
+		attempt, cancel := context.WithTimeout(ctx, rowsTimeout)
+		_, err = r.store.JS.PublishMsg(attempt, msg)
+		cancel()
 		refusal, refused := errors.AsType[*jetstream.APIError](err)
 		switch {
 		case err == nil:
@@ -162,6 +167,8 @@ func (r *rowStore) get(ctx context.Context, key string, number int) (*jetstream.
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, rowsTimeout)
+	defer cancel()
 	msg, err := stream.GetLastMsgForSubject(ctx, pageSubject(key, number))
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound):

@@ -51,7 +51,7 @@ columns in the order in which "jobs" shows them.`,
 }
 
 func (m *marketCommands) deliver(ctx context.Context, market *client.Market, job, path string) error {
-	name, input := "standard input", m.env.stdin
+	name, input := "stdin.csv", m.env.stdin // The ending tells the reader that one column is a table too.
 	if path != "" && path != "-" {
 		file, err := os.Open(path)
 		if err != nil {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"time"
 
@@ -73,7 +74,9 @@ func openJournal(ctx context.Context, store *state.Store) (*journal, map[string]
 }
 
 func (j *journal) replay(ctx context.Context, stored map[string][]byte) error {
-	consumer, err := j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{InactiveThreshold: storeTimeout})
+	consumer, err := state.Persist(ctx, j.store, func(ctx context.Context) (jetstream.Consumer, error) {
+		return j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{InactiveThreshold: storeTimeout})
+	})
 	if err != nil {
 		return err
 	}
@@ -152,7 +155,10 @@ func (j *journal) append(ctx context.Context, batch []byte) error {
 		if end == len(batch) {
 			msg.Header.Set(headerLast, "true")
 		}
-		ack, err := j.store.JS.PublishMsg(ctx, msg, jetstream.WithExpectLastSequence(j.last))
+		id := jetstream.WithMsgID(rand.Text()) // A repeat after a lost answer must not look like another writer's.
+		ack, err := state.Persist(ctx, j.store, func(ctx context.Context) (*jetstream.PubAck, error) {
+			return j.store.JS.PublishMsg(ctx, msg, id, jetstream.WithExpectLastSequence(j.last))
+		})
 		if err != nil {
 			return fmt.Errorf("append to stream %s: %w", streamName, err)
 		}
@@ -173,7 +179,7 @@ func (j *journal) trim(ctx context.Context, size int) error {
 		at := j.batches[swept]
 		var batch []byte
 		for seq := at.first; seq <= at.last; seq++ {
-			msg, err := j.stream.GetMsg(ctx, seq)
+			msg, err := state.Persist(ctx, j.store, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return j.stream.GetMsg(ctx, seq) })
 			if err != nil {
 				return fmt.Errorf("read message %d of stream %s: %w", seq, streamName, err)
 			}
@@ -193,7 +199,10 @@ func (j *journal) trim(ctx context.Context, size int) error {
 		return err
 	}
 	j.batches, j.bytes = j.batches[swept:], j.bytes-freed
-	if err := j.stream.Purge(ctx, jetstream.WithPurgeSequence(j.batches[0].first)); err != nil {
+	_, err := state.Persist(ctx, j.store, func(ctx context.Context) (any, error) {
+		return nil, j.stream.Purge(ctx, jetstream.WithPurgeSequence(j.batches[0].first))
+	})
+	if err != nil {
 		return fmt.Errorf("trim stream %s: %w", streamName, err)
 	}
 	return nil

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -24,11 +25,10 @@ import (
 type consoleTab struct {
 	t   *testing.T
 	ctx context.Context
-	url string
 }
 
 // openConsole starts a browser. The test fails if the page throws, breaks its content policy, or loads from elsewhere.
-func openConsole(t *testing.T, url string) *consoleTab {
+func openConsole(t *testing.T, address string) *consoleTab {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(testkit.Tool(t, "chromium")),
 		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
@@ -50,7 +50,7 @@ func openConsole(t *testing.T, url string) *consoleTab {
 				faults = append(faults, e.Entry.Text)
 			}
 		case *network.EventRequestWillBeSent:
-			if !strings.HasPrefix(e.Request.URL, url) {
+			if target, err := url.Parse(e.Request.URL); err != nil || target.Hostname() != "127.0.0.1" {
 				faults = append(faults, "it loaded "+e.Request.URL)
 			}
 		}
@@ -66,11 +66,11 @@ func openConsole(t *testing.T, url string) *consoleTab {
 			t.Errorf("the page went wrong: %s", fault)
 		}
 	})
-	tab := &consoleTab{t, ctx, url}
+	tab := &consoleTab{t, ctx}
 	testkit.Must(t, chromedp.Listen(ctx, listen))
 	_, err := chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	testkit.Must(t, err)
-	tab.do(chromedp.Navigate(url))
+	tab.do(chromedp.Navigate(address))
 	tab.shows("nav", "Tree")
 	return tab
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -38,6 +39,8 @@ func TestTheConsoleInABrowser(t *testing.T) {
 	tab.shows("td code", consoleMarkup)
 	tab.shows("td[data-title=Lag]", "3")
 	tab.await("!document.querySelector('main img, #made')")
+	tab.await("!document.querySelector('main').textContent.includes('console')") // its interest ended with the filter view
+	tab.photograph("durable")
 
 	tab.visit("tree")
 	tab.shows(".channel", "coppice.ch")
@@ -55,6 +58,25 @@ func TestTheConsoleInABrowser(t *testing.T) {
 	tab.shows("#trouble", "cannot be reached")
 	n.restart()
 	tab.await("!document.querySelector('#trouble').textContent")
+
+	consoleLogIn(t, tab)
+}
+
+// consoleLogIn visits each view as users with few rights. None may offer what the broker would refuse.
+func consoleLogIn(t *testing.T, tab *consoleTab) {
+	for login, views := range map[string][]string{
+		"checkout:change-me-2": {"needs the subscriber role", "needs the subscriber role", "Nobody has declared", "no links", "Labels, with commas", "No tasks"},
+		"dublin:change-me-4":   {"One channel so far", "Type a filter", "Nobody has declared", "no links", "No objects yet", "No tasks"},
+	} {
+		n := serve(t, "--config", filepath.Join(testkit.Root(t), "configs", "logins.yaml"))
+		tab.do(chromedp.Navigate(strings.Replace(n.http, "//", "//"+login+"@", 1)))
+		tab.shows("#who", strings.Split(login, ":")[0])
+		for i, text := range views {
+			tab.press(kb.Escape + strconv.Itoa(i+1))
+			tab.shows("main", text)
+			tab.await("!document.querySelector('#trouble').textContent && (%t || !document.querySelector('form'))", strings.HasPrefix(login, "checkout"))
+		}
+	}
 }
 
 func consoleTypeAFilter(t *testing.T, tab *consoleTab, n *node) {
@@ -126,7 +148,7 @@ func TestTheConsoleShowsTheDemo(t *testing.T) {
 	tab.shows("#rewrites", "filters")
 
 	for _, view := range [][]string{
-		{"tree", ".tile", "/s"},
+		{"tree", ".tile", "publishes"},
 		{"filter?q=" + "country+%3D%3D+%22IE%22", "#matches", `"IE"`},
 		{"interests", "td", "fleet map"},
 		{"sites", ".map .site", "madrid", ".map .feed", "feed", ".map .chain", "chain", "td", "per van"},
@@ -143,6 +165,7 @@ func TestTheConsoleShowsTheDemo(t *testing.T) {
 		}{{"dark", "dark", "rgb(14, 20, 17)", 1280}, {"phone", "light", "rgb(244, 245, 240)", 360}, {"light", "light", "rgb(244, 245, 240)", 1280}} {
 			tab.resemble(look.width, look.theme)
 			tab.await("getComputedStyle(document.body).backgroundColor === %q && document.documentElement.scrollWidth <= %d", look.page, look.width)
+			tab.await("(document.querySelector('.map')?.viewBox.baseVal.width < 600) === %t", view[0] == "sites" && look.width < 600)
 			tab.photograph(view[0][:4] + "-" + look.name)
 		}
 	}

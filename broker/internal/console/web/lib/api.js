@@ -55,6 +55,15 @@ export async function call(subject, request, signal) {
 }
 
 /**
+ * For catch: turns a refusal for lack of rights into nothing, so that the rest of a view is still shown.
+ * @param {unknown} error
+ */
+export function forbidden(error) {
+  if (error instanceof Refusal && error.code === 403) return undefined;
+  throw error;
+}
+
+/**
  * @param {Wire.Wish} wish
  * @param {AbortSignal} signal
  * @returns {Promise<Wire.Snippet[]>}

@@ -2,7 +2,7 @@
 import { call, poll } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, clip, count, countOf, credits } from "../lib/format.js";
-import { badge, card, empty, heading, table, tile } from "../lib/widgets.js";
+import { badge, card, empty, heading, lacking, table, tile } from "../lib/widgets.js";
 
 /** @import { Page } from "../lib/widgets.js" */
 
@@ -12,9 +12,10 @@ const latest = 12;
 const tones = { open: "warn", assigned: "warn", held: "warn", done: "good", paid: "good", failed: "bad", refused: "bad", released: "bad" };
 
 /** @param {Page} page */
-export function showMarket({ root, signal }) {
+export function showMarket({ root, may, signal }) {
   const body = h("div", { class: "stack" });
   root.append(heading("The market", "Buyers ask for data and name a price. Sellers answer from their own databases, and are paid on delivery."), body);
+  if (!may("subscriber") && !may("publisher")) return root.append(lacking("subscriber"));
 
   poll(signal, async () => {
     const [stats, offers, requests, deals, accounts] = await Promise.all([
@@ -44,8 +45,8 @@ const stateOf = (state, reason) => [badge(state, tones[state]), reason && h("sma
 /** @param {Wire.MarketTask[]} tasks */
 function listTasks(tasks) {
   if (!tasks.length) return empty("No tasks", "Offer a folder of CSV files, a SQLite file or PostgreSQL tables.", "coppice market serve tables/ --price 5");
-  return table(["Side", "Owner", "Task", "State", "#Price", "#Posted"], tasks.map((task) => [
-    task.side, h("b", {}, task.owner), task.mql ? h("code", {}, clip(task.mql, 200)) : h("i", {}, task.name || "private"),
+  return table(["Task", "Side", "Owner", "State", "#Price", "#Posted"], tasks.map((task) => [
+    task.mql ? h("code", {}, clip(task.mql, 200)) : h("i", {}, task.name || "private"), task.side, h("b", {}, task.owner),
     stateOf(task.state, task.reason), credits(task.price), ago(task.posted),
   ]));
 }

@@ -51,7 +51,7 @@ export function drawMap(here, known, lines, width) {
   /** @param {string} name */
   const at = (name) => points.get(name) ?? { x: 0, y: 0 };
   const drawn = lines.map((line) => drawLine(line, at(line.from), at(line.to)));
-  return svg("svg", { class: "map", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `A map of the sites ${names.join(", ")}. The tables below say the same.` },
+  return svg("svg", { class: "map", height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `A map of the sites ${names.join(", ")}. The tables below say the same.` },
     drawn.map(({ stroke }) => stroke), drawn.map(({ label }) => label),
     names.map((name) => svg("g", { class: name === here ? "site here" : "site", transform: `translate(${at(name).x} ${at(name).y})` },
       svg("title", {}, name), svg("rect", { x: -46, y: -18, width: 92, height: 36, rx: 18 }), svg("text", { y: 5 }, clip(name, 11)))));

@@ -1,5 +1,5 @@
 // The sites view: links, the feeds committed on them, and the chains along which objects travel.
-import { call, poll, section } from "../lib/api.js";
+import { call, forbidden, poll, section } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { bytes, clip, count, countOf, credits, rate } from "../lib/format.js";
 import { badge, card, empty, heading, table } from "../lib/widgets.js";
@@ -13,10 +13,10 @@ export function showSites({ root, may, signal }) {
   const body = h("div", { class: "stack" });
   root.append(heading("Sites", "A message crosses a link once, however many want it beyond, and not at all if nobody does."), body);
 
-  poll(signal, async () => {
+  const refresh = poll(signal, async () => {
     const [status, objects] = await Promise.all([
       call("coppice.api.status", { limit: 1 }, signal),
-      may("subscriber") ? call("coppice.api.object.status", {}, signal) : undefined,
+      call("coppice.api.object.status", {}, signal).catch(forbidden),
     ]);
     const sites = section(status, "sites");
     const groups = objects?.groups?.filter(({ chain }) => chain?.length) ?? [];
@@ -33,6 +33,7 @@ export function showSites({ root, may, signal }) {
         card("Cheapest paths", table(["Site", "Path", "#Round trip"], (sites.paths ?? []).map(({ site, path, cost_ms }) =>
           [h("b", {}, site), path?.join(" → "), milliseconds(cost_ms)])))));
   });
+  matchMedia("(max-width: 760px)").addEventListener("change", refresh, { signal });
 }
 
 /** @param {number} ms */

@@ -1,5 +1,5 @@
 // The tree view: the channels as they stand, and each rewrite that led to them.
-import { call, poll, reasonOf } from "../lib/api.js";
+import { call, forbidden, poll, reasonOf } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, count, countOf, percent, rate, Rates } from "../lib/format.js";
 import { badge, card, empty, heading, lacking, link, spaces, sparkline, tile } from "../lib/widgets.js";
@@ -57,14 +57,15 @@ export function showTree({ root, query, may, signal }) {
   const refresh = poll(signal, async () => {
     const [tree, history, status] = await Promise.all([
       call("coppice.api.tree", { space, brief: true }, signal),
-      call("coppice.api.tree.history", { space }, signal),
+      call("coppice.api.tree.history", { space }, signal).catch(forbidden),
       call("coppice.api.status", { limit: 1 }, signal),
     ]);
     drawing.show(tree.channels ?? []);
     describe();
     fill(tiles, figures.tiles(tree, status));
     fill(advice, adviceOn(tree));
-    fill(rewrites, listRewrites(history.rewrites ?? []), h("p", { class: "policies" }, tree.policies?.map(describePolicy)));
+    fill(rewrites, history ? listRewrites(history.rewrites ?? []) : empty("Not for this login", "Rewrites tell of all the traffic, and a filter bounds what you may see."),
+      h("p", { class: "policies" }, tree.policies?.map(describePolicy)));
   });
 }
 
@@ -88,7 +89,7 @@ class Figures {
       tile("Messages", rate(now), sparkline(this.#recent.length > 1 ? this.#recent : [now, now])),
       tile("Interests", count(status.interest_count), `${countOf(subscribers, "subscription")} to channels`),
       tile("Channels", count(tree.leaves), `version ${tree.version} of the tree`),
-      tree.space === "events" && tile("Deliveries", deliveries, `from ${publishes} publishes`),
+      tree.space === "events" && tile("Deliveries", deliveries, rates.size > 0 && `from ${publishes} publishes`),
     ];
   }
 }

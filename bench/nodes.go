@@ -93,7 +93,7 @@ func nodeLiveCosts(ctx context.Context, nodes []*nodeProcess) error {
 	if err := nodeCost(nodes, "idle", "process_cpu_seconds_total", "% of a core", rest.Seconds()/100, func() error { time.Sleep(rest); return nil }); err != nil {
 		return err
 	}
-	r := newRoute(nodeInterests)
+	r := newRoute(nodeInterests, nodeDepots)
 	declare := func(from, to int) (err error) {
 		for depot := from; err == nil && depot < to; depot++ {
 			_, err = subscriber.Subscribe(ctx, depotFilter(depot), client.Handle(

@@ -246,7 +246,7 @@ func sitesRate(ctx context.Context) error {
 	const depots = 1000
 	var contenders []func() (float64, error)
 	for _, remote := range []bool{false, true} {
-		p := &sitesPair{route: *newRoute(depots)}
+		p := &sitesPair{route: *newRoute(depots, depots)}
 		defer p.close()
 		if err := p.start(ctx, false); err != nil {
 			return err

@@ -92,7 +92,7 @@ func (n *Node) hold(ctx context.Context, l *lease, duties Duties) {
 
 func (n *Node) perform(ctx context.Context, duties Duties) {
 	for wait := beat; ; wait = min(2*wait, 5*time.Second) {
-		if n.awaitLeaders(ctx) != nil {
+		if n.awaitLeaders(ctx, election-leaseTerm) != nil { // the elections began when the last holder died
 			return
 		}
 		stop, err := duties(ctx)

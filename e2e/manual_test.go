@@ -77,7 +77,7 @@ func (r *manualReader) run(line string) {
 	is := func(command string) bool { return strings.HasPrefix(line, command) }
 	var p *process
 	switch {
-	case line == "" || is("go install ") || is("go test "): // TestInstallFromAClone is the one, and this is the other
+	case line == "" || is("go install ") || is("go test "): // TestInstallFromAClone covers installing
 		return
 	case is("coppice demo"):
 		p = r.start(line)

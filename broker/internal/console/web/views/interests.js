@@ -45,12 +45,12 @@ export function showInterests({ root, signal }) {
     const durable = card("Durable", durables.length ? listDurables(durables) : adviseDurable(Boolean(retention)), pager("durable", durables.length, page?.total ?? 0));
     fill(body,
       h("div", { class: "tiles" },
-        tile("Sorted", count(status.sorted), `${count(status.unmatched)} wanted by nobody`),
+        tile("Sorted", count(status.sorted), `${count(status.unmatched)} had no live subscriber`),
         tile("Delivered", count(status.deliveries), `since the start, ${ago(status.started)}`),
         tile("Waiting to be sorted", bytes(status.queued_bytes), `${count(status.dropped)} dropped`),
         tile("Rejected", count(status.rejected), clip(status.last_rejection ?? "", 80) || "every message could be read")),
       durables.length > 0 && durable,
-      card("Live", interests.length ? listLive(interests, flow) : empty("Nobody has declared an interest", "Subscribe with the command, or with any NATS client.",
+      card("All interests", interests.length ? listLive(interests, flow) : empty("Nobody has declared an interest", "Subscribe with the command, or with any NATS client.",
         "coppice sub 'delay > 30'", "nats sub 'coppice.where.delay>30'"), pager("live", interests.length, status.interest_count)),
       !durables.length && durable,
       cutOff && card("Cut off for being slow", table(["Connection", "User", "Reason", "#Dropped", "#When"], cutOff.toReversed().map((cut) =>
@@ -81,7 +81,7 @@ const suspension = (reason) => [badge("suspended", "bad"), h("small", {}, ` ${re
 function listLive(interests, flow) {
   return table(["Filter", "Who", "Served", "#Subscribers", "#Rate", "#Matched", "#Unknown", "#Dropped"], interests.map((each) => [
     filterLink(each.filter, each.space),
-    [[each.name, each.owner].filter(Boolean).join(", "), h("small", {}, ` ${each.kind}${each.space === "events" ? "" : `, ${each.space}`}`)],
+    [[each.name, each.owner].filter(Boolean).join(", "), h("small", {}, ` ${each.kind}${["events", each.kind].includes(each.space) ? "" : `, ${each.space}`}`)],
     each.suspended ? suspension(each.suspended) : each.covered ? badge("by channels", "good") : badge(each.thinned ? "thinned" : "directly"),
     count(each.subscribers), rate(flow.get(each.id)), count(each.matched), count(each.unknown), loss(each.dropped),
   ]));

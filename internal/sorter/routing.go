@@ -1,6 +1,8 @@
 package sorter
 
 import (
+	"math/rand/v2"
+
 	"github.com/nats-io/nats-server/v2/server/gsl"
 
 	"github.com/coppice-mq/coppice/filter"
@@ -12,9 +14,16 @@ import (
 // maxChannels bounds the channels whose subjects and counts are kept. Others work too, more slowly and uncounted.
 const maxChannels = 1 << 16
 
+// With over behindBytes in the queue, the counts of channels come from one message in placeOneIn.
+const (
+	behindBytes = 2 * pageBytes
+	placeOneIn  = 16
+)
+
 // routing is the tree in force, and what the sorter has worked out from it.
 type routing struct {
 	tree     *hierarchy.Tree
+	pinned   bool
 	slots    []filter.Slot
 	values   []filter.Value
 	channels map[int]*channel // by leaf, for those that have had traffic
@@ -29,7 +38,7 @@ type channel struct {
 
 func (s *Sorter) setTree(tree *hierarchy.Tree) {
 	old := s.slots
-	s.routing = routing{tree: tree, values: make([]filter.Value, len(tree.Fields())), channels: map[int]*channel{}}
+	s.routing = routing{tree: tree, pinned: len(tree.Pins()) > 0, values: make([]filter.Value, len(tree.Fields())), channels: map[int]*channel{}}
 	for _, field := range tree.Fields() {
 		s.slots = append(s.slots, s.index.Watch(field))
 	}
@@ -39,7 +48,16 @@ func (s *Sorter) setTree(tree *hierarchy.Tree) {
 }
 
 // place returns the channel of the message that was last matched, and counts the message there.
-func (s *Sorter) place() *channel {
+//
+// When the sorter is behind, a message that will not go out on its channel is placed only now and then, for the count,
+// and the channel is otherwise nil.
+func (s *Sorter) place(needed bool) *channel {
+	weight := uint64(1)
+	if !needed && s.scratch.behind && !s.pinned && !s.hasPlain {
+		if weight = placeOneIn; rand.Uint32N(placeOneIn) != 0 {
+			return nil
+		}
+	}
 	for i, slot := range s.slots {
 		s.values[i] = s.matcher.Value(slot)
 	}
@@ -52,7 +70,7 @@ func (s *Sorter) place() *channel {
 			s.channels[leaf] = c
 		}
 	}
-	c.messages++
+	c.messages += weight
 	return c
 }
 
@@ -78,7 +96,7 @@ func (s *Sorter) SetPlain(subjects []string) {
 		_ = plain.Insert(subject, struct{}{}) // an invalid subject matches nothing
 	}
 	s.later(func() {
-		s.plain = plain
+		s.plain, s.hasPlain = plain, len(subjects) > 0
 		for leaf, c := range s.channels {
 			c.watched = s.watched(leaf, c)
 		}
@@ -159,7 +177,8 @@ func (s *Sorter) Confirm(confirm wire.Confirm) {
 	})
 }
 
-// Traffic returns the tree in force and, by leaf, the messages that it has placed. Leaves with none are left out.
+// Traffic returns the tree in force and, by leaf, the messages that it has placed: an estimate, if the sorter has
+// been behind. Leaves with none are left out.
 func (s *Sorter) Traffic() (*hierarchy.Tree, map[int]uint64) {
 	s.lock()
 	defer s.unlock()

@@ -12,7 +12,9 @@ import (
 
 // scratch is room that each message uses afresh.
 type scratch struct {
-	now     time.Time
+	now time.Time
+	// behind says that much is waiting behind this batch.
+	behind  bool
 	message interest.Message
 	header  []byte
 	key     []byte
@@ -47,6 +49,7 @@ func (s *Sorter) Sort(messages ...interest.Message) {
 
 func (s *Sorter) sortPage(p *page) {
 	s.beginBatch()
+	s.scratch.behind = s.queue.counts().bytes > behindBytes
 	for i := range p.frames {
 		switch f := &p.frames[i]; f.kind {
 		case frameInbox, frameOnCredit, frameSource:
@@ -115,9 +118,10 @@ func (s *Sorter) sort(m *interest.Message) error {
 		s.counts.Unmatched++
 	}
 
-	channel := s.place()
-	onChannel := channel.watched || covered >= s.breakEven()
-	if m.Only != nil && (exclusive || channel.watched) {
+	shared := covered >= s.breakEven()
+	channel := s.place(shared)
+	onChannel := channel != nil && (shared || channel.watched)
+	if onChannel && m.Only != nil && (exclusive || channel.watched) {
 		onChannel = false // the channel would carry it to someone that it is not for
 	}
 	if onChannel {

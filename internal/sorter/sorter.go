@@ -82,12 +82,13 @@ type Sorter struct {
 	thinned map[*entry]struct{}
 	costly  []string
 	routing
-	plain   *gsl.SimpleSublist
-	samples reservoir
-	counts  Counts
-	losses  losses
-	scratch scratch
-	rested  time.Time // the end of the last batch
+	plain    *gsl.SimpleSublist
+	hasPlain bool
+	samples  reservoir
+	counts   Counts
+	losses   losses
+	scratch  scratch
+	rested   time.Time // the end of the last batch
 }
 
 // Start subscribes a new sorter to its intake, and serves the table's interests until Close.
@@ -229,7 +230,7 @@ func (s *Sorter) beginBatch() {
 func (s *Sorter) endBatch() {
 	s.rested = time.Now()
 	s.counts.Busy += s.rested.Sub(s.scratch.now)
-	s.scratch.message = interest.Message{}
+	s.scratch.message, s.scratch.behind = interest.Message{}, false
 }
 
 func (s *Sorter) beforeBatch() {

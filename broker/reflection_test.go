@@ -253,6 +253,20 @@ func TestTreeGrowsNoBranchesForLongLists(t *testing.T) {
 	}
 }
 
+func TestPassingInterestsLeaveTheTreeAsItBegan(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{Reflection: reflectionQuick()})
+	c := connectClient(t, b)
+	for id := range map[bool]int{false: 500, true: 200_000}[testkit.Long()] {
+		subscribe(t, c, fmt.Sprint("id == ", id)).Close()
+	}
+	testkit.Eventually(t, "the interests to end", func() bool { return b.host.Interests.Len() == 0 })
+	testkit.Eventually(t, "one channel", func() bool { return len(treeOf(t, c).Channels) == 1 })
+	if tree := treeOf(t, c); tree.Channels[0].Subscribers != 0 {
+		t.Errorf("got %+v", tree)
+	}
+}
+
 // Each case is given the tree that its filter calls for, and two subscribers, who make a channel the cheaper way.
 func TestFilterCasesThroughChannels(t *testing.T) {
 	t.Parallel()

@@ -55,8 +55,12 @@ func (e *Engine) check(view View) (*Rewrite, *Check) {
 	if work.Messages >= enoughSamples { // in a cluster, the traffic may all be on other nodes
 		check.Saved = saving(before.relative, e.config.Cost.measure(work, after))
 	}
+	allowed := tolerance
+	if w.slot.builtIn { // their branches are promised, whatever it costs to place a message on them
+		allowed += max(after.placing-before.placing, 0) / before.relative
+	}
 	// The model must agree, or a subscriber that is slow to migrate could take a good rewrite away from the rest.
-	if check.Saved >= -tolerance || modelled >= -tolerance || v.Own() == nil {
+	if check.Saved >= -allowed || modelled >= -allowed || v.Own() == nil {
 		return nil, check
 	}
 	undo := e.apply(v, hierarchy.Plan{

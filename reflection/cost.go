@@ -7,8 +7,8 @@ import (
 	"github.com/coppice-mq/coppice/hierarchy"
 )
 
-// Cost is the model of what sorting costs, in units of one publish on a private subject. Zero means the default, which
-// comes from the "cost" benchmark.
+// Cost is the model of what sorting costs, in units of one publish on a private subject. Zero means the default.
+// The "cost" benchmark measures them.
 type Cost struct {
 	// Message is the cost of receiving and matching a message, and Level that of each split that it passes.
 	Message float64 `yaml:"message"`
@@ -26,7 +26,7 @@ const warmChannels = 500
 
 func (c Cost) withDefaults() Cost {
 	return Cost{
-		Message: cmp.Or(c.Message, 3), Level: cmp.Or(c.Level, 0.05), Delivery: cmp.Or(c.Delivery, 0.3),
+		Message: cmp.Or(c.Message, 1.4), Level: cmp.Or(c.Level, 0.05), Delivery: cmp.Or(c.Delivery, 0.9),
 		Channel: cmp.Or(c.Channel, 1), ColdChannel: cmp.Or(c.ColdChannel, 4.5),
 	}
 }
@@ -35,6 +35,8 @@ func (c Cost) withDefaults() Cost {
 type forecast struct {
 	// relative is the cost of sorting with the tree, over that of serving each interest on its private subject.
 	relative float64
+	// placing is the part of relative that goes on placing messages.
+	placing float64
 	// channel is the cost of a publish on one of its channels, and levels that of placing a message.
 	channel, levels float64
 }
@@ -130,7 +132,8 @@ func (t *trial) forecast(c Cost, i int) forecast {
 		deliveries += sample.weight * float64(len(sample.matched))
 		saved += sample.weight * (max(covered-f.channel, 0) - f.levels)
 	}
-	f.relative = 1 - saved/c.private(messages, deliveries)
+	private := c.private(messages, deliveries)
+	f.relative, f.placing = 1-saved/private, messages*f.levels/private
 	return f
 }
 

@@ -88,6 +88,15 @@ func TestARewriteThatMadeSortingDearerIsUndone(t *testing.T) {
 	}
 }
 
+func TestPromisedBranchesAreNotUndoneForTheCostOfTheirLevels(t *testing.T) {
+	w := newWorld(t, Config{Cost: Cost{Level: 1}})
+	w.subscribe(thrice("a == 1 && b == 1 && c == 1")...)
+	w.run(time.Minute, func() { w.publish(each(100, `{"n":%d}`)...) })
+	if w.expectLevels("a b c"); len(w.checks) != 1 || w.checks[0].Saved > -tolerance {
+		t.Errorf("got %+v", w.checks)
+	}
+}
+
 func TestPoliciesThatChaseEachOtherAreStopped(t *testing.T) {
 	follow := func(name, other string, present bool) scripted {
 		return scripted{name, func(_ context.Context, v *View) (*hierarchy.Plan, error) {

@@ -77,7 +77,7 @@ func (sp *space) view() reflection.View {
 }
 
 func (sp *space) carryOut(ctx context.Context, o outcome) error {
-	before, rewritten := sp.record.Load(), false
+	rewritten := false
 	err := sp.update(ctx, func(r *record) (bool, error) {
 		changed := !slices.Equal(r.Policies, o.policies) || o.check != nil
 		r.Policies = o.policies
@@ -101,12 +101,22 @@ func (sp *space) carryOut(ctx context.Context, o outcome) error {
 	if o.check != nil && o.check.Undone {
 		sp.metrics.undone.WithLabelValues(string(sp.name)).Inc()
 	}
-	for _, policy := range o.policies {
-		if policy.Problem != "" && !slices.Contains(before.Policies, policy) {
-			sp.log.Warn("a policy has a problem", "policy", policy.Name, "state", policy.State, "problem", policy.Problem)
+	return nil
+}
+
+// logProblems logs each new problem of a policy. Every node does, since an interceptor can fail on any of them.
+func (sp *space) logProblems() {
+	if !sp.thinking.TryLock() {
+		return
+	}
+	defer sp.thinking.Unlock()
+	states := sp.engine.Policies(time.Now())
+	for _, policy := range states {
+		if policy.Problem != "" && !slices.Contains(sp.logged, policy) {
+			sp.log.Warn("a policy has a problem", "policy", policy.Name, "state", policy.State, "problem", wire.Clip(policy.Problem, 500))
 		}
 	}
-	return nil
+	sp.logged = states
 }
 
 // rewrite takes on a new tree, and enters it in the history.

@@ -52,6 +52,7 @@ type space struct {
 	engine       *reflection.Engine
 	installed    map[string]func()
 	intercepting atomic.Pointer[map[string]interceptors.Publisher]
+	logged       []reflection.PolicyState
 	settings     atomic.Pointer[settings]
 
 	demand  demand

@@ -35,26 +35,8 @@ type record struct {
 	revision uint64
 }
 
-// open puts the stored trees in force. In a cluster it keeps trying, as a request that finds no leader is simply lost.
+// open puts the stored trees in force.
 func (s *Service) open(ctx context.Context) error {
-	if s.peers == nil {
-		return s.openOnce(ctx)
-	}
-	for attempt := 1; ; attempt++ {
-		try, cancel := context.WithTimeout(ctx, time.Duration(min(attempt, 10))*time.Second)
-		err := s.openOnce(try)
-		cancel()
-		if err == nil || errors.Is(err, state.ErrNewerFormat) || errors.Is(err, errUnreadable) || ctx.Err() != nil {
-			return err
-		}
-		if attempt%20 == 0 {
-			s.host.Log.Warn("waiting for the stored trees", "error", err)
-		}
-		pause(ctx, 100*time.Millisecond)
-	}
-}
-
-func (s *Service) openOnce(ctx context.Context) error {
 	bucket, found, err := s.host.State.ExistingBucket(ctx, bucketName, bucketFormat)
 	if err == nil && !found {
 		bucket, err = s.host.State.Bucket(ctx, jetstream.KeyValueConfig{Bucket: bucketName, Description: "The tree of each space"}, bucketFormat)
@@ -68,11 +50,11 @@ func (s *Service) openOnce(ctx context.Context) error {
 	return err
 }
 
-var errUnreadable = errors.New("cannot be read")
-
 // load puts in force what is stored now.
 func (sp *space) load(ctx context.Context) error {
-	entry, err := sp.bucket.Get(ctx, string(sp.name))
+	entry, err := state.Persist(ctx, sp.host.State, func(ctx context.Context) (jetstream.KeyValueEntry, error) {
+		return sp.bucket.Get(ctx, string(sp.name))
+	})
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return nil
 	}
@@ -92,7 +74,7 @@ func (sp *space) read(entry jetstream.KeyValueEntry) error {
 		r.tree, err = hierarchy.Load(r.Tree)
 	}
 	if err != nil {
-		return fmt.Errorf("key %s of bucket %s %w: %w", sp.name, bucketName, errUnreadable, err)
+		return fmt.Errorf("key %s of bucket %s: %w", sp.name, bucketName, err)
 	}
 	sp.follow(r)
 	return nil

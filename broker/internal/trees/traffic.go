@@ -85,6 +85,7 @@ func (sp *space) observe(ctx context.Context) {
 			sp.draw()
 			sp.traffic.drawing.Unlock()
 			sp.measure()
+			sp.logProblems()
 		}
 	}
 }

@@ -24,7 +24,9 @@ const (
 	headerFirst = "Coppice-First"
 	headerLast  = "Coppice-Last"
 
-	// slack is how many outdated bytes the stream may hold, beyond as many as are current, before it is trimmed.
+	// The stream is trimmed once it is spread times the size of its current records, plus slack. Trimming rewrites
+	// those records and pulls old blocks into the server's cache, so a little more disk saves much time and memory.
+	spread       = 3
 	slack        = 4 << 20
 	sweptBatches = 256
 	storeTimeout = 30 * time.Second
@@ -167,7 +169,7 @@ func (j *journal) append(ctx context.Context, batch []byte) error {
 	return j.note(span{first: first, last: j.last}, batch, nil)
 }
 
-func (j *journal) bloated() bool { return j.bytes > 2*j.liveBytes+slack }
+func (j *journal) bloated() bool { return j.bytes > spread*j.liveBytes+slack }
 
 // trim copies what is still current in the oldest batches, of about the given size, to the end, and then removes them.
 func (j *journal) trim(ctx context.Context, size int) error {

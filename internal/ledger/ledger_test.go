@@ -150,7 +150,7 @@ func TestTrimmingBoundsTheStreamAndKeepsEveryRecord(t *testing.T) {
 	testkit.Must(t, s.Update(ctx, func(tx *Tx) error { tx.Delete("big"); return nil }))
 	testkit.Eventually(t, "the stream to be trimmed", func() bool {
 		stream, _, err := store.Existing(ctx, streamName, format)
-		return err == nil && stream.CachedInfo().State.Bytes < slack+4*partBytes
+		return err == nil && stream.CachedInfo().State.Bytes < slack+5*partBytes
 	})
 	testkit.Eventually(t, "the ledger to open between two trims", func() bool {
 		_, _, err := New(store).Open(ctx)

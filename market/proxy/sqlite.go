@@ -105,7 +105,7 @@ func sqliteKind(native string) string {
 		return wire.ColumnText
 	case has("DATE", "TIMESTAMP"):
 		return wire.ColumnTime
-	case has("INT", "REAL", "FLOA", "DOUB", "NUM", "DEC"):
+	case has("INT", "REAL", "FLOAT", "DOUBLE", "NUM", "DEC"):
 		return wire.ColumnNumber
 	}
 	return ""

@@ -90,7 +90,8 @@ func TestCheck04TheCatalogueListsWhoHoldsAnItem(t *testing.T) {
 	f.serve("north", "", "Customer: Id* Country")
 	f.serve("south", "", "Supplier: Id* country")
 	f.serve("west", "", "Track: Id* Name")
-	f.launch("club", wire.MarketPost{Views: viewsOf("Member: Country"), Allow: []string{"bob"}})
+	f.launch("club", wire.MarketPost{Views: viewsOf("Member: Country"), Allow: []string{"bob"}, Words: []wire.MarketEntry{{Name: "land", Value: "Country"}}})
+	f.equal("the words that others see", len(f.Catalogue(Viewer{Name: "ann"}, "").Entries), "0")
 	holders := func(name string) (all []string) {
 		for _, item := range f.Catalogue(Viewer{Name: name}, "COUNTRY").Items {
 			all = append(all, item.Seller+"@"+item.Site+" "+item.Entity)
@@ -244,7 +245,7 @@ func TestEndedTasksLeaveNothingBehind(t *testing.T) {
 	f.pass(2 * time.Hour)
 	f.pass(25 * time.Hour)
 	left := []int{
-		len(f.tasks), f.byAge.Len(), len(f.named), len(f.live), len(f.ended), len(f.evaluating), len(f.alarms), len(f.Board.deals),
+		len(f.tasks), f.byAge.Len(), len(f.named), len(f.live), len(f.ended), len(f.evaluating), len(f.alarms), len(f.deals),
 		f.dealLog.Len(), f.queue.Len(), len(f.index.shelves), len(f.index.lists), f.index.ranks.Len(), f.counts.live,
 	}
 	f.equal("what is left", left, fmt.Sprint(make([]int, len(left))))

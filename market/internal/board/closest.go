@@ -1,7 +1,6 @@
 package board
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -158,10 +157,10 @@ func (b *Board) closestRequest(t *Task, offer *shape) string {
 	shelves := b.index.requestsFor(offer)
 	for _, s := range shelves[:min(len(shelves), shelvesExplained)] {
 		for r := range b.index.all(s) {
-			if !r.Private && solo(s.shape, candidate{shape: offer}) != nil && (best == nil || cmp.Compare(r.price, best.price) > 0) {
+			if !r.discreet() && solo(s.shape, candidate{shape: offer}) != nil && (best == nil || r.price > best.price) {
 				best = r
 			}
-			break
+			break // The first on a shelf bids most.
 		}
 	}
 	if best == nil {

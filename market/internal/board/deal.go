@@ -105,7 +105,7 @@ func draft(r *Task, request *shape, found *purchase) *Deal {
 // assign makes the deal that a purchase describes, if the buyer can pay for it.
 func (b *Board) assign(r *Task, request *shape, found *purchase) {
 	d := draft(r, request, found)
-	r.loan = 0
+	r.edit().loan = 0
 	b.name(d, r, max(r.Expires, b.now+int64(b.config.Grace)))
 	if err := b.hold(d); err != nil {
 		b.end(r, wire.TaskRefused, fmt.Sprintf("it costs %s and %s has %s; an admin can add funds with `coppice market fund`",
@@ -134,7 +134,8 @@ func (b *Board) start(d *Deal) {
 	r := d.task
 	b.recordDeal(d, wire.EventDeal)
 	b.shut(r)
-	r.edit().Deals = append(r.Deals, d)
+	rare := r.edit()
+	rare.Deals = append(rare.Deals, d)
 	b.setState(r, wire.TaskAssigned)
 	b.setAlarm(r)
 	for _, o := range b.offersOf(d) {

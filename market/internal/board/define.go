@@ -131,7 +131,7 @@ func (b *Board) Catalogue(v Viewer, name string) wire.MarketCatalogue {
 	found := b.Items(v, "", name)
 	size := 0
 	for _, e := range append(b.catalogue.Entries(), b.catalogue.Lent()...) {
-		visible := e.Owner == "" || v.owns(e.Owner) || e.Kind == wire.EntryWord && !e.Pending
+		visible := e.Owner == "" || v.owns(e.Owner) || e.Kind == wire.EntryWord && !e.Pending && !e.Unlisted
 		if !visible || v.Bounded && e.Owner != v.Name || name != "" && !strings.EqualFold(e.Name, name) && !strings.EqualFold(e.Value, name) {
 			continue
 		}

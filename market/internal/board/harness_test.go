@@ -67,7 +67,7 @@ func (f *floor) done(err error) {
 	}
 	f.events, f.errands = append(f.events, changes.Events...), append(f.errands, changes.Errands...)
 	var held wire.Credits
-	for _, d := range f.Board.deals {
+	for _, d := range f.deals {
 		if d.State == wire.DealHeld {
 			held += d.price()
 		}

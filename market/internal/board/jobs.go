@@ -116,12 +116,11 @@ func sizeOf(job wire.MarketJob) int {
 	return size
 }
 
-// attend finds a task and renews its lease. That comes before the alarms, so a broker that was paused lapses nobody
-// who is still calling.
+// attend finds a task, and renews its lease before any alarm can ring for it.
 func (b *Board) attend(v Viewer, id string) (*Task, error) {
 	t, err := b.find(v, id)
 	if err == nil && v.Name == t.Owner {
-		t.seen = b.config.Now().UnixNano()
+		t.visit(b.config.Now().UnixNano())
 	}
 	b.Tick()
 	return t, err

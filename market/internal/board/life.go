@@ -60,7 +60,7 @@ func (b *Board) open(t *Task, s *shape, event string) {
 	if t.Attended && t.standing() && t.Terms.Deadline == 0 {
 		t.Expires = 0
 	}
-	t.seen = b.now
+	t.visit(b.now)
 	b.setState(t, wire.TaskOpen)
 	b.shelve(t, s)
 	b.record(t, event, t.price)
@@ -102,7 +102,7 @@ func (b *Board) shelve(t *Task, s *shape) {
 	}
 	for _, word := range t.Words {
 		if e, err := catalogue.Check(asWord(word)); err == nil {
-			e.Owner, t.lent = t.shown(), append(t.lent, e)
+			e.Owner, e.Unlisted, t.lent = t.shown(), t.discreet(), append(t.lent, e)
 			b.catalogue.Lend(e)
 		}
 	}

@@ -36,7 +36,7 @@ type tally struct {
 
 func (b *Board) record(t *Task, kind string, price wire.Credits) {
 	event := wire.MarketEvent{Time: b.time(), Event: kind, Task: t.ID, Side: t.side(), Owner: t.shown(), Price: price}
-	if !t.Private && (!t.Offer || len(t.Allow) == 0) && (kind == t.side() || kind == wire.EventRevised || kind == wire.EventDeal) {
+	if !t.discreet() && (kind == t.side() || kind == wire.EventRevised || kind == wire.EventDeal) {
 		event.Items = t.items()
 	}
 	b.changes.Events = append(b.changes.Events, event)

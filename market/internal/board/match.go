@@ -101,7 +101,7 @@ func (b *Board) monotonic() bool { return len(b.evaluating) == 0 && !b.catalogue
 // borrow finds the least loan with which a request can buy, and leaves it in r.loan.
 func (b *Board) borrow(r *Task, request *shape, shelves []*shelf) *purchase {
 	try := func(loan int) *purchase {
-		r.loan = wire.Credits(loan)
+		r.edit().loan = wire.Credits(loan)
 		return b.bargain(r, request, shelves)
 	}
 	most := int(r.price / 2)

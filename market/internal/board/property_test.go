@@ -108,7 +108,7 @@ func TestCheck28MatchingDoesNotScan(t *testing.T) {
 			_, _, _ = f.Post("shop", wire.MarketPost{MQL: "Provide y"})
 			_, _, _ = f.Post("ann", wire.MarketPost{MQL: fmt.Sprintf("Get x where k = 'k%d'", i)})
 		})
-		f.equal("deals", len(f.Board.deals), fmt.Sprint(2*(runs+1)))
+		f.equal("deals", len(f.deals), fmt.Sprint(2*(runs+1)))
 		return allocated
 	}
 	if few, many := allocations(50), allocations(2500); many > 1.2*few {

@@ -43,7 +43,8 @@ func (b *Board) restore(stored map[string][]byte) error {
 	}
 	slices.SortFunc(tasks, earlier)
 	for _, t := range tasks {
-		t.Rare, t.alarmAt, t.seen, t.price = cmp.Or(t.Rare, nothingRare), -1, b.now, t.Terms.Price
+		t.Rare, t.alarmAt, t.price = cmp.Or(t.Rare, nothingRare), -1, t.Terms.Price
+		t.visit(b.now)
 		t.Owner, t.State = unique.Make(t.Owner).Value(), unique.Make(t.State).Value()
 		b.stamp = max(b.stamp, t.Stamp)
 		b.remember(t)

@@ -52,7 +52,7 @@ func (b *Board) show(v Viewer, t *Task) wire.MarketTask {
 		shown.Owner, shown.Name, shown.Reason = t.Owner, t.Name, t.Reason
 	}
 	switch {
-	case !own && (t.Private || len(t.Allow) > 0):
+	case !own && t.discreet():
 	case t.standing():
 		shown.MQL = summary(t, own)
 	default:

@@ -40,10 +40,10 @@ type Task struct {
 	*Rare
 
 	shelf *shelf
-	// price is the bid or ask now, after decay, and loan what is being tried on top of it.
-	price, loan wire.Credits
-	// seen is the owner's last call, and alarm when the clock next matters to the task.
-	seen, alarm      int64
+	// price is the bid or ask now, after decay.
+	price wire.Credits
+	// alarm is when the clock next matters to the task.
+	alarm            int64
 	alarmAt, backlog int32
 }
 
@@ -62,6 +62,9 @@ type Rare struct {
 	Reason  string              `json:"reason,omitempty"`
 
 	lent []*catalogue.Entry
+	// loan is what is being tried on top of the price, and seen the last call from the owner of an attended task.
+	loan wire.Credits
+	seen int64
 	// passing is the shape of a task that is being matched without being shelved.
 	passing *shape
 	// roaming is true while other sites are being asked, and far is what came closest there.
@@ -78,6 +81,13 @@ func (t *Task) edit() *Rare {
 	return t.Rare
 }
 
+// visit renews the lease of an attended task.
+func (t *Task) visit(now int64) {
+	if t.Attended {
+		t.edit().seen = now
+	}
+}
+
 func (t *Task) side() string {
 	if t.Offer {
 		return wire.MarketOffer
@@ -89,6 +99,9 @@ func (t *Task) isLive() bool { return t.State == wire.TaskOpen || t.State == wir
 
 // standing is true for an offer that a deal does not use up.
 func (t *Task) standing() bool { return len(t.Views) > 0 }
+
+// discreet is true for a task whose items are not for everyone to see.
+func (t *Task) discreet() bool { return t.Private || len(t.Allow) > 0 }
 
 // who is the owner as an allow list or a policy names it.
 func (t *Task) who() string { return atSite(t.Owner, t.Site) }

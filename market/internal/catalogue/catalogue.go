@@ -38,7 +38,9 @@ type Offered interface {
 // An Entry is a definition, checked and ready to use.
 type Entry struct {
 	wire.MarketEntry
-	rule *Rule
+	// Unlisted is true for a word of a seller that does not sell to everyone.
+	Unlisted bool
+	rule     *Rule
 }
 
 // Key is the same for two entries exactly when one replaces the other. A word can have several meanings.

@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"github.com/coppice-mq/coppice/filter/internal/boxes"
@@ -11,8 +12,7 @@ type branch struct {
 	axes
 	links   int
 	numbers shrinkingMap[uint64, link]
-	short   shrinkingMap[shortText, link]
-	long    shrinkingMap[string, link]
+	texts   shrinkingMap[string, link]
 	lengths []textLength // of prefixes and substrings, ascending
 	boxes   boxes.Tree[clause]
 }
@@ -32,15 +32,21 @@ type link struct {
 
 type textLength struct{ bytes, links int }
 
-// shortText holds a string and its length, so that a map need not follow a
-// pointer to compare it.
-type shortText [16]byte
-
-const longestShort = len(shortText{}) - 1
-
-func shorten(s string) (t shortText) {
-	t[longestShort] = byte(copy(t[:], s))
-	return t
+// packedKey returns what a value is filed under in numbers, or false if it goes in
+// texts. A string of up to eight bytes is packed into an integer, which is
+// quicker to hash and has no pointer to follow.
+func packedKey(bits uint64, text string) (uint64, bool) {
+	switch n := len(text); {
+	case n == 0:
+		return bits, true
+	case n > 8 || text[n-1] == 0: // zeros are the padding
+		return 0, false
+	case n >= 4:
+		first, last := binary.LittleEndian.Uint32([]byte(text[:4])), binary.LittleEndian.Uint32([]byte(text[n-4:]))
+		return uint64(first) | uint64(last)<<(8*(n-4)), true
+	default:
+		return uint64(text[0]) | uint64(text[n/2])<<(8*(n/2)) | uint64(text[n-1])<<(8*(n-1)), true
+	}
 }
 
 // axesOf returns what names the branch for the probes that a clause has left.
@@ -54,13 +60,10 @@ func axesOf(probes []probe) (a axes) {
 }
 
 func (b *branch) find(bits uint64, text string) link {
-	switch {
-	case b.routes[0].kind != String:
-		return b.numbers.get(bits)
-	case len(text) <= longestShort:
-		return b.short.get(shorten(text))
+	if key, ok := packedKey(bits, text); ok {
+		return b.numbers.get(key)
 	}
-	return b.long.get(text)
+	return b.texts.get(text)
 }
 
 func (b *branch) lookUp(v *Value) link {
@@ -88,13 +91,10 @@ func (b *branch) add(p *posting, depth int) {
 }
 
 func (b *branch) put(p *probe, l link) {
-	switch {
-	case p.kind != String:
-		b.numbers.put(p.bits, l)
-	case len(p.text) <= longestShort:
-		b.short.put(shorten(p.text), l)
-	default:
-		b.long.put(p.text, l)
+	if key, ok := packedKey(p.bits, p.text); ok {
+		b.numbers.put(key, l)
+	} else {
+		b.texts.put(p.text, l)
 	}
 }
 
@@ -103,13 +103,11 @@ func (b *branch) remove(posting *posting, depth int) {
 	if l := b.find(p.bits, p.text); l.cell != nil && !l.cell.remove(posting, depth+1) {
 		return
 	}
-	switch b.tally(p, -1); {
-	case p.kind != String:
-		b.numbers.delete(p.bits)
-	case len(p.text) <= longestShort:
-		b.short.delete(shorten(p.text))
-	default:
-		b.long.delete(p.text)
+	b.tally(p, -1)
+	if key, ok := packedKey(p.bits, p.text); ok {
+		b.numbers.delete(key)
+	} else {
+		b.texts.delete(p.text)
 	}
 }
 

@@ -114,7 +114,7 @@ func (f *Filter) run(m Message, use func(*evaluator, *node)) error {
 	e.begin()
 	use(e, p.bound)
 	if e.exhausted() {
-		return fmt.Errorf("%w: it needs over %d steps for this message; simplify its patterns and nested any/all, or raise the limit on steps",
+		return fmt.Errorf("%w: it needs over %d steps for this message; simplify its patterns and nested any/all, or raise limits.steps",
 			ErrCostly, e.budget())
 	}
 	return nil

@@ -69,6 +69,7 @@ func FuzzMessage(f *testing.F) {
 		f.Add([]byte(m.Header), m.Payload)
 	}
 	for _, doc := range []string{
+		`{"k":"plain text","n":-12.5,"e":1e3,"z":0,"t":true,"u":null,"o":{"f":false,"s":"x"},"last":"the end"}`,
 		"\ufeff {\"a\":{\"b\":1},\"\\u0061\":[\"\\ud83c\\udf33\\n\",-0.5e+3,false],\"é\":{}}", "\xff\xfe<\x00a\x00/\x00>\x00",
 		"<?xml version='1.0' encoding='latin1'?><!DOCTYPE a [<!ENTITY e 'x'>]><p:a xmlns:p='u' p:nil='true'>\xe9&amp;<![CDATA[<]]><b/><!-- c --></p:a>",
 	} {

@@ -27,6 +27,7 @@ var shapes = [][2]string{
 	{`kind == "a" && id == "a rather long name %[1]d" && n != 3`, `{"kind":"a","id":"a rather long name %[1]d","n":1}`},
 	{`kind in ["a", "b"] && id in ["%[1]d", "x%[1]d", "y%[1]d"]`, `{"kind":"b","id":"\u0078%[1]d"}`},
 	{`a == %[1]d || b == %[1]d && c > 0`, `{"a":%[1]d,"b":%[1]d,"c":1}`},
+	{`s == "%[1]d\x00" || s == "%[1]d" && no`, `{"s":"%[1]d\u0000"}`},
 	{`s startsWith "%[1]d/"`, `{"s":"%[1]d/x"}`},
 	{`s contains "<%[1]d>"`, `{"s":"<%[1]d> <%[1]d>"}`},
 	{`s endsWith "at gate %[1]d."`, `{"s":"leave it at gate %[1]d."}`},

@@ -5,17 +5,17 @@ import "errors"
 // Limits bound what a filter or a message may cost. Zero means the default.
 type Limits struct {
 	// FilterBytes is the longest filter. The default is 64 KiB.
-	FilterBytes int `json:"filter_bytes,omitempty" yaml:"filter_bytes"`
+	FilterBytes int
 	// ListItems is the most items in one list. The default is 10,000.
-	ListItems int `json:"list_items,omitempty" yaml:"list_items"`
+	ListItems int
 	// Nesting is the deepest filter or payload. The default is 128.
-	Nesting int `json:"nesting,omitempty" yaml:"nesting"`
+	Nesting int
 	// PayloadBytes is the largest payload. The default is 1 MiB.
-	PayloadBytes int `json:"payload_bytes,omitempty" yaml:"payload_bytes"`
+	PayloadBytes int
 	// Steps is the most work that one filter may do on one message, beyond an
 	// allowance that grows with the message's size. A step is one operator, or
 	// a few bytes read: about 10 ns. The default is 1,000,000.
-	Steps int `json:"steps,omitempty" yaml:"steps"`
+	Steps int
 }
 
 // ErrCostly is wrapped by the error of a filter that ran out of steps.

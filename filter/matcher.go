@@ -1,6 +1,8 @@
 package filter
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"strings"
 	"time"
 
@@ -35,8 +37,7 @@ func (ix *Index[T]) NewMatcher() *Matcher[T] {
 // is rejected, and says why. For JSON and headers, Match does not allocate.
 func (m *Matcher[T]) Match(msg Message) ([]T, error) {
 	clear(m.matches)
-	clear(m.costly)
-	m.matches, m.costly = m.matches[:0], m.costly[:0]
+	m.matches, m.costly = m.matches[:0], nil
 	if err := m.e.read(msg); err != nil {
 		return nil, err
 	}
@@ -147,9 +148,11 @@ func (m *Matcher[T]) enter(l link, depth int) {
 // within searches text for each substring of b or, if that is cheaper, looks
 // up each piece of the text.
 func (m *Matcher[T]) within(b *branch, text string, depth int) {
-	if b.links*(2+len(text)/64) < len(b.lengths)*len(text) {
-		for sought, l := range b.short.m {
-			if strings.Contains(text, view(sought[:sought[longestShort]])) {
+	if b.texts.len() == 0 && b.links*(2+len(text)/64) < len(b.lengths)*len(text) {
+		for key, l := range b.numbers.m {
+			var sought [8]byte
+			binary.LittleEndian.PutUint64(sought[:], key)
+			if strings.Contains(text, view(sought[:(bits.Len64(key)+7)/8])) {
 				m.visit(l, depth)
 			}
 		}

@@ -139,7 +139,7 @@ func (p *parser) list() *node {
 	for !p.tok.is("]") && !p.tok.is(")") && p.tok.kind != tokenEnd {
 		if len(items) == p.limits.ListItems {
 			p.fail(p.tok.pos, fmt.Sprintf("this list has more items than the limit of %d", p.limits.ListItems),
-				"split it among several interests, or raise the limit list_items")
+				"split it among several interests, or raise limits.list_items")
 		}
 		items = append(items, p.nested(p.expression))
 		if !p.accept(",") {
@@ -159,7 +159,7 @@ func (p *parser) number() Value {
 	p.refuseNumberLike(p.tok)
 	t := p.next()
 	text := strings.ReplaceAll(t.text, "_", "")
-	prefixed := len(text) > 1 && text[0] == '0' && strings.Contains("xXoObB", text[1:2])
+	prefixed := len(text) > 1 && text[0] == '0' && strings.ContainsAny(text[1:2], "xXoObB")
 	if !prefixed && strings.ContainsAny(text, ".eE") {
 		v, ok := numberInText(strings.TrimRight(text, "fFdD")) // Java's suffixes, which JMS selectors allow
 		if ok && math.IsInf(v.Number(), 0) {

@@ -50,7 +50,7 @@ func parsePath(src string) (_ path, err error) {
 func (p *parser) whole() *node {
 	if len(p.src) > p.limits.FilterBytes {
 		p.fail(0, fmt.Sprintf("the filter is %d bytes long, over the limit of %d", len(p.src), p.limits.FilterBytes),
-			"split it into several interests, or raise the limit filter_bytes")
+			"split it into several interests, or raise limits.filter")
 	}
 	if !utf8.ValidString(p.src) {
 		p.fail(int32(strings.IndexRune(p.src, utf8.RuneError)), "the filter is not UTF-8", "save or send it as UTF-8")
@@ -69,7 +69,7 @@ func (p *parser) whole() *node {
 func (p *parser) nested(parse func() *node) *node {
 	if p.depth++; p.depth > p.limits.Nesting {
 		p.fail(p.prev.pos, fmt.Sprintf("the filter is nested deeper than the limit of %d", p.limits.Nesting),
-			"flatten it, or raise the limit nesting")
+			"flatten it, or raise limits.nesting")
 	}
 	n := parse()
 	p.depth--

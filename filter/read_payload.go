@@ -89,7 +89,7 @@ func charsetOf(contentType string) string {
 }
 
 func (r *reader) tooDeep(language string) error {
-	return fmt.Errorf("the %s is nested deeper than the limit of %d; flatten it, or raise the limit nesting", language, r.limits.Nesting)
+	return fmt.Errorf("the %s is nested deeper than the limit of %d; flatten it, or raise limits.nesting", language, r.limits.Nesting)
 }
 
 func (r *reader) readXML(text, charset string) error {

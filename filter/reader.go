@@ -36,7 +36,7 @@ const keptScratch = 64 << 10
 func (r *reader) read(m Message) error {
 	r.reset()
 	if len(m.Payload) > r.limits.PayloadBytes {
-		return fmt.Errorf("the payload is %d bytes, over the limit of %d; send less, or raise the limit payload_bytes",
+		return fmt.Errorf("the payload is %d bytes, over the limit of %d; send less, or raise limits.payload",
 			len(m.Payload), r.limits.PayloadBytes)
 	}
 	r.size = len(m.Header) + len(m.Payload)

@@ -56,10 +56,12 @@ func (s *Scanner) Skip(text string, i, room int) int {
 // Sketch returns a key's bit in the mask that Seek takes.
 func Sketch(key string) uint64 {
 	if key == "" {
-		return 1
+		return sketch(0, '"')
 	}
-	return 1 << ((uint(len(key))*11 + uint(key[0]) + uint(key[len(key)-1])*5) & 63)
+	return sketch(len(key), key[0])
 }
+
+func sketch(length int, first byte) uint64 { return 1 << ((uint(length)*9 + uint(first)) & 63) }
 
 // Seek validates an object's members from the key at i, until a key is in the
 // mask or is not plain ASCII. It returns that key, in its quotes, and where its
@@ -75,15 +77,24 @@ func (s *Scanner) Seek(text string, i, room int, mask uint64) (key string, escap
 // the brackets that close behind it. closer belongs to the innermost container.
 func (s *Scanner) scan(text string, i, room int, closer byte, mask uint64) (string, bool, int) {
 	for {
+		var c byte
 		if closer == '}' {
+			var wanted uint64 // only the outermost object's keys are sought
+			if len(s.closers) == 1 {
+				wanted = mask
+			}
+			var afterValue bool
+			if i, afterValue = compactMembers(text, i, wanted); afterValue {
+				goto closing
+			}
 			if !is(text, i, '"') {
 				if i = Space(text, i); !is(text, i, '"') {
 					return "", false, Fault(i)
 				}
 			}
-			start, escaped, sought := i, false, mask != 0 && len(s.closers) == 1
+			start, escaped, sought := i, false, wanted != 0
 			if i = plain(text, i+1); is(text, i, '"') {
-				sought = sought && mask&Sketch(text[start+1:i]) != 0
+				sought = wanted&sketch(i-start-1, text[start+1]) != 0
 				i++
 			} else if i, escaped = restOfString(text, i); i < 0 {
 				return "", false, i
@@ -98,7 +109,7 @@ func (s *Scanner) scan(text string, i, room int, closer byte, mask uint64) (stri
 				return text[start:end], escaped, Space(text, i)
 			}
 		}
-		c := At(text, i)
+		c = At(text, i)
 		if c <= ' ' {
 			i = Space(text, i)
 			c = At(text, i)
@@ -126,6 +137,7 @@ func (s *Scanner) scan(text string, i, room int, closer byte, mask uint64) (stri
 		if i < 0 {
 			return "", false, i
 		}
+	closing:
 		for ; !is(text, i, ','); i++ {
 			if is(text, i, closer) {
 				last := len(s.closers) - 1
@@ -164,7 +176,7 @@ func number(text string, i int) int {
 	if is(text, i, '.') {
 		i = digits(text, i+1)
 	}
-	if At(text, i)|0x20 != 'e' {
+	if uint(i) >= uint(len(text)) || text[i]|0x20 != 'e' {
 		return i
 	}
 	if c := At(text, i+1); c == '+' || c == '-' {

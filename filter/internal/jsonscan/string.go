@@ -15,7 +15,9 @@ func String(text string, i int) (end int, escaped bool) { return restOfString(te
 
 func restOfString(text string, i int) (end int, escaped bool) {
 	for {
-		i = plain(text, i)
+		for i = plain(text, i); i < len(text) && isPlain(text[i]); {
+			i++
+		}
 		switch c := At(text, i); {
 		case c == '"':
 			return i + 1, escaped
@@ -27,8 +29,6 @@ func restOfString(text string, i int) (end int, escaped bool) {
 			i, escaped = i+size, true
 		case c < ' ':
 			return Fault(i), false
-		case c < utf8.RuneSelf:
-			i++
 		}
 		for At(text, i) >= utf8.RuneSelf {
 			_, size := utf8.DecodeRuneInString(text[i:])
@@ -39,6 +39,8 @@ func restOfString(text string, i int) (end int, escaped bool) {
 		}
 	}
 }
+
+func isPlain(c byte) bool { return c-' ' < utf8.RuneSelf-' ' && c != '"' && c != '\\' }
 
 // plain skips ASCII that needs no attention within a string, eight bytes at a
 // time, so it may stop short near the end of the text. It is small enough to be

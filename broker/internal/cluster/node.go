@@ -141,7 +141,7 @@ func (n *Node) Join(ctx context.Context, store *state.Store) (err error) {
 	if n.leases, err = n.openLease(ctx, store); err != nil {
 		return err
 	}
-	return n.awaitLeaders(ctx, election)
+	return n.awaitLeaders(ctx, 2*election)
 }
 
 // settled reports whether the node knows all that it can learn. A node that is routed but silent is given a while, as

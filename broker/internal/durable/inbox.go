@@ -83,6 +83,8 @@ type Inbox struct {
 
 	// keeper is set while this node holds the lease.
 	keeper atomic.Pointer[keeper]
+	// loads counts a keeper's attempts to read the shelves, since one last succeeded.
+	loads atomic.Int64
 
 	outran, refused, expired, copied, dropped, dead atomic.Uint64
 }

@@ -171,7 +171,11 @@ func signal(wake chan<- struct{}) {
 }
 
 func (k *keeper) load(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	limit := time.Minute
+	if k.inbox.config.Clustered { // a request that meets an election is never answered, so the first attempts are short
+		limit = min(limit, askTime*time.Duration(k.inbox.loads.Add(1)))
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	shelves, err := k.inbox.readShelves(ctx, func(string) bool { return true })
 	if err != nil {
@@ -207,6 +211,7 @@ func (k *keeper) load(ctx context.Context) error {
 		}
 	}
 	k.unlistAllBut(present)
+	k.inbox.loads.Store(0)
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
@@ -43,7 +44,7 @@ func TestAwkwardValuesKeepTheirOwnChannels(t *testing.T) {
 	seen := map[string]bool{}
 	for _, text := range append(texts, "something else") {
 		path := tree.Path(tree.Place(slices.Repeat([]filter.Value{filter.StringValue(text)}, 5)))
-		if seen[path] || len(path) > 5*122 || strings.Count(path, ".") != 4 || strings.ContainsAny(path, " *>\xff") {
+		if seen[path] || len(path) > 5*122 || strings.Count(path, ".") != 4 || strings.ContainsAny(path, " *>") || !utf8.ValidString(path) {
 			t.Errorf("%.20q is on %s", text, path)
 		}
 		seen[path] = true

@@ -70,7 +70,7 @@ func (sp *space) interests(now time.Time, sorted uint64) ([]reflection.Interest,
 	}
 	// Newcomers always get some room, or a crowd that came first could keep the tree from them for good.
 	fresh = fresh[:min(len(fresh), max(maxDemand-len(old), maxDemand/10))]
-	all := append(old[:min(len(old), maxDemand-len(fresh))], fresh...)
+	all := slices.Concat(old[:min(len(old), maxDemand-len(fresh))], fresh)
 
 	known, listed := make(map[string]standing, len(all)), make([]reflection.Interest, len(all))
 	for i, in := range all {

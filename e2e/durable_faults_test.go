@@ -117,6 +117,7 @@ func TestDurableInterestsSurviveKills(t *testing.T) {
 		testkit.Eventually(t, "publishes and rewrites to go on", func() bool { return progress.Load() > stored && rewrites.Load() > rewritten })
 		time.Sleep(time.Duration(random.IntN(150)) * time.Millisecond)
 		n.kill()
+		t.Logf("kill %d, after %d acknowledged publishes", kill+1, progress.Load())
 		switch kill % 3 {
 		case 0:
 			time.Sleep(2 * duplicateWindow)

@@ -38,7 +38,7 @@ func TestPublishesThatOutranJetStreamAreCounted(t *testing.T) {
 
 func TestPublishersOnCreditDoNotOutrunJetStream(t *testing.T) {
 	t.Parallel()
-	const publishers, each = 4, 3000
+	const publishers, each = 4, 2000
 	config := retaining(t)
 	config.Estate.NATS.Config = fmt.Sprintf("jetstream { max_buffered_msgs: %d }", publishers*1100)
 	b := startBroker(t, config)

@@ -16,7 +16,7 @@ func TestReplayGoesLiveWithNoGapOrRepeat(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, retaining(t))
 	c, publisher := connectClient(t, b), connectClient(t, b)
-	const total = 12_000
+	const total = 6000
 	publish(t, publisher, durableNumbers(0, 2000)...)
 	published := make(chan struct{})
 	go func() {

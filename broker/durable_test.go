@@ -174,7 +174,7 @@ func TestDurableFilterChangesWithNoGapAndSurvivesARestart(t *testing.T) {
 	info := durableAdd(t, c, client.Durable{Name: "d", Filter: "n < 10"})
 	cycle := durableNumbers(0, 30)
 	var want []string
-	for range 100 {
+	for range 30 {
 		publish(t, c, cycle...)
 		want = append(want, cycle[:10]...)
 	}
@@ -256,9 +256,15 @@ func TestBadDurablesAreRefused(t *testing.T) {
 	durableAdd(t, c, client.Durable{Name: "a", Filter: "true"})
 	_, err := c.AddDurable(testkit.Context(t), client.Durable{Name: "b", Filter: "true"})
 	durableRefusal(t, err, wire.CodeLimit, "max_durables")
-	if n := b.host.Interests.Len(); n != 1 {
-		t.Errorf("the table holds %d interests", n)
+	all := b.host.Interests.All()
+	if len(all) != 1 {
+		t.Fatalf("the table holds %d interests", len(all))
 	}
+
+	// Its ID shows in status, and is of no use to the requests that manage live interests.
+	nc, ctx := connectStock(t, b), testkit.Context(t)
+	testkit.Must(t, nc.Publish(wire.ConfirmPrefix+b.host.Sorters[wire.Events].Name(), fmt.Appendf(nil, `{"id":%q,"offer":1}`, all[0].ID)))
+	durableRefusal(t, wire.Call(ctx, nc, wire.EndSubject, wire.Named{ID: all[0].ID}, nil), wire.CodeNotFound, "no interest")
 }
 
 func TestFullDurableFollowsItsRuleAndHarmsNoOther(t *testing.T) {

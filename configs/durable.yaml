@@ -6,7 +6,7 @@ retain: 24h
 retention:
   # Beyond this the oldest messages go, however young.
   max_bytes: 8GiB
-  # `interval` is over ten times faster and survives kill -9, but a power cut can take the last two minutes.
+  # `interval` is many times faster and survives kill -9, but a power cut can take the last two minutes.
   sync: always
   # How long a Nats-Msg-Id is remembered.
   duplicates: 2m

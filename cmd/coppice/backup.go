@@ -41,7 +41,7 @@ func runBackup(ctx context.Context, env *environment, path string) error {
 	var streams []client.BackedUp
 	write := func(out io.Writer) (err error) {
 		progress := env.newProgress("backing up", -1)
-		defer progress.Finish()
+		defer func() { _ = progress.Finish() }() // it only erases the bar
 		streams, err = c.Backup(ctx, io.MultiWriter(out, progress))
 		return err
 	}

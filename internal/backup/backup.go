@@ -114,7 +114,7 @@ func snapshot(ctx context.Context, nc *nats.Conn, name string, out io.Writer) (S
 	if err != nil {
 		return stream, err
 	}
-	defer chunks.Unsubscribe()
+	defer func() { _ = chunks.Unsubscribe() }() // fails only on a closed connection
 	request := fmt.Appendf(nil, `{"deliver_subject":%q,"chunk_size":%d}`, chunks.Subject, chunkBytes)
 	if err := ask(ctx, nc, "$JS.API.STREAM.SNAPSHOT."+name, request, &stream); err != nil {
 		return stream, err

@@ -19,7 +19,7 @@ func serveConfirmations(host *part.Host) error {
 		if json.Unmarshal(msg.Data, &confirm) != nil {
 			return
 		}
-		if in := host.Interests.Get(confirm.ID); in != nil {
+		if in := host.Interests.Get(confirm.ID); in != nil && in.Migrate { // a durable interest has no sorter
 			host.Sorters[in.Space].Confirm(confirm)
 		}
 	})

@@ -54,7 +54,7 @@ func (k *keeper) buryDead(ctx context.Context) {
 	log := k.inbox.host.Log
 	advisories := make(chan *nats.Msg, 16384)
 	if sub, err := k.inbox.conn.ChanSubscribe(exhaustedAdvisories, advisories); err == nil {
-		defer sub.Unsubscribe()
+		defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -91,14 +91,16 @@ func (k *keeper) buryAdvised(ctx context.Context, body []byte) error {
 	if err := json.Unmarshal(body, &advisory); err != nil || !strings.HasPrefix(advisory.Stream, wire.DurableStream("")) {
 		return err
 	}
-	for _, t := range k.targets(ctx, func(stream, name string) bool { return name == advisory.Consumer && stream == advisory.Stream }) {
-		msg, err := next(ctx, t.shelf.stream, t.shelf.copySubject(t.Name), advisory.Sequence-1)
-		if msg == nil || msg.Sequence != advisory.Sequence {
-			return err
-		}
-		return k.bury(ctx, t, msg)
+	found := k.targets(ctx, func(stream, name string) bool { return name == advisory.Consumer && stream == advisory.Stream })
+	if len(found) == 0 {
+		return nil
 	}
-	return nil
+	t := found[0]
+	msg, err := next(ctx, t.shelf.stream, t.shelf.copySubject(t.Name), advisory.Sequence-1)
+	if msg == nil || msg.Sequence != advisory.Sequence {
+		return err
+	}
+	return k.bury(ctx, t, msg)
 }
 
 // suspectFloors finds the interests that hold more than their consumers count. For each it returns the sequence up to

@@ -126,7 +126,7 @@ func (r *replay) run(ctx context.Context, since time.Time) error {
 	if r.paces, err = r.inbox.conn.SubscribeSync(nats.NewInbox()); err != nil {
 		return err
 	}
-	defer r.paces.Unsubscribe()
+	defer func() { _ = r.paces.Unsubscribe() }() // fails only on a closed connection
 	for !r.inbox.feed.join(r.id, source.after) {
 		b, err := source.read(ctx)
 		if err != nil {

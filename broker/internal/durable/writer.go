@@ -82,7 +82,8 @@ func (w *writer) full() bool { return w.count >= batchMessages-1 || len(w.buffer
 // add appends a message. lines are its header lines, each with its line end.
 func (w *writer) add(subject string, lines, payload []byte) {
 	w.count++
-	h := append(w.header[:0], "NATS/1.0\r\nNats-Batch-Id: "...)
+	h := w.header[:0]
+	h = append(h, "NATS/1.0\r\nNats-Batch-Id: "...)
 	h = append(append(h, w.id...), "\r\nNats-Batch-Sequence: "...)
 	h = append(strconv.AppendInt(h, int64(w.count), 10), "\r\n"...)
 	w.header = append(append(h, lines...), "\r\n"...)

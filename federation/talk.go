@@ -187,7 +187,7 @@ func (e *engine) begin(s *seek) {
 		opening.Ideal = withPrice(opening.Ideal, held[i].Terms[issuePrice])
 	}
 
-	client := negotiation.Client{Strategy: opening, Scale: scale}
+	client := negotiation.Client{Strategy: inCents{opening}, Scale: scale}
 	s.middleman, s.id, s.reason = negotiation.Middleman{Scale: scale}, 0, ""
 	s.reply = func(a answer) {
 		if a.Message = client.Step(a.Message); a.Kind == negotiation.Propose {

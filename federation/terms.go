@@ -2,6 +2,7 @@ package federation
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -78,6 +79,18 @@ func strategy(terms wire.Terms) negotiation.Concession {
 		Ideal:       propose(0, terms.Rate, time.Duration(terms.Delay)),
 		Reservation: propose(max(terms.Price, 0), least, time.Duration(terms.Delay)),
 	}
+}
+
+// inCents is a strategy whose prices on the way are whole cents, so that what is agreed reads well.
+type inCents struct{ negotiation.Concession }
+
+// Plan implements negotiation.Strategy.
+func (s inCents) Plan(progress float64) negotiation.Proposal {
+	plan := s.Concession.Plan(progress)
+	if plan[issuePrice] == s.Ideal[issuePrice] {
+		return plan
+	}
+	return withPrice(plan, min(math.Ceil(plan[issuePrice]*100)/100, s.Reservation[issuePrice]))
 }
 
 func describeIssue(terms negotiation.Proposal, issue int) string {

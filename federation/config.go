@@ -63,7 +63,7 @@ type policy struct {
 }
 
 type offer struct {
-	negotiation.Concession
+	inCents
 	within *filter.Filter
 }
 
@@ -112,9 +112,9 @@ func (o Offer) compile(limits filter.Limits) (*offer, error) {
 	case o.Price > mostPrice:
 		return nil, fmt.Errorf("price %g is above the most there can be, %g", o.Price, float64(mostPrice))
 	}
-	compiled := &offer{Concession: negotiation.Concession{
+	compiled := &offer{inCents: inCents{negotiation.Concession{
 		Ideal: propose(o.Price, o.Rate, o.Delay), Reservation: propose(least, o.Rate, o.Delay),
-	}}
+	}}}
 	var err error
 	if o.Filter != "" {
 		compiled.within, err = limits.Parse(o.Filter)

@@ -87,10 +87,11 @@ type inCents struct{ negotiation.Concession }
 // Plan implements negotiation.Strategy.
 func (s inCents) Plan(progress float64) negotiation.Proposal {
 	plan := s.Concession.Plan(progress)
-	if plan[issuePrice] == s.Ideal[issuePrice] {
+	price, ideal, limit := plan[issuePrice], s.Ideal[issuePrice], s.Reservation[issuePrice]
+	if price == ideal || price == limit {
 		return plan
 	}
-	return withPrice(plan, min(math.Ceil(plan[issuePrice]*100)/100, s.Reservation[issuePrice]))
+	return withPrice(plan, min(math.Ceil(price*100)/100, max(ideal, limit)))
 }
 
 func describeIssue(terms negotiation.Proposal, issue int) string {

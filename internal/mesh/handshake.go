@@ -85,7 +85,7 @@ func (m *Mesh) accept(ctx context.Context, nc *nats.Conn, hello *nats.Msg) {
 	if err == nil {
 		var sub *nats.Subscription
 		if sub, err = nc.Subscribe(link.pipe.in, link.receive); err == nil {
-			defer sub.Unsubscribe()
+			defer func() { _ = sub.Unsubscribe() }() // fails only once the connection is closed
 			err = m.admit(ctx, link)
 		}
 	}

@@ -111,7 +111,7 @@ func (m *Mesh) Run(ctx context.Context, nc *nats.Conn) error {
 	if err != nil {
 		return fmt.Errorf("listening for peers: %w", err)
 	}
-	defer sub.Unsubscribe()
+	defer func() { _ = sub.Unsubscribe() }() // fails only once the connection is closed
 
 	m.begin()
 	defer m.end()

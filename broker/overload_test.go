@@ -17,14 +17,13 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func expectGap(t *testing.T, sub *client.Subscription, reason string) *client.Gap {
+func expectGap(t *testing.T, sub *client.Subscription, reason string) {
 	t.Helper()
 	m, err := sub.Next(testkit.Context(t))
 	gap, is := errors.AsType[*client.Gap](err)
 	if !is || !strings.Contains(gap.Reason, reason) {
 		t.Fatalf("got %.40q and %v, want a gap because %q", m.Payload, err, reason)
 	}
-	return gap
 }
 
 func TestAFloodDropsOnlyStockMessagesAndSaysSo(t *testing.T) {

@@ -21,7 +21,8 @@ var errBadHeader = errors.New("the headers are malformed: they must start with N
 // It drops those by which a publisher could pass for the broker (Coppice-*) or instruct a server (Nats-*, bar the
 // message's ID), and notes the subject of a message that did not come through the inbox.
 func CleanHeader(buffer []byte, m filter.Message) (filter.Header, error) {
-	out := append(buffer[:0], headerStart...)
+	out := buffer[:0]
+	out = append(out, headerStart...)
 	if len(m.Header) > 0 {
 		status, lines, _ := bytes.Cut(m.Header, []byte("\r\n"))
 		lines, ended := bytes.CutSuffix(lines, []byte(headerEnd))

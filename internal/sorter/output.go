@@ -42,7 +42,8 @@ func (o *output) publish(subject string, header filter.Header, payload []byte) {
 	b = append(b, "\r\n"...)
 	b = append(b, header...)
 	b = append(b, payload...)
-	o.buffer = append(b, "\r\n"...)
+	b = append(b, "\r\n"...)
+	o.buffer = b
 	if len(o.buffer) >= flushBytes {
 		o.flush()
 	}

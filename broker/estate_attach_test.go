@@ -82,5 +82,5 @@ func TestAttachedClientsActAsOneUser(t *testing.T) {
 		}
 	}
 	hub.Shutdown()
-	_ = expectGap(t, here, "attached NATS")
+	expectGap(t, here, "attached NATS")
 }

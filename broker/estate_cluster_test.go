@@ -146,7 +146,7 @@ func TestThreeNodesAreOneSite(t *testing.T) {
 	left, right := brokers[(holder+1)%3], brokers[(holder+2)%3]
 	sub := subscribe(t, connectClient(t, left, estatePassword("bounded")...), "true")
 	brokers[holder].Close()
-	_ = expectGap(t, sub, "could not be reached")
+	expectGap(t, sub, "could not be reached")
 	testkit.Eventually(t, "one new holder", func() bool { return left.estate.node.Holds() != right.estate.node.Holds() })
 	brokers[holder], err = Start(testkit.Context(t), configs[holder])
 	testkit.Must(t, err)

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/broker/internal/store"
 	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -153,8 +154,13 @@ func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
 		if free, _, err := DiskSpace(g.inbox.config.Data); failed || err == nil && free < ballastBytes/8 {
 			return errors.Join(errNoRoom, g.refuse())
 		}
+		if err := store.FinishUpdates(g.inbox.config.Data); err != nil {
+			return errors.Join(err, g.refuse())
+		}
 		g.stopRefusing()
-		if err := ns.EnableJetStream(&g.jetStream); err != nil {
+		config := g.jetStream
+		config.StoreDir = filepath.Dir(config.StoreDir) // the server appends its own folder again
+		if err := ns.EnableJetStream(&config); err != nil {
 			return errors.Join(fmt.Errorf("start JetStream: %w", err), ns.ShutdownJetStream(), g.refuse())
 		}
 		g.down = false

@@ -25,6 +25,18 @@ func Folder(data string) string { return filepath.Join(data, "jetstream") }
 // Check reads every stream of the broker's in a data folder, and reports the first that is damaged or of a newer format.
 // It writes nothing.
 func Check(data string) error {
+	return eachStream(data, func(folder string) error {
+		err := checkStream(folder)
+		if err == nil || errors.Is(err, state.ErrNewerFormat) {
+			return err
+		}
+		return fmt.Errorf("the store is damaged: stream %s: %w; nothing has been changed. Restore a backup into another folder, "+
+			"or keep a copy and set retention.skip_check: true to go on without what cannot be read", filepath.Base(folder), err)
+	})
+}
+
+// eachStream calls visit with the folder of each of the broker's streams, until it fails.
+func eachStream(data string, visit func(folder string) error) error {
 	accounts, err := readFolder(Folder(data))
 	if err != nil {
 		return err
@@ -42,11 +54,8 @@ func Check(data string) error {
 			if !strings.HasPrefix(strings.TrimPrefix(entry.Name(), "KV_"), "COPPICE_") {
 				continue
 			}
-			if err := checkStream(filepath.Join(streams, entry.Name())); errors.Is(err, state.ErrNewerFormat) {
+			if err := visit(filepath.Join(streams, entry.Name())); err != nil {
 				return err
-			} else if err != nil {
-				return fmt.Errorf("the store is damaged: stream %s: %w; nothing has been changed. Restore a backup into another folder, "+
-					"or keep a copy and set retention.skip_check: true to go on without what cannot be read", entry.Name(), err)
 			}
 		}
 	}
@@ -86,15 +95,19 @@ func checkStream(folder string) error {
 	if err := state.CheckFormat(name, config.Metadata); err != nil {
 		return err
 	}
-	checksum := newChecksum(name)
-	checksum.Write(meta)
-	if decodeErr != nil || hex.EncodeToString(checksum.Sum(nil)) != string(sum) {
+	if decodeErr != nil || metaSum(name, meta) != string(sum) && dueSum(folder) == "" {
 		return fmt.Errorf("%s does not match its checksum", filepath.Join(folder, "meta.inf"))
 	}
 	if config.Replicas > 1 {
 		return nil // a replica is written lazily, and mended from the others
 	}
 	return blocks.check(name)
+}
+
+func metaSum(stream string, meta []byte) string {
+	checksum := newChecksum(stream)
+	checksum.Write(meta)
+	return hex.EncodeToString(checksum.Sum(nil))
 }
 
 func newChecksum(key string) hash.Hash {

@@ -46,9 +46,7 @@ func startCluster(t *testing.T, config Config, prepare ...func(*Config)) ([]*Bro
 		}
 		closing.Wait()
 	})
-	for _, err := range errs {
-		testkit.Must(t, err)
-	}
+	testkit.Must(t, errors.Join(errs...))
 	testkit.Eventually(t, "the nodes to meet", func() bool {
 		return !slices.ContainsFunc(brokers, func(b *Broker) bool { return len(b.estate.node.Peers()) < 2 })
 	})

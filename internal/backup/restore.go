@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -164,8 +165,20 @@ func (a *Archive) Load(ctx context.Context, nc *nats.Conn, stream Stream, replic
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			return err
 		}
-		if err := ask(ctx, nc, begun.Subject, chunk[:n], nil); err != nil || n == 0 { // an empty chunk ends it
+		if err := sendChunk(ctx, nc, begun.Subject, chunk[:n]); err != nil || n == 0 { // an empty chunk ends it
 			return err
 		}
+	}
+}
+
+// sendChunk waits for a restore's receiver. In a cluster, its answer to the request can overtake the news of its subscription.
+func sendChunk(ctx context.Context, nc *nats.Conn, subject string, chunk []byte) error {
+	const pause, tries = 10 * time.Millisecond, 500
+	for try := 1; ; try++ {
+		err := ask(ctx, nc, subject, chunk, nil)
+		if !errors.Is(err, nats.ErrNoResponders) || try == tries {
+			return err
+		}
+		time.Sleep(pause)
 	}
 }

@@ -350,6 +350,18 @@ func TestDeadLetterIsFoundWithoutItsAdvisory(t *testing.T) {
 	testkit.Must(t, worker.Retry(d, 0))
 	worker.Close()
 	durableExpect(t, c, info, `{"n":2}`)
+	consumer, err := durableJS(t, b).Consumer(ctx, info.Stream, "jobs")
+	testkit.Must(t, err)
+	testkit.Eventually(t, "JetStream to give the message up, which it does only when a worker asks for more", func() bool {
+		batch, err := consumer.Fetch(1, jetstream.FetchMaxWait(50*time.Millisecond))
+		testkit.Must(t, err)
+		for m := range batch.Messages() {
+			t.Fatalf("%s was delivered again", m.Data())
+		}
+		state, err := consumer.Info(ctx)
+		testkit.Must(t, err)
+		return state.NumAckPending == 0
+	})
 	b.Close()
 
 	c = connectClient(t, startBroker(t, config))

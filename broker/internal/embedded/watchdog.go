@@ -55,7 +55,8 @@ func (w *watchdog) run(ctx context.Context) {
 }
 
 func (w *watchdog) cutOffSlow() {
-	list, err := w.server.nats.Connz(&server.ConnzOptions{Sort: server.ByPending, Username: true})
+	// The list leaves out the users, since the server sets that of a connection that is logging in without its lock.
+	list, err := w.server.nats.Connz(&server.ConnzOptions{Sort: server.ByPending})
 	if err != nil {
 		return
 	}
@@ -63,7 +64,11 @@ func (w *watchdog) cutOffSlow() {
 		if int64(conn.Pending) <= w.server.setup.Load().backlog {
 			return
 		}
-		if !w.server.own.has(conn.IP, conn.Port) && w.server.nats.DisconnectClientByID(conn.Cid) == nil {
+		if w.server.own.has(conn.IP, conn.Port) {
+			continue
+		}
+		conn.AuthorizedUser, _ = w.server.User(conn.Cid)
+		if w.server.nats.DisconnectClientByID(conn.Cid) == nil {
 			w.record(conn, time.Now(), reasonSlow)
 		}
 	}

@@ -16,6 +16,9 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/market"
+	"github.com/coppice-mq/coppice/odn"
+	"github.com/coppice-mq/coppice/reflection"
 )
 
 // Config describes a broker. Its zero value is a working one. The tags are the keys of the config file.
@@ -37,18 +40,27 @@ type Config struct {
 	// From lists subjects to sort besides the inbox.
 	From []string `yaml:"from"`
 
-	Limits     Limits           `yaml:"limits"`
-	Reflection ReflectionConfig `yaml:"reflection"`
-	Retention  RetentionConfig  `yaml:"retention"`
-	Estate     EstateConfig     `yaml:",inline"`
-	Sites      SitesConfig      `yaml:"sites"`
-	Objects    ObjectsConfig    `yaml:"objects"`
-	Market     MarketConfig     `yaml:"market"`
+	// NATS configures the embedded server: TLS, logins, accounts, clustering, WebSocket and MQTT.
+	NATS NATSConfig `yaml:"nats"`
+	// Users gives each login its rights, by user name or public nkey. If it is empty, every login is an admin.
+	Users map[string]User `yaml:"users"`
+	// AllowAnonymous permits listening beyond loopback with no login.
+	AllowAnonymous bool `yaml:"allow_anonymous"`
+
+	Limits     Limits            `yaml:"limits"`
+	Reflection reflection.Config `yaml:"reflection"`
+	Retention  RetentionConfig   `yaml:"retention"`
+	Sites      SitesConfig       `yaml:"sites"`
+	Objects    odn.Config        `yaml:"objects"`
+	Market     market.Config     `yaml:"market"`
 
 	// Interceptors see each published message before it is sorted, in this order.
 	Interceptors []interceptors.Publisher `yaml:"-"`
 	// Log is slog.Default() if nil.
 	Log *slog.Logger `yaml:"-"`
+
+	// objectClock lets a test set the time of an object's versions.
+	objectClock func() time.Time
 }
 
 // A Size is a number of bytes. A config file may write it as 4096, 64KiB or 1.5GB.

@@ -18,7 +18,7 @@ func TestDurablesHaveOwnersBoundsAndQuotas(t *testing.T) {
 	t.Parallel()
 	config := estateWithPasswords(estateUsers)
 	config.Retain, config.Retention = time.Hour, RetentionConfig{Sync: syncInterval, QuotaMessages: 100}
-	config.Estate.Users["bounded"] = User{Roles: []string{"subscriber"}, Filter: `region == "eu"`, MaxInterests: 2}
+	config.Users["bounded"] = User{Roles: []string{"subscriber"}, Filter: `region == "eu"`, MaxInterests: 2}
 	b, ctx := startBroker(t, config), testkit.Context(t)
 	as := func(user string) *client.Client { return connectClient(t, b, estatePassword(user)...) }
 	admin, bounded, other := as("admin"), as("bounded"), as("subscriber")
@@ -54,7 +54,7 @@ func TestDurablesHaveOwnersBoundsAndQuotas(t *testing.T) {
 	}
 	durableExpect(t, other, others, us, eu)
 
-	config.Estate.Users["bounded"] = User{Roles: []string{"subscriber"}, Filter: `region == "us"`}
+	config.Users["bounded"] = User{Roles: []string{"subscriber"}, Filter: `region == "us"`}
 	config.Listen = b.config.Listen
 	testkit.Must(t, b.Reload(config))
 	publish(t, admin, eu, us)

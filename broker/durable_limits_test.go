@@ -18,7 +18,7 @@ import (
 func TestPublishesThatOutranJetStreamAreCounted(t *testing.T) {
 	t.Parallel()
 	config := Config{Retain: time.Hour}
-	config.Estate.NATS.Config = "jetstream { max_buffered_msgs: 20 }"
+	config.NATS.Config = "jetstream { max_buffered_msgs: 20 }"
 	b := startBroker(t, config)
 	c, js, ctx := connectClient(t, b), durableJS(t, b), testkit.Context(t)
 	sub := subscribe(t, c, "n == 1")
@@ -40,7 +40,7 @@ func TestPublishersOnCreditDoNotOutrunJetStream(t *testing.T) {
 	t.Parallel()
 	const publishers, each = 4, 2000
 	config := retaining(t)
-	config.Estate.NATS.Config = fmt.Sprintf("jetstream { max_buffered_msgs: %d }", publishers*1100)
+	config.NATS.Config = fmt.Sprintf("jetstream { max_buffered_msgs: %d }", publishers*1100)
 	b := startBroker(t, config)
 	var all sync.WaitGroup
 	for range publishers {
@@ -56,7 +56,7 @@ func TestPublishersOnCreditDoNotOutrunJetStream(t *testing.T) {
 func TestStoreAtItsLimitRefusesUntilThereIsRoom(t *testing.T) {
 	t.Parallel()
 	config := retaining(t)
-	config.Estate.NATS.Config = "jetstream { max_file_store: 8MB }"
+	config.NATS.Config = "jetstream { max_file_store: 8MB }"
 	b := startBroker(t, config)
 	c, js, ctx := connectClient(t, b), durableJS(t, b), testkit.Context(t)
 	testkit.Eventually(t, "a refusal that names the limit", func() bool {

@@ -16,16 +16,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// EstateConfig fits the broker into a NATS estate.
-type EstateConfig struct {
-	// NATS configures the embedded server: TLS, logins, accounts, clustering, WebSocket and MQTT.
-	NATS NATSConfig `yaml:"nats"`
-	// Users gives each login its rights, by user name or public nkey. If it is empty, every login is an admin.
-	Users map[string]User `yaml:"users"`
-	// AllowAnonymous permits listening beyond loopback with no login.
-	AllowAnonymous bool `yaml:"allow_anonymous"`
-}
-
 // NATSConfig is a standard nats-server configuration. Give File or Config, not both.
 type NATSConfig struct {
 	// File is the path of the configuration, and Config its text.
@@ -59,16 +49,16 @@ type estateState struct {
 // embedded returns the server's config, and the policy that using it completes.
 func (c Config) embedded() (embedded.Config, *access.Policy, error) {
 	users := map[string]access.User{}
-	for name, user := range c.Estate.Users {
+	for name, user := range c.Users {
 		users[name] = access.User(user)
 	}
 	policy, err := access.New(access.Config{
-		Users: users, Attach: c.Attach, Sources: c.From, Limits: c.Limits.filter(), AllowAnonymous: c.Estate.AllowAnonymous,
+		Users: users, Attach: c.Attach, Sources: c.From, Limits: c.Limits.filter(), AllowAnonymous: c.AllowAnonymous,
 	})
 	return embedded.Config{
 		Listen: c.Listen, DataDir: c.Data, Sync: c.syncs(), StoreBytes: c.storeBytes(), Log: c.Log, PayloadBytes: int(c.Limits.Payload),
-		File: c.Estate.NATS.File, Text: c.Estate.NATS.Config, Account: c.Estate.NATS.Account,
-		HTTP: c.HTTP, AllowAnonymous: c.Estate.AllowAnonymous, Prepare: policy.Prepare,
+		File: c.NATS.File, Text: c.NATS.Config, Account: c.NATS.Account,
+		HTTP: c.HTTP, AllowAnonymous: c.AllowAnonymous, Prepare: policy.Prepare,
 	}, policy, err
 }
 

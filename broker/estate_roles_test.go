@@ -49,7 +49,7 @@ func estateLogins(users map[string]User, entry string) string {
 
 func estateWithPasswords(users map[string]User) Config {
 	text := "authorization { timeout: 60, " + estateLogins(users, "{user: %[1]s, password: secret-%[1]s}") + " }\n"
-	return Config{Estate: EstateConfig{Users: maps.Clone(users), NATS: NATSConfig{Config: text}}}
+	return Config{Users: maps.Clone(users), NATS: NATSConfig{Config: text}}
 }
 
 // estateWithCertificates also puts the users in an account of their own.
@@ -58,7 +58,7 @@ func estateWithCertificates(t *testing.T) (Config, estateLogin) {
 	cert, key := authority.Issue(t, "broker")
 	text := fmt.Sprintf("tls { cert_file: %q, key_file: %q, ca_file: %q, verify_and_map: true, timeout: 60 }\n", cert, key, authority.File) +
 		"accounts { APP { jetstream: enabled, " + estateLogins(estateUsers, "{user: %s}") + " } }"
-	return Config{Estate: EstateConfig{Users: estateUsers, NATS: NATSConfig{Config: text}}}, func(user string) []nats.Option {
+	return Config{Users: estateUsers, NATS: NATSConfig{Config: text}}, func(user string) []nats.Option {
 		return []nats.Option{
 			nats.ClientCert(authority.Issue(t, user)), nats.RootCAs(authority.File),
 			nats.Timeout(testkit.Patience), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),

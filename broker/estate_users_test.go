@@ -61,7 +61,7 @@ func TestEstateConfigsAreRefusedByName(t *testing.T) {
 		{attach: "127.0.0.1:1", nats: ann, users: subscriber, want: `the one user "attached"`},
 		{attach: "127.0.0.1:1", nats: "server_name: a, cluster { name: c, port: 1 }", want: "not supported in a cluster"},
 	} {
-		err := Config{Attach: c.attach, From: strings.Fields(c.from), Estate: EstateConfig{NATS: NATSConfig{Config: c.nats}, Users: c.users}}.Check()
+		err := Config{Attach: c.attach, From: strings.Fields(c.from), NATS: NATSConfig{Config: c.nats}, Users: c.users}.Check()
 		if text := fmt.Sprint(err); (err == nil) != (c.want == "") || !strings.Contains(text, c.want) || strings.Contains(text, "hush") {
 			t.Errorf("%+v: got %v", c, err)
 		}
@@ -74,10 +74,10 @@ func TestInterestsHaveOwnersAndQuotas(t *testing.T) {
 	testkit.Must(t, err)
 	public, err := key.PublicKey()
 	testkit.Must(t, err)
-	b := startBroker(t, Config{Estate: EstateConfig{
+	b := startBroker(t, Config{
 		NATS:  NATSConfig{Config: fmt.Sprintf("authorization { timeout: 60, users: [{user: a.n@x, password: secret-a.n@x}, {nkey: %s}] }", public)},
 		Users: map[string]User{"a.n@x": {Roles: []string{"subscriber"}, MaxInterests: 1}, public: {Roles: []string{"subscriber"}}},
-	}})
+	})
 	ctx := testkit.Context(t)
 	ann, other := connectStock(t, b, estatePassword("a.n@x")...), connectStock(t, b, nats.Nkey(public, key.Sign))
 	wire.UseOwnInbox(ctx, ann)
@@ -140,8 +140,8 @@ func TestReloadKeepsSortingExactAndAppliesNewRights(t *testing.T) {
 	testkit.Must(t, publisher.Flush(ctx))
 	expect(t, all, want...)
 
-	config.Estate.Users["bounded"] = User{Roles: []string{"subscriber"}, Filter: `region == "us"`}
-	config.Estate.Users["subscriber"] = User{Roles: []string{"publisher"}}
+	config.Users["bounded"] = User{Roles: []string{"subscriber"}, Filter: `region == "us"`}
+	config.Users["subscriber"] = User{Roles: []string{"publisher"}}
 	testkit.Must(t, b.Reload(config))
 	publish(t, publisher, `{"region":"eu"}`, `{"region":"us"}`)
 	expect(t, some, `{"region":"us"}`)
@@ -149,7 +149,7 @@ func TestReloadKeepsSortingExactAndAppliesNewRights(t *testing.T) {
 		t.Errorf("a user who is no subscriber any more got %s", m.Payload)
 	}
 
-	config.Estate.NATS.Config += "cluster { name: c, port: 1 }, server_name: coppice"
+	config.NATS.Config += "cluster { name: c, port: 1 }, server_name: coppice"
 	if err := b.Reload(config); err == nil {
 		t.Error("a cluster was added by a reload")
 	}
@@ -163,11 +163,11 @@ func TestHTTPLogin(t *testing.T) {
 	testkit.Must(t, err)
 	brokers := map[string]*Broker{
 		"open":  startBroker(t, Config{}),
-		"token": startBroker(t, Config{Estate: EstateConfig{NATS: NATSConfig{Config: "authorization { token: hush }"}}}),
-		"users": startBroker(t, Config{Estate: EstateConfig{
+		"token": startBroker(t, Config{NATS: NATSConfig{Config: "authorization { token: hush }"}}),
+		"users": startBroker(t, Config{
 			NATS:  NATSConfig{Config: fmt.Sprintf("authorization { users: [{user: ann, password: %q}, {user: bob, password: hush}] }", hash)},
 			Users: map[string]User{"ann": {Roles: []string{"subscriber"}}, "bob": {}},
-		}}),
+		}),
 	}
 	for _, c := range []struct {
 		broker, remote, host, login, user string

@@ -10,6 +10,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/reflection"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -83,7 +84,7 @@ func expect(t *testing.T, sub *client.Subscription, want ...string) {
 // startStill runs a broker whose tree changes only when the test says so.
 func startStill(t *testing.T) *Broker {
 	t.Helper()
-	return startBroker(t, Config{Reflection: ReflectionConfig{Off: true}})
+	return startBroker(t, Config{Reflection: reflection.Config{Off: true}})
 }
 
 func nextStock(t *testing.T, sub *nats.Subscription) *nats.Msg {

@@ -14,10 +14,11 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/market"
 )
 
 // marketPatient keeps a busy machine from lapsing anyone.
-var marketPatient = MarketConfig{Lease: time.Hour, Grace: time.Hour}
+var marketPatient = market.Config{Lease: time.Hour, Grace: time.Hour}
 
 // A marketTrader is one participant in a test.
 type marketTrader struct {

@@ -3,14 +3,11 @@ package broker
 import (
 	"context"
 
-	"github.com/coppice-mq/coppice/odn"
+	"github.com/coppice-mq/coppice/internal/mount"
 )
-
-// ObjectsConfig tunes the storing and copying of objects.
-type ObjectsConfig = odn.Config
 
 func (c Config) checkObjects() error { return c.Objects.Check() }
 
 func (b *Broker) startObjects(context.Context) error {
-	return odn.Start(b.host, b.mesh, b.config.Objects)
+	return mount.Objects(b.host, b.mesh, b.config.Objects, b.config.objectClock)
 }

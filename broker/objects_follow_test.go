@@ -153,7 +153,7 @@ func TestLaterObjectVersionWinsWhateverTheClock(t *testing.T) {
 	t.Parallel()
 	var skew atomic.Int64
 	clock := func() time.Time { return time.Now().Add(time.Duration(skew.Load()) * 24 * time.Hour) }
-	a := startObjectSiteWith(t, Config{Site: "a", Objects: ObjectsConfig{Clock: clock}})
+	a := startObjectSiteWith(t, Config{Site: "a", objectClock: clock})
 	b := startObjectSite(t, "b", a.url()).followLabel("x")
 	for i, days := range []int64{1, -1, -400} {
 		skew.Store(days)

@@ -19,6 +19,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/odn"
 )
 
 func TestObjectsAreStoredOnceAndCollected(t *testing.T) {
@@ -115,7 +116,7 @@ func objectFileGoes(t *testing.T, path string) {
 
 func TestObjectUploadsThatAreNotWholeLeaveNothing(t *testing.T) {
 	t.Parallel()
-	ctx, a := testkit.Context(t), startObjectSiteWith(t, Config{Objects: ObjectsConfig{Quota: 2 << 20}})
+	ctx, a := testkit.Context(t), startObjectSiteWith(t, Config{Objects: odn.Config{Quota: 2 << 20}})
 	cut := io.MultiReader(bytes.NewReader(objectBytes(1, 1<<20)), iotest.ErrReader(io.ErrUnexpectedEOF))
 	if _, err := a.PutObject(ctx, client.ObjectPut{Name: "cut"}, cut); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Fatalf("a source that was cut short gave %v", err)

@@ -91,7 +91,7 @@ func TestCorruptObjectChunkIsFetchedAgain(t *testing.T) {
 func TestObjectWaitsForRoomAndFinishesUnprompted(t *testing.T) {
 	t.Parallel()
 	a := startObjectSite(t, "a")
-	b := startObjectSiteWith(t, Config{Site: "b", Peers: []string{a.url()}, Objects: ObjectsConfig{Quota: 10 << 20}}).followLabel("x")
+	b := startObjectSiteWith(t, Config{Site: "b", Peers: []string{a.url()}, Objects: odn.Config{Quota: 10 << 20}}).followLabel("x")
 	a.put("eight", objectBytes(1, 8<<20), "x")
 	b.lists("eight 1 whole")
 	five := objectBytes(2, 5<<20)
@@ -189,7 +189,7 @@ func TestObjectLinkPolicies(t *testing.T) {
 		now := time.Now().UTC()
 		return "window " + now.Add(from).Format(time.TimeOnly) + "-" + now.Add(to).Format(time.TimeOnly)
 	}
-	a := startObjectSiteWith(t, Config{Site: "a", Objects: ObjectsConfig{Links: map[string]odn.LinkConfig{
+	a := startObjectSiteWith(t, Config{Site: "a", Objects: odn.Config{Links: map[string]odn.LinkConfig{
 		"closed": {Transfer: window(2*time.Hour, 3*time.Hour)},
 		"opens":  {Transfer: window(2*time.Second, time.Hour)},
 		"batch":  {Transfer: "batch 1s"},
@@ -212,7 +212,7 @@ func TestObjectLinkPolicies(t *testing.T) {
 	a.put("zlast", nil, "x")
 	guest.lists("open 1 whole", "zlast 1 whole")
 
-	bad := Config{Objects: ObjectsConfig{Links: map[string]odn.LinkConfig{"b": {Transfer: "nightly"}}}}
+	bad := Config{Objects: odn.Config{Links: map[string]odn.LinkConfig{"b": {Transfer: "nightly"}}}}
 	if err := bad.Check(); err == nil || !strings.Contains(err.Error(), `objects.links.b: "nightly" is not a transfer policy`) {
 		t.Fatalf("got %v", err)
 	}
@@ -221,7 +221,7 @@ func TestObjectLinkPolicies(t *testing.T) {
 func TestObjectChainsFollowLayersAndDomains(t *testing.T) {
 	t.Parallel()
 	start := func(name, domain string, peers ...string) *objectSite {
-		return startObjectSiteWith(t, Config{Site: name, Peers: peers, Objects: ObjectsConfig{Domain: domain}})
+		return startObjectSiteWith(t, Config{Site: name, Peers: peers, Objects: odn.Config{Domain: domain}})
 	}
 	a := start("a", "west").followLabel("x")
 	c := start("c", "east", a.url()).follow(client.Follow{Label: "x", Meta: true})

@@ -4,11 +4,7 @@ import (
 	"context"
 
 	"github.com/coppice-mq/coppice/broker/internal/trees"
-	"github.com/coppice-mq/coppice/reflection"
 )
-
-// ReflectionConfig tunes the policies that rewrite the tree.
-type ReflectionConfig = reflection.Config
 
 func (c Config) checkReflection() error { return c.Reflection.Check() }
 

@@ -23,8 +23,8 @@ import (
 )
 
 // reflectionQuick is filter monitoring alone, on a clock that runs fast.
-func reflectionQuick() ReflectionConfig {
-	return ReflectionConfig{
+func reflectionQuick() reflection.Config {
+	return reflection.Config{
 		Limits: reflection.Limits{RewritesPerMinute: 3000}, CheckAfter: 100 * time.Millisecond,
 		Policies: map[string]reflection.Settings{"filters": {"settle": "40ms", "prune_after": "300ms"}, "traffic": {"off": true}},
 	}
@@ -371,7 +371,7 @@ func TestPinsTreeAndHistorySurviveARestart(t *testing.T) {
 
 func TestTreePlanChangesNothing(t *testing.T) {
 	t.Parallel()
-	b := startBroker(t, Config{Reflection: ReflectionConfig{Off: true, Policies: map[string]reflection.Settings{"traffic": {"off": true}}}})
+	b := startBroker(t, Config{Reflection: reflection.Config{Off: true, Policies: map[string]reflection.Settings{"traffic": {"off": true}}}})
 	c, r := connectClient(t, b), rand.New(rand.NewPCG(1, 1))
 	for i := range 200 {
 		publish(t, c, string(courier.Job(r, i)))

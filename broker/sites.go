@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/federation"
+	"github.com/coppice-mq/coppice/internal/mount"
 	"github.com/coppice-mq/coppice/internal/part"
 )
 
@@ -20,19 +21,20 @@ type SitesConfig struct {
 	Timeout time.Duration `yaml:"timeout"`
 }
 
-type sitesState struct{ feeds *federation.Federation }
+type sitesState struct {
+	reconfigure func(mount.FeedSettings) error
+}
 
 func (c Config) checkSites() error {
 	if c.Sites.Timeout < 0 {
 		return fmt.Errorf("sites.timeout is %v; it must be a positive time, such as 30s", c.Sites.Timeout)
 	}
 	_, err := c.newMesh()
-	return errors.Join(err, c.Sites.feeds().Check(c.Limits.filter()))
+	return errors.Join(err, mount.CheckFeeds(c.Sites.feeds(), c.Limits.filter()))
 }
 
-func (c SitesConfig) feeds() federation.Config {
-	feeds := c.Feeds
-	feeds.See = map[string]string{}
+func (c SitesConfig) feeds() mount.FeedSettings {
+	feeds := mount.FeedSettings{Config: c.Feeds, See: map[string]string{}}
 	for site, link := range c.Links {
 		if link.See != "" {
 			feeds.See[site] = link.See
@@ -46,11 +48,11 @@ func (b *Broker) startSites(context.Context) (err error) {
 		return err
 	}
 	b.host.Duty("links", b.holdLinks)
-	parts := federation.Parts{Host: b.host, Mesh: b.mesh, Ledger: b.ledger, Clustered: b.server.Clustered()}
+	parts := mount.FeedParts{Host: b.host, Mesh: b.mesh, Ledger: b.ledger, Clustered: b.server.Clustered()}
 	if b.retention.inbox != nil {
 		parts.Retained = b.retention.inbox
 	}
-	b.sites.feeds, err = federation.Start(parts, b.config.Sites.feeds())
+	b.sites.reconfigure, err = mount.Feeds(parts, b.config.Sites.feeds())
 	b.reloaders = append(b.reloaders, b.reloadSites)
 	return err
 }
@@ -77,7 +79,7 @@ func (b *Broker) holdLinks(ctx context.Context) (func(), error) {
 }
 
 func (b *Broker) reloadSites(next Config) error {
-	err := b.sites.feeds.Reconfigure(next.Sites.feeds())
+	err := b.sites.reconfigure(next.Sites.feeds())
 	if !reflect.DeepEqual(b.config.Sites.fixed(), next.Sites.fixed()) {
 		err = errors.Join(err, errors.New("under sites, the timeout and the links' settings other than see take a restart; they are unchanged"))
 	}

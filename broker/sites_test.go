@@ -276,7 +276,7 @@ func TestSitesLinkWithTLSAndThePeerRole(t *testing.T) {
 	cert, key := authority.Issue(t, "broker")
 	text := fmt.Sprintf("tls { cert_file: %q, key_file: %q, ca_file: %q, verify_and_map: true, timeout: 60 }\n", cert, key, authority.File) +
 		"authorization { timeout: 60, " + estateLogins(estateUsers, "{user: %s}") + " }"
-	a := startBroker(t, Config{Site: "a", Estate: EstateConfig{Users: estateUsers, NATS: NATSConfig{Config: text}}})
+	a := startBroker(t, Config{Site: "a", Users: estateUsers, NATS: NATSConfig{Config: text}})
 	cert, key = authority.Issue(t, "peer")
 	dialling := func(name string) Config {
 		return Config{Sites: SitesConfig{Links: map[string]LinkConfig{name: {URL: a.URL(), TLSCA: authority.File, TLSCert: cert, TLSKey: key}}}}

@@ -31,8 +31,6 @@ type Config struct {
 	Backlog units.Size `yaml:"backlog"`
 	// Settle is how often the price of the feeds is posted to the ledger: every minute.
 	Settle time.Duration `yaml:"settle"`
-	// See holds, by the name of a neighbour, the filter that bounds all that it is sent. "*" stands for the others.
-	See map[string]string `yaml:"-"`
 }
 
 // An Offer is one level of service.
@@ -48,12 +46,6 @@ type Offer struct {
 	LeastPrice *float64 `yaml:"least_price"`
 }
 
-// Check reports what is wrong with the config.
-func (c Config) Check(limits filter.Limits) error {
-	_, err := c.compile(limits)
-	return err
-}
-
 // A policy is a Config that has been checked and parsed.
 type policy struct {
 	Config
@@ -67,7 +59,7 @@ type offer struct {
 	within *filter.Filter
 }
 
-func (c Config) compile(limits filter.Limits) (*policy, error) {
+func (c Config) compile(see map[string]string, limits filter.Limits) (*policy, error) {
 	const mostMargin = 100
 	switch {
 	case !(c.Margin >= 0 && c.Margin <= mostMargin):
@@ -93,7 +85,7 @@ func (c Config) compile(limits filter.Limits) (*policy, error) {
 		p.offers = append(p.offers, compiled)
 		p.digest = fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, p.digest, o.Filter, compiled.Concession)))
 	}
-	for site, source := range c.See {
+	for site, source := range see {
 		var err error
 		if p.see[site], err = limits.Parse(source); err != nil {
 			return nil, fmt.Errorf("sites.links.%s.see: %w", site, err)

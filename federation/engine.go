@@ -31,7 +31,7 @@ const (
 // table's, the sorter's, data. So messages flow without mu, and nothing calls
 // the table or the sorter while it holds data.
 type engine struct {
-	*Federation
+	*service
 	site    string
 	log     *slog.Logger
 	table   *interest.Table
@@ -81,10 +81,10 @@ type engine struct {
 	matched  []*grant // room that each message uses afresh
 }
 
-func startEngine(ctx context.Context, f *Federation) (*engine, error) {
+func startEngine(ctx context.Context, f *service) (*engine, error) {
 	host := f.parts.Host
 	e := &engine{
-		Federation: f, site: host.Site, log: host.Log, table: host.Interests, sorter: host.Sorters[wire.Events],
+		service: f, site: host.Site, log: host.Log, table: host.Interests, sorter: host.Sorters[wire.Events],
 		wake: make(chan struct{}, 1), thinWake: make(chan struct{}, 1), changed: map[string]struct{}{},
 		origins: map[string]*origin{}, peers: map[*mesh.Link]*peer{}, wants: map[string]*want{},
 		outcomes: map[string]uint64{}, meters: map[string]*meter{},

@@ -9,6 +9,9 @@
 // A site takes all of an origin's messages through one neighbour, so they keep
 // their order and cross no link twice. Messages do not name their feeds: each
 // site sorts what arrives among its own claims and grants.
+//
+// Package broker runs it. A program gives it a [Config], and asks for terms
+// with the options of a client's subscription.
 package federation
 
 import (
@@ -20,28 +23,23 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/coppice-mq/coppice/federation/internal/retained"
 	"github.com/coppice-mq/coppice/federation/internal/tap"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/mesh"
-	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/mount"
 )
 
-// Parts are what federation runs on.
-type Parts struct {
-	Host   *part.Host
-	Mesh   *mesh.Mesh
-	Ledger *ledger.Ledger
-	// Retained is nil if the site retains nothing.
-	Retained retained.Stream
-	// Clustered says that the site may have other nodes.
-	Clustered bool
+func init() {
+	mount.Feeds = start
+	mount.CheckFeeds = func(settings mount.FeedSettings, limits filter.Limits) error {
+		_, err := settings.Config.(Config).compile(settings.See, limits)
+		return err
+	}
 }
 
-// A Federation is one node's part in the feeds. They are run by the node that holds the site's lease.
-type Federation struct {
-	parts  Parts
+// A service is one node's part in the feeds. They are run by the node that holds the site's lease.
+type service struct {
+	parts  mount.FeedParts
 	policy atomic.Pointer[policy]
 	// limits apply to other sites' filters, which have grown by what each peer on the way may see.
 	limits filter.Limits
@@ -54,16 +52,14 @@ type Federation struct {
 	started chan struct{} // closed when engine is next set
 }
 
-// Start joins a broker that is starting. Register the mesh's duty first.
-func Start(parts Parts, config Config) (*Federation, error) {
+func start(parts mount.FeedParts, settings mount.FeedSettings) (reconfigure func(mount.FeedSettings) error, err error) {
 	const growth, defaultFilterBytes = 4, 64 << 10
-	f := &Federation{parts: parts, limits: parts.Host.Limits, started: make(chan struct{})}
+	f := &service{parts: parts, limits: parts.Host.Limits, started: make(chan struct{})}
 	f.limits.FilterBytes = growth * max(f.limits.FilterBytes, defaultFilterBytes)
-	if err := f.Reconfigure(config); err != nil {
+	if err := f.reconfigure(settings); err != nil {
 		return nil, err
 	}
 	if parts.Clustered {
-		var err error
 		if f.nodes, err = parts.Host.Connect("feeds"); err != nil {
 			return nil, fmt.Errorf("connect for the feeds: %w", err)
 		}
@@ -75,7 +71,7 @@ func Start(parts Parts, config Config) (*Federation, error) {
 	parts.Mesh.Handle(serviceUp, f.handler(upstream))
 	parts.Mesh.Handle(serviceDown, f.handler(downstream))
 	parts.Host.Duty("feeds", f.lead)
-	return f, f.serve()
+	return f.reconfigure, f.serve()
 }
 
 // An advert is what a site tells all others of its own messages.
@@ -87,10 +83,10 @@ type advert struct {
 
 const advertKey = "feeds"
 
-// Reconfigure applies a changed config. Commitments keep their terms, but end
+// reconfigure applies a changed config. Commitments keep their terms, but end
 // at once if their consumer may now see something else.
-func (f *Federation) Reconfigure(config Config) error {
-	next, err := config.compile(f.parts.Host.Limits)
+func (f *service) reconfigure(settings mount.FeedSettings) error {
+	next, err := settings.Config.(Config).compile(settings.See, f.parts.Host.Limits)
 	if err != nil {
 		return err
 	}
@@ -102,7 +98,7 @@ func (f *Federation) Reconfigure(config Config) error {
 	return f.parts.Mesh.SetAttribute(advertKey, text)
 }
 
-func (f *Federation) lead(ctx context.Context) (func(), error) {
+func (f *service) lead(ctx context.Context) (func(), error) {
 	e, err := startEngine(ctx, f)
 	if err != nil {
 		return nil, err
@@ -120,7 +116,7 @@ func (f *Federation) lead(ctx context.Context) (func(), error) {
 	}, nil
 }
 
-func (f *Federation) current() *engine {
+func (f *service) current() *engine {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.engine
@@ -128,7 +124,7 @@ func (f *Federation) current() *engine {
 
 // handler passes a neighbour's batches to the engine. Links can come up a
 // moment before it does, and what they bring must wait, not be lost.
-func (f *Federation) handler(way direction) func(context.Context, mesh.Message) error {
+func (f *service) handler(way direction) func(context.Context, mesh.Message) error {
 	return func(ctx context.Context, msg mesh.Message) error {
 		if msg.Link == nil || msg.From != msg.Link.Site() {
 			return fmt.Errorf("site %s is not a neighbour", msg.From)

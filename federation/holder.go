@@ -23,7 +23,7 @@ var errOffDuty = wire.Errorf(wire.CodeUnavailable, "the site has no links just n
 
 // atHolder runs a request on the engine, wherever in the site that is.
 func atHolder[Request, Reply any](
-	ctx context.Context, f *Federation, subject string, local func(*engine, context.Context, Request) (Reply, error), request Request,
+	ctx context.Context, f *service, subject string, local func(*engine, context.Context, Request) (Reply, error), request Request,
 ) (reply Reply, err error) {
 	if e := f.current(); e != nil {
 		return local(e, ctx, request)

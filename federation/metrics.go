@@ -27,7 +27,7 @@ var (
 	feedDurableGaps  = describe("feed_durable_gaps_total", "Times that durable interests lost messages of another site.")
 )
 
-type collector struct{ *Federation }
+type collector struct{ *service }
 
 // Describe implements prometheus.Collector.
 func (collector) Describe(out chan<- *prometheus.Desc) {

@@ -27,7 +27,7 @@ type verdict struct {
 // stage holds a declaration until every reachable site has answered. It fails
 // only if the subscriber set terms and no site would meet them: one site's
 // prices must not keep a plain subscriber from the messages of the rest.
-func (f *Federation) stage(ctx context.Context, in *interest.Interest, reply *wire.Declared) error {
+func (f *service) stage(ctx context.Context, in *interest.Interest, reply *wire.Declared) error {
 	if in.Local || in.Space != wire.Events && in.Space != wire.Durables {
 		return nil
 	}

@@ -20,7 +20,7 @@ const (
 )
 
 // serve registers what clients and operators reach.
-func (f *Federation) serve() error {
+func (f *service) serve() error {
 	host := f.parts.Host
 	host.Interests.AddStage(f.stage)
 	host.Metrics.MustRegister(collector{f})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/mount"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -76,10 +77,10 @@ type service struct {
 	opened chan struct{} // closed when there is a shift
 }
 
-// Register makes the market a part of a broker, which is its only caller. The market runs, and keeps the ledger open,
-// on the node that holds the site's lease. The broker calls link before it starts any duty.
-func Register(host *part.Host, books *ledger.Ledger, config Config) (link func(*mesh.Mesh)) {
-	s := &service{config: config.withDefaults(), host: host, ledger: books, opened: make(chan struct{})}
+func init() { mount.Market = register }
+
+func register(host *part.Host, books *ledger.Ledger, config any) (link func(*mesh.Mesh)) {
+	s := &service{config: config.(Config).withDefaults(), host: host, ledger: books, opened: make(chan struct{})}
 	s.metrics = newMetrics(host.Metrics)
 	host.Status("market", s.status)
 	host.Duty("the market", s.lead)

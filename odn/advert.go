@@ -10,7 +10,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
-	"github.com/coppice-mq/coppice/odn/routing"
+	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
 
 // advertKey is the attribute of a site's link record that holds its advert.

@@ -14,9 +14,9 @@ import (
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
+	"github.com/coppice-mq/coppice/odn/internal/routing"
 	"github.com/coppice-mq/coppice/odn/internal/store"
 	"github.com/coppice-mq/coppice/odn/internal/transfer"
-	"github.com/coppice-mq/coppice/odn/routing"
 )
 
 // Keys of the stored records.

@@ -25,9 +25,6 @@ type Config struct {
 	// Keys fixes the signing keys of other sites, in hexadecimal. The key of a site that is not
 	// listed is trusted from when it is first seen.
 	Keys map[string]string `yaml:"keys"`
-
-	// Clock dates new versions. Nil means time.Now.
-	Clock func() time.Time `yaml:"-"`
 }
 
 // LinkConfig is what may cross one link, and when.

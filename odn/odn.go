@@ -4,6 +4,8 @@
 // Every site tells the others what it follows and produces. From that and the costs of the links, all
 // compute the same chain for each group. A site keeps asking its neighbours in those chains what is
 // new, and pulls content from its supplier, so nothing is lost when a link or a site is: it is late.
+//
+// Package broker runs it. A program gives it a [Config], and puts, follows and reads objects with package client.
 package odn
 
 import (
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/mount"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/store"
@@ -27,6 +30,7 @@ type service struct {
 	host    *part.Host
 	mesh    *mesh.Mesh
 	config  Config
+	clock   func() time.Time
 	metrics *metrics
 
 	mu      sync.Mutex
@@ -34,15 +38,13 @@ type service struct {
 	changed chan struct{} // closed when agent is set
 }
 
-// Start adds objects to a broker.
-func Start(host *part.Host, links *mesh.Mesh, config Config) error {
-	if err := config.Check(); err != nil {
-		return err
+func init() { mount.Objects = start }
+
+func start(host *part.Host, links *mesh.Mesh, config any, clock func() time.Time) error {
+	if clock == nil {
+		clock = time.Now
 	}
-	if config.Clock == nil {
-		config.Clock = time.Now
-	}
-	s := &service{host: host, mesh: links, config: config, changed: make(chan struct{})}
+	s := &service{host: host, mesh: links, config: config.(Config), clock: clock, changed: make(chan struct{})}
 	s.metrics = newMetrics(host.Metrics, s.current)
 	s.servePeers()
 	s.serveHTTP()

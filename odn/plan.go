@@ -10,7 +10,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
-	"github.com/coppice-mq/coppice/odn/routing"
+	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
 
 // flapHold is how long a site that drops out of reach keeps its place in the chains.

@@ -139,7 +139,7 @@ func (a *agent) issue(m manifest.Manifest, holder, user string) (*entry, error) 
 	if err != nil {
 		return nil, err
 	}
-	m.Time = a.config.Clock().UTC()
+	m.Time = a.clock().UTC()
 	signed, err := manifest.Sign(m, key)
 	if err != nil {
 		return nil, badRequest(err)

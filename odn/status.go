@@ -8,7 +8,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/odn/routing"
+	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
 
 // maxPendingShown bounds the transfers that status lists.

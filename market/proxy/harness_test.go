@@ -21,6 +21,7 @@ import (
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/market"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -161,7 +162,7 @@ type venue struct {
 func newVenue(t *testing.T) *venue {
 	t.Helper()
 	v := &venue{t: t, ctx: testkit.Context(t)}
-	b, err := broker.Start(v.ctx, broker.Config{Listen: "127.0.0.1:0", Log: testkit.Log(t), Market: broker.MarketConfig{Lease: time.Hour}})
+	b, err := broker.Start(v.ctx, broker.Config{Listen: "127.0.0.1:0", Log: testkit.Log(t), Market: market.Config{Lease: time.Hour}})
 	testkit.Must(t, err)
 	t.Cleanup(b.Close)
 	v.client, err = client.Connect(b.URL())

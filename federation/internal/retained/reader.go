@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/mount"
 )
 
 const (
@@ -23,14 +23,6 @@ const (
 	// longPoll is how long a read waits for a match.
 	longPoll = 20 * time.Second
 )
-
-// A Stream is a site's retained stream.
-type Stream interface {
-	// Stream returns its name.
-	Stream() string
-	// Decode returns a stored message as subscribers see it, or false if it was rejected or came from another site.
-	Decode(subject string, header nats.Header, data []byte) (filter.Message, bool)
-}
 
 // A Position is the last message read. Its time tells a stream from another that has taken its place.
 type Position struct {
@@ -49,7 +41,7 @@ type Page struct {
 // A Reader reads pages for one other site, one at a time.
 type Reader struct {
 	JS     jetstream.JetStream
-	Stream Stream
+	Stream mount.Retained
 
 	messages jetstream.MessagesContext
 	at       Position

@@ -17,6 +17,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/mount"
 	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -44,7 +45,7 @@ type note struct {
 // where they are sorted into the durable interests.
 type Store struct {
 	State  *state.Store
-	Stream Stream
+	Stream mount.Retained
 	Origin string
 
 	bucket jetstream.KeyValue

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/odn/routing"
+	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
 
 const (

@@ -97,7 +97,7 @@ func (f *flow) rate(ctx context.Context, messages, window int, publish func(i in
 		return 0, err
 	}
 	if wrong := f.wrong.Load(); wrong > 0 {
-		return 0, fmt.Errorf("%d messages came to the wrong subscriber", wrong)
+		return 0, fmt.Errorf("%d messages were not what their subscriber should have got", wrong)
 	}
 	return float64(messages) / time.Since(began).Seconds(), nil
 }

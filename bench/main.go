@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"syscall"
 )
 
 type benchmark struct {
@@ -50,7 +51,7 @@ func main() {
 }
 
 func runNamed(names []string, profile string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if profile != "" {
 		file, err := os.Create(profile)

@@ -39,7 +39,7 @@ func verdict(what string, got float64, relation string, target float64, met bool
 	if met {
 		word = "met"
 	}
-	fmt.Printf("%-64s %10.2f  (target %s %g: %s)\n", what, got, relation, target, word)
+	fmt.Printf("%-70s %10.2f  (target %s %g: %s)\n", what, got, relation, target, word)
 }
 
 // dataPath finds a file of public data, such as "events/flights.jsonl", as the tests do.

@@ -9,13 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"quamina.net/go/quamina"
 
 	"github.com/coppice-mq/coppice/filter"
 )
 
 func init() {
-	register("match", "matching 256 B messages beside Quamina, parsing included", matchBesideQuamina)
+	register("match", "matching 256 B messages beside Quamina, parsing included", printing(matchBesideQuamina))
 	register("match-million", "the time and memory of a million interests", matchMillion)
 }
 
@@ -150,7 +151,7 @@ func matchRace(what string, n int, interest func(int) matchInterest, messages []
 	return times[1] / times[0], nil
 }
 
-func matchBesideQuamina(context.Context) error {
+func matchBesideQuamina(context.Context) (figures []figure, err error) {
 	for _, race := range []struct {
 		what     string
 		interest func(int) matchInterest
@@ -162,11 +163,12 @@ func matchBesideQuamina(context.Context) error {
 	} {
 		ratio, err := matchRace(race.what, race.n, race.interest, matchMessages(race.n, 50_000))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		atLeast("  speed over Quamina's", ratio, race.target)
+		what := fmt.Sprintf("Matching over Quamina: %s interests, %s", humanize.Comma(int64(race.n)), race.what)
+		figures = append(figures, figure{what, ratio, bound{limit: race.target}})
 	}
-	return nil
+	return figures, nil
 }
 
 func matchHeap() float64 {

@@ -12,19 +12,21 @@ import (
 )
 
 func init() {
-	register("match-webhooks", "matching GitHub's webhooks (1 to 27 KB) beside Quamina", matchWebhooks)
-	register("match-boxes", "5,000 and 50,000 location boxes with a weight range, and their churn", matchBoxes)
+	register("match-webhooks", "matching GitHub's webhooks (1 to 27 KB) beside Quamina", printing(matchWebhooks))
+	register("match-boxes", "5,000 and 50,000 location boxes with a weight range, and their churn", printing(matchBoxes))
 	register("match-linear", "how time and memory grow with long arrays and with many patterns", matchLinear)
 }
 
-func matchWebhooks(context.Context) error {
-	path, err := dataPath("events/github-webhooks.jsonl")
+const webhooksData = "events/github-webhooks.jsonl"
+
+func matchWebhooks(context.Context) ([]figure, error) {
+	path, err := dataPath(webhooksData)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	actions := strings.Fields("created deleted edited opened closed completed labeled published requested reopened")
 	others := []matchInterest{
@@ -44,10 +46,7 @@ func matchWebhooks(context.Context) error {
 		return matchInterest{fmt.Sprintf(`action == %q && %s`, action, other.filter), fmt.Sprintf(`{"action":[%q],%s}`, action, other.pattern)}
 	}
 	ratio, err := matchRace("webhooks", len(actions)*len(others), interest, bytes.Split(bytes.TrimSpace(data), []byte("\n")))
-	if err == nil {
-		atLeast("  speed over Quamina's", ratio, 1.5)
-	}
-	return err
+	return []figure{{"Matching over Quamina: 100 interests, GitHub's webhooks", ratio, bound{limit: 1.5}}}, err
 }
 
 // matchBox returns the filters of n couriers. Their boxes shrink as they grow
@@ -79,7 +78,7 @@ func matchChurning(ix *matchIndex, source func(int) string, messages [][]byte) f
 	}
 }
 
-func matchBoxes(context.Context) error {
+func matchBoxes(context.Context) ([]figure, error) {
 	messages, sizes := matchMessages(1, 50_000), []int{5_000, 50_000}
 	var contenders []func() (float64, error)
 	for _, n := range sizes {
@@ -96,21 +95,23 @@ func matchBoxes(context.Context) error {
 			total += matches
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		fmt.Printf("%d boxes: %.1f matches a message\n", n, float64(total)/float64(len(messages)))
 		contenders = append(contenders, matchTime(ix.match, messages), matchChurning(ix, source, messages))
 	}
 	times, err := inTurns(matchRounds, contenders...)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for i, n := range sizes {
 		fmt.Printf("%d boxes: %.0f ns a message, and %.0f ns while each changes every minute\n", n, times[2*i], times[2*i+1])
-		atLeast("  rate with churn over rate without", times[2*i]/times[2*i+1], 0.8)
 	}
-	atMost("time among 50,000 over time among 5,000, both with churn", times[3]/times[1], 2)
-	return nil
+	return []figure{
+		{"Time among 50,000 changing boxes over 5,000", times[3] / times[1], bound{limit: 2, most: true}},
+		{"Rate with changes over rate without: 5,000 boxes", times[0] / times[1], bound{limit: 0.8}},
+		{"Rate with changes over rate without: 50,000 boxes", times[2] / times[3], bound{limit: 0.8}},
+	}, nil
 }
 
 // matchLoad is some interests and a message that makes each of them work.

@@ -9,11 +9,7 @@ import (
 )
 
 func init() {
-	register("idle", "how soon the coppice binary is ready, and what it takes while idle", func(ctx context.Context) error {
-		figures, err := idleFigures(ctx)
-		printFigures(figures)
-		return err
-	})
+	register("idle", "how soon the coppice binary is ready, and what it takes while idle", printing(idleFigures))
 }
 
 func idleFigures(ctx context.Context) ([]figure, error) {

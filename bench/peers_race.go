@@ -8,13 +8,15 @@ import (
 )
 
 func init() {
-	register("peers-nats", "the rate and latency of the coppice binary beside nats-server, in about 20 s", func(ctx context.Context) error {
-		race, err := raceBrokers(ctx, peerBrokers[:goClient+1], 5, *peerTurn*2/5)
-		if err == nil {
-			printFigures(race.overNATS())
-		}
-		return err
-	})
+	register("peers-nats", "the rate and latency of the coppice binary beside nats-server, in about 20 s", printing(besideNATS))
+}
+
+func besideNATS(ctx context.Context) ([]figure, error) {
+	race, err := raceBrokers(ctx, peerBrokers[:goClient+1], 5, *peerTurn*2/5)
+	if err != nil {
+		return nil, err
+	}
+	return append(race.rateOverNATS(), race.delayOverNATS()...), nil
 }
 
 var peerTurn = flag.Duration("turn", time.Second, "how long each of a broker's turns lasts in the peers benchmark")
@@ -31,12 +33,16 @@ const (
 	plainNATS = iota
 	whereSubjects
 	goClient
+	rabbitMQ
+	activeMQ
 )
 
 var peerBrokers = []peerBroker{
 	plainNATS:     {"plain NATS, subjects", startPlainSubjects, 2},
 	whereSubjects: {"Coppice, where subjects", startWhereSubjects, 2},
 	goClient:      {"Coppice, Go client", startGoClient, 2},
+	rabbitMQ:      {"RabbitMQ, direct exchange", startRabbitMQ, 4},
+	activeMQ:      {"ActiveMQ, selectors", startActiveMQ, 20},
 }
 
 // A brokerRace holds medians, in the order of peerBrokers. Delays are 99th percentiles in milliseconds.
@@ -112,11 +118,12 @@ func (r brokerRace) rateOver(peer int, name string, least float64) []figure {
 	return both("Rate over "+name, bound{limit: least}, func(way int) float64 { return r.rates[way] / r.rates[peer] })
 }
 
-func (r brokerRace) overNATS() []figure {
+func (r brokerRace) rateOverNATS() []figure { return r.rateOver(plainNATS, "plain NATS", 0.45) }
+
+func (r brokerRace) delayOverNATS() []figure {
 	within := bound{limit: 3, most: true}
-	figures := r.rateOver(plainNATS, "plain NATS", 0.45)
-	figures = append(figures, both("p99 over plain NATS, each at half its own rate", within,
-		func(way int) float64 { return r.delays[way] / r.delays[plainNATS] })...)
+	figures := both("p99 over plain NATS, each at half its own rate", within,
+		func(way int) float64 { return r.delays[way] / r.delays[plainNATS] })
 	return append(figures, both("p99 over plain NATS, both at half of Coppice's rate", within,
 		func(way int) float64 { return r.delays[way] / r.plainDelays[way] })...)
 }

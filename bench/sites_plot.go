@@ -1,12 +1,6 @@
 package main
 
-import (
-	"bytes"
-	"fmt"
-	"html"
-	"os"
-	"path/filepath"
-)
+import "fmt"
 
 type chanePoint struct{ x, y float64 }
 
@@ -42,35 +36,25 @@ func (p *chanePlot) save(name string) error {
 	at := func(point chanePoint) (float64, float64) {
 		return left + width*point.x/p.xMax, top + height*(1-point.y/p.yMax)
 	}
-	var svg bytes.Buffer
-	text := func(x, y float64, anchor, words string) {
-		fmt.Fprintf(&svg, "<text x=\"%.0f\" y=\"%.0f\" text-anchor=%q>%s</text>\n", x, y, anchor, html.EscapeString(words))
-	}
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="690" height="310" font-family="sans-serif" font-size="12" role="img">`+
-		"\n<title>%s</title>\n"+`<rect width="100%%" height="100%%" fill="#fff"/>`+"\n", html.EscapeString(p.title))
-	text(left, top-18, "start", p.title)
-	text(left+width/2, top+height+38, "middle", p.x)
+	svg := newPicture(p.title, 310)
+	svg.text(left, top-18, "start", p.title)
+	svg.text(left+width/2, top+height+38, "middle", p.x)
 	for i := range ticks + 1 {
 		tick := chanePoint{p.xMax * float64(i) / ticks, p.yMax * float64(i) / ticks}
 		x, y := at(tick)
-		fmt.Fprintf(&svg, `<path d="M%.0f %.0fh%.0f" stroke="#ddd"/>`+"\n", left, y, width)
-		text(left-8, y+4, "end", fmt.Sprintf("%.4g", tick.y))
-		text(x, top+height+18, "middle", fmt.Sprintf("%.4g", tick.x))
+		fmt.Fprintf(svg, `<path d="M%.0f %.0fh%.0f" stroke="#ddd"/>`+"\n", left, y, width)
+		svg.text(left-8, y+4, "end", fmt.Sprintf("%.4g", tick.y))
+		svg.text(x, top+height+18, "middle", fmt.Sprintf("%.4g", tick.x))
 	}
 	for i, curve := range p.curves {
 		legend := top + 10 + 20*float64(i)
-		fmt.Fprintf(&svg, `<path fill="none" stroke-width="2" stroke=%q stroke-dasharray=%q d="M%.0f %.0fh22M`, colours[i], dashes[i], left+width+15, legend)
+		fmt.Fprintf(svg, `<path fill="none" stroke-width="2" stroke=%q stroke-dasharray=%q d="M%.0f %.0fh22M`, colours[i], dashes[i], left+width+15, legend)
 		for _, point := range curve {
 			x, y := at(point)
-			fmt.Fprintf(&svg, " %.1f %.1f", x, y)
+			fmt.Fprintf(svg, " %.1f %.1f", x, y)
 		}
 		svg.WriteString("\"/>\n")
-		text(left+width+43, legend+4, "start", p.names[i])
+		svg.text(left+width+43, legend+4, "start", p.names[i])
 	}
-	svg.WriteString("</svg>\n")
-	folder := filepath.Join("..", "docs", "images")
-	if err := os.MkdirAll(folder, 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(folder, name), svg.Bytes(), 0o644)
+	return svg.save(name)
 }

@@ -176,6 +176,9 @@ func (b *Broker) Close() {
 	b.ready.Store(false)
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
+	if b.estate.relay != nil {
+		_ = b.estate.relay.Flush(ctx) // only the time can run out, and Drain sees that
+	}
 	if err := b.host.Sorters[wire.Events].Drain(ctx); err != nil {
 		b.host.Log.Warn("stopping with messages unsorted", "error", err)
 	}

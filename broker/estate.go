@@ -2,6 +2,8 @@ package broker
 
 import (
 	"context"
+	"errors"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/coppice-mq/coppice/broker/internal/access"
 	"github.com/coppice-mq/coppice/broker/internal/cluster"
 	"github.com/coppice-mq/coppice/broker/internal/embedded"
+	"github.com/coppice-mq/coppice/broker/internal/relay"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -40,6 +43,7 @@ type User struct {
 type estateState struct {
 	policy atomic.Pointer[access.Policy]
 	node   *cluster.Node // nil outside a cluster
+	relay  *relay.Relay  // nil unless the broker has roles and retains
 	// user is nil where logins have no names.
 	user func(connection uint64) (name string, quota int)
 	// release lets the sorter begin on what has reached the inbox.
@@ -53,7 +57,8 @@ func (c Config) embedded() (embedded.Config, *access.Policy, error) {
 		users[name] = access.User(user)
 	}
 	policy, err := access.New(access.Config{
-		Users: users, Attach: c.Attach, Sources: c.From, Limits: c.Limits.filter(), AllowAnonymous: c.AllowAnonymous,
+		Users: users, Attach: c.Attach, Sources: c.From, Retained: c.Retain > 0,
+		Limits: c.Limits.filter(), AllowAnonymous: c.AllowAnonymous,
 	})
 	return embedded.Config{
 		Listen: c.Listen, DataDir: c.Data, Sync: c.syncs(), StoreBytes: c.storeBytes(), Log: c.Log, PayloadBytes: int(c.Limits.Payload),
@@ -70,7 +75,7 @@ func (c Config) checkEstate() error {
 	return embedded.Check(config)
 }
 
-func (b *Broker) startServer(context.Context) error {
+func (b *Broker) startServer(ctx context.Context) error {
 	config, policy, err := b.config.embedded()
 	if err != nil {
 		return err
@@ -103,7 +108,24 @@ func (b *Broker) startServer(context.Context) error {
 	if b.intake.Retained && b.server.Clustered() {
 		b.intake.Patience = 5 * time.Second // what JetStream's own clients have
 	}
-	return nil
+	if !policy.Relayed() {
+		return nil
+	}
+	b.estate.relay, err = relay.Start(ctx, relay.Config{
+		Node: b.server.Name(), Account: b.server.Account(), MayAnswer: policy.MayAnswer, Log: b.host.Log,
+		Dial: func() (net.Conn, error) { return b.server.Dial("relay") },
+		Lost: func(count uint64, reason string) {
+			if b.ready.Load() {
+				b.retention.inbox.ReportOutran(count, reason)
+			} else {
+				b.host.Log.Warn("dropped messages unstored", "count", count, "reason", reason)
+			}
+		},
+	})
+	if err == nil {
+		b.host.OnStop(b.estate.relay.Close)
+	}
+	return err
 }
 
 // joinEstate runs after the sorters have started, and before the other parts do.
@@ -115,7 +137,7 @@ func (b *Broker) joinEstate(ctx context.Context) error {
 	}
 	policy := b.estate.policy.Load()
 	if policy.Gated() {
-		gate, err := access.OpenGate(b.server, b.locate)
+		gate, err := policy.OpenGate(b.server, b.locate)
 		if err != nil {
 			return err
 		}
@@ -171,6 +193,9 @@ func (b *Broker) lead(ctx context.Context) error {
 
 func (b *Broker) reloadEstate(next Config) error {
 	config, policy, err := next.embedded()
+	if err == nil && policy.Relayed() != (b.estate.relay != nil) {
+		err = errors.New("with retain, adding the first entry under users, or removing the last, takes a restart")
+	}
 	if err == nil {
 		err = b.server.Reload(config)
 	}

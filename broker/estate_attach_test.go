@@ -5,6 +5,7 @@ import (
 	"net"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -41,7 +42,7 @@ func TestAttachedClientsActAsOneUser(t *testing.T) {
 		"local":    {Roles: []string{"subscriber"}},
 		"attached": {Roles: []string{"publisher", "subscriber"}, Filter: `$subject != "orders.secret"`},
 	})
-	config.Attach, config.From = "nats://"+address, []string{"orders.>"}
+	config.Attach, config.From, config.Retain = "nats://"+address, []string{"orders.>"}, time.Hour
 	b := startBroker(t, config)
 	testkit.Eventually(t, "the hub to hear of the broker", func() bool {
 		return hub.GlobalAccount().SubscriptionInterest("orders.x") && hub.GlobalAccount().SubscriptionInterest(wire.HelloSubject)

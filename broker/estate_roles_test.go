@@ -91,6 +91,7 @@ func TestEachRoleAgainstEachSubjectAndCall(t *testing.T) {
 			expect(t, some, `{"n":2,"region":"eu"}`)
 			replay := subscribe(t, connectClient(t, b, login("bounded")...), "n > 0", client.Since(time.Hour))
 			expect(t, replay, `{"n":2,"region":"eu"}`)
+			checkEstateReplies(t, b, login)
 		})
 	}
 }
@@ -101,10 +102,15 @@ func checkEstateSubjects(t *testing.T, user string, nc *nats.Conn) {
 	refused := func(verb, subject string) bool {
 		testkit.Must(t, nc.FlushTimeout(testkit.Patience))
 		err := nc.LastError()
-		return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), fmt.Sprintf("%s to %q", verb, subject))
+		unmapped := strings.NewReplacer("_RELAY.coppice.", "", "$JS.API.STREAM.LIST", "coppice.sys.direct.API.STREAM.LIST")
+		return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(unmapped.Replace(err.Error()), fmt.Sprintf("%s to %q", verb, subject))
 	}
 	for _, c := range []struct{ subject, publishers, subscribers string }{
 		{"coppice.inbox", "admin publisher", "admin"},
+		{"coppice.inbox.coppice", "", "admin"},
+		{"_RELAY.other.coppice.inbox", "admin", ""},
+		{"coppice.sys.direct.API.STREAM.LIST", "admin", ""},
+		{"$SRV.PING", "admin", "admin"},
 		{"coppice.credit", "admin publisher", "admin"},
 		{"orders.new", "admin publisher", "admin"},
 		{"coppice.where.n>1", "", "admin subscriber"},
@@ -128,6 +134,7 @@ func checkEstateSubjects(t *testing.T, user string, nc *nats.Conn) {
 		{"$JS.API.STREAM.NAMES", "admin", "admin"},
 		{"$JS.API.CONSUMER.INFO.COPPICE_DURABLE_subscriber.x", "admin subscriber", "admin"},
 		{"$JS.API.CONSUMER.MSG.NEXT.COPPICE_DURABLE_bounded.x", "admin bounded", "admin"},
+		{"$JS.ACK.COPPICE_DURABLE_bounded.x.1.1.1.1.0", "admin bounded", "admin"},
 		{"$JS.API.CONSUMER.CREATE.COPPICE_INBOX", "admin", "admin"},
 		{"$JS.API.DIRECT.GET.COPPICE_INBOX", "admin", "admin"},
 		{"coppice.dead.bounded.x", "", "admin bounded"},

@@ -48,6 +48,9 @@ func TestEstateConfigsAreRefusedByName(t *testing.T) {
 		{nats: withOwn(`subscribe: "orders.eu"`), users: bounded, from: "orders.>", want: "what its filter hides"},
 		{nats: withOwn(`subscribe: ">"`), users: subscriber, want: "only roles give"},
 		{nats: withOwn(`publish: "$JS.API.>"`), users: subscriber, want: "only roles give"},
+		{nats: withOwn(`publish: "_RELAY.>"`), users: subscriber, want: "only roles give"},
+		{nats: withOwn(`publish: "$SRV.PING"`), users: subscriber, want: "answer on any subject"},
+		{nats: withOwn(`subscribe: "jobs", allow_responses: true`), users: subscriber, want: "allow_responses"},
 		{from: "orders.> jobs.*.new"},
 		{from: ">", want: "would loop"},
 		{from: "*.new", want: "would loop"},
@@ -110,16 +113,6 @@ func TestInterestsHaveOwnersAndQuotas(t *testing.T) {
 		testkit.Must(t, wire.Call(ctx, other, wire.StatusSubject, wire.StatusRequest{}, &status))
 		return status.InterestCount == 1 && status.Interests[0].Owner == public
 	})
-}
-
-func TestRepliesNeverLandOnADeliverySubject(t *testing.T) {
-	t.Parallel()
-	b := startBroker(t, estateWithPasswords(estateUsers))
-	sub := subscribe(t, connectClient(t, b, estatePassword("subscriber")...), "true")
-	publisher := connectStock(t, b, estatePassword("publisher")...)
-	testkit.Must(t, publisher.PublishRequest(wire.HelloSubject, b.host.Interests.All()[0].Subject, nil))
-	publish(t, connectClient(t, b, estatePassword("publisher")...), `{"n":1}`)
-	expect(t, sub, `{"n":1}`)
 }
 
 func TestReloadKeepsSortingExactAndAppliesNewRights(t *testing.T) {

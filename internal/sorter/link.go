@@ -5,17 +5,14 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"iter"
 	"net"
-	"strconv"
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/protocol"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
-
-// The sorter speaks the NATS protocol itself: a client library would allocate for each message and parse each header.
 
 // Subscription IDs. The sources follow sidSources.
 const (
@@ -162,64 +159,23 @@ type frame struct {
 // parseFrame reads the frame at the start of data, and returns its length. If that exceeds len(data), the frame is
 // incomplete, and at least that much is needed.
 func parseFrame(data []byte) (frame, int, error) {
-	end := bytes.IndexByte(data, '\n') + 1
-	if end == 0 {
-		return frame{}, len(data) + 1, nil
-	}
-	line := bytes.TrimSuffix(data[:end-1], []byte("\r"))
-	verb, rest, _ := bytes.Cut(line, []byte(" "))
-	switch string(verb) {
-	case "MSG", "HMSG":
-		return parseMessage(data, end, rest, verb[0] == 'H')
-	case "PING":
-		return frame{kind: framePing}, end, nil
-	case "PONG":
-		return frame{kind: framePong}, end, nil
-	case "-ERR":
-		return frame{kind: frameError, payload: rest}, end, nil
-	}
-	return frame{}, end, nil
-}
-
-// parseMessage reads "subject sid [reply] [header size] size", and the body that starts at data[start].
-func parseMessage(data []byte, start int, args []byte, hasHeader bool) (frame, int, error) {
-	var f frame
-	line := args
-	args, size := cutNumber(args)
-	headerSize := 0
-	if hasHeader {
-		args, headerSize = cutNumber(args)
-	}
-	f.subject, args, _ = bytes.Cut(args, []byte(" "))
-	args, f.reply, _ = bytes.Cut(args, []byte(" "))
-	_, sid := cutNumber(args)
-	if sid < 0 || headerSize < 0 || size < headerSize {
-		return f, 0, fmt.Errorf("%w: the server sent the message line %q", io.ErrUnexpectedEOF, line)
-	}
-	length := start + size + len("\r\n")
-	if length > len(data) {
-		return f, length, nil
-	}
-	f.header, f.payload = data[start:start+headerSize], data[start+headerSize:start+size]
+	var f protocol.Frame
+	n, err := f.Parse(data)
 	switch {
-	case sid >= sidSources:
-		f.kind, f.reply = frameSource, nil
-	case sid == sidCredit:
-		f = frame{kind: frameCredit, reply: f.reply}
-	case bytes.HasSuffix(f.reply, []byte(wire.CreditSuffix)):
-		f.kind, f.subject = frameOnCredit, nil
-	default:
-		f.kind, f.subject = frameInbox, nil
+	case f.Verb == protocol.Ping:
+		return frame{kind: framePing}, n, err
+	case f.Verb == protocol.Pong:
+		return frame{kind: framePong}, n, err
+	case f.Verb == protocol.Error:
+		return frame{kind: frameError, payload: f.Payload}, n, err
+	case f.Verb != protocol.Message:
+		return frame{}, n, err
+	case f.Subscription >= sidSources:
+		return frame{kind: frameSource, subject: f.Subject, header: f.Header, payload: f.Payload}, n, err
+	case f.Subscription == sidCredit:
+		return frame{kind: frameCredit, reply: f.Reply}, n, err
+	case bytes.HasSuffix(f.Reply, []byte(wire.CreditSuffix)):
+		return frame{kind: frameOnCredit, reply: f.Reply, header: f.Header, payload: f.Payload}, n, err
 	}
-	return f, length, nil
-}
-
-// cutNumber takes the last word off args. The number is negative if that word is not one.
-func cutNumber(args []byte) ([]byte, int) {
-	space := bytes.LastIndexByte(args, ' ')
-	n, err := strconv.Atoi(string(args[space+1:]))
-	if err != nil {
-		return nil, -1
-	}
-	return bytes.TrimRight(args[:max(space, 0)], " "), n
+	return frame{kind: frameInbox, reply: f.Reply, header: f.Header, payload: f.Payload}, n, err
 }

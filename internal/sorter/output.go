@@ -2,9 +2,9 @@ package sorter
 
 import (
 	"encoding/json"
-	"strconv"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/protocol"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -27,23 +27,7 @@ func (o *output) fits(header filter.Header, payload []byte) bool {
 
 // publish sends a message that fits. The subject may be followed by a space and a reply subject.
 func (o *output) publish(subject string, header filter.Header, payload []byte) {
-	b := o.buffer
-	if len(header) > 0 {
-		b = append(b, 'H')
-	}
-	b = append(b, "PUB "...)
-	b = append(b, subject...)
-	b = append(b, ' ')
-	if len(header) > 0 {
-		b = strconv.AppendInt(b, int64(len(header)), 10)
-		b = append(b, ' ')
-	}
-	b = strconv.AppendInt(b, int64(len(header)+len(payload)), 10)
-	b = append(b, "\r\n"...)
-	b = append(b, header...)
-	b = append(b, payload...)
-	b = append(b, "\r\n"...)
-	o.buffer = b
+	o.buffer = protocol.AppendPublish(o.buffer, subject, header, payload)
 	if len(o.buffer) >= flushBytes {
 		o.flush()
 	}

@@ -30,6 +30,8 @@ const (
 	LinkPrefix = "coppice.link."
 	// SystemPrefix starts the traffic between the parts and nodes of one site. No user may touch it.
 	SystemPrefix = "coppice.sys."
+	// RelayPrefix starts the subjects to which the server diverts what users with roles send to JetStream.
+	RelayPrefix = "_RELAY."
 )
 
 // Headers that the broker sets. It removes every Coppice-* header that a publisher sent.
@@ -110,7 +112,8 @@ func OwnerToken(user string) string {
 // SafeReply reports whether the broker may answer on a subject that a client chose. The broker's connections may
 // publish anywhere, so an answer on a subject of Coppice or of NATS itself would act with rights that the client lacks.
 func SafeReply(subject string) bool {
-	return subject != "" && len(subject) <= MaxSubject && subject[0] != '$' && !strings.HasPrefix(subject, "coppice.")
+	return subject != "" && len(subject) <= MaxSubject && subject[0] != '$' &&
+		!strings.HasPrefix(subject, "coppice.") && !strings.HasPrefix(subject, RelayPrefix)
 }
 
 // HeaderValue makes text fit a header: one line, of bounded length.

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/coppice-mq/coppice/broker/internal/embedded"
+	"github.com/coppice-mq/coppice/broker/internal/relay"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -62,12 +63,15 @@ func parseAttach(list string) ([]*url.URL, error) {
 
 // fence returns what must not cross a leaf node connection inward and outward, if its clients are to act as caller.
 func (p *Policy) fence(caller api.Caller) (imports, exports []string) {
-	imports = slices.Concat(private, outputs, []string{links})
-	exports = slices.Concat(private, []string{links, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Credit})
+	imports = slices.Concat(private, outputs, []string{links, relayed})
+	exports = slices.Concat(private, []string{links, relayed, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Credit})
+	if p.Relayed() { // or the relay would ask for the acknowledgements of the other NATS's own JetStream
+		imports = append(imports, relay.Acks, wire.Inbox+".*")
+	}
 	if caller.Is(api.Admin) {
 		return imports, exports
 	}
-	imports = append(imports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>")
+	imports = append(imports, discovery, "$JS.>", "$KV.>", "$O.>", "$MQTT.>")
 	exports = append(exports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>", wire.RepliesPrefix+">", wire.DurablePrefix+">", wire.DeadPrefix+">")
 	for _, user := range append(slices.Sorted(maps.Keys(p.callers)), "") {
 		if user != Attached {
@@ -89,7 +93,7 @@ func checkSources(sources []string) error {
 		if !server.IsValidSubject(source) || strings.ContainsAny(source, " \t\r\n") || len(source) > wire.MaxWhere {
 			return fmt.Errorf("--from %q is not a subject: write it like orders.> or orders.*.created", source)
 		}
-		if hit := overlapping(source, append([]string{"$SRV.>", "$NRG.>"}, governed...)); hit != "" {
+		if hit := overlapping(source, append([]string{discovery, "$NRG.>"}, governed...)); hit != "" {
 			return fmt.Errorf("--from %q would loop: it takes in %s, where the broker itself publishes; begin it with a word of your own, such as orders.>", source, hit)
 		}
 		if hit := overlapping(source, sources[:i]); hit != "" {

@@ -57,6 +57,7 @@ type Gate struct {
 	server *embedded.Server
 	conn   *nats.Conn
 	locate func(subject string) (node string)
+	safe   func(reply string) bool
 	// answers starts the subjects on which handlers answer. The rest is the server's own subject for that answer, which
 	// it lets no client give as a reply subject.
 	answers string
@@ -65,12 +66,12 @@ type Gate struct {
 }
 
 // OpenGate starts a Gate. locate names the node that serves a subject, or none.
-func OpenGate(s *embedded.Server, locate func(subject string) (node string)) (*Gate, error) {
+func (p *Policy) OpenGate(s *embedded.Server, locate func(subject string) (node string)) (*Gate, error) {
 	conn, err := s.Connect("gate")
 	if err != nil {
 		return nil, err
 	}
-	g := &Gate{server: s, conn: conn, locate: locate, answers: conn.NewInbox() + "."}
+	g := &Gate{server: s, conn: conn, locate: locate, safe: p.MayAnswer, answers: conn.NewInbox() + "."}
 	_, errAnswers := conn.Subscribe(g.answers+">", g.answer)
 	_, errRequests := conn.Subscribe(within(gatePrefix, s.Name(), "coppice.>"), g.pass)
 	if err := errors.Join(errAnswers, errRequests, conn.Flush()); err != nil {
@@ -108,7 +109,7 @@ func (g *Gate) pass(request *nats.Msg) {
 	g.send(passed)
 }
 
-// mayAnswer applies wire.SafeReply to the reply subject that the client chose, which the server has replaced by its own.
+// mayAnswer applies Policy.MayAnswer to the reply subject that the client chose, which the server has replaced by its own.
 func (g *Gate) mayAnswer(reply string) bool {
 	if _, known := g.replies[reply]; !known && reply != "" {
 		// One look covers every request that is queued, so a burst costs little.
@@ -117,7 +118,7 @@ func (g *Gate) mayAnswer(reply string) bool {
 		}
 	}
 	defer delete(g.replies, reply)
-	return wire.SafeReply(string(g.replies[reply].Subject))
+	return g.safe(string(g.replies[reply].Subject))
 }
 
 func (g *Gate) answer(msg *nats.Msg) {

@@ -2,17 +2,24 @@ package access
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/coppice-mq/coppice/broker/internal/relay"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-const links = wire.LinkPrefix + ">"
+const (
+	links   = wire.LinkPrefix + ">"
+	relayed = wire.RelayPrefix + ">"
+	// discovery is where every service of the micro framework answers, on any reply subject.
+	discovery = "$SRV.>"
+)
 
 var (
 	// private subjects are for the broker alone, both ways.
@@ -24,7 +31,9 @@ var (
 	// outputs are what only the broker publishes.
 	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">"}, shared...)
 	// governed subjects are open to a user only through its roles.
-	governed = []string{"coppice.>", wire.RepliesPrefix + ">", "_INBOX.>", "_R_.>", "$JS.>", "$JSC.>", "$KV.>", "$O.>", "$SYS.>", "$MQTT.>"}
+	governed = []string{
+		"coppice.>", wire.RepliesPrefix + ">", relayed, "_INBOX.>", "_R_.>", "$JS.>", "$JSC.>", "$KV.>", "$O.>", "$SYS.>", "$MQTT.>",
+	}
 )
 
 // rights returns the subjects on which the roles of a user who is no admin let it publish and subscribe.
@@ -37,17 +46,21 @@ func (p *Policy) rights(caller api.Caller) (publish, subscribe []string) {
 	// These carry only what is the user's own, such as the word that it is a subscriber no more.
 	subscribe = append(subscribe, wire.Replies(caller.User)+".>", wire.Delivery(caller.User, ">"))
 	if caller.Is(api.Publisher) {
-		// The server checks permissions after it has mapped a subject.
-		publish = slices.Concat(publish, []string{p.Arrival(wire.Inbox), p.Arrival(wire.Credit)}, p.config.Sources)
+		// The server checks a client's permissions after it has mapped a subject, and a leaf node's before.
+		publish = slices.Concat(publish, []string{wire.Inbox, wire.Credit, p.Arrival(wire.Inbox), p.Arrival(wire.Credit)}, p.config.Sources)
 	}
 	if caller.Is(api.Subscriber) && caller.Bound == nil {
 		publish = append(publish, wire.ConfirmPrefix+"*")
 		subscribe = append(subscribe, shared...)
 	}
-	if caller.Is(api.Subscriber) {
+	if caller.Is(api.Subscriber) && p.Relayed() {
 		stream := wire.DurableStream(caller.User)
-		publish = append(publish, "$JS.API.CONSUMER.INFO."+stream+".*", "$JS.API.CONSUMER.MSG.NEXT."+stream+".*",
-			"$JS.ACK."+stream+".*.*.*.*.*.*", "$JS.ACK.*.*."+stream+".*.*.*.*.*.>")
+		for _, subject := range []string{
+			"$JS.API.CONSUMER.INFO." + stream + ".*", "$JS.API.CONSUMER.MSG.NEXT." + stream + ".*",
+			"$JS.ACK." + stream + ".*.*.*.*.*.*", "$JS.ACK.*.*." + stream + ".*.*.*.*.*.>",
+		} {
+			publish = append(publish, relay.Arrival(p.node, subject))
+		}
 		subscribe = append(subscribe, wire.DeadLetter(caller.User, "*"))
 	}
 	if caller.Is(api.Peer) {
@@ -64,28 +77,23 @@ func (p *Policy) rights(caller api.Caller) (publish, subscribe []string) {
 func (p *Policy) permissions(caller api.Caller, own *server.Permissions) (*server.Permissions, error) {
 	own = cmp.Or(own, new(server.Permissions))
 	publish, subscribe := clone(own.Publish), clone(own.Subscribe)
-	for _, subject := range []string{wire.Inbox, wire.Credit} {
-		follow(publish, subject, p.Arrival(subject))
+	if !caller.Is(api.Admin) {
+		if err := p.checkOwn(caller, own); err != nil {
+			return nil, err
+		}
 	}
+	p.follow(publish)
 	publish.Deny = slices.Concat(publish.Deny, private, outputs)
-	subscribe.Deny = slices.Concat(subscribe.Deny, private)
+	subscribe.Deny = slices.Concat(subscribe.Deny, private, []string{relayed})
+	if p.Relayed() {
+		publish.Deny = append(publish.Deny, wire.Inbox+".*") // where the relay publishes
+	}
 	if len(p.callers) > 0 && caller.Roles&api.Peer == 0 {
 		publish.Deny, subscribe.Deny = append(publish.Deny, links), append(subscribe.Deny, links)
 	}
 	granted := &server.Permissions{Publish: publish, Subscribe: subscribe, Response: own.Response}
 	if caller.Is(api.Admin) {
 		return granted, nil
-	}
-
-	// Replying to another user's request gives nothing away, so only reading replies is governed.
-	ungoverned := slices.DeleteFunc(slices.Clone(publish.Allow), func(s string) bool { return s == "_INBOX.>" || s == wire.RepliesPrefix+">" })
-	if err := refuseOverlap(slices.Concat(ungoverned, subscribe.Allow), governed, "which only roles give"); err != nil {
-		return nil, err
-	}
-	if caller.Bound != nil {
-		if err := refuseOverlap(subscribe.Allow, p.config.Sources, "which would show it what its filter hides"); err != nil {
-			return nil, err
-		}
 	}
 	morePublish, moreSubscribe := p.rights(caller)
 	publish.Allow, subscribe.Allow = append(publish.Allow, morePublish...), append(subscribe.Allow, moreSubscribe...)
@@ -95,16 +103,41 @@ func (p *Policy) permissions(caller api.Caller, own *server.Permissions) (*serve
 	return granted, nil
 }
 
+// checkOwn refuses NATS permissions that would give a user who is no admin more of Coppice than its roles do.
+func (p *Policy) checkOwn(caller api.Caller, own *server.Permissions) error {
+	if own.Response != nil {
+		return errors.New("allow_responses would let it publish on any subject that a request names, a delivery's too: " +
+			`let it publish on "_INBOX.>" and "_REPLIES.>" instead`)
+	}
+	publish, subscribe := clone(own.Publish).Allow, clone(own.Subscribe).Allow
+	// Replying to another user's request gives nothing away, so only reading replies is governed.
+	publish = slices.DeleteFunc(publish, func(s string) bool { return s == "_INBOX.>" || s == wire.RepliesPrefix+">" })
+	if err := refuseOverlap(slices.Concat(publish, subscribe), governed, "which only roles give"); err != nil {
+		return err
+	}
+	if err := refuseOverlap(publish, []string{discovery}, "where the broker would answer on any subject that it names"); err != nil || caller.Bound == nil {
+		return err
+	}
+	return refuseOverlap(subscribe, p.config.Sources, "which would show it what its filter hides")
+}
+
 func clone(own *server.SubjectPermission) *server.SubjectPermission {
 	own = cmp.Or(own, new(server.SubjectPermission))
 	return &server.SubjectPermission{Allow: slices.Clone(own.Allow), Deny: slices.Clone(own.Deny)}
 }
 
 // follow makes what a permission says of a subject hold for the subject that it is mapped to.
-func follow(permission *server.SubjectPermission, subject, mapped string) {
+func (p *Policy) follow(permission *server.SubjectPermission) {
 	for _, list := range []*[]string{&permission.Allow, &permission.Deny} {
-		if mapped != subject && overlapping(subject, *list) != "" {
-			*list = append(*list, mapped)
+		for _, pattern := range slices.Clone(*list) {
+			for _, subject := range []string{wire.Inbox, wire.Credit} {
+				if server.SubjectsCollide(pattern, subject) {
+					*list = append(*list, p.Arrival(subject))
+				}
+			}
+			if p.Relayed() && overlapping(pattern, relay.Subjects()) != "" {
+				*list = append(*list, relay.Arrival(p.node, pattern))
+			}
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/coppice-mq/coppice/broker/internal/embedded"
+	"github.com/coppice-mq/coppice/broker/internal/relay"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -36,7 +37,9 @@ type Config struct {
 	// Attach is the URL of the leaf node port of a NATS to join, and Sources are the subjects to sort beside the inbox.
 	Attach  string
 	Sources []string
-	Limits  filter.Limits
+	// Retained says that a stream stands behind the inbox.
+	Retained bool
+	Limits   filter.Limits
 	// AllowAnonymous lets a request with no login use HTTP from another machine.
 	AllowAnonymous bool
 }
@@ -125,6 +128,9 @@ func (p *Policy) Prepare(setup *embedded.Setup) error {
 				return fmt.Errorf("server_name %q cannot be part of a subject: %w", p.node, err)
 			}
 		}
+	}
+	if p.Relayed() {
+		return relay.Divert(setup.Account, p.node, opts.JetStreamDomain)
 	}
 	return nil
 }
@@ -225,8 +231,19 @@ func (p *Policy) Gated() bool { return p.named || p.clustered }
 // Attached reports whether the server joins another NATS as a leaf node.
 func (p *Policy) Attached() bool { return p.attached }
 
+// Relayed reports whether what clients send to JetStream passes through a relay.
+func (p *Policy) Relayed() bool { return p.config.Retained && len(p.callers) > 0 }
+
+// MayAnswer is wire.SafeReply, but also refuses a source: an answer there would be sorted like a publisher's message.
+func (p *Policy) MayAnswer(reply string) bool {
+	return wire.SafeReply(reply) && overlapping(reply, p.config.Sources) == ""
+}
+
 // Arrival is the subject on which wire.Inbox or wire.Credit arrives at this node.
 func (p *Policy) Arrival(subject string) string {
+	if subject == wire.Inbox && p.Relayed() {
+		return relay.Arrival(p.node, subject)
+	}
 	if p.clustered {
 		return wire.OnNode(subject, p.node)
 	}

@@ -40,7 +40,7 @@ func (in *Inbox) countOutran(ctx context.Context, before intake) {
 		overflowing = in.config.Alarms.overflowed.Load() || overflowing
 		if now.subscriptions == before.subscriptions {
 			if lost := now.unstored - before.unstored; lost > 0 && overflowing {
-				in.reportOutran(uint64(lost), outranReason)
+				in.ReportOutran(uint64(lost), outranReason)
 			}
 			now.unstored = max(now.unstored, before.unstored)
 		}
@@ -48,7 +48,8 @@ func (in *Inbox) countOutran(ctx context.Context, before intake) {
 	}
 }
 
-func (in *Inbox) reportOutran(count uint64, reason string) {
+// ReportOutran counts publishes that never reached the stream, and tells live subscribers of the gap.
+func (in *Inbox) ReportOutran(count uint64, reason string) {
 	in.outran.Add(count)
 	in.host.Log.Warn("dropped messages unstored", "count", count, "reason", reason)
 	in.feed.sorter.NotifyAll(wire.Notice{Kind: wire.NoticeGap, Reason: reason})

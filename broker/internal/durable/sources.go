@@ -47,7 +47,7 @@ func (in *Inbox) retainSources(context.Context) (stop func(), err error) {
 					lost += max(dropped, 0)
 				}
 				if lost > reported {
-					in.reportOutran(uint64(lost-reported), "messages from a source came too fast, or had too long a subject") //nolint:gosec // positive
+					in.ReportOutran(uint64(lost-reported), "messages from a source came too fast, or had too long a subject") //nolint:gosec // positive
 					reported = lost
 				}
 			case <-ctx.Done():

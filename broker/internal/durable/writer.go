@@ -15,6 +15,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/protocol"
 )
 
 const (
@@ -25,8 +27,6 @@ const (
 )
 
 // A writer sends atomic batches to JetStream: all of a batch is stored or none, for one sync of the disk.
-//
-// It speaks the protocol itself, since a client library would build a map from each header and then spell it out again.
 type writer struct {
 	conn    net.Conn
 	answers *nats.Subscription
@@ -87,11 +87,7 @@ func (w *writer) add(subject string, lines, payload []byte) {
 	h = append(append(h, w.id...), "\r\nNats-Batch-Sequence: "...)
 	h = append(strconv.AppendInt(h, int64(w.count), 10), "\r\n"...)
 	w.header = append(append(h, lines...), "\r\n"...)
-
-	b := append(append(append(w.buffer, "HPUB "...), subject...), ' ')
-	b = append(strconv.AppendInt(b, int64(len(w.header)), 10), ' ')
-	b = append(strconv.AppendInt(b, int64(len(w.header)+len(payload)), 10), "\r\n"...)
-	w.buffer = append(append(append(b, w.header...), payload...), "\r\n"...)
+	w.buffer = protocol.AppendPublish(w.buffer, subject, w.header, payload)
 }
 
 // commit ends the batch with a message that replaces the one before it on its subject, whose sequence must be revision.

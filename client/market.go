@@ -13,46 +13,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// What the market's calls take and return.
-type (
-	// Credits is money, in whole cents.
-	Credits = wire.Credits
-	// A MarketPost describes a task to launch.
-	MarketPost = wire.MarketPost
-	// A MarketView is a table as its seller publishes it.
-	MarketView = wire.MarketView
-	// A MarketColumn is one item of a view.
-	MarketColumn = wire.MarketColumn
-	// A MarketReference names the column that a foreign key refers to.
-	MarketReference = wire.MarketReference
-	// A MarketTask is a request or an offer.
-	MarketTask = wire.MarketTask
-	// A MarketQuote is what a request would buy now.
-	MarketQuote = wire.MarketQuote
-	// A MarketDeal is one step of a request, assigned to its sellers.
-	MarketDeal = wire.MarketDeal
-	// A MarketList selects tasks, deals or accounts.
-	MarketList = wire.MarketList
-	// A MarketPoll asks for an offer's next jobs.
-	MarketPoll = wire.MarketPoll
-	// MarketJobs answers a MarketPoll.
-	MarketJobs = wire.MarketJobs
-	// A MarketJob is the part of a query that one seller runs.
-	MarketJob = wire.MarketJob
-	// A MarketAccount is what someone can spend, has on hold and owes.
-	MarketAccount = wire.MarketAccount
-	// A MarketEntry is a definition in the catalogue.
-	MarketEntry = wire.MarketEntry
-	// MarketCatalogue is what is on offer, and how words are read.
-	MarketCatalogue = wire.MarketCatalogue
-	// MarketStats sums up the market.
-	MarketStats = wire.MarketStats
-	// A MarketLog selects events.
-	MarketLog = wire.MarketLog
-	// A MarketEvent is a line of the market's log.
-	MarketEvent = wire.MarketEvent
-)
-
 const (
 	// marketAttempt bounds one try of a call, and marketPatience all of them. The second outlasts a restart or a failover.
 	marketAttempt  = 15 * time.Second

@@ -21,8 +21,18 @@ type (
 	ObjectQuery = wire.ObjectQuery
 	// ObjectClasses is the labels and authors known at a site.
 	ObjectClasses = wire.ObjectClasses
+	// ObjectClass is one label or author.
+	ObjectClass = wire.ObjectClass
 	// ObjectStatus is a site's follows, chains and pending transfers.
 	ObjectStatus = wire.ObjectStatus
+	// ObjectKey is the key with which a site signs its objects.
+	ObjectKey = wire.ObjectKey
+	// ObjectSummary is the totals of a site's objects.
+	ObjectSummary = wire.ObjectSummary
+	// ObjectGroup is what some site follows, and the chain that supplies it.
+	ObjectGroup = wire.ObjectGroup
+	// ObjectEdge is one step of a chain.
+	ObjectEdge = wire.ObjectEdge
 	// Follow is a site's standing wish for objects.
 	Follow = wire.Follow
 )

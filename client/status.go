@@ -6,8 +6,14 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// Status is the state of a site, as far as the login may see it.
-type Status = wire.Status
+type (
+	// Status is the state of a site, as far as the login may see it.
+	Status = wire.Status
+	// Counts are the totals in a Status.
+	Counts = wire.Counts
+	// InterestStatus is one interest in a Status.
+	InterestStatus = wire.InterestStatus
+)
 
 // Status returns the site's counts and up to limit of its interests, busiest first, after skipping offset of them. A
 // limit of 0 means 100. Fewer are returned if they would not fit one message.

@@ -40,8 +40,8 @@ type Option func(*Subscription)
 func Named(name string) Option { return func(s *Subscription) { s.request.Name = name } }
 
 // InSpace subscribes to "objects" or "bids" in place of "events".
-func InSpace(space string) Option {
-	return func(s *Subscription) { s.request.Space = wire.Space(space) }
+func InSpace(space Space) Option {
+	return func(s *Subscription) { s.request.Space = space }
 }
 
 // Local keeps the interest from other sites.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
-	"github.com/coppice-mq/coppice/federation/internal/catalog"
+	"github.com/coppice-mq/coppice/federation/internal/wider"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/negotiation"
@@ -62,7 +62,7 @@ type supply struct {
 	feeds map[*feed]struct{}
 	byKey map[string][]*feed
 	// wide holds the feeds that can serve narrower filters, by kind.
-	wide map[kind]*catalog.Catalog[*feed]
+	wide map[kind]*wider.Index[*feed]
 	// turns holds, for each item with a proposal out, the talks that wait for its answer.
 	// Only one is out at a time, so that interests which arrive together still share.
 	turns map[string][]*talk
@@ -72,7 +72,7 @@ func newSupply(o *origin, p *peer, path []string) *supply {
 	return &supply{
 		origin: o, peer: p, path: path,
 		feeds: map[*feed]struct{}{}, byKey: map[string][]*feed{}, turns: map[string][]*talk{},
-		wide: map[kind]*catalog.Catalog[*feed]{complete: {}, fromStream: {}},
+		wide: map[kind]*wider.Index[*feed]{complete: {}, fromStream: {}},
 	}
 }
 
@@ -92,7 +92,7 @@ type feed struct {
 	topKeys          int
 }
 
-// Filter implements catalog.Entry.
+// Filter implements wider.Entry.
 func (f *feed) Filter() *filter.Filter { return f.item.filter }
 
 // A share is the use that a claim or a grant makes of an origin's feeds.

@@ -32,8 +32,8 @@ func (l Limits) WithDefaults() Limits {
 	return Limits{Depth: min(cmp.Or(l.Depth, 8), deepest), Channels: min(cmp.Or(l.Channels, 10_000_000), manyLeaves-1)}
 }
 
-// MaxBytes bounds the stored form of a tree, so that it fits one NATS message with room to spare.
-const MaxBytes = 512 << 10
+// maxBytes bounds the stored form of a tree, so that it fits one NATS message with room to spare.
+const maxBytes = 512 << 10
 
 // ErrLimit is wrapped by the error for a change that would make the tree too large.
 var ErrLimit = errors.New("over the limit")
@@ -88,8 +88,8 @@ func (a Administrator) follow(t *Tree, layers []layer, pins []pin) (*Tree, error
 	if err != nil {
 		return nil, err
 	}
-	if len(stored) > MaxBytes {
-		return nil, fmt.Errorf("the tree would take %d bytes to store, %w of %d; use fewer or shorter values", len(stored), ErrLimit, MaxBytes)
+	if len(stored) > maxBytes {
+		return nil, fmt.Errorf("the tree would take %d bytes to store, %w of %d; use fewer or shorter values", len(stored), ErrLimit, maxBytes)
 	}
 	return next, nil
 }

@@ -67,7 +67,7 @@ func TestAdministratorRefusesBadPlans(t *testing.T) {
 		"no valid field":    hierarchy.ByValue(filter.Field{}, filter.IntValue(1)),
 		"limits.depth":      chain(byText(t, "a", "x"), byText(t, "b", "x"), byText(t, "c", "x")),
 		"limits.channels":   chain(byText(t, "a", "x", "y", "z"), byText(t, "b", "x", "y", "z")),
-		"bytes to store":    byText(t, "a", strings.Repeat("x", hierarchy.MaxBytes)),
+		"bytes to store":    byText(t, "a", strings.Repeat("x", 512<<10)),
 	} {
 		admin := hierarchy.Administrator{Limits: hierarchy.Limits{Depth: 2, Channels: 20}}
 		if _, err := admin.Apply(hierarchy.New(), "test", hierarchy.Plan{Root: root}); err == nil || !strings.Contains(err.Error(), want) {

@@ -29,7 +29,7 @@ func (c *Client) Step(m Message) Message {
 		return m
 	}
 	limit := c.Strategy.Plan(1)
-	if c.closest == nil || c.Scale.Gap(limit, m.Terms) <= c.Scale.Gap(limit, c.closest) {
+	if c.closest == nil || c.Scale.gap(limit, m.Terms) <= c.Scale.gap(limit, c.closest) {
 		c.closest = m.Terms
 	}
 	if m.remaining() < roundTrip {

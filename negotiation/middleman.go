@@ -107,7 +107,7 @@ func (d *Middleman) act(m Message, held Holdings, mayAsk bool) Action {
 		return d.offer(m, m.Terms)
 	case len(held.Commitments) > 0:
 		nearest := slices.MinFunc(held.Commitments, func(a, b Commitment) int {
-			return cmp.Compare(d.Scale.Gap(want, a.Terms), d.Scale.Gap(want, b.Terms))
+			return cmp.Compare(d.Scale.gap(want, a.Terms), d.Scale.gap(want, b.Terms))
 		})
 		return d.offer(m, nearest.Terms)
 	case d.refusal == Full:

@@ -59,9 +59,9 @@ func (p Proposal) priced(price float64) Proposal {
 // together. Issues that it leaves out have a range of 1.
 type Scale []float64
 
-// Gap is the proximity function: how far have falls short of want. It is 0
+// gap is the proximity function: how far have falls short of want. It is 0
 // exactly when have satisfies want.
-func (s Scale) Gap(want, have Proposal) float64 {
+func (s Scale) gap(want, have Proposal) float64 {
 	var sum float64
 	for i := range have {
 		short := have[i] - want[i]

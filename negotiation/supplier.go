@@ -40,7 +40,7 @@ func (s Supplier) Answer(m Message, full bool, upgraded *Grant) (Message, Grant)
 // nearer reports whether a is a better answer to want than b. Service counts
 // before price, as a client's first prices say little about what it will pay.
 func (s Supplier) nearer(want, a, b Proposal) bool {
-	gapA, gapB := s.Scale.Gap(want, a.priced(want[0])), s.Scale.Gap(want, b.priced(want[0]))
+	gapA, gapB := s.Scale.gap(want, a.priced(want[0])), s.Scale.gap(want, b.priced(want[0]))
 	return gapA < gapB || gapA == gapB && a[0] < b[0]
 }
 

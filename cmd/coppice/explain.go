@@ -12,7 +12,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/catalogue"
+	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -89,9 +89,9 @@ func explainRequest(env *environment, args []string, space string, headers []str
 // explainFilter asks the broker. If there is none, a message can still be explained here.
 func explainFilter(ctx context.Context, env *environment, f *filter.Filter, request client.ExplainRequest) (client.Explanation, error) {
 	c, err := env.connect(ctx)
-	if _, given := request.Message(); given && errors.Is(err, errNoBroker) {
+	if _, given := wire.Explained(request); given && errors.Is(err, errNoBroker) {
 		env.notef("No broker answers, so this goes by the message alone.")
-		return catalogue.New(brokerMayAllow).Explain(f, request)
+		return seen.New(brokerMayAllow).Explain(f, request)
 	}
 	if err != nil {
 		return client.Explanation{}, err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -202,18 +201,7 @@ func printDurables(env *environment, all []client.DurableInfo) error {
 	return err
 }
 
-func printRetention(env *environment, section json.RawMessage) error {
-	var status struct {
-		wire.RetentionStatus
-		Error string `json:"error"`
-	}
-	if err := json.Unmarshal(section, &status); err != nil {
-		return err
-	}
-	if status.Error != "" {
-		env.printf("Retention: %s\n", harmless(status.Error))
-		return nil
-	}
+func printRetention(env *environment, status wire.RetentionStatus) error {
 	if in := status.Inbox; in != nil {
 		limit, sync := "", "synced before each acknowledgement"
 		if in.MaxBytes > 0 {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -151,11 +150,7 @@ func marketDealt(s client.MarketStats) string {
 	return fmt.Sprintf("%d made, %d paid for %s in all, %d released", s.Events[wire.EventDeal], s.Events[wire.DealPaid], s.Volume, s.Events[wire.DealReleased])
 }
 
-func printMarketStatus(env *environment, section json.RawMessage) error {
-	var stats client.MarketStats
-	if err := json.Unmarshal(section, &stats); err != nil {
-		return err
-	}
+func printMarketStatus(env *environment, stats client.MarketStats) error {
 	env.printf("Market\n  open: %s\n  deals: %s\n", marketOpen(stats), marketDealt(stats))
 	return nil
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,11 +16,7 @@ import (
 )
 
 func init() {
-	registerStatus("objects", func(env *environment, section json.RawMessage) error {
-		var summary wire.ObjectSummary
-		if err := json.Unmarshal(section, &summary); err != nil {
-			return err
-		}
+	registerStatus("objects", func(env *environment, summary wire.ObjectSummary) error {
 		env.printf("\nObjects: %s\n", summarizeObjects(summary))
 		return nil
 	})

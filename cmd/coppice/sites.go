@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -41,19 +40,9 @@ func newAgreementCommand(env *environment) *cobra.Command {
 	}
 }
 
-func printSites(env *environment, section json.RawMessage) error {
-	var s struct {
-		wire.SitesStatus
-		Error string `json:"error"`
-	}
-	if err := json.Unmarshal(section, &s); err != nil {
-		return err
-	}
-	if s.Error != "" {
-		env.printf("Sites: %s\n", harmless(s.Error))
-	}
+func printSites(env *environment, s wire.SitesStatus) error {
 	for _, section := range []func(*environment, wire.SitesStatus) error{printLinks, printPaths, printCommitments, printPeers} {
-		if err := section(env, s.SitesStatus); err != nil {
+		if err := section(env, s); err != nil {
 			return err
 		}
 	}

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -135,21 +133,6 @@ func printStatusInterests(env *environment, s client.Status) error {
 		}
 	}
 	return err
-}
-
-// printStatusSection sets a section off by a blank line, if its printer has anything to say.
-func printStatusSection(env *environment, name string, section json.RawMessage) error {
-	var text bytes.Buffer
-	buffered := &environment{stdout: &text, stderr: env.stderr}
-	if printer := statusPrinters[name]; printer == nil {
-		buffered.printf("%s: %s\n", name, section) // a newer broker may have parts that this binary lacks
-	} else if err := printer(buffered, section); err != nil {
-		return err
-	}
-	if trimmed := bytes.Trim(text.Bytes(), "\n"); len(trimmed) > 0 {
-		env.printf("\n%s\n", trimmed)
-	}
-	return nil
 }
 
 // clip shortens text to at most so many characters.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"strings"
 	"time"
 
@@ -15,11 +14,7 @@ func init() {
 	registerStatus("attached", printAttachment)
 }
 
-func printNodes(env *environment, section json.RawMessage) error {
-	var nodes []wire.NodeStatus
-	if err := json.Unmarshal(section, &nodes); err != nil {
-		return err
-	}
+func printNodes(env *environment, nodes []wire.NodeStatus) error {
 	env.printf("Nodes in reach: %d\n", len(nodes))
 	t := env.newTable("NODE", "SORTED", "REJECTED", "DROPPED", "LEASE")
 	for _, node := range nodes {
@@ -32,11 +27,7 @@ func printNodes(env *environment, section json.RawMessage) error {
 	return t.flush()
 }
 
-func printCutOffs(env *environment, section json.RawMessage) error {
-	var cutOffs []wire.CutOff
-	if err := json.Unmarshal(section, &cutOffs); err != nil {
-		return err
-	}
+func printCutOffs(env *environment, cutOffs []wire.CutOff) error {
 	env.printf("Subscribers lately cut off: %d\n", len(cutOffs))
 	t := env.newTable("WHEN", "NAME", "USER", "ADDRESS", "BYTES DROPPED", "REASON")
 	for _, c := range cutOffs {
@@ -45,11 +36,7 @@ func printCutOffs(env *environment, section json.RawMessage) error {
 	return t.flush()
 }
 
-func printAttachment(env *environment, section json.RawMessage) error {
-	var attachment wire.Attachment
-	if err := json.Unmarshal(section, &attachment); err != nil {
-		return err
-	}
+func printAttachment(env *environment, attachment wire.Attachment) error {
 	env.printf("Attached to: %s\n", harmless(cmp.Or(strings.Join(attachment.Servers, ", "), "nothing now; the broker keeps trying")))
 	if len(attachment.From) > 0 {
 		env.printf("Sorting from: %s\n", harmless(strings.Join(attachment.From, ", ")))

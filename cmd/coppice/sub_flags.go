@@ -44,7 +44,7 @@ func (s *subFlags) options(flags *pflag.FlagSet) ([]client.Option, error) {
 		return nil, err
 	}
 	options := []client.Option{
-		client.Named(s.name), client.InSpace(s.space), client.Since(s.since),
+		client.Named(s.name), client.InSpace(client.Space(s.space)), client.Since(s.since),
 		client.Per(s.per...), client.Delay(s.delay), client.Price(s.price),
 	}
 	if s.local {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -147,11 +146,7 @@ func treeProblem(policy wire.PolicyState) string {
 	return ""
 }
 
-func printTreeStatus(env *environment, section json.RawMessage) error {
-	var trees []wire.TreeStatus
-	if err := json.Unmarshal(section, &trees); err != nil {
-		return fmt.Errorf("read the status of the trees: %w", err)
-	}
+func printTreeStatus(env *environment, trees []wire.TreeStatus) error {
 	for _, tree := range trees {
 		if tree.Space == wire.Events || tree.Version > 0 {
 			env.printf("tree of %s: version %d, %s, %s\n", tree.Space, tree.Version, countOf(tree.Leaves, "leaf channel"), countOf(tree.Pins, "pin"))
@@ -173,7 +168,7 @@ func (t *treeCommand) newFields() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.Catalogue, error) {
-				return c.Fields(ctx, t.space)
+				return c.Fields(ctx, client.Space(t.space))
 			}, t.printFields)
 		},
 	}

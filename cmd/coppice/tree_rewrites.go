@@ -32,7 +32,7 @@ CHANNEL is a subject, a path, words of the vocabulary, or a filter.`,
 		Args: oneChannel,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.Pinned, error) {
-				return c.Pin(ctx, t.space, args[0])
+				return c.Pin(ctx, client.Space(t.space), args[0])
 			}, func(pinned client.Pinned) error {
 				t.env.notef("pinned %s; subscribe to:", pinned.Subject)
 				t.env.printf("%s\n", pinned.Subscribe)
@@ -50,7 +50,7 @@ func (t *treeCommand) newUnpin() *cobra.Command {
 		Args:    oneChannel,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.Pinned, error) {
-				return c.Unpin(ctx, t.space, args[0])
+				return c.Unpin(ctx, client.Space(t.space), args[0])
 			}, func(pinned client.Pinned) error {
 				t.env.notef("unpinned %s", pinned.Subject)
 				return nil
@@ -100,7 +100,7 @@ func (t *treeCommand) newHistory() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.History, error) {
-				return c.History(ctx, t.space)
+				return c.History(ctx, client.Space(t.space))
 			}, func(history client.History) error {
 				if len(history.Rewrites) == 0 {
 					t.env.notef("The tree has not been rewritten yet.")

@@ -17,8 +17,8 @@ type ExplainRequest struct {
 	Headers map[string][]string `json:"headers,omitempty"`
 }
 
-// Message returns the message asked about, as if it had been published to the inbox.
-func (r ExplainRequest) Message() (m filter.Message, given bool) {
+// Explained returns the message that r asks about, as if it had been published to the inbox.
+func Explained(r ExplainRequest) (m filter.Message, given bool) {
 	m = filter.Message{Subject: Inbox, Header: filter.NewHeader(r.Headers)}
 	if r.Payload != nil {
 		m.Payload = []byte(*r.Payload)

@@ -1,15 +1,5 @@
 package wire
 
-// LinkSubjects is all that the named site needs to publish and subscribe to
-// when it dials a peer. A login limited to it can use no other site's name and
-// read no other site's link. The site "*" stands for any.
-func LinkSubjects(site string) string {
-	if site == "*" {
-		return LinkPrefix + ">"
-	}
-	return LinkPrefix + SiteToken(site) + ".>"
-}
-
 // SiteToken spells a site's name as one subject token. A link runs on
 // coppice.link.<token of the dialling site>.<link id>.<hello|up|down>.
 func SiteToken(site string) string { return OwnerToken(site) }

@@ -10,9 +10,9 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/api"
-	"github.com/coppice-mq/coppice/internal/catalogue"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/region"
+	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/reflection"
 )
@@ -31,7 +31,7 @@ func (s *Service) warn(_ context.Context, in *interest.Interest, reply *wire.Dec
 		}
 	}
 	sp.drawSoon()
-	sp.consult(bound, func(c *catalogue.Catalogue) { reply.Warnings = append(reply.Warnings, c.Warnings(f)...) })
+	sp.consult(bound, func(c *seen.Catalogue) { reply.Warnings = append(reply.Warnings, c.Warnings(f)...) })
 	return nil
 }
 
@@ -46,13 +46,13 @@ func (s *Service) explain(_ context.Context, caller api.Caller, request wire.Exp
 	}
 	sp.drawSoon()
 	var e wire.Explanation
-	sp.consult(caller.Bound, func(c *catalogue.Catalogue) { e, err = c.Explain(f, request) })
+	sp.consult(caller.Bound, func(c *seen.Catalogue) { e, err = c.Explain(f, request) })
 	if err != nil {
 		return e, err
 	}
 	samples, _ := sp.traffic.latest()
 	e.Sample = tallySamples(f, within(caller.Bound, samples))
-	m, given := request.Message()
+	m, given := wire.Explained(request)
 	if caller.Bound != nil {
 		e.Served = "on its own subject, within the filter that bounds your user: " + wire.Clip(caller.Bound.String(), 2000)
 		if visible, _ := caller.Bound.Match(m); given && !visible {
@@ -117,8 +117,8 @@ func (s *Service) fields(_ context.Context, caller api.Caller, request wire.Spac
 		recent = append(recent, sample.Message)
 	}
 	reply := wire.Catalogue{Space: sp.name, Fields: []wire.FieldSeen{}}
-	var fields []catalogue.Field
-	sp.consult(caller.Bound, func(c *catalogue.Catalogue) { reply.Sampled, fields = c.Sampled, c.Fields(recent) })
+	var fields []seen.Field
+	sp.consult(caller.Bound, func(c *seen.Catalogue) { reply.Sampled, fields = c.Sampled, c.Fields(recent) })
 	words, room := map[filter.Field]reflection.Word{}, s.room()
 	for _, word := range sp.settings.Load().vocabulary {
 		if field, err := filter.ParseField(word.Field); err == nil {

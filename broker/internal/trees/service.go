@@ -17,9 +17,9 @@ import (
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/api"
-	"github.com/coppice-mq/coppice/internal/catalogue"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/reflection"
@@ -75,7 +75,7 @@ func Start(ctx context.Context, host *part.Host, config reflection.Config, peers
 	metrics := newMetrics(host.Metrics)
 	for _, name := range wire.Spaces() {
 		sp := &space{name: name, host: host, log: host.Log.With("space", name), sorter: host.Sorters[name], metrics: metrics, clustered: peers != nil}
-		sp.traffic.catalogue, sp.traffic.arrived = catalogue.New(host.Limits), make(chan struct{}, 1)
+		sp.traffic.catalogue, sp.traffic.arrived = seen.New(host.Limits), make(chan struct{}, 1)
 		sp.installed, sp.meter.peers = map[string]func(){}, map[string]reading{}
 		if sp.engine, err = reflection.NewEngine(string(name), config, host.Limits); err != nil {
 			return nil, err

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/catalogue"
+	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/reflection"
 )
 
@@ -32,7 +32,7 @@ type traffic struct {
 	mu        sync.Mutex
 	samples   []reflection.Sample // never changed in place
 	sampled   uint64
-	catalogue *catalogue.Catalogue
+	catalogue *seen.Catalogue
 	bounded   map[string]boundedCatalogue
 
 	newcomersMu sync.Mutex
@@ -160,13 +160,13 @@ func within(bound *filter.Filter, samples []reflection.Sample) []reflection.Samp
 
 // A boundedCatalogue is made afresh from the samples that match a bound, so it can tell of nothing beyond.
 type boundedCatalogue struct {
-	*catalogue.Catalogue
+	*seen.Catalogue
 	sampled uint64
 	expires time.Time
 }
 
 // consult calls use with the catalogue that a caller with the given bound, or none, may see.
-func (sp *space) consult(bound *filter.Filter, use func(*catalogue.Catalogue)) {
+func (sp *space) consult(bound *filter.Filter, use func(*seen.Catalogue)) {
 	const maxBounds = 32
 	t := &sp.traffic
 	t.mu.Lock()
@@ -177,7 +177,7 @@ func (sp *space) consult(bound *filter.Filter, use func(*catalogue.Catalogue)) {
 	}
 	c, found := t.bounded[bound.String()]
 	if now := time.Now(); !found || c.sampled != t.sampled && now.After(c.expires) {
-		c = boundedCatalogue{Catalogue: catalogue.New(sp.host.Limits), sampled: t.sampled}
+		c = boundedCatalogue{Catalogue: seen.New(sp.host.Limits), sampled: t.sampled}
 		for _, sample := range within(bound, t.samples) {
 			c.Add(sample.Message, 1)
 		}

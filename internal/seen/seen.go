@@ -1,6 +1,6 @@
-// Package catalogue remembers which fields messages have had, and of what kinds, so as to warn of a filter that cannot
+// Package seen remembers which fields messages have had, and of what kinds, so as to warn of a filter that cannot
 // mean what its author thinks.
-package catalogue
+package seen
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package catalogue
+package seen
 
 import (
 	"strings"
@@ -11,7 +11,7 @@ import (
 // the message would be rejected, or the filter suspended. An empty catalogue goes by that message alone.
 func (c *Catalogue) Explain(f *filter.Filter, request wire.ExplainRequest) (wire.Explanation, error) {
 	e := wire.Explanation{Filter: f.Canonical(), Warnings: append([]string{}, c.Warnings(f)...)}
-	m, given := request.Message()
+	m, given := wire.Explained(request)
 	if !given {
 		return e, nil
 	}

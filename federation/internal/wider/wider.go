@@ -1,5 +1,5 @@
-// Package catalog finds, among many filters, the few that might include a given one.
-package catalog
+// Package wider finds, among many filters, the few that might include a given one.
+package wider
 
 import (
 	"slices"
@@ -28,44 +28,44 @@ type Entry interface {
 	Filter() *filter.Filter
 }
 
-// A Catalog holds entries. Its zero value is empty and ready.
-type Catalog[T Entry] struct {
+// An Index holds entries. Its zero value is empty and ready.
+type Index[T Entry] struct {
 	// anchored holds each entry under the values of one field that it demands,
 	// or under the zero anchor if it demands none.
 	anchored map[anchor][]T
 }
 
 // Add adds an entry.
-func (c *Catalog[T]) Add(entry T) {
-	if c.anchored == nil {
-		c.anchored = map[anchor][]T{}
+func (ix *Index[T]) Add(entry T) {
+	if ix.anchored == nil {
+		ix.anchored = map[anchor][]T{}
 	}
 	for _, a := range home(entry.Filter()) {
-		c.anchored[a] = append(c.anchored[a], entry)
+		ix.anchored[a] = append(ix.anchored[a], entry)
 	}
 }
 
 // Remove undoes Add.
-func (c *Catalog[T]) Remove(entry T) {
+func (ix *Index[T]) Remove(entry T) {
 	for _, a := range home(entry.Filter()) {
-		if i := slices.Index(c.anchored[a], entry); i >= 0 {
-			c.anchored[a] = slices.Delete(c.anchored[a], i, i+1)
+		if i := slices.Index(ix.anchored[a], entry); i >= 0 {
+			ix.anchored[a] = slices.Delete(ix.anchored[a], i, i+1)
 		}
-		if len(c.anchored[a]) == 0 {
-			delete(c.anchored, a)
+		if len(ix.anchored[a]) == 0 {
+			delete(ix.anchored, a)
 		}
 	}
 }
 
 // Covering returns the usable entries that each include want. If there are
 // none, it returns as together some whose union does, if it finds them.
-func (c *Catalog[T]) Covering(want *filter.Filter, usable func(T) bool) (each, together []T) {
-	if len(c.anchored) == 0 {
+func (ix *Index[T]) Covering(want *filter.Filter, usable func(T) bool) (each, together []T) {
+	if len(ix.anchored) == 0 {
 		return nil, nil
 	}
 	var candidates []T
 	for _, a := range append(slices.Concat(demands(want)...), anchor{}) {
-		near := c.anchored[a]
+		near := ix.anchored[a]
 		for _, entry := range near[:min(len(near), maxCandidates)] {
 			if len(candidates) < 2*maxCandidates && usable(entry) && !slices.Contains(candidates, entry) {
 				candidates = append(candidates, entry)

@@ -50,7 +50,7 @@ func TestQueueDropsStockMessagesLongBeforeThoseOnCredit(t *testing.T) {
 		t.Fatalf("the queue is not bounded: %+v", full)
 	}
 	kept := 0
-	for p := q.take(); p != nil; p = q.take() {
+	for _, p := range q.take(nil, 8000) {
 		kept += len(p.frames)
 	}
 	if uint64(kept)+full.dropped != 8000 || q.counts().bytes != 0 {

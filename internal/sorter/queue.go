@@ -64,10 +64,7 @@ func (q *queue) add(frames []frame) {
 		}
 	}
 	q.mu.Unlock()
-	select {
-	case q.ready <- struct{}{}:
-	default:
-	}
+	signal(q.ready)
 }
 
 func (q *queue) admits(kind frameKind) bool {
@@ -107,30 +104,29 @@ func (q *queue) tail(size int) *page {
 	return p
 }
 
-// take removes the first page, however full, or returns nil.
-func (q *queue) take() *page {
+// take moves up to most pages, however full, from the front of the queue to the end of taken.
+func (q *queue) take(taken []*page, most int) []*page {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.pages) == 0 {
-		return nil
+	for ; most > 0 && len(q.pages) > 0; most-- {
+		taken = append(taken, q.pages[0])
+		q.bytes -= q.pages[0].size()
+		q.pages[0], q.pages = nil, q.pages[1:]
 	}
-	p := q.pages[0]
-	q.pages[0], q.pages = nil, q.pages[1:]
-	q.bytes -= p.size()
-	return p
+	return taken
 }
 
-// recycle takes back a page that has been sorted.
-func (q *queue) recycle(p *page) {
-	if p == nil || cap(p.bytes) != pageBytes {
-		return
-	}
-	p.frames, p.bytes = p.frames[:0], p.bytes[:0]
+// recycle takes back pages that have been sorted.
+func (q *queue) recycle(pages []*page) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.spare) < sparePages {
-		q.spare = append(q.spare, p)
+	for _, p := range pages {
+		if cap(p.bytes) == pageBytes && len(q.spare) < sparePages {
+			p.frames, p.bytes = p.frames[:0], p.bytes[:0]
+			q.spare = append(q.spare, p)
+		}
 	}
+	clear(pages)
 }
 
 func (q *queue) counts() queueCounts {

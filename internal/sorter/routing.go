@@ -25,8 +25,13 @@ type routing struct {
 	tree     *hierarchy.Tree
 	pinned   bool
 	slots    []filter.Slot
-	values   []filter.Value
 	channels map[int]*channel // by leaf, for those that have had traffic
+
+	// breakEven is how many covered interests a message must match for one publish on its channel to cost less than one
+	// for each.
+	breakEven int
+	// sampling says that a message which will not go out on its channel is placed only now and then, for the count.
+	sampling bool
 }
 
 type channel struct {
@@ -38,7 +43,7 @@ type channel struct {
 
 func (s *Sorter) setTree(tree *hierarchy.Tree) {
 	old := s.slots
-	s.routing = routing{tree: tree, pinned: len(tree.Pins()) > 0, values: make([]filter.Value, len(tree.Fields())), channels: map[int]*channel{}}
+	s.routing = routing{tree: tree, pinned: len(tree.Pins()) > 0, channels: map[int]*channel{}}
 	for _, field := range tree.Fields() {
 		s.slots = append(s.slots, s.index.Watch(field))
 	}
@@ -47,45 +52,66 @@ func (s *Sorter) setTree(tree *hierarchy.Tree) {
 	}
 }
 
-// place returns the channel of the message that was last matched, and counts the message there.
+// setPlacing fixes for one batch which messages are placed on the tree, and which go out on their channels.
 //
-// When the sorter is behind, a message that will not go out on its channel is placed only now and then, for the count,
-// and the channel is otherwise nil.
-func (s *Sorter) place(needed bool) *channel {
+// The server remembers the subscribers of 512 subjects for each connection. With more channels in use than that, it
+// searches through the wildcards anew for most messages, so a channel must serve more interests to pay.
+func (s *Sorter) setPlacing(behind bool) {
+	s.sampling = behind && !s.pinned && !s.hasPlain
+	if s.breakEven = 2; len(s.channels) >= 500 {
+		s.breakEven = 6
+	}
+}
+
+// A placement is a message's leaf, and how many messages it counts for there: 0 if it was not placed.
+type placement struct {
+	leaf   int
+	weight uint64
+}
+
+// place finds the leaf of the message that a worker has just matched.
+func (s *Sorter) place(w *worker, matched []*entry) placement {
 	weight := uint64(1)
-	if !needed && s.scratch.behind && !s.pinned && !s.hasPlain {
+	if s.sampling && !coveredAtLeast(matched, s.breakEven) {
 		if weight = placeOneIn; rand.Uint32N(placeOneIn) != 0 {
-			return nil
+			return placement{}
 		}
 	}
-	for i, slot := range s.slots {
-		s.values[i] = s.matcher.Value(slot)
+	w.values = w.values[:0]
+	for _, slot := range s.slots {
+		w.values = append(w.values, w.matcher.Value(slot))
 	}
-	leaf := s.tree.Place(s.values)
-	c := s.channels[leaf]
+	return placement{s.tree.Place(w.values), weight}
+}
+
+func coveredAtLeast(entries []*entry, n int) bool {
+	for i := 0; n > 0 && n <= len(entries)-i; i++ {
+		if entries[i].sender.Covered() {
+			n--
+		}
+	}
+	return n == 0
+}
+
+// count counts a message on its channel, and returns that, or nil if it was not placed.
+func (s *Sorter) count(p placement) *channel {
+	if p.weight == 0 {
+		return nil
+	}
+	c := s.channels[p.leaf]
 	if c == nil {
-		c = &channel{subject: s.config.Space.Channel(s.tree.Path(leaf), s.config.Name)}
-		c.watched = s.watched(leaf, c)
+		c = &channel{subject: s.config.Space.Channel(s.tree.Path(p.leaf), s.config.Name)}
+		c.watched = s.watched(p.leaf, c)
 		if len(s.channels) < maxChannels {
-			s.channels[leaf] = c
+			s.channels[p.leaf] = c
 		}
 	}
-	c.messages += weight
+	c.messages += p.weight
 	return c
 }
 
 func (s *Sorter) watched(leaf int, c *channel) bool {
 	return s.tree.Pinned(leaf) || s.plain.HasInterest(c.subject)
-}
-
-// breakEven is how many covered interests a message must match for one publish on its channel to cost less than one
-// for each. The server remembers the subscribers of 512 subjects for each connection; with more channels in use than
-// that, it searches through the wildcards anew for most messages.
-func (s *Sorter) breakEven() int {
-	if len(s.channels) < 500 {
-		return 2
-	}
-	return 6
 }
 
 // SetPlain replaces the subjects, wildcards included, to which clients that do not migrate are subscribed. Each channel

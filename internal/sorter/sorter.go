@@ -2,7 +2,7 @@
 // where that is cheaper, and otherwise on their own subjects.
 //
 // Everything that a sorter sends goes out on one connection, under one lock. That single order is what keeps each
-// publisher's messages in sequence, and what migration relies on.
+// publisher's messages in sequence, and what migration relies on. Only the matching of a batch is spread over cores.
 package sorter
 
 import (
@@ -38,6 +38,8 @@ type Config struct {
 	Interests  *interest.Table
 	Chain      *interceptors.Chain
 	Log        *slog.Logger
+	// Cores is how many cores may match at once. 0 means all that Go may use.
+	Cores int
 	// BeforeBatch, if set, is called before published messages are sorted, so that subscriptions made before them can take effect.
 	BeforeBatch func()
 }
@@ -77,7 +79,7 @@ type Sorter struct {
 	mu      sync.Mutex
 	out     output
 	index   *filter.Index[*entry]
-	matcher *filter.Matcher[*entry]
+	crew    crew
 	entries map[string]*entry
 	thinned map[*entry]struct{}
 	costly  []string
@@ -102,7 +104,7 @@ func Start(ctx context.Context, config Config) (*Sorter, error) {
 		thinned: map[*entry]struct{}{},
 		plain:   gsl.NewSimpleSublist(),
 	}
-	s.matcher = s.index.NewMatcher()
+	s.crew.hire(s.index, config.Cores)
 	s.out = output{link: &s.link, maxPayload: config.MaxPayload}
 	s.setTree(hierarchy.New())
 	conn, err := s.connect()
@@ -177,9 +179,9 @@ func (s *Sorter) run(ctx context.Context) {
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for ctx.Err() == nil {
-		page := s.queue.take()
-		if page == nil {
+	var pages []*page
+	for most := 1; ctx.Err() == nil; {
+		if pages = s.queue.take(pages[:0], most); len(pages) == 0 {
 			select {
 			case <-s.queue.ready:
 				continue
@@ -192,14 +194,14 @@ func (s *Sorter) run(ctx context.Context) {
 			s.beforeBatch()
 		}
 		s.lock()
-		if page != nil {
-			s.sortPage(page)
+		if len(pages) > 0 {
+			most = s.sortPages(pages)
 		}
 		next := s.attend(time.Now())
 		costly := s.costly
 		s.costly = nil
 		s.unlock()
-		s.queue.recycle(page)
+		s.queue.recycle(pages)
 		s.suspend(costly)
 		if !next.IsZero() {
 			timer.Reset(time.Until(next))
@@ -217,20 +219,6 @@ func earlier(a, b time.Time) time.Time {
 		return b
 	}
 	return a
-}
-
-// beginBatch starts the clock on a batch. The time since the last one counts against the debts of costly filters.
-func (s *Sorter) beginBatch() {
-	s.scratch.now = time.Now()
-	if !s.rested.IsZero() {
-		s.matcher.Idle(s.scratch.now.Sub(s.rested))
-	}
-}
-
-func (s *Sorter) endBatch() {
-	s.rested = time.Now()
-	s.counts.Busy += s.rested.Sub(s.scratch.now)
-	s.scratch.message, s.scratch.behind = interest.Message{}, false
 }
 
 func (s *Sorter) beforeBatch() {
@@ -254,9 +242,12 @@ func (s *Sorter) later(change func()) {
 }
 
 // poke makes run look at its timers and pending changes.
-func (s *Sorter) poke() {
+func (s *Sorter) poke() { signal(s.wake) }
+
+// signal wakes whoever waits on a channel with room for one.
+func signal(wake chan<- struct{}) {
 	select {
-	case s.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }

@@ -40,13 +40,30 @@ func (s *Sorter) dropThinner(e *entry) {
 	delete(s.thinned, e)
 }
 
-// thin reports whether the message that was last matched goes to the interest now. If not, it may go later.
-func (s *Sorter) thin(e *entry, m *interest.Message) bool {
-	key := s.scratch.key[:0]
-	for _, slot := range e.thinner.key {
-		key = thin.AppendKey(key, s.matcher.Value(slot))
+// appendKey appends the key of the message that a matcher holds.
+func (t *thinner) appendKey(key []byte, matcher *filter.Matcher[*entry]) []byte {
+	for _, slot := range t.key {
+		key = thin.AppendKey(key, matcher.Value(slot))
 	}
-	s.scratch.key = key
+	return key
+}
+
+// ownKey returns a thinned interest's key for the message that the sorter's own matcher holds.
+func (s *Sorter) ownKey(e *entry) []byte {
+	s.scratch.key = e.thinner.appendKey(s.scratch.key[:0], s.crew.own())
+	return s.scratch.key
+}
+
+// key returns the key for a job's match number i, which is thinned.
+func (s *Sorter) key(j *job, i int) []byte {
+	if j.keys != nil {
+		return j.keys[i]
+	}
+	return s.ownKey(j.matched[i])
+}
+
+// thin reports whether a message goes to the interest now. If not, it may go later.
+func (s *Sorter) thin(e *entry, m *interest.Message, key []byte) bool {
 	s.thinned[e] = struct{}{}
 	verdict := e.thinner.Offer(s.scratch.now, key, len(m.Header)+len(m.Payload), func() *interest.Message {
 		held := *m

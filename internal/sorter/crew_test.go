@@ -1,0 +1,148 @@
+package sorter
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// sortBacklog has a sorter work through payloads that all wait in its queue, and returns what arrived on each subject.
+func sortBacklog(t *testing.T, cores int, specs []interest.Spec, payloads []string) (map[string][]string, *Sorter) {
+	t.Helper()
+	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true})
+	testkit.Must(t, err)
+	ns.Start()
+	t.Cleanup(ns.Shutdown)
+	testkit.Eventually(t, "the server", func() bool { return ns.ReadyForConnections(time.Second) })
+
+	table, hold, limits := new(interest.Table), make(chan struct{}), filter.Limits{Steps: 10_000}
+	for _, spec := range specs {
+		spec.ID, spec.Space = spec.Subject, wire.Events
+		in, err := interest.Compile(spec, limits)
+		testkit.Must(t, err)
+		table.Put(in)
+	}
+	s, err := Start(testkit.Context(t), Config{
+		Name: "_a", Space: wire.Events, Intake: Intake{Inbox: "in", Hold: hold}, MaxPayload: 1 << 20, QueueBytes: 1 << 28,
+		Limits: limits, Interests: table, Chain: new(interceptors.Chain), Log: slog.New(slog.DiscardHandler), Cores: cores,
+		Dial: func() (net.Conn, error) {
+			conn, err := net.Dial("tcp", ns.Addr().String())
+			if err == nil {
+				_, err = io.WriteString(conn, "CONNECT {\"verbose\":false,\"headers\":true}\r\n")
+			}
+			return conn, err
+		},
+	})
+	testkit.Must(t, err)
+	t.Cleanup(s.Close)
+	field, err := filter.ParseField("k")
+	testkit.Must(t, err)
+	tree, err := hierarchy.Administrator{}.Apply(hierarchy.New(), "test", hierarchy.Plan{Root: hierarchy.ByValue(field, filter.IntValue(0), filter.IntValue(1))})
+	testkit.Must(t, err)
+	s.Rewrite(tree)
+	s.SetPlain([]string{"coppice.ch.k=1.>"})
+	testkit.Eventually(t, "the intake", func() bool { return ns.GlobalAccount().SubscriptionInterest("in") })
+
+	nc, err := nats.Connect(ns.ClientURL())
+	testkit.Must(t, err)
+	t.Cleanup(nc.Close)
+	incoming := make(chan *nats.Msg, 1<<18)
+	_, err = nc.ChanSubscribe("coppice.>", incoming)
+	testkit.Must(t, err)
+	for i, payload := range payloads {
+		testkit.Must(t, nc.PublishMsg(&nats.Msg{Subject: "in", Data: []byte(payload), Header: nats.Header{"N": {fmt.Sprint(i)}, "Coppice-X": {"x"}}}))
+	}
+	testkit.Must(t, nc.Flush())
+	close(hold)
+	testkit.Must(t, s.Drain(testkit.Context(t)))
+	testkit.Must(t, nc.Flush())
+
+	got := map[string][]string{}
+	for range len(incoming) {
+		m := <-incoming
+		if m.Header.Get(wire.HeaderServiceError) == "" {
+			got[m.Subject] = append(got[m.Subject], m.Header.Get("N")+m.Header.Get("Coppice-X"))
+		}
+	}
+	return got, s
+}
+
+func TestSeveralCoresSortABacklogExactlyAndInOrder(t *testing.T) {
+	const messages, costlyAt, keys = 12_000, 9_000, 1500
+	specs := []interest.Spec{
+		{Subject: "coppice.to.even", Source: "n % 2 == 0"},
+		{Subject: "coppice.to.one", Source: "k == 1"},
+		{Subject: "coppice.to.thinned", Source: "k == 2", Terms: wire.Terms{Rate: 1e-4, Per: []string{"key"}}},
+		{Subject: "coppice.to.costly", Source: "any(a, any(a, # == 1))"},
+	}
+	var payloads []string
+	want := map[string][]string{}
+	for n := range messages {
+		list := "[1]"
+		if n == costlyAt {
+			list = "[" + strings.Repeat("0,", 2000) + "0]"
+		}
+		payload, broken := fmt.Sprintf(`{"n":%d,"k":%d,"key":"é\t%d","a":%s}`, n, n%3, n/3%keys, list), n%1000 == 999 && n > 3*keys
+		if broken {
+			payload = payload[:len(payload)-1]
+		}
+		payloads = append(payloads, payload)
+		for subject, wanted := range map[string]bool{
+			wire.Rejected: broken, "coppice.to.even": !broken && n%2 == 0, "coppice.to.one": !broken && n%3 == 1,
+			"coppice.ch.k=1._a": !broken && n%3 == 1, "coppice.to.thinned": n%3 == 2 && n < 3*keys, "coppice.to.costly": !broken && n < costlyAt,
+		} {
+			if wanted {
+				want[subject] = append(want[subject], fmt.Sprint(n))
+			}
+		}
+	}
+	for _, cores := range []int{1, 2, 8} {
+		t.Run(fmt.Sprint(cores), func(t *testing.T) {
+			got, s := sortBacklog(t, cores, specs, payloads)
+			for subject := range want {
+				if !slices.Equal(got[subject], want[subject]) {
+					t.Errorf("%s got %d messages, which are not the %d due, in order", subject, len(got[subject]), len(want[subject]))
+				}
+			}
+			if counts := s.Counts(); len(got) != len(want) || counts.Suspensions != 1 {
+				t.Errorf("messages came on %d subjects, and the counts are %+v", len(got), counts)
+			}
+			if shared := s.crew.claimed.Load() > 0; shared != (cores > 1) {
+				t.Errorf("matching was shared out: %v", shared)
+			}
+		})
+	}
+}
+
+func TestMoreMatchesThanAWorkerKeepsAreAllDelivered(t *testing.T) {
+	const messages = pageFrames
+	var specs []interest.Spec
+	for i := range 2*keptMatches/messages + 10 {
+		specs = append(specs, interest.Spec{Subject: fmt.Sprint("coppice.to.", i), Source: "n >= 0"})
+	}
+	var payloads, want []string
+	for n := range messages {
+		payloads, want = append(payloads, fmt.Sprintf(`{"n":%d}`, n)), append(want, fmt.Sprint(n))
+	}
+	got, _ := sortBacklog(t, 2, specs, payloads)
+	for _, spec := range specs {
+		if !slices.Equal(got[spec.Subject], want) {
+			t.Fatalf("%s got %v", spec.Subject, got[spec.Subject])
+		}
+	}
+}

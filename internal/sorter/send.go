@@ -1,0 +1,151 @@
+package sorter
+
+import (
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+var notStored = wire.Failure{Error: wire.Errorf(wire.CodeUnavailable,
+	"sorted, but not stored: start the broker with --retain for acknowledgements, or publish without a reply subject")}
+
+// send acts on a job's verdict, and answers its publisher. Other workers may be matching, so it leaves the index, the
+// tree and the entries as they are.
+func (s *Sorter) send(j *job) {
+	f := j.frame
+	switch {
+	case !j.isMessage():
+		s.obey(f)
+		return
+	case j.err != nil:
+		s.reject(filter.Message{Header: j.header, Payload: j.payload}, j.err)
+	default:
+		s.route(j)
+	}
+	switch {
+	case f == nil || len(f.reply) == 0 || s.config.Retained:
+	case j.err != nil:
+		s.out.answer(f.reply, wire.Failure{Error: wire.Errorf(wire.CodeBadRequest, "rejected: %v", j.err)})
+	case f.kind != frameOnCredit:
+		s.out.answer(f.reply, notStored)
+	}
+}
+
+// obey handles a frame that is no message.
+func (s *Sorter) obey(f *frame) {
+	switch f.kind {
+	case frameCredit:
+		queued := s.queue.counts()
+		s.out.answer(f.reply, wire.Granted{
+			Sorter: s.config.Name, Retained: s.config.Retained, Patience: wire.Duration(s.config.Patience),
+			Busy: queued.bytes > s.config.QueueBytes/4, Dropped: queued.droppedOnCredit,
+		})
+	case framePing:
+		s.out.buffer = append(s.out.buffer, "PONG\r\n"...)
+	case framePong:
+		s.out.ponged()
+	case frameError:
+		s.config.Log.Error("the server refused something that the sorter sent", "error", string(f.payload))
+	}
+}
+
+// route publishes a matched message on its channel, on its interests' own subjects, or both.
+func (s *Sorter) route(j *job) {
+	m := &j.message
+	s.counts.Sorted++
+	s.samples.offer(m.Message)
+
+	wanted, covered, exclusive := 0, 0, false
+	for i, e := range j.matched {
+		if m.Only != nil && !m.Only(e.Interest) {
+			j.matched[i], exclusive = nil, exclusive || e.sender.Covered()
+			continue
+		}
+		if wanted++; e.sender.Covered() {
+			covered++
+		}
+	}
+	s.counts.Deliveries += uint64(wanted)
+	if wanted == 0 {
+		s.counts.Unmatched++
+	}
+
+	channel := s.count(j.placement)
+	onChannel := channel != nil && (covered >= s.breakEven || channel.watched)
+	if onChannel && m.Only != nil && (exclusive || channel.watched) {
+		onChannel = false // the channel would carry it to someone that it is not for
+	}
+	if onChannel {
+		s.out.publish(channel.subject, m.Header, m.Payload)
+		s.counts.ChannelPublishes++
+	}
+	for i, e := range j.matched {
+		if e == nil {
+			continue
+		}
+		if (!onChannel || !e.sender.Covered()) && (e.thinner == nil || s.thin(e, m, s.key(j, i))) {
+			s.deliver(e, m)
+		}
+		e.counters.Matched.Add(1)
+	}
+	s.feedSinks(m)
+}
+
+// deliver sends a message to one interest. For a sink, it takes a call of feedSinks to finish.
+func (s *Sorter) deliver(e *entry, m *interest.Message) {
+	if e.subject == "" {
+		s.scratch.sunk = append(s.scratch.sunk, e.Interest)
+		return
+	}
+	s.out.publish(e.subject, m.Header, m.Payload)
+	s.counts.PrivatePublishes++
+}
+
+// feedSinks gives a message once to each sink for which deliver has gathered interests.
+func (s *Sorter) feedSinks(m *interest.Message) {
+	for rest := s.scratch.sunk; len(rest) > 0; {
+		sink, ofSink, others := rest[0].Sink, s.scratch.ofSink[:0], rest[:0]
+		for _, in := range rest {
+			if in.Sink == sink {
+				ofSink = append(ofSink, in)
+			} else {
+				others = append(others, in)
+			}
+		}
+		sink.Take(m, ofSink)
+		s.scratch.ofSink, rest = ofSink, others
+	}
+	s.scratch.sunk = s.scratch.sunk[:0]
+}
+
+// Deliver sends messages to one interest whatever its filter, thinned as its terms ask, and returns when they have been
+// sent. It reports false if there is no such interest.
+func (s *Sorter) Deliver(id string, messages ...filter.Message) bool {
+	s.lock()
+	defer s.unlock()
+	e := s.entries[id]
+	if e == nil {
+		return false
+	}
+	s.beginBatch(false)
+	m := new(interest.Message)
+	for _, message := range messages {
+		*m = interest.Message{Message: message}
+		e.Counters.Matched.Add(1)
+		if !s.out.fits(m.Header, m.Payload) {
+			s.lose(e, "a message was larger than the server's max_payload")
+			continue
+		}
+		if e.thinner != nil {
+			_, _ = s.crew.own().Match(message) // only to read the key; an unreadable message has the empty one
+			s.poke()
+		}
+		if e.thinner == nil || s.thin(e, m, s.ownKey(e)) {
+			s.deliver(e, m)
+			s.feedSinks(m)
+		}
+	}
+	s.counts.Deliveries += uint64(len(messages))
+	s.endBatch()
+	return true
+}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -167,14 +168,12 @@ func (sh *shift) unwatch(id string, watcher chan struct{}) {
 }
 
 func (sh *shift) keepTime() {
-	ticks := time.NewTicker(min(tickEvery, sh.config.Window))
-	defer ticks.Stop()
 	for behind := false; ; {
 		if !behind {
 			select {
 			case <-sh.ctx.Done():
 				return
-			case <-ticks.C:
+			case <-time.After(beat.Until(min(tickEvery, sh.config.Window))):
 			}
 		}
 		err := sh.update(sh.ctx, func(b *board.Board) error {

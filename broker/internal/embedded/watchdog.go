@@ -11,11 +11,12 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
-	watchEvery  = 50 * time.Millisecond
+	watchEvery  = beat.Shortest
 	keptCutOffs = 100
 
 	// reasonSlow and reasonStuck say why a subscriber was cut off.
@@ -50,7 +51,7 @@ func (w *watchdog) run(ctx context.Context) {
 		w.cutOffSlow()
 		w.noteStuck()
 		// A round visits every connection, so with very many of them it runs less often.
-		timer.Reset(min(max(watchEvery, 10*time.Since(began)), 5*watchEvery))
+		timer.Reset(min(max(beat.Until(watchEvery), 10*time.Since(began)), 5*watchEvery))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/reflection"
@@ -34,7 +35,7 @@ func (sp *space) reflect(ctx context.Context) {
 	for ctx.Err() == nil {
 		start := time.Now()
 		outcome := sp.think(ctx)
-		rest := max(min(thrift*time.Since(start), longestRest), sp.settings.Load().round)
+		rest := max(min(thrift*time.Since(start), longestRest), beat.Until(sp.settings.Load().round))
 		if err := sp.carryOut(ctx, outcome); err != nil && ctx.Err() == nil {
 			sp.log.Warn("the tree stays as it is for now", "error", err)
 			rest = longestRest

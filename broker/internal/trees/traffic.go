@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/reflection"
 )
@@ -72,20 +73,22 @@ func (t *traffic) welcome(id string) {
 }
 
 func (sp *space) observe(ctx context.Context) {
-	ticker := time.NewTicker(drawEvery)
-	defer ticker.Stop()
+	due := time.NewTimer(drawEvery)
+	defer due.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-sp.traffic.arrived:
 			sp.drawSoon()
-		case <-ticker.C:
+		case <-due.C:
 			sp.traffic.drawing.Lock()
 			sp.draw()
 			sp.traffic.drawing.Unlock()
 			sp.measure()
 			sp.logProblems()
+			// Rates are taken between two rounds, so these must not come close together.
+			due.Reset(drawEvery - beat.Shortest + beat.Until(beat.Shortest))
 		}
 	}
 }

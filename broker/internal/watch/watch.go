@@ -15,13 +15,14 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
-	pollEvery = 25 * time.Millisecond
+	pollEvery = beat.Shortest
 	// CatchUp may hold up sorting for this many microseconds a second, and for this many at a stretch.
 	pauseRate  = 20_000
 	pauseBurst = 20_000
@@ -73,8 +74,9 @@ func (w *Watcher) Attach(sorters map[wire.Space]*sorter.Sorter) {
 // Run polls until ctx ends. It rests for longer when the subscriptions are so many that listing them is dear.
 func (w *Watcher) Run(ctx context.Context) {
 	for {
-		rest := pollEvery
-		if w.scan() {
+		scanned := w.scan()
+		rest := beat.Until(pollEvery)
+		if scanned {
 			rest = max(rest, 3*time.Duration(w.cost.Load()))
 		}
 		select {

@@ -430,6 +430,8 @@ func TestEveryNodeFollowsTheTree(t *testing.T) {
 // A treeStamper is a policy that splits on a header that its own interceptor sets.
 type treeStamper struct {
 	Stamp string `yaml:"stamp"`
+	// release ends the call for a message that hangs it.
+	release <-chan struct{}
 }
 
 func (*treeStamper) Name() string                        { return "stamper" }
@@ -445,7 +447,42 @@ func (s *treeStamper) Intercept(m *filter.Message) error {
 	if string(m.Payload) == "boom" {
 		panic("boom")
 	}
+	if string(m.Payload) == "hang" {
+		<-s.release
+	}
 	return nil
+}
+
+func TestSortingOutlivesAPolicyWhoseInterceptorHangs(t *testing.T) {
+	t.Parallel()
+	config := Config{Listen: "127.0.0.1:0", Reflection: reflectionQuick()}
+	config.Reflection.Timeout = time.Second
+	config.Reflection.Custom = []func(string) reflection.Policy{func(string) reflection.Policy {
+		return &treeStamper{Stamp: "red", release: t.Context().Done()}
+	}}
+	b := startBroker(t, config)
+	c := connectClient(t, b)
+	sub := subscribe(t, c, "true")
+	expect := func(want string, payloads ...string) {
+		publish(t, c, payloads...)
+		var got []string
+		for range payloads {
+			m, err := sub.Next(testkit.Context(t))
+			testkit.Must(t, err)
+			got = append(got, string(m.Payload)+":"+m.Header.Get("Stamp"))
+		}
+		if strings.Join(got, " ") != want {
+			t.Fatalf("got %q, not %q", got, want)
+		}
+	}
+	expect("a:red hang: b: hang:", "a", "hang", "b", "hang")
+	testkit.Eventually(t, "the report of the hang", func() bool {
+		return slices.ContainsFunc(treeOf(t, c).Policies, func(p wire.PolicyState) bool {
+			return p.State == "disabled" && strings.Contains(p.Problem, "its interceptor took more than 1s")
+		})
+	})
+	testkit.Must(t, b.Reload(config))
+	expect("c:red", "c")
 }
 
 func TestPoliciesAreTunedAndDisabledWhileRunning(t *testing.T) {

@@ -23,7 +23,7 @@ type Config struct {
 	Limits Limits `yaml:"limits"`
 	// CheckAfter is how long a rewrite is watched before its saving is measured: 10 seconds by default.
 	CheckAfter time.Duration `yaml:"check_after"`
-	// Timeout is how long a policy from Custom may take over a plan: 5 seconds by default.
+	// Timeout is how long a policy from Custom may take over a plan, or over intercepting a message: 5 seconds by default.
 	Timeout time.Duration `yaml:"timeout"`
 	Cost    Cost          `yaml:"cost"`
 	// Policies holds the settings of each policy, by name.

@@ -77,6 +77,9 @@ func (e *Engine) Configure(config Config) error {
 		}
 	}
 	e.config, e.slots = config.withDefaults(), slots
+	for _, s := range slots {
+		s.guard.timeout.Store(int64(e.config.Timeout))
+	}
 	return nil
 }
 

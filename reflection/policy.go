@@ -35,8 +35,9 @@ type Tuner interface {
 // An Interceptor is a Policy that sees each published event before it is sorted, for as long as it is switched on.
 type Interceptor interface {
 	Policy
-	// Intercept is an interceptors.Publisher, except that a panic disables the policy and lets the message through
-	// unchanged. It may run at the same time as Plan.
+	// Intercept is an interceptors.Publisher, except that a panic, or outlasting Config.Timeout, disables the policy
+	// and lets the message through unchanged. A call that is left behind must not read the message's bytes again, as the
+	// broker reuses them. Calls come one at a time, but may run at the same time as Plan.
 	Intercept(m *filter.Message) error
 }
 

@@ -30,6 +30,7 @@ type slot struct {
 	off     bool
 	// fault says why the policy is disabled. An interceptor may set it from any goroutine.
 	fault atomic.Pointer[string]
+	guard guard
 
 	problem      string
 	restingUntil time.Time
@@ -110,10 +111,19 @@ func (s *slot) planSafely(ctx context.Context, v *View) (plan *hierarchy.Plan, e
 	return s.policy.Plan(ctx, v)
 }
 
-func (s *slot) intercept(m *filter.Message) (err error) {
+func (s *slot) intercept(m *filter.Message) error {
 	if s.fault.Load() != nil {
 		return nil
 	}
+	hung, err := s.guard.pass(m, s.interceptSafely)
+	if hung {
+		_ = s.disable("its interceptor took more than %v over a message; mend it or raise reflection.timeout, then reload the config",
+			time.Duration(s.guard.timeout.Load())) // the fault is the policy's, not the message's
+	}
+	return err
+}
+
+func (s *slot) interceptSafely(m *filter.Message) (err error) {
 	original := *m
 	defer func() {
 		if cause := recover(); cause != nil {

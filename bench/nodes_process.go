@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -21,6 +22,9 @@ import (
 // nodeVariable holds a broker's config. With it set, this program is that broker, so that its costs are its own.
 const nodeVariable = "COPPICE_BENCH_NODE"
 
+// logVariable, if set, has those brokers log to standard error.
+const logVariable = "COPPICE_BENCH_LOG"
+
 func init() {
 	if text := os.Getenv(nodeVariable); text != "" {
 		if err := beNode(text); err != nil {
@@ -34,6 +38,9 @@ func init() {
 // beNode prints its URLs when it is ready, and runs until its standard input ends.
 func beNode(text string) error {
 	config := broker.Config{Log: slog.New(slog.DiscardHandler)}
+	if os.Getenv(logVariable) != "" {
+		config.Log = slog.New(slog.NewTextHandler(os.Stderr, nil)).With("pid", os.Getpid())
+	}
 	if err := yaml.Unmarshal([]byte(text), &config); err != nil {
 		return err
 	}
@@ -48,56 +55,74 @@ func beNode(text string) error {
 }
 
 type nodeProcess struct {
-	cmd       *exec.Cmd
-	stdin     io.Closer
-	stdout    io.Reader
-	url, http string
+	config, data string
+	cmd          *exec.Cmd
+	stdin        io.Closer
+	stdout       io.Reader
+	url, http    string
 }
 
 // startNodeProcesses runs a broker, or a cluster. The caller stops what it returns, even with an error.
 func startNodeProcesses(ctx context.Context, count int, retain string) (nodes []*nodeProcess, err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	routes := make([]string, count)
-	for i := range routes {
+	addresses := make([]string, 2*count)
+	for i := range addresses {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return nil, err
 		}
-		routes[i] = listener.Addr().String()
+		addresses[i] = listener.Addr().String()
 		listener.Close()
 	}
+	routes := addresses[count:]
 	for i, route := range routes {
-		config := fmt.Sprintf("listen: 127.0.0.1:0\nhttp: 127.0.0.1:0\nretain: %s\n", retain)
+		n := new(nodeProcess)
+		if n.data, err = os.MkdirTemp("", "coppice-bench"); err != nil {
+			return nodes, err
+		}
+		n.config = fmt.Sprintf("listen: %s\nhttp: 127.0.0.1:0\ndata: %q\nretain: %s\n", addresses[i], n.data, retain)
 		if count > 1 {
-			config += fmt.Sprintf("nats: {config: 'server_name: n%d, cluster {name: c, listen: %s, routes: [nats://%s]}'}", i, route, strings.Join(routes, ", nats://"))
+			n.config += fmt.Sprintf("nats: {config: 'server_name: n%d, cluster {name: c, listen: %s, routes: [nats://%s]}'}", i, route, strings.Join(routes, ", nats://"))
 		}
-		n := &nodeProcess{cmd: exec.CommandContext(ctx, self)}
-		n.cmd.Env, n.cmd.Stderr = append(os.Environ(), nodeVariable+"="+config), os.Stderr
-		if n.stdin, err = n.cmd.StdinPipe(); err != nil {
-			return nodes, err
-		}
-		if n.stdout, err = n.cmd.StdoutPipe(); err != nil {
-			return nodes, err
-		}
-		if err := n.cmd.Start(); err != nil {
-			return nodes, err
+		if err := n.start(ctx); err != nil {
+			return nodes, errors.Join(err, os.Remove(n.data))
 		}
 		nodes = append(nodes, n)
 	}
 	for _, n := range nodes {
-		if _, err := fmt.Fscan(n.stdout, &n.url, &n.http); err != nil {
-			return nodes, fmt.Errorf("a node did not start: %w", err)
+		if err := n.ready(); err != nil {
+			return nodes, err
 		}
 	}
 	return nodes, nil
 }
 
+func (n *nodeProcess) start(ctx context.Context) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	n.cmd = exec.CommandContext(ctx, self)
+	n.cmd.Env, n.cmd.Stderr = append(os.Environ(), nodeVariable+"="+n.config), os.Stderr
+	if n.stdin, err = n.cmd.StdinPipe(); err != nil {
+		return err
+	}
+	if n.stdout, err = n.cmd.StdoutPipe(); err != nil {
+		return err
+	}
+	return n.cmd.Start()
+}
+
+func (n *nodeProcess) ready() error {
+	if _, err := fmt.Fscan(n.stdout, &n.url, &n.http); err != nil {
+		return fmt.Errorf("a node did not start: %w", err)
+	}
+	return nil
+}
+
 func (n *nodeProcess) stop() {
 	n.stdin.Close()
-	_ = n.cmd.Wait() // a node that fails has said why
+	_ = n.cmd.Wait()         // a node that fails has said why
+	_ = os.RemoveAll(n.data) // it lies among the temporary files
 }
 
 func (n *nodeProcess) metric(name string) (float64, error) {

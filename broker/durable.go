@@ -94,7 +94,7 @@ func (b *Broker) startRetention(ctx context.Context) (err error) {
 		QuotaMessages: cmp.Or(config.QuotaMessages, 1_000_000), QuotaBytes: int64(cmp.Or(config.QuotaBytes, 1<<30)),
 		MaxDurables: cmp.Or(config.MaxDurables, 10_000), Synced: b.server.NATS().JetStreamConfig().SyncAlways,
 		Sources: b.config.From, Started: b.started, Data: b.config.Data, Server: b.server.NATS(), Account: b.server.Account().Name,
-		Clustered: b.server.Clustered(), Dial: b.server.Dial, Alarms: &b.retention.alarms,
+		Node: b.estate.node, Dial: b.server.Dial, Alarms: &b.retention.alarms,
 		Lookup: func(user string) (api.Caller, bool) { return b.estate.policy.Load().Caller(user) },
 	})
 	b.reloaders = append(b.reloaders, func(Config) error { b.retention.inbox.Rebind(); return nil })

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,7 +44,11 @@ func Connect(url string, options ...nats.Option) (*Client, error) {
 	c := &Client{publisher: newPublisher(), receiver: newReceiver()}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.online, c.interrupt = context.WithCancelCause(c.ctx)
-	all := append([]nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond)}, options...)
+	all := []nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond)}
+	if strings.Contains(url, ",") { // with another node to go to, one that hangs is left within 6 s
+		all = append(all, nats.PingInterval(2*time.Second))
+	}
+	all = append(all, options...)
 	nc, err := nats.Connect(url, append(all, c.listen)...)
 	if err != nil {
 		c.cancel(ErrClosed)

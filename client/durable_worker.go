@@ -106,7 +106,7 @@ func (w *Worker) resume(ctx context.Context) error {
 		w.online = c.connection()
 		return fmt.Errorf("read the durable interest %q: %w", w.name.Name, cause)
 	}
-	for {
+	for began := time.Now(); ; {
 		select {
 		case <-time.After(50 * time.Millisecond):
 		case <-c.ctx.Done():
@@ -115,7 +115,7 @@ func (w *Worker) resume(ctx context.Context) error {
 			return ctx.Err()
 		}
 		online := c.connection()
-		asking, cancel := context.WithTimeout(ctx, 5*time.Second)
+		asking, cancel := context.WithTimeout(ctx, time.Second+min(time.Since(began)/4, 10*time.Second)) // a dying node never answers
 		err := c.call(asking, wire.DurableListSubject, wire.DurableQuery{DurableName: w.name}, nil)
 		cancel()
 		if err == nil {
@@ -138,19 +138,32 @@ func (w *Worker) Ack(ctx context.Context, deliveries ...Delivery) error {
 	if len(deliveries) == 0 {
 		return nil
 	}
-	nc, last := w.client.nc, len(deliveries)-1
-	for _, d := range deliveries[:last] {
-		if err := nc.Publish(d.reply, nil); err != nil {
-			return fmt.Errorf("acknowledge: %w", err)
-		}
-	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	defer context.AfterFunc(w.client.connection(), cancel)()
-	if _, err := nc.RequestWithContext(ctx, deliveries[last].reply, nil); err != nil { // the server takes them in order
-		return fmt.Errorf("acknowledge: %w", err)
+	// What is sent to a node that is dying is never answered, and an acknowledgement can safely be repeated.
+	for wait := time.Second; ; wait += time.Second / 2 {
+		err := w.ackWithin(ctx, wait, deliveries)
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return fmt.Errorf("acknowledge: %w", err)
+		}
 	}
-	return nil
+}
+
+func (w *Worker) ackWithin(ctx context.Context, wait time.Duration, deliveries []Delivery) error {
+	nc, last := w.client.nc, len(deliveries)-1
+	for _, d := range deliveries[:last] {
+		if err := nc.Publish(d.reply, nil); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	_, err := nc.RequestWithContext(ctx, deliveries[last].reply, nil) // the server takes them in order
+	return err
 }
 
 // Retry gives a message back, to be delivered again after delay. That counts toward its delivery limit.

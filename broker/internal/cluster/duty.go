@@ -92,7 +92,7 @@ func (n *Node) hold(ctx context.Context, l *lease, duties Duties) {
 
 func (n *Node) perform(ctx context.Context, duties Duties) {
 	for wait := beat; ; wait = min(2*wait, 5*time.Second) {
-		if n.awaitLeaders(ctx, 2*election) != nil { // a split vote takes a second election
+		if n.AwaitLeaders(ctx, 2*election) != nil { // a split vote takes a second election
 			return
 		}
 		stop, err := duties(ctx)

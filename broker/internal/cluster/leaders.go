@@ -13,10 +13,10 @@ import (
 // election is the longest that JetStream goes without a leader before a node stands for it.
 const election = 9 * time.Second
 
-// awaitLeaders waits for JetStream's elections to end. A request sent during one is lost, and its sender would wait far
+// AwaitLeaders waits for JetStream's elections to end. A request sent during one is lost, and its sender would wait far
 // longer for the answer than the election takes.
 // It gives up after longest, since a replica that lags may name a dead leader for much longer than that.
-func (n *Node) awaitLeaders(ctx context.Context, longest time.Duration) error {
+func (n *Node) AwaitLeaders(ctx context.Context, longest time.Duration) error {
 	for began := time.Now(); time.Since(began) < longest; {
 		looked := time.Now()
 		if n.led() || !pause(ctx, 50*time.Millisecond+4*time.Since(looked)) {

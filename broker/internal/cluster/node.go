@@ -66,12 +66,15 @@ type Node struct {
 	leases  jetstream.KeyValue
 	fence   fence
 	wake    chan struct{}
+	lost    chan string // the Raft ID of each peer whose route breaks
 	stops   []func()
 
 	mu       sync.Mutex
 	peers    map[string]*peer
 	routes   map[string]uint64 // the ID of the route to each node
 	changed  chan struct{}     // closed and replaced when peers or routes change
+	steady   context.Context   // upset ends it when a peer is lost
+	upset    context.CancelFunc
 	seq      uint64
 	wants    uint64 // numbers this node's requests for a snapshot
 	ask      bool   // the next update asks for prompt acknowledgements
@@ -87,11 +90,13 @@ func Start(config Config) (*Node, error) {
 		config:  config,
 		epoch:   rand.Text(),
 		wake:    make(chan struct{}, 1),
+		lost:    make(chan string, 16),
 		peers:   map[string]*peer{},
 		changed: make(chan struct{}),
 		local:   map[string]int{},
 		touched: map[string]bool{},
 	}
+	n.steady, n.upset = context.WithCancel(context.Background())
 	n.fence.span = max(leaseTerm, config.RouteTimeout)
 	var err error
 	if n.conn, err = config.Connect("cluster", nats.NoEcho()); err != nil {
@@ -111,6 +116,7 @@ func Start(config Config) (*Node, error) {
 	n.stops = []func(){
 		config.Interests.Watch(n.replica.watch),
 		part.Background(n.send),
+		part.Background(n.hasten),
 		part.Background(func(ctx context.Context) { n.receive(ctx, updates) }),
 	}
 	return n, nil
@@ -141,7 +147,7 @@ func (n *Node) Join(ctx context.Context, store *state.Store) (err error) {
 	if n.leases, err = n.openLease(ctx, store); err != nil {
 		return err
 	}
-	return n.awaitLeaders(ctx, 2*election)
+	return n.AwaitLeaders(ctx, 2*election)
 }
 
 // settled reports whether the node knows all that it can learn. A node that is routed but silent is given a while, as

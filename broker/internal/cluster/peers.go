@@ -16,6 +16,7 @@ import (
 // A peer is another node, from its first update until its route breaks or it starts again. Only receive changes one.
 type peer struct {
 	epoch  string
+	raftID string
 	route  uint64
 	duty   dutyState
 	counts wire.Counts
@@ -82,11 +83,26 @@ func (n *Node) checkRoutes() {
 func (n *Node) lose(name string, p *peer) {
 	n.mu.Lock()
 	delete(n.peers, name)
+	n.upset()
+	n.steady, n.upset = context.WithCancel(context.Background())
 	n.announce()
 	n.mu.Unlock()
+	select {
+	case n.lost <- p.raftID:
+	default: // the elections take their own time
+	}
 	n.replaceSubs(name, p, nil)
 	n.config.Log.Warn("lost a node; what was published on it may not have arrived", "node", name)
 	n.replica.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name))
+}
+
+// UntilLoss returns a context that also ends when this node next loses another.
+func (n *Node) UntilLoss(ctx context.Context) (context.Context, context.CancelFunc) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(n.steady, cancel)
+	return ctx, func() { stop(); cancel() }
 }
 
 // meet returns the peer that sent u, or nil if u has outlived the route that it came by.
@@ -102,7 +118,7 @@ func (n *Node) meet(u *update) *peer {
 	if n.routes[u.Node] == 0 {
 		return nil
 	}
-	p = &peer{epoch: u.Epoch, route: n.routes[u.Node], subs: map[string]int{}}
+	p = &peer{epoch: u.Epoch, raftID: u.RaftID, route: n.routes[u.Node], subs: map[string]int{}}
 	n.mu.Lock()
 	n.peers[u.Node] = p
 	n.mu.Unlock()

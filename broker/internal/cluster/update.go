@@ -13,12 +13,14 @@ const protocol = 1
 
 // An update is what a node says of itself, and what has changed there since its last.
 type update struct {
-	Protocol int         `json:"protocol"`
-	Node     string      `json:"node"`
-	Epoch    string      `json:"epoch"`
-	Seq      uint64      `json:"seq"`
-	Duty     dutyState   `json:"duty,omitempty"`
-	Counts   wire.Counts `json:"counts"`
+	Protocol int    `json:"protocol"`
+	Node     string `json:"node"`
+	Epoch    string `json:"epoch"`
+	// RaftID is the node's name in JetStream's elections.
+	RaftID string      `json:"raft_id"`
+	Seq    uint64      `json:"seq"`
+	Duty   dutyState   `json:"duty,omitempty"`
+	Counts wire.Counts `json:"counts"`
 	// Peers says how far the node has followed each other node, by that node's epoch.
 	Peers map[string]progress `json:"peers,omitempty"`
 	// Ask asks for an update in return at once.
@@ -80,7 +82,7 @@ func (n *Node) nextUpdate() update {
 	defer n.mu.Unlock()
 	n.seq++
 	u := update{
-		Protocol: protocol, Node: n.config.Name, Epoch: n.epoch, Seq: n.seq, Duty: n.duty,
+		Protocol: protocol, Node: n.config.Name, Epoch: n.epoch, RaftID: n.config.Server.NodeName(), Seq: n.seq, Duty: n.duty,
 		Peers: map[string]progress{}, Ask: n.ask, Snapshot: n.snapshot,
 	}
 	for _, p := range n.peers {

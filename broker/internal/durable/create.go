@@ -18,7 +18,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 	}
 	var began *picture
 	m := &member{record: r, interest: in, usage: usage{known: true}}
-	err := k.with(ctx, func(p *picture) error {
+	err := k.with(ctx, func(ctx context.Context, p *picture) error {
 		if most := k.inbox.config.MaxDurables; p.members >= most {
 			return wire.Errorf(wire.CodeLimit, "the site has its limit of %d durable interests; remove some, or raise retention.max_durables", most)
 		}
@@ -45,7 +45,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 		}
 		defer past.source.close()
 	}
-	return k.with(ctx, func(p *picture) error {
+	return k.with(ctx, func(ctx context.Context, p *picture) error {
 		if p != began {
 			return errPictureChanged
 		}
@@ -78,7 +78,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 func (k *keeper) abandon(ctx context.Context, m *member) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTime)
 	defer cancel()
-	return k.with(ctx, func(*picture) error {
+	return k.with(ctx, func(ctx context.Context, _ *picture) error {
 		delete(m.rack.Tallies, m.Name)
 		return m.rack.clear(ctx, m.Name)
 	})
@@ -111,7 +111,7 @@ func (k *keeper) startBackfill(ctx context.Context, p *picture, m *member, since
 			copies, err = f.next(ctx, math.MaxUint64)
 		}
 		if err == nil {
-			err = k.with(ctx, func(*picture) error { return f.store(ctx, copies) })
+			err = k.with(ctx, func(ctx context.Context, _ *picture) error { return f.store(ctx, copies) })
 		}
 		if err != nil {
 			source.close()

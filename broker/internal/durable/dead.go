@@ -36,7 +36,7 @@ type target struct {
 
 // targets returns the interests that want accepts.
 func (k *keeper) targets(ctx context.Context, want func(stream, name string) bool) (all []target) {
-	_ = k.with(ctx, func(p *picture) error { // without a picture there are none for now
+	_ = k.with(ctx, func(_ context.Context, p *picture) error { // without a picture there are none for now
 		for _, r := range p.racks {
 			for name, stored := range r.records {
 				if want(r.name(), name) {

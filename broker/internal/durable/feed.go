@@ -29,7 +29,7 @@ type feed struct {
 func startFeed(ctx context.Context, in *Inbox) (*feed, error) {
 	host := in.host
 	f := &feed{inbox: in, sorter: host.Sorters[wire.Events], joining: map[uint64][]string{}}
-	if in.config.Clustered {
+	if in.config.Node != nil {
 		f.subjects = []string{wire.OnNode(wire.Inbox, host.Node), wire.From(host.Node, ">")}
 	}
 	r, err := in.readSince(ctx, in.config.Started, f.subjects...)
@@ -96,7 +96,7 @@ func (f *feed) sort(b batch) {
 // join hands an interest that a replay has served up to a sequence over to the sorter, from the next one on. It reports
 // false if the feed is past that already. In a cluster it always does: each node's feed stands somewhere else.
 func (f *feed) join(id string, after uint64) bool {
-	if f.inbox.config.Clustered || f.sorted.get() > after {
+	if f.inbox.config.Node != nil || f.sorted.get() > after {
 		return false
 	}
 	f.mu.Lock()

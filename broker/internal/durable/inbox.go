@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/broker/internal/cluster"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/part"
@@ -60,8 +61,9 @@ type Config struct {
 	Data   string
 	Server *server.Server
 	// Account is the name of the NATS account that holds the streams.
-	Account   string
-	Clustered bool
+	Account string
+	// Node is nil outside a cluster.
+	Node *cluster.Node
 	// Dial opens a raw, logged-in connection to the server.
 	Dial func(name string) (net.Conn, error)
 	// Alarms hears the server's log.
@@ -85,6 +87,8 @@ type Inbox struct {
 	keeper atomic.Pointer[keeper]
 	// loads counts a keeper's attempts to read the shelves, since one last succeeded.
 	loads atomic.Int64
+	// commitWait is how long the last commit in a cluster took, or was waited for.
+	commitWait atomic.Int64
 
 	outran, refused, expired, copied, dropped, dead atomic.Uint64
 }
@@ -100,7 +104,7 @@ func Start(ctx context.Context, host *part.Host, config Config) (*Inbox, error) 
 	if err := in.openStreams(ctx); err != nil {
 		return nil, err
 	}
-	if !config.Clustered {
+	if config.Node == nil {
 		in.disk = startDiskGuard(ctx, in)
 	}
 	if in.feed, err = startFeed(ctx, in); err != nil {
@@ -160,10 +164,10 @@ func (in *Inbox) ensureStream(ctx context.Context, want jetstream.StreamConfig) 
 	}
 	if found {
 		has := stream.CachedInfo().Config
-		if in.config.Clustered && has.MaxBytes > 0 && (want.Name != wire.InboxStream || in.config.MaxBytes == 0) {
+		if in.config.Node != nil && has.MaxBytes > 0 && (want.Name != wire.InboxStream || in.config.MaxBytes == 0) {
 			want.MaxBytes = has.MaxBytes // the nodes' disks may differ
 		}
-		if want.Name == wire.InboxStream && !in.config.Clustered {
+		if want.Name == wire.InboxStream && in.config.Node == nil {
 			want.Subjects = has.Subjects // the disk guard decides
 		}
 		if has.MaxAge == want.MaxAge && has.MaxBytes == want.MaxBytes && has.Duplicates == want.Duplicates &&

@@ -82,9 +82,9 @@ type member struct {
 
 func (in *Inbox) startKeeper(ctx context.Context) (stop func(), err error) {
 	k := &keeper{inbox: in, added: make(chan struct{}, 1), listed: map[string]bool{}}
-	if err := k.with(ctx, func(p *picture) (err error) {
+	if err := k.with(ctx, func(ctx context.Context, p *picture) (err error) {
 		for _, r := range p.racks {
-			if !in.config.Clustered && err == nil {
+			if in.config.Node == nil && err == nil {
 				err = r.recall(ctx)
 			}
 		}
@@ -146,19 +146,30 @@ func (k *keeper) forget() {
 }
 
 // with runs work on the picture, under the lock. If work fails, other than by a refusal, the picture is thrown away.
-func (k *keeper) with(ctx context.Context, work func(*picture) error) error {
+// In a cluster the loss of a node ends work's context, since what was sent to that node will never be answered.
+func (k *keeper) with(ctx context.Context, work func(context.Context, *picture) error) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	steady := ctx
+	if node := k.inbox.config.Node; node != nil {
+		var cancel context.CancelFunc
+		steady, cancel = node.UntilLoss(ctx)
+		defer cancel()
+	}
 	var err error
 	if k.picture == nil {
-		err = k.load(ctx)
+		err = k.load(steady)
 	}
 	if err == nil {
-		err = work(k.picture)
+		err = work(steady, k.picture)
 	}
-	if err != nil && !isRefusal(err) {
-		k.forget()
-		signal(k.added)
+	if err == nil || isRefusal(err) {
+		return err
+	}
+	k.forget()
+	signal(k.added)
+	if steady.Err() != nil && ctx.Err() == nil {
+		return errPictureChanged
 	}
 	return err
 }
@@ -172,8 +183,13 @@ func signal(wake chan<- struct{}) {
 
 func (k *keeper) load(ctx context.Context) error {
 	limit := time.Minute
-	if k.inbox.config.Clustered { // a request that meets an election is never answered, so the first attempts are short
-		limit = min(limit, askTime*time.Duration(k.inbox.loads.Add(1)))
+	// A request that meets an election is never answered, so the first attempts are short.
+	if node := k.inbox.config.Node; node != nil {
+		const first, doublings = 2 * time.Second, 5
+		limit = first << min(k.inbox.loads.Add(1)-1, doublings)
+		if err := node.AwaitLeaders(ctx, first); err != nil {
+			return err
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

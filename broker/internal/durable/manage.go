@@ -51,7 +51,7 @@ func (t *turns) take(ctx context.Context, name string) (release func(), err erro
 
 // find returns the record that a caller means by a name. Another's is reported as missing, so that names cannot be probed.
 func (k *keeper) find(ctx context.Context, caller api.Caller, name wire.DurableName) (found record, err error) {
-	err = k.with(ctx, func(p *picture) error {
+	err = k.with(ctx, func(_ context.Context, p *picture) error {
 		var candidates []record
 		for owner, r := range p.racks {
 			stored, has := r.records[name.Name]
@@ -234,7 +234,7 @@ func (k *keeper) update(ctx context.Context, caller api.Caller, request wire.Dur
 				return wire.Errorf(wire.CodeUnavailable, "durable sorting is too far behind to change a filter now; try again later")
 			}
 		}
-		return k.with(ctx, func(p *picture) error { return k.replace(ctx, p, r, in) })
+		return k.with(ctx, func(ctx context.Context, p *picture) error { return k.replace(ctx, p, r, in) })
 	})
 	if err != nil {
 		return wire.DurableInfo{}, err
@@ -269,7 +269,7 @@ func (k *keeper) remove(ctx context.Context, caller api.Caller, name wire.Durabl
 	if err != nil {
 		return wire.Empty{}, err
 	}
-	err = k.with(ctx, func(p *picture) error {
+	err = k.with(ctx, func(ctx context.Context, p *picture) error {
 		rack := p.racks[r.Owner]
 		if rack == nil || rack.members[r.Name] == nil {
 			return errPictureChanged

@@ -52,7 +52,7 @@ func (k *keeper) follow(ctx context.Context) error {
 	var followed *picture
 	var after uint64
 	var wanted bool
-	if err := k.with(ctx, func(p *picture) error {
+	if err := k.with(ctx, func(_ context.Context, p *picture) error {
 		followed = p
 		after, wanted = p.start()
 		return nil
@@ -82,7 +82,7 @@ func (k *keeper) follow(ctx context.Context) error {
 			return nil //nolint:nilerr // the keeper is stopping, or has another picture
 		}
 		began := time.Now()
-		if err := k.with(ctx, func(p *picture) error {
+		if err := k.with(ctx, func(ctx context.Context, p *picture) error {
 			if wanted = p == followed && p.members > 0; !wanted {
 				return nil
 			}

@@ -128,7 +128,7 @@ func (k *keeper) tend(ctx context.Context) {
 // settle brings the stored state up to date, but for cursors that have only moved and were stored within age.
 func (k *keeper) settle(ctx context.Context, age time.Duration) error {
 	keep := map[*member]int64{}
-	err := k.with(ctx, func(p *picture) error {
+	err := k.with(ctx, func(ctx context.Context, p *picture) error {
 		for _, r := range p.racks {
 			for _, m := range r.members {
 				k.logDrops(m)
@@ -151,7 +151,7 @@ func (k *keeper) settle(ctx context.Context, age time.Duration) error {
 	for m, newest := range keep {
 		err = errors.Join(err, k.trim(ctx, m, newest))
 	}
-	return errors.Join(err, k.with(ctx, func(p *picture) error { return p.save(ctx, age) }))
+	return errors.Join(err, k.with(ctx, func(ctx context.Context, p *picture) error { return p.save(ctx, age) }))
 }
 
 // trim drops all but an interest's newest messages. The jetstream package can do that too, but does not say how many went.
@@ -176,7 +176,7 @@ func (k *keeper) trim(ctx context.Context, m *member, newest int64) error {
 
 // withMember runs work on an interest under the lock, if it is still there.
 func (k *keeper) withMember(ctx context.Context, owner, name string, work func(*member)) error {
-	return k.with(ctx, func(p *picture) error {
+	return k.with(ctx, func(_ context.Context, p *picture) error {
 		if r := p.racks[owner]; r != nil && r.members[name] != nil {
 			work(r.members[name])
 		}

@@ -15,7 +15,7 @@ var errStaleReplica = errors.New("the copy of the stream that was being read has
 // next waits for the consumer's next message. In a cluster the consumer reads its own node's copy of the stream, and a
 // node that has just come back may answer for a long time that there is nothing new. So silence is checked with the leader.
 func (r *reader) next(ctx context.Context) (*nats.Msg, error) {
-	if !r.inbox.config.Clustered {
+	if r.inbox.config.Node == nil {
 		return r.puller.Next(ctx, pull.Most)
 	}
 	const (

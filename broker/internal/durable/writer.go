@@ -24,10 +24,13 @@ const (
 	batchMessages = 1000
 	batchBytes    = 8 << 20
 	commitTime    = 15 * time.Second
+	// A cluster never answers a batch that meets a change of leader, so there the wait follows what commits have taken.
+	leastCommitTime = 1500 * time.Millisecond
 )
 
 // A writer sends atomic batches to JetStream: all of a batch is stored or none, for one sync of the disk.
 type writer struct {
+	inbox   *Inbox
 	conn    net.Conn
 	answers *nats.Subscription
 	pinger  sync.WaitGroup
@@ -52,7 +55,7 @@ func newWriter(in *Inbox) (*writer, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("connect to the embedded server: %w", err), answers.Unsubscribe())
 	}
-	w := &writer{conn: conn, answers: answers, prefix: rand.Text()[:8]}
+	w := &writer{inbox: in, conn: conn, answers: answers, prefix: rand.Text()[:8]}
 	w.pinger.Go(func() {
 		defer conn.Close()
 		for lines := bufio.NewScanner(conn); lines.Scan(); {
@@ -99,7 +102,12 @@ func (w *writer) commit(ctx context.Context, subject string, revision uint64, pa
 	if _, err := w.conn.Write(w.buffer); err != nil {
 		return 0, fmt.Errorf("send a batch: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, commitTime)
+	limit, began := commitTime, time.Now()
+	if w.inbox.config.Node != nil {
+		limit = min(limit, leastCommitTime+time.Duration(w.inbox.commitWait.Load()))
+		defer func() { w.inbox.commitWait.Store(int64(time.Since(began))) }()
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for {
 		answer, err := w.answers.NextMsgWithContext(ctx)

@@ -241,8 +241,7 @@ func (r *Relay) pass(f *protocol.Frame) {
 	case reply == "":
 	case len(r.line)+len(r.answers)+len(reply) > wire.MaxSubject || !r.config.MayAnswer(reply):
 		r.unsafe++
-	case f.Subscription == sidInbox && !r.config.Account.SubscriptionInterest(r.inbox):
-		// The server would tell only the relay that the stream has no leader, and the publisher would wait out its timeout.
+	case r.unheard(f):
 		r.queue = protocol.AppendPublish(r.queue, reply, []byte(noResponders), nil)
 		return
 	case strings.HasPrefix(reply, serviceReply):
@@ -251,4 +250,16 @@ func (r *Relay) pass(f *protocol.Frame) {
 		r.line = append(append(r.line, ' '), reply...)
 	}
 	r.queue = protocol.AppendPublish(r.queue, r.line, f.Header, f.Payload)
+}
+
+// unheard reports whether a request would reach nobody, as during an election. The server would tell only the relay, and
+// the client would wait out its timeout. For a pull there is no knowing: JetStream's API subscribes to all its subjects.
+func (r *Relay) unheard(f *protocol.Frame) bool {
+	switch f.Subscription {
+	case sidInbox:
+		return !r.config.Account.SubscriptionInterest(r.inbox)
+	case sidAck:
+		return !r.config.Account.SubscriptionInterest(string(f.Subject[len(r.arrivals):]))
+	}
+	return false
 }

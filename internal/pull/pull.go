@@ -42,6 +42,8 @@ type Puller struct {
 	owed  int
 	// starved says that the latest request has brought nothing, and oversize that it ended so for want of bytes.
 	starved, oversize bool
+	// since is when Next began to wait in vain, if it is waiting. It outlasts a call, which may be far shorter than patience.
+	since time.Time
 }
 
 // New returns a Puller that has asked for nothing yet.
@@ -72,7 +74,7 @@ func (p *Puller) Ask(n int) error {
 	if err := p.nc.PublishRequest(p.subject, p.reply, request); err != nil {
 		return fmt.Errorf("ask for messages: %w", err)
 	}
-	p.owed, p.starved, p.oversize = n, true, false
+	p.owed, p.starved, p.oversize, p.since = n, true, false, time.Time{}
 	return nil
 }
 
@@ -88,12 +90,15 @@ func (p *Puller) Next(ctx context.Context, n int) (*nats.Msg, error) {
 		if err := p.Ask(n); err != nil {
 			return nil, err
 		}
+		if p.since.IsZero() {
+			p.since = time.Now()
+		}
 		select {
 		case arrival := <-p.arrivals:
 			if msg, err := p.take(arrival); msg != nil || err != nil {
 				return msg, err
 			}
-		case <-time.After(patience):
+		case <-time.After(patience - time.Since(p.since)):
 			p.owed = 0
 			return nil, ErrUnanswered
 		case <-ctx.Done():
@@ -118,7 +123,7 @@ func (p *Puller) Arrived() (*nats.Msg, error) {
 // take returns an arrival if it is a message, and acts on it if it is the server's word on a request.
 func (p *Puller) take(arrival *nats.Msg) (*nats.Msg, error) {
 	if strings.HasPrefix(arrival.Reply, "$JS.ACK.") {
-		p.owed, p.starved = max(p.owed-1, 0), false
+		p.owed, p.starved, p.since = max(p.owed-1, 0), false, time.Time{}
 		return arrival, nil
 	}
 	if arrival.Subject != p.reply {

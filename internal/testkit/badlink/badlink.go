@@ -5,6 +5,7 @@ package badlink
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,6 +25,9 @@ type Link struct {
 	state  state
 	over   chan struct{}
 	toxics atomic.Int32
+
+	delayed sync.Once
+	oneWay  atomic.Int64
 }
 
 // New starts a proxy to target, a URL or HOST:PORT, for the length of the test.
@@ -53,14 +57,25 @@ func New(tb testing.TB, target string) *Link {
 // URL is the target with the proxy's address in it.
 func (l *Link) URL() string { return l.prefix + l.proxy.Listen }
 
-// Delay adds this much to a round trip.
+// Delay adds this much to a round trip. Once it has been called, even with 0, it can be changed at any time.
 func (l *Link) Delay(roundTrip time.Duration) *Link {
-	return l.both("latency", fmt.Sprintf(`{"latency":%d}`, roundTrip.Milliseconds()/2))
+	l.oneWay.Store(int64(roundTrip / 2))
+	l.delayed.Do(func() {
+		for _, direction := range directions {
+			d := l.add(direction, "delay", "{}").(*delay)
+			d.oneWay, d.over = &l.oneWay, l.over
+		}
+	})
+	return l
 }
 
 // Bandwidth limits each direction to so many bytes a second, in steps of 1,000.
 func (l *Link) Bandwidth(bytes int) *Link {
-	return l.both("bandwidth", fmt.Sprintf(`{"rate":%d}`, max(1, bytes/1000)))
+	for _, direction := range directions {
+		l.add(direction, "bandwidth", fmt.Sprintf(`{"rate":%d}`, max(1, bytes/1000)))
+		l.add(direction, "outlet", "{}").(*outlet).over = l.over
+	}
+	return l
 }
 
 // CutEvery closes each connection once it has carried so many bytes in either direction.
@@ -89,14 +104,6 @@ func (l *Link) CutDialler() { l.state.end(halfOpen, false) }
 
 // Bytes is how much the proxy has let through, in both directions together.
 func (l *Link) Bytes() int64 { return l.state.bytes.Load() }
-
-func (l *Link) both(kind, attributes string) *Link {
-	for _, direction := range directions {
-		l.add(direction, kind, attributes)
-		l.add(direction, "outlet", "{}").(*outlet).over = l.over
-	}
-	return l
-}
 
 func (l *Link) add(direction, kind, attributes string) any {
 	spec := fmt.Sprintf(`{"name":"t%d","type":%q,"stream":%q,"attributes":%s}`, l.toxics.Add(1), kind, direction, attributes)

@@ -3,6 +3,7 @@ package badlink
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/Shopify/toxiproxy/v2/toxics"
 )
@@ -10,6 +11,28 @@ import (
 func init() {
 	toxics.Register("gate", new(gate))
 	toxics.Register("outlet", new(outlet))
+	toxics.Register("delay", new(delay))
+}
+
+// delay holds each chunk back. Unlike toxiproxy's own, its time can change while connections are stuck in it.
+type delay struct {
+	oneWay *atomic.Int64
+	over   <-chan struct{}
+}
+
+// GetBufferSize implements toxics.BufferedToxic, so that chunks wait side by side.
+func (*delay) GetBufferSize() int { return 1024 }
+
+// Pipe implements toxics.Toxic.
+func (d *delay) Pipe(stub *toxics.ToxicStub) {
+	defer stub.Close()
+	for chunk := range stub.Input {
+		time.Sleep(time.Until(chunk.Timestamp.Add(time.Duration(d.oneWay.Load()))))
+		select {
+		case stub.Output <- chunk:
+		case <-d.over:
+		}
+	}
 }
 
 // outlet follows each of toxiproxy's own toxics, which block for ever once the

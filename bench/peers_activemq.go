@@ -82,6 +82,7 @@ func startActiveMQ(ctx context.Context, y *yard, l *load) (version string, err e
 	if err != nil {
 		return "", err
 	}
+	l.window = 2000 // it is fastest with a short backlog
 	var headers []string
 	for depot, payload := range l.outgoing {
 		// With a length, the broker keeps the payload as bytes and does not decode it.

@@ -24,6 +24,8 @@ type load struct {
 	// publish sends a message, and must not keep the payload.
 	publish func(depot int, payload []byte) error
 	sent    int
+	// window is the most messages in flight.
+	window int
 	// outgoing has a payload for each depot, and expected the next that its subscriber should get.
 	outgoing [][]byte
 	expected []expectation
@@ -43,7 +45,7 @@ type timing struct {
 }
 
 func newLoad() *load {
-	l := &load{flow: newFlow(), outgoing: make([][]byte, peerDepots), expected: make([]expectation, peerDepots)}
+	l := &load{flow: newFlow(), window: peerWindow, outgoing: make([][]byte, peerDepots), expected: make([]expectation, peerDepots)}
 	for number := range peerDepots {
 		depot := number * peerStride % peerDepots
 		l.outgoing[depot], l.expected[depot] = jobPayload(depot), expectation{number, jobPayload(depot)}
@@ -82,7 +84,7 @@ func messagesIn(d time.Duration, rate float64) int {
 
 // flood sends as fast as the messages arrive, and returns how many do in a second.
 func (l *load) flood(ctx context.Context, messages int) (float64, error) {
-	return l.rate(ctx, messages, peerWindow, func(int) error { return l.send() })
+	return l.rate(ctx, messages, l.window, func(int) error { return l.send() })
 }
 
 // warm floods for a time, and returns the rate at its end.
@@ -101,7 +103,7 @@ func (l *load) paced(ctx context.Context, rate float64, d time.Duration) (float6
 	l.timing.Store(t)
 	defer l.timing.Store(nil)
 	var woke time.Duration
-	_, err := l.rate(ctx, len(t.delays), peerWindow, func(i int) error {
+	_, err := l.rate(ctx, len(t.delays), l.window, func(i int) error {
 		due := time.Duration(float64(i)/rate*1000) * time.Millisecond
 		if due > woke {
 			if early := due - time.Since(t.began); early > 0 {

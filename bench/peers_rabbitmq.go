@@ -70,6 +70,8 @@ func serveRabbitMQ(ctx context.Context, y *yard) (address string, err error) {
 		"RABBITMQ_MNESIA_BASE=" + y.path("rabbitmq"), "RABBITMQ_LOG_BASE=" + y.folder,
 		// With input allowed, the script becomes the node and leaves no child to stop. Schedulers that spin would starve the clients.
 		"RABBITMQ_ALLOW_INPUT=true", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-noinput +sbwt none +sbwtdcpu none +sbwtdio none",
+		// Its syslog client opens a socket even when unused.
+		"RABBITMQ_SERVER_START_ARGS=-syslog protocol {rfc3164,udp,[{ip,{127,0,0,1}}]}",
 	}, program)
 	if err != nil {
 		return "", err

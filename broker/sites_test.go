@@ -320,3 +320,25 @@ func TestSitesConfigErrorsNameTheFix(t *testing.T) {
 		}
 	}
 }
+
+func TestARelayCountsEachMessageForOneFeed(t *testing.T) {
+	t.Parallel()
+	sites := sitesChain(t, Config{}, Config{}, Config{})
+	a, b, c := sites[0], sites[1], sites[2]
+	sub := c.sub("n > 0")
+	a.pub(`{"n":1}`)
+	expect(t, sub, `{"n":1}`)
+	b.pub(`{"n":2}`, `{"n":3}`)
+	expect(t, sub, `{"n":2}`, `{"n":3}`)
+
+	b.pub(`{"n":0}`) // once this is sorted, so are the counts of those before it
+	status, err := b.c.Status(testkit.Context(t), 0, 0)
+	testkit.Must(t, err)
+	matched := map[string]uint64{}
+	for _, in := range status.Interests {
+		matched[in.Name] = in.Matched
+	}
+	if want := map[string]uint64{"a to c": 1, "b to c": 2}; !reflect.DeepEqual(matched, want) || status.Deliveries != 3 {
+		t.Errorf("the relay counts %v and %d deliveries; want %v and 3", matched, status.Deliveries, want)
+	}
+}

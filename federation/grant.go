@@ -204,7 +204,9 @@ func (e *engine) open(p *peer, g *grant) {
 	e.grants[g.name] = g
 	p.out[downstream].barrier = max(p.out[downstream].barrier, barrier)
 	e.data.Unlock()
-	e.table.Put(tap.Interest(g.name, g.origin.name+" to "+g.consumer, g.item.filter, e))
+	in := tap.Interest(g.name, g.origin.name+" to "+g.consumer, g.item.filter, e)
+	in.Relayed = g.origin != e.self
+	e.table.Put(in)
 }
 
 // detach parts a grant from its consumer.

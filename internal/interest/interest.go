@@ -61,6 +61,8 @@ type Interest struct {
 	Per []filter.Field
 	// Sink, if set, takes the deliveries in this process.
 	Sink Sink
+	// Relayed says that the Sink passes on another site's messages, so it takes none but those that Message.Only admits.
+	Relayed bool
 	// Counters are set by the Table, and pass from each version of an interest to the next.
 	Counters *Counters
 }

@@ -57,7 +57,7 @@ func (s *Sorter) route(j *job) {
 
 	wanted, covered, exclusive := 0, 0, false
 	for i, e := range j.matched {
-		if m.Only != nil && !m.Only(e.Interest) {
+		if m.Only != nil && !m.Only(e.Interest) || m.Only == nil && e.subject == "" && e.Relayed {
 			j.matched[i], exclusive = nil, exclusive || e.sender.Covered()
 			continue
 		}

@@ -25,10 +25,12 @@ func (b *Broker) checkStore() error {
 	if b.restoring() { // a backup is staged only where there is no store, so this one is from a load that was cut short
 		return os.RemoveAll(store.Folder(b.config.Data))
 	}
-	if !b.config.Retention.SkipCheck {
-		if err := store.Check(b.config.Data); err != nil {
-			return err
-		}
+	check := store.Check
+	if b.config.Retention.SkipCheck {
+		check = store.CheckFormats
+	}
+	if err := check(b.config.Data); err != nil {
+		return err
 	}
 	return store.FinishUpdates(b.config.Data)
 }

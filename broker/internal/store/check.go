@@ -35,6 +35,18 @@ func Check(data string) error {
 	})
 }
 
+// CheckFormats is Check for a broker that is to go on in spite of damage. It reports only a newer format.
+func CheckFormats(data string) error {
+	return eachStream(data, func(folder string) error {
+		var config struct {
+			Metadata map[string]string `json:"metadata"`
+		}
+		meta, _ := os.ReadFile(filepath.Join(folder, "meta.inf"))
+		_ = json.Unmarshal(meta, &config) // what cannot be read names no format
+		return state.CheckFormat(filepath.Base(folder), config.Metadata)
+	})
+}
+
 // eachStream calls visit with the folder of each of the broker's streams, until it fails.
 func eachStream(data string, visit func(folder string) error) error {
 	accounts, err := readFolder(Folder(data))

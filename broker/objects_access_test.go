@@ -82,7 +82,7 @@ func TestObjectsUnderLogins(t *testing.T) {
 
 func TestALabelFromAnotherSiteOpensNoObjectToIt(t *testing.T) {
 	t.Parallel()
-	a := startObjectSiteWith(t, Config{Site: "a", Objects: odn.Config{Links: map[string]odn.LinkConfig{"b": {Sees: `"x/public" in labels`}}}})
+	a := startObjectSiteWith(t, Config{Site: "a", Objects: odn.Config{Links: map[string]odn.LinkConfig{"b": {See: `"x/public" in labels`}}}})
 	b := startObjectSite(t, "b", a.url()).followLabel("x")
 	a.put("doc", []byte("public"), "x/public")
 	b.lists("doc 1 whole")

@@ -193,7 +193,7 @@ func TestObjectLinkPolicies(t *testing.T) {
 		"closed": {Transfer: window(2*time.Hour, 3*time.Hour)},
 		"opens":  {Transfer: window(2*time.Second, time.Hour)},
 		"batch":  {Transfer: "batch 1s"},
-		"*":      {Sees: `not ("x/secret" in labels)`},
+		"*":      {See: `not ("x/secret" in labels)`},
 	}}})
 	a.put("open", []byte("open"), "x")
 	a.put("secret", []byte("secret"), "x/secret")

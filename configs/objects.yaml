@@ -15,4 +15,4 @@ objects:
     base:
       transfer: window 22:00-06:00 # in UTC; or "always", or "batch 15m"
     "*": # every other neighbour
-      sees: 'not ("example.org/internal" in labels)'
+      see: 'not ("example.org/internal" in labels)'

@@ -32,21 +32,21 @@ type LinkConfig struct {
 	// Transfer is "always", "batch 15m" or "window 22:00-06:00" (in UTC). It holds for both directions,
 	// and for content only: descriptions always cross.
 	Transfer string `yaml:"transfer" json:"transfer,omitempty"`
-	// Sees is a filter on announcements. Only objects that match it leave by this link.
-	Sees string `yaml:"sees" json:"sees,omitempty"`
+	// See is a filter on announcements. Only objects that match it leave by this link.
+	See string `yaml:"see" json:"see,omitempty"`
 }
 
 // linkRule is a LinkConfig ready to apply. The zero value lets everything cross at once.
 type linkRule struct {
 	policy transfer.Policy
-	sees   *filter.Filter
+	see    *filter.Filter
 }
 
 func (c LinkConfig) compile() (rule linkRule, err error) {
-	if rule.policy, err = transfer.ParsePolicy(c.Transfer); err != nil || c.Sees == "" {
+	if rule.policy, err = transfer.ParsePolicy(c.Transfer); err != nil || c.See == "" {
 		return rule, err
 	}
-	rule.sees, err = filter.Parse(c.Sees)
+	rule.see, err = filter.Parse(c.See)
 	return rule, err
 }
 

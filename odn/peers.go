@@ -122,7 +122,7 @@ func (a *agent) shows(e *entry, to string) bool {
 		return false
 	}
 	for i := range len(path) - 1 {
-		if sees := a.rule(path[i], path[i+1]).sees; sees != nil && !matches(sees, a.describe(e.Latest, wire.ObjectRemote)) {
+		if see := a.rule(path[i], path[i+1]).see; see != nil && !matches(see, a.describe(e.Latest, wire.ObjectRemote)) {
 			return false
 		}
 	}

@@ -24,7 +24,7 @@ func spaceDesc(name, help string) *prometheus.Desc {
 var (
 	sorterMetrics = []sorterMetric{
 		sorterCounter("messages_sorted_total", "Messages read and matched.", func(c sorter.Counts) uint64 { return c.Sorted }),
-		sorterCounter("messages_unmatched_total", "Sorted messages that no interest wanted.", func(c sorter.Counts) uint64 { return c.Unmatched }),
+		sorterCounter("messages_unmatched_total", "Sorted messages that no live interest wanted.", func(c sorter.Counts) uint64 { return c.Unmatched }),
 		sorterCounter("messages_rejected_total", "Messages that could not be sorted.", func(c sorter.Counts) uint64 { return c.Rejected }),
 		sorterCounter("messages_dropped_total", "Messages that found the queue full.", func(c sorter.Counts) uint64 { return c.Dropped }),
 		sorterCounter("deliveries_total", "Times that a message matched an interest.", func(c sorter.Counts) uint64 { return c.Deliveries }),

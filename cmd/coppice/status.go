@@ -82,7 +82,7 @@ func fetchStatus(ctx context.Context, c *client.Client, limit int) (client.Statu
 func printStatus(env *environment, s client.Status) error {
 	env.printf("Site %s, node %s, version %s, up %v\n\n", s.Site, s.Node, s.Version, max(0, time.Since(s.Started)).Round(time.Second))
 	t := env.newTable()
-	t.row("sorted", s.Sorted, fmt.Sprintf("%d wanted by nobody", s.Unmatched))
+	t.row("sorted", s.Sorted, fmt.Sprintf("%d wanted by no live interest", s.Unmatched))
 	t.row("delivered", s.Deliveries, fmt.Sprintf("in %d channel and %d private publishes", s.ChannelPublishes, s.PrivatePublishes))
 	if s.LastRejection == "" {
 		t.row("rejected", s.Rejected, "could not be read")

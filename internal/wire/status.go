@@ -30,7 +30,8 @@ type Status struct {
 
 // Counts are a sorter's totals since it started.
 type Counts struct {
-	// Sorted messages were read and matched. Unmatched ones are among them, and were wanted by no interest.
+	// Sorted messages were read and matched. Unmatched ones are among them, and were wanted by no live interest.
+	// Durable interests are sorted apart, so one of those may have stored them.
 	Sorted    uint64 `json:"sorted"`
 	Unmatched uint64 `json:"unmatched"`
 	// Rejected messages could not be read. Dropped ones found the queue full.

@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/record"
 	"github.com/coppice-mq/coppice/internal/version"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -74,11 +75,18 @@ func monitoringQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-func TestAlertsAndTheDashboardUseMetricsThatExist(t *testing.T) {
+// The alert rules and the dashboard are checked here too, because it takes a cluster to see every metric.
+func TestMetricsAreAsRecorded(t *testing.T) {
 	t.Parallel()
 	cluster, _ := startCluster(t, Config{})
 	// Nothing listens at the address to attach to, which only delays the start.
 	labels := monitoringLabels(t, cluster[0], startBroker(t, Config{Retain: time.Hour, Attach: testkit.Address(t)}))
+
+	var lines []string
+	for name, own := range labels {
+		lines = append(lines, name+"{"+strings.Join(own, ",")+"}")
+	}
+	record.Check(t, "metrics", lines)
 
 	// Each of these takes its values from the code, the config or the linked sites, and never from a client.
 	bounded := []string{"space", "subject", "code", "by", "peer", "direction", "kind", "side", "outcome", "event"}

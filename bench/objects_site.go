@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 )
 
 // An objectLab is a scratch folder with the binary in it, and the processes started from there.
@@ -107,7 +108,7 @@ func (l *objectLab) serve(ctx context.Context, site string, args ...string) (*ob
 		if b.Client, err = client.Connect(b.url); err != nil {
 			return err
 		}
-		if _, err = b.ObjectStatus(ctx); err != nil {
+		if _, err = operator.ObjectStatus(ctx, b); err != nil {
 			b.Close()
 		}
 		return err

@@ -8,6 +8,8 @@ import (
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
+	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/reflection"
 )
 
@@ -86,7 +88,7 @@ func (c *crowd) publisher() *client.Client { return c.clients[crowdConnections] 
 func (c *crowd) settle(ctx context.Context) (covered int, err error) {
 	for last := -1; ; last = covered {
 		time.Sleep(300 * time.Millisecond)
-		plan, err := c.publisher().Plan(ctx, client.PlanRequest{})
+		plan, err := operator.Plan(ctx, c.publisher(), wire.PlanRequest{})
 		if err != nil {
 			return 0, err
 		}

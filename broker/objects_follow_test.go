@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -109,7 +110,7 @@ func TestObjectSchemesTravelWithTheirLabels(t *testing.T) {
 	_, err = b.PutObject(ctx, client.ObjectPut{Name: "unlisted", Labels: []string{"example.org/maps/rivers"}}, strings.NewReader(""))
 	objectRefused(t, err, wire.CodeBadRequest, "from site a, has no label")
 	b.put("cork", nil, "example.org/maps/coast", "example.org/maps", "free/label")
-	classes, err := b.ObjectClasses(ctx)
+	classes, err := operator.ObjectClasses(ctx, b)
 	testkit.Must(t, err)
 	want := "{[{example.org 1  [a]} {example.org/maps 1  [a]} {example.org/maps/coast 1 Coastal charts [a]} {example.org/maps/roads 0  [a]} " +
 		"{free 1  []} {free/label 1  []}] [{b 1  [b]}] false}"
@@ -206,7 +207,7 @@ func TestObjectsOfASiteWithANewKeyAreRefusedUntilTrusted(t *testing.T) {
 	testkit.Eventually(t, "the manifest to be refused", func() bool { return b.metric("refused_manifests_total") > 0 })
 	b.reads("doc", []byte("real"))
 
-	key, err := b.TrustSite(testkit.Context(t), "a", "")
+	key, err := operator.TrustSite(testkit.Context(t), b, "a", "")
 	if err != nil || key != other.status().Key {
 		t.Fatalf("trusted %q: %v", key, err)
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -138,9 +139,9 @@ func (s *objectSite) settlesOn(want string, look func() string) {
 	testkit.Eventually(s.t, fmt.Sprintf("site %s to have %q", s.config.Site, want), func() bool { got = look(); return got == want })
 }
 
-func (s *objectSite) status() client.ObjectStatus {
+func (s *objectSite) status() wire.ObjectStatus {
 	s.t.Helper()
-	status, err := s.ObjectStatus(testkit.Context(s.t))
+	status, err := operator.ObjectStatus(testkit.Context(s.t), s)
 	testkit.Must(s.t, err)
 	return status
 }

@@ -8,7 +8,9 @@ import (
 	"testing"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func TestExplainAndWarnings(t *testing.T) {
@@ -26,19 +28,19 @@ func TestExplainAndWarnings(t *testing.T) {
 	}
 	treeAwaitCovered(t, b, 3)
 	payload := `{"origin":"SFO","delay":"45"}`
-	e, err := c.Explain(ctx, client.ExplainRequest{Filter: `origin = 'SFO' AND delay > 30`, Payload: &payload})
+	e, err := operator.Explain(ctx, c, wire.ExplainRequest{Filter: `origin = 'SFO' AND delay > 30`, Payload: &payload})
 	testkit.Must(t, err)
 	if terms := e.Terms.Terms; *e.Matches || terms[0].Result != "true" || terms[1].Result != "unknown" || terms[1].Why == "" ||
 		e.Channel != "coppice.ch.origin=SFO.delay=none" || !slices.Equal(e.Cover, []string{"coppice.ch.origin=SFO.delay=gt30.>"}) ||
 		e.Sample.True != 1 || e.Sample.False != 1 || len(e.Warnings) > 0 {
 		t.Errorf("got %+v", e)
 	}
-	e, err = c.Explain(ctx, client.ExplainRequest{Filter: `$header["x-type"] == "order"`, Headers: map[string][]string{"X-Type": {"order"}}})
+	e, err = operator.Explain(ctx, c, wire.ExplainRequest{Filter: `$header["x-type"] == "order"`, Headers: map[string][]string{"X-Type": {"order"}}})
 	if err != nil || !*e.Matches || !strings.Contains(e.Served, "does not split on") {
 		t.Errorf("got %+v, %v", e, err)
 	}
 	payload = `{"origin":`
-	if _, err = c.Explain(ctx, client.ExplainRequest{Filter: "true", Payload: &payload}); err == nil {
+	if _, err = operator.Explain(ctx, c, wire.ExplainRequest{Filter: "true", Payload: &payload}); err == nil {
 		t.Error("a broken message was explained")
 	}
 }
@@ -86,9 +88,9 @@ func TestTreeLeaksNothingPastABound(t *testing.T) {
 	}
 
 	tree := treeOf(t, bounded)
-	fields, err := bounded.Fields(ctx, "")
+	fields, err := operator.Fields(ctx, bounded, "")
 	testkit.Must(t, err)
-	explanation, err := bounded.Explain(ctx, client.ExplainRequest{Filter: `secreds > 0 || kind != "open"`})
+	explanation, err := operator.Explain(ctx, bounded, wire.ExplainRequest{Filter: `secreds > 0 || kind != "open"`})
 	testkit.Must(t, err)
 	status, err := bounded.Status(ctx, 0, 0)
 	testkit.Must(t, err)
@@ -99,7 +101,7 @@ func TestTreeLeaksNothingPastABound(t *testing.T) {
 	if channel, _ := treeChannel(tree, "coppice.ch.region=eu.kind=open"); len(tree.Channels) != 3 || channel.Messages != 1 || tree.Channels[0].Messages != 1 {
 		t.Errorf("the bounded user's tree is %+v", tree)
 	}
-	if _, err := bounded.History(ctx, ""); err == nil {
+	if _, err := operator.History(ctx, bounded, ""); err == nil {
 		t.Error("the bounded user read the history")
 	}
 	if _, err := bounded.Tree(ctx, client.TreeRequest{Beneath: "region=secretland"}); err == nil {

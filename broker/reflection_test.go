@@ -17,6 +17,7 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/courier"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/reflection"
@@ -157,7 +158,7 @@ func TestTreeFollowsTwoCrowdsExactly(t *testing.T) {
 	treeAwaitLevels(t, b, "[country city days]")
 	treeAwaitCovered(t, b, len(continental.subs))
 	testkit.Eventually(t, "a measured saving in the history", func() bool {
-		history, err := c.History(testkit.Context(t), "")
+		history, err := operator.History(testkit.Context(t), c, "")
 		testkit.Must(t, err)
 		return history.Rewrites[len(history.Rewrites)-1].Saved != nil
 	})
@@ -286,10 +287,10 @@ func TestFilterCasesThroughChannels(t *testing.T) {
 		}
 		subs := []*client.Subscription{subscribe(t, c, test.Filter), subscribe(t, c, test.Filter)}
 		testkit.Eventually(t, "the tree for "+test.Filter, func() bool {
-			plan, err := c.Plan(ctx, client.PlanRequest{})
+			plan, err := operator.Plan(ctx, c, wire.PlanRequest{})
 			return err == nil && len(plan.Rewrites) == 0
 		})
-		explanation, err := c.Explain(ctx, client.ExplainRequest{Filter: test.Filter})
+		explanation, err := operator.Explain(ctx, c, wire.ExplainRequest{Filter: test.Filter})
 		testkit.Must(t, err)
 		hasCover := min(len(explanation.Cover), 1)
 		treeAwaitCovered(t, b, 2*hasCover)
@@ -343,7 +344,7 @@ func TestPinsTreeAndHistorySurviveARestart(t *testing.T) {
 	if after.Version < before.Version || after.Leaves != before.Leaves || !channel.Pinned || channel.Name != "weight=under_10_kg" || channel.Description == "" {
 		t.Fatalf("before the restart %+v, after it %+v", before, after)
 	}
-	history, err := c.History(ctx, "")
+	history, err := operator.History(ctx, c, "")
 	testkit.Must(t, err)
 	if r := history.Rewrites; len(r) < 2 || r[0].By != "pin" || r[1].By != "filters" || !slices.Contains(r[1].Added.Tokens, "hours=2") {
 		t.Errorf("the history is %+v", r)
@@ -376,7 +377,7 @@ func TestTreePlanChangesNothing(t *testing.T) {
 	for i := range 200 {
 		publish(t, c, string(courier.Job(r, i)))
 	}
-	plan, err := c.Plan(testkit.Context(t), client.PlanRequest{Filters: []string{"weight < 10"}, Subscribers: 20})
+	plan, err := operator.Plan(testkit.Context(t), c, wire.PlanRequest{Filters: []string{"weight < 10"}, Subscribers: 20})
 	testkit.Must(t, err)
 	if r := plan.Rewrites; len(r) != 1 || !slices.Contains(r[0].Added.Tokens, "weight=lt10") || r[0].Expected < 0.3 || treeOf(t, c).Version != 0 {
 		t.Errorf("the plan is %+v", plan)

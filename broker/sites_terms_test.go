@@ -17,6 +17,7 @@ import (
 	"github.com/coppice-mq/coppice/federation"
 	"github.com/coppice-mq/coppice/internal/chane"
 	"github.com/coppice-mq/coppice/internal/ledger"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -228,7 +229,7 @@ func TestSitesExportACommitmentAsWSAgreement(t *testing.T) {
 	s := sitesChain(t, sitesOffering(federation.Offer{Price: 2}), Config{})
 	s[1].sub(filter, client.Rate(0, 5), client.Per("dev"), client.Delay(1500*time.Millisecond), client.Price(2))
 	for _, site := range s {
-		text, err := site.c.Agreement(testkit.Context(t), s[1].state().Commitments[0].ID)
+		text, err := operator.Agreement(testkit.Context(t), site.c, s[1].state().Commitments[0].ID)
 		testkit.Must(t, err)
 		var document struct {
 			XMLName   xml.Name `xml:"http://schemas.ggf.org/graap/2007/03/ws-agreement Agreement"`

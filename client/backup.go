@@ -18,20 +18,20 @@ type BackedUp struct {
 // Backup writes all of the site's state to out, while the site runs, in the form that 'coppice restore' takes. It needs
 // the admin role.
 func (c *Client) Backup(ctx context.Context, out io.Writer) ([]BackedUp, error) {
-	if err := c.call(ctx, wire.BackupSubject, wire.Empty{}, nil); err != nil {
+	if err := c.Call(ctx, wire.BackupSubject, wire.Empty{}, nil); err != nil {
 		return nil, err
 	}
-	online := c.connection()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(online, cancel)()
-	manifest, err := backup.Write(ctx, c.nc, out)
-	if err != nil && online.Err() != nil {
-		return nil, context.Cause(online)
+	var manifest backup.Manifest
+	err := c.whileOnline(ctx, func(ctx context.Context) (err error) {
+		manifest, err = backup.Write(ctx, c.nc, out)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	streams := make([]BackedUp, len(manifest.Streams))
 	for i, s := range manifest.Streams {
 		streams[i] = BackedUp{s.Name, s.Messages, s.Bytes}
 	}
-	return streams, err
+	return streams, nil
 }

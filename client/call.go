@@ -10,13 +10,19 @@ import (
 // Column says where.
 type Error = wire.Error
 
-// call makes a request of the broker. It fails at once if the connection breaks or the server forbids the subject.
-func (c *Client) call(ctx context.Context, subject string, request, reply any) error {
+// Call makes any JSON request of the protocol, such as "coppice.api.explain", and decodes the answer into reply, which
+// may be nil. A refusal is an *Error.
+func (c *Client) Call(ctx context.Context, subject string, request, reply any) error {
+	return c.whileOnline(ctx, func(ctx context.Context) error { return wire.Call(ctx, c.nc, subject, request, reply) })
+}
+
+// whileOnline runs do, and fails it at once if the connection breaks or the server forbids a subject.
+func (c *Client) whileOnline(ctx context.Context, do func(context.Context) error) error {
 	online := c.connection()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(online, cancel)()
-	err := wire.Call(ctx, c.nc, subject, request, reply)
+	err := do(ctx)
 	if err != nil && online.Err() != nil {
 		return context.Cause(online)
 	}

@@ -26,7 +26,7 @@ type Duration = wire.Duration
 // the same filter changes nothing, so each worker of a pool may do so.
 func (c *Client) AddDurable(ctx context.Context, durable Durable) (DurableInfo, error) {
 	var info DurableInfo
-	err := c.call(ctx, wire.DurableAddSubject, durable, &info)
+	err := c.Call(ctx, wire.DurableAddSubject, durable, &info)
 	return info, err
 }
 
@@ -34,13 +34,13 @@ func (c *Client) AddDurable(ctx context.Context, durable Durable) (DurableInfo, 
 // old one on everything acknowledged before it was called.
 func (c *Client) UpdateDurable(ctx context.Context, durable Durable) (DurableInfo, error) {
 	var info DurableInfo
-	err := c.call(ctx, wire.DurableUpdateSubject, durable, &info)
+	err := c.Call(ctx, wire.DurableUpdateSubject, durable, &info)
 	return info, err
 }
 
 // RemoveDurable ends a durable interest, and deletes the messages that it holds.
 func (c *Client) RemoveDurable(ctx context.Context, name DurableName) error {
-	return c.call(ctx, wire.DurableRemoveSubject, name, nil)
+	return c.Call(ctx, wire.DurableRemoveSubject, name, nil)
 }
 
 // Durables lists the user's durable interests. An admin gets everyone's.
@@ -48,7 +48,7 @@ func (c *Client) Durables(ctx context.Context) ([]DurableInfo, error) {
 	all := []DurableInfo{}
 	for {
 		var page wire.DurableList
-		if err := c.call(ctx, wire.DurableListSubject, wire.DurableQuery{Offset: len(all)}, &page); err != nil {
+		if err := c.Call(ctx, wire.DurableListSubject, wire.DurableQuery{Offset: len(all)}, &page); err != nil {
 			return nil, err
 		}
 		if all = append(all, page.Durables...); len(page.Durables) == 0 || len(all) >= page.Total {
@@ -61,13 +61,13 @@ func (c *Client) Durables(ctx context.Context) ([]DurableInfo, error) {
 // after, and then the Sequence of the last one returned, until none is.
 func (c *Client) DeadLetters(ctx context.Context, name DurableName, after uint64) ([]Kept, error) {
 	var page wire.KeptList
-	err := c.call(ctx, wire.DurableDeadSubject, wire.DeadQuery{DurableName: name, KeptQuery: wire.KeptQuery{After: after}}, &page)
+	err := c.Call(ctx, wire.DurableDeadSubject, wire.DeadQuery{DurableName: name, KeptQuery: wire.KeptQuery{After: after}}, &page)
 	return page.Messages, err
 }
 
 // Rejected pages through the messages that could not be sorted, as DeadLetters does. It needs the admin role.
 func (c *Client) Rejected(ctx context.Context, after uint64) ([]Kept, error) {
 	var page wire.KeptList
-	err := c.call(ctx, wire.RejectedListSubject, wire.KeptQuery{After: after}, &page)
+	err := c.Call(ctx, wire.RejectedListSubject, wire.KeptQuery{After: after}, &page)
 	return page.Messages, err
 }

@@ -35,7 +35,7 @@ func marketCall[Reply any](ctx context.Context, m *Market, subject string, reque
 	var giveUp time.Time
 	for {
 		attempt, cancel := context.WithTimeout(ctx, marketAttempt)
-		err = m.c.call(attempt, subject, request, &reply)
+		err = m.c.Call(attempt, subject, request, &reply)
 		cancel()
 		if err == nil || ctx.Err() != nil || !marketMayPass(err) {
 			return reply, err
@@ -114,19 +114,19 @@ func (m *Market) Cancel(ctx context.Context, id string) (MarketTask, error) {
 
 // Tasks lists everyone's tasks, newest first, as far as their owners show them.
 func (m *Market) Tasks(ctx context.Context, list MarketList) ([]MarketTask, error) {
-	list.As = m.as
+	list.As = cmp.Or(list.As, m.as)
 	return marketCall[[]MarketTask](ctx, m, wire.MarketTasksSubject, list)
 }
 
 // Deals lists the participant's deals, or for an admin everyone's, newest first.
 func (m *Market) Deals(ctx context.Context, list MarketList) ([]MarketDeal, error) {
-	list.As = m.as
+	list.As = cmp.Or(list.As, m.as)
 	return marketCall[[]MarketDeal](ctx, m, wire.MarketDealsSubject, list)
 }
 
 // Accounts returns the account of list.Owner. Without one it returns the participant's own, or for an admin all.
 func (m *Market) Accounts(ctx context.Context, list MarketList) ([]MarketAccount, error) {
-	list.As = m.as
+	list.As = cmp.Or(list.As, m.as)
 	return marketCall[[]MarketAccount](ctx, m, wire.MarketBalanceSubject, list)
 }
 

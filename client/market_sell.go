@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 //
 // Package market/proxy does all this for a database.
 func (m *Market) Jobs(ctx context.Context, poll MarketPoll) (MarketJobs, error) {
-	poll.As = m.as
+	poll.As = cmp.Or(poll.As, m.as)
 	return marketCall[MarketJobs](ctx, m, wire.MarketJobsSubject, poll)
 }
 

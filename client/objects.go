@@ -19,20 +19,6 @@ type (
 	ObjectName = wire.ObjectName
 	// ObjectQuery picks objects by label, author, start of name, and home site.
 	ObjectQuery = wire.ObjectQuery
-	// ObjectClasses is the labels and authors known at a site.
-	ObjectClasses = wire.ObjectClasses
-	// ObjectClass is one label or author.
-	ObjectClass = wire.ObjectClass
-	// ObjectStatus is a site's follows, chains and pending transfers.
-	ObjectStatus = wire.ObjectStatus
-	// ObjectKey is the key with which a site signs its objects.
-	ObjectKey = wire.ObjectKey
-	// ObjectSummary is the totals of a site's objects.
-	ObjectSummary = wire.ObjectSummary
-	// ObjectGroup is what some site follows, and the chain that supplies it.
-	ObjectGroup = wire.ObjectGroup
-	// ObjectEdge is one step of a chain.
-	ObjectEdge = wire.ObjectEdge
 	// Follow is a site's standing wish for objects.
 	Follow = wire.Follow
 )
@@ -42,7 +28,7 @@ func (c *Client) Objects(ctx context.Context, query ObjectQuery) iter.Seq2[Objec
 	return func(yield func(ObjectInfo, error) bool) {
 		for query := query; ; {
 			var page wire.ObjectPage
-			if err := c.call(ctx, wire.ObjectList, query, &page); err != nil {
+			if err := c.Call(ctx, wire.ObjectList, query, &page); err != nil {
 				yield(ObjectInfo{}, err)
 				return
 			}
@@ -58,21 +44,15 @@ func (c *Client) Objects(ctx context.Context, query ObjectQuery) iter.Seq2[Objec
 	}
 }
 
-// ObjectClasses returns the labels and authors of the objects at the site, and what its schemes list.
-func (c *Client) ObjectClasses(ctx context.Context) (classes ObjectClasses, err error) {
-	err = c.call(ctx, wire.ObjectClassify, wire.Empty{}, &classes)
-	return classes, err
-}
-
 // RemoveObject deletes one of the site's own objects, here and at every site that follows it.
 func (c *Client) RemoveObject(ctx context.Context, name ObjectName) (info ObjectInfo, err error) {
-	err = c.call(ctx, wire.ObjectRemove, name, &info)
+	err = c.Call(ctx, wire.ObjectRemove, name, &info)
 	return info, err
 }
 
 // LabelObject changes the labels that this site gives an object, which may be another site's.
 func (c *Client) LabelObject(ctx context.Context, name ObjectName, add, remove []string) (info ObjectInfo, err error) {
-	err = c.call(ctx, wire.ObjectLabel, wire.ObjectRelabel{ObjectName: name, Add: add, Remove: remove}, &info)
+	err = c.Call(ctx, wire.ObjectLabel, wire.ObjectRelabel{ObjectName: name, Add: add, Remove: remove}, &info)
 	return info, err
 }
 
@@ -93,7 +73,7 @@ func (c *Client) Follow(ctx context.Context, f Follow) (stored Follow, err error
 		}
 		defer os.Remove(proof)
 	}
-	err = c.call(ctx, wire.ObjectFollow, request, &stored)
+	err = c.Call(ctx, wire.ObjectFollow, request, &stored)
 	return stored, err
 }
 
@@ -105,20 +85,6 @@ func (c *Client) Unfollow(ctx context.Context, f Follow) (ended []Follow, err er
 			return nil, err
 		}
 	}
-	err = c.call(ctx, wire.ObjectUnfollow, f, &ended)
+	err = c.Call(ctx, wire.ObjectUnfollow, f, &ended)
 	return ended, err
-}
-
-// ObjectStatus returns the site's follows, each group's chain, and what is pending.
-func (c *Client) ObjectStatus(ctx context.Context) (status ObjectStatus, err error) {
-	err = c.call(ctx, wire.ObjectReport, wire.Empty{}, &status)
-	return status, err
-}
-
-// TrustSite accepts a new signing key for a site that was set up again, and returns it. An empty key means the one that
-// the site now presents. What the old key signed is dropped.
-func (c *Client) TrustSite(ctx context.Context, site, key string) (string, error) {
-	var trusted wire.ObjectKey
-	err := c.call(ctx, wire.ObjectTrust, wire.ObjectKey{Site: site, Key: key}, &trusted)
-	return trusted.Key, err
 }

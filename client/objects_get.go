@@ -17,19 +17,15 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// exchange is call for bodies that are not JSON.
-func (c *Client) exchange(ctx context.Context, subject string, body []byte) ([]byte, error) {
-	online := c.connection()
+// exchange is Call for bodies that are not JSON.
+func (c *Client) exchange(ctx context.Context, subject string, body []byte) (reply []byte, err error) {
 	if subject == wire.ObjectRelease && !c.nc.IsConnected() {
 		return nil, errDisconnected // the lease lapses by itself, and nobody should wait for that
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(online, cancel)()
-	reply, err := remote.Over(c.nc)(ctx, subject, body)
-	if err != nil && online.Err() != nil {
-		return nil, context.Cause(online)
-	}
+	err = c.whileOnline(ctx, func(ctx context.Context) (err error) {
+		reply, err = remote.Over(c.nc)(ctx, subject, body)
+		return err
+	})
 	return reply, err
 }
 
@@ -59,7 +55,7 @@ func (c *Client) AwaitObject(ctx context.Context, name ObjectName, progress func
 	reached := false
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		info := ObjectInfo{Name: name.Name}
-		err := c.call(ctx, wire.ObjectFetch, name, &info)
+		err := c.Call(ctx, wire.ObjectFetch, name, &info)
 		refusal, refused := errors.AsType[*Error](err)
 		switch {
 		case err == nil && info.State == wire.ObjectWhole:

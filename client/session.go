@@ -32,7 +32,7 @@ type session struct {
 func (c *Client) declare(ctx context.Context, s *Subscription) error {
 	epoch := c.nc.Stats().Reconnects
 	var declared wire.Declared
-	if err := c.call(ctx, wire.DeclareSubject, s.request, &declared); err != nil {
+	if err := c.Call(ctx, wire.DeclareSubject, s.request, &declared); err != nil {
 		return err
 	}
 	current, err := c.attach(s, declared, epoch)
@@ -41,7 +41,7 @@ func (c *Client) declare(ctx context.Context, s *Subscription) error {
 		return err
 	}
 	// This follows the subscription on the same connection, so its answer means that deliveries have somewhere to go.
-	if err := c.call(ctx, wire.StartSubject, wire.Named{ID: declared.ID}, nil); err != nil {
+	if err := c.Call(ctx, wire.StartSubject, wire.Named{ID: declared.ID}, nil); err != nil {
 		c.restart(current, "the interest could not be started")
 		return err
 	}
@@ -202,7 +202,7 @@ func (c *Client) renew() {
 	defer cancel()
 	for some := range slices.Chunk(ids, 1000) {
 		var renewed wire.Renewed
-		if c.call(ctx, wire.RenewSubject, wire.Renew{IDs: some}, &renewed) != nil {
+		if c.Call(ctx, wire.RenewSubject, wire.Renew{IDs: some}, &renewed) != nil {
 			return // a lease outlasts several renewals, and the next one finds out if it has not
 		}
 		for _, id := range renewed.Unknown {

@@ -19,6 +19,6 @@ type (
 // limit of 0 means 100. Fewer are returned if they would not fit one message.
 func (c *Client) Status(ctx context.Context, offset, limit int) (Status, error) {
 	var status Status
-	err := c.call(ctx, wire.StatusSubject, wire.StatusRequest{Offset: offset, Limit: limit}, &status)
+	err := c.Call(ctx, wire.StatusSubject, wire.StatusRequest{Offset: offset, Limit: limit}, &status)
 	return status, err
 }

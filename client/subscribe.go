@@ -164,7 +164,7 @@ func (s *Subscription) Change(ctx context.Context, filter string) error {
 		return errors.New("the interest is not in effect: it has ended, or is about to be declared again")
 	}
 	var declared wire.Declared
-	if err := c.call(ctx, wire.ChangeSubject, wire.Change{ID: current.id, Filter: filter}, &declared); err != nil {
+	if err := c.Call(ctx, wire.ChangeSubject, wire.Change{ID: current.id, Filter: filter}, &declared); err != nil {
 		if _, refused := errors.AsType[*Error](err); !refused {
 			c.restart(current, "a change of filter went unanswered") // so that the old filter is known to hold
 		}

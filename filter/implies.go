@@ -29,7 +29,7 @@ func (p *prover) implies(a, b Term) bool {
 	case a.Op == OpAnd || b.Op == OpOr:
 		return b.Op == OpOr && !every(b.Terms, func(t Term) bool { return !p.implies(a, t) }) ||
 			a.Op == OpAnd && !every(a.Terms, func(t Term) bool { return !p.implies(t, b) })
-	case a.Op == OpOpaque || b.Op == OpOpaque:
+	case a.Op == termOpaque || b.Op == termOpaque:
 		return a.Op == b.Op && a.negated == b.negated && p.spelling(a.source) == p.spelling(b.source)
 	case a.Field != b.Field:
 		return false
@@ -38,12 +38,12 @@ func (p *prover) implies(a, b Term) bool {
 	case OpIn:
 		p.effort -= len(a.Ranges) / 4
 		return a.Op == OpIn && a.Kind == b.Kind && subset(a.Ranges, b.Ranges)
-	case OpHas:
-		return a.Op == OpHas || a.Op == OpNotNil || a.Op == OpIn
-	case OpNotNil:
-		return a.Op == OpNotNil || a.Op == OpIn
-	case OpNil:
-		return a.Op == OpNil || a.Op == OpMissing
+	case termHas:
+		return a.Op == termHas || a.Op == termNotNil || a.Op == OpIn
+	case termNotNil:
+		return a.Op == termNotNil || a.Op == OpIn
+	case termNil:
+		return a.Op == termNil || a.Op == termMissing
 	default:
 		return a.Op == b.Op
 	}

@@ -71,11 +71,11 @@ func (p *planner) plan(t Term) plan {
 		return p.or(t)
 	case OpIn:
 		return p.in(t)
-	case OpHas:
+	case termHas:
 		return plan{clauses: [][]probe{p.present(t.source)}, size: 1}
-	case OpNotNil:
+	case termNotNil:
 		return unindexed(t, p.present(t.source))
-	case OpOpaque:
+	case termOpaque:
 		return p.opaque(t)
 	default:
 		return unindexed(t, nil)
@@ -234,10 +234,10 @@ func (t Term) node() *node {
 		n := newNode(opInRanges, t.source)
 		n.term = &t
 		return n
-	case OpNil, OpNotNil:
-		return negateIf(t.Op == OpNotNil, newNode(opIsNil, t.source))
-	case OpHas, OpMissing:
-		return negateIf(t.Op == OpMissing, newNode(opHas, t.source))
+	case termNil, termNotNil:
+		return negateIf(t.Op == termNotNil, newNode(opIsNil, t.source))
+	case termHas, termMissing:
+		return negateIf(t.Op == termMissing, newNode(opHas, t.source))
 	default:
 		return negateIf(t.negated, t.source)
 	}

@@ -3,16 +3,17 @@ package filter
 // Op says what a Term tests.
 type Op uint8
 
-// The kinds of Term.
+// The kinds of Term. There are others, and a later release may add more: of those, only evaluating the filter tells.
 const (
-	OpAnd     Op = iota // all of Terms hold; with none, it always holds
-	OpOr                // one of Terms holds; with none, it never holds
-	OpIn                // Field, read As(Kind), lies in one of Ranges
-	OpNil               // Field is null or missing
-	OpNotNil            // Field is neither null nor missing
-	OpHas               // Field is present, even as null
-	OpMissing           // Field is missing
-	OpOpaque            // anything else: only evaluating the filter tells
+	OpAnd Op = iota // all of Terms hold; with none, it always holds
+	OpOr            // one of Terms holds; with none, it never holds
+	OpIn            // Field, read As(Kind), lies in one of Ranges
+
+	termNil     // Field is null or missing
+	termNotNil  // Field is neither null nor missing
+	termHas     // Field is present, even as null
+	termMissing // Field is missing
+	termOpaque  // anything else
 )
 
 // A Term is a filter's structure, for code that reasons about filters. A
@@ -22,13 +23,13 @@ const (
 type Term struct {
 	Op     Op
 	Terms  []Term  // of OpAnd and OpOr
-	Field  Field   // of every leaf but OpOpaque
+	Field  Field   // of OpIn, and of other tests of one field
 	Kind   Kind    // of OpIn: Bool, Number or String
 	Ranges []Range // of OpIn: sorted and disjoint
 
 	// source is a leaf's field, or an opaque leaf's whole condition.
 	source  *node
-	negated bool // of OpOpaque
+	negated bool // of termOpaque
 }
 
 // Terms returns the filter's structure. Sibling OpIn terms on one field and
@@ -56,16 +57,16 @@ func termOf(n *node, negated bool) Term {
 			return t
 		}
 	}
-	return Term{Op: OpOpaque, source: n, negated: negated}
+	return Term{Op: termOpaque, source: n, negated: negated}
 }
 
 // fieldTerm handles a condition n whose first operand is a field.
 func fieldTerm(n, field *node, negated bool) (Term, bool) {
 	switch n.op {
 	case opIsNil:
-		return Term{Op: pick(negated, OpNotNil, OpNil), Field: field.path.field(), source: field}, true
+		return Term{Op: pick(negated, termNotNil, termNil), Field: field.path.field(), source: field}, true
 	case opHas:
-		return Term{Op: pick(negated, OpMissing, OpHas), Field: field.path.field(), source: field}, true
+		return Term{Op: pick(negated, termMissing, termHas), Field: field.path.field(), source: field}, true
 	case opInSet:
 		terms := make([]Term, len(n.set))
 		for i, values := range n.set {

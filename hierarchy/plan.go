@@ -22,9 +22,9 @@ type Plan struct {
 // Limits bound the tree. Zero means the default.
 type Limits struct {
 	// Depth is the most splits on one path: 8 by default, and 24 at most.
-	Depth int `yaml:"depth"`
+	Depth int
 	// Channels is the most leaves: ten million by default. A leaf costs nothing until a message lands on it.
-	Channels int `yaml:"channels"`
+	Channels int
 }
 
 // WithDefaults fills in the limits that are not set.

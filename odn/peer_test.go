@@ -15,6 +15,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/mesh/meshtest"
 	"github.com/coppice-mq/coppice/internal/object"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
@@ -139,7 +140,7 @@ func TestPeerCannotForgeRollBackOrCorrupt(t *testing.T) {
 		t.Fatalf("version %d reads %q", version, content)
 	}
 	testkit.Eventually(t, "the unsafe listing to be refused, and nothing else to be listed", func() bool {
-		status, err := b.ObjectStatus(ctx)
+		status, err := operator.ObjectStatus(ctx, b)
 		testkit.Must(t, err)
 		return status.Objects == 3 && len(status.Pending) == 1 && strings.Contains(status.Pending[0].Waiting, "lead out of a folder")
 	})

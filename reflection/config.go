@@ -37,9 +37,16 @@ type Config struct {
 
 // Limits bound the tree, and how often it changes.
 type Limits struct {
-	hierarchy.Limits `yaml:",inline"`
+	// Depth is the most splits on one path: 8 by default, and 24 at most.
+	Depth int `yaml:"depth"`
+	// Channels is the most leaves: ten million by default.
+	Channels int `yaml:"channels"`
 	// RewritesPerMinute is 20 by default. Rewrites are spaced evenly, so that is one in 3 seconds at most.
 	RewritesPerMinute int `yaml:"rewrites_per_minute"`
+}
+
+func (l Limits) ofTree() hierarchy.Limits {
+	return hierarchy.Limits{Depth: l.Depth, Channels: l.Channels}.WithDefaults()
 }
 
 // Settings are a policy's keys in the config. "off: true" switches any policy off; the other keys are its own.
@@ -48,7 +55,7 @@ type Settings map[string]any
 const offKey = "off"
 
 func (c Config) withDefaults() Config {
-	c.Limits = Limits{c.Limits.WithDefaults(), cmp.Or(c.Limits.RewritesPerMinute, 20)}
+	c.Limits.RewritesPerMinute = cmp.Or(c.Limits.RewritesPerMinute, 20)
 	c.CheckAfter = cmp.Or(c.CheckAfter, 10*time.Second)
 	c.Timeout = cmp.Or(c.Timeout, 5*time.Second)
 	c.Cost = c.Cost.withDefaults()
@@ -68,7 +75,7 @@ func (c Config) Check() error {
 			return fmt.Errorf("reflection.%s must not be negative; leave it out for the default", key)
 		}
 	}
-	if most := c.Limits.WithDefaults().Depth; c.Limits.Depth > most {
+	if most := c.Limits.ofTree().Depth; c.Limits.Depth > most {
 		return fmt.Errorf("reflection.limits.depth is %d, but a subject has room for %d splits at most", c.Limits.Depth, most)
 	}
 	if _, err := c.Vocabulary.compile(); err != nil {

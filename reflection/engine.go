@@ -92,7 +92,7 @@ func (e *Engine) slot(name string) *slot {
 
 // Administrator returns what applies plans, with the limits and the order of policies of the config.
 func (e *Engine) Administrator() hierarchy.Administrator {
-	admin := hierarchy.Administrator{Limits: e.config.Limits.Limits, Fallback: analysisName}
+	admin := hierarchy.Administrator{Limits: e.config.Limits.ofTree(), Fallback: analysisName}
 	for _, s := range e.slots {
 		admin.Order = append(admin.Order, s.name)
 	}

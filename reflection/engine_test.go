@@ -166,7 +166,7 @@ func TestBadConfigs(t *testing.T) {
 		"into time.Duration":                       {Policies: map[string]Settings{"filters": {"settle": 3}}},
 		"at least 1":                               {Policies: map[string]Settings{"filters": {"subscribers": 0}}},
 		"write true or false":                      {Policies: map[string]Settings{"traffic": {"off": "maybe"}}},
-		"limits.depth is 99":                       {Limits: Limits{Limits: hierarchy.Limits{Depth: 99}}},
+		"limits.depth is 99":                       {Limits: Limits{Depth: 99}},
 		"rewrites_per_minute must not be negative": {Limits: Limits{RewritesPerMinute: -1}},
 		"not one value or one range":               {Vocabulary: Vocabulary{{Name: "odd", Means: "n % 2 == 1"}}},
 		"give it either":                           {Vocabulary: Vocabulary{{Name: "bare"}}},

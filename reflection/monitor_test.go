@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/courier"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
@@ -107,7 +106,7 @@ func TestKindsOfMessageGetTheirOwnSubtrees(t *testing.T) {
 
 func TestRewritesStopOnAnySteadyDemand(t *testing.T) {
 	for seed := 0; seed < 60; seed += map[bool]int{true: 1, false: 7}[testkit.Long()] {
-		w := newWorld(t, Config{Limits: Limits{Limits: hierarchy.Limits{Depth: 2 + seed%4, Channels: 50 << (seed % 10)}}})
+		w := newWorld(t, Config{Limits: Limits{Depth: 2 + seed%4, Channels: 50 << (seed % 10)}})
 		w.round = 2 * time.Second
 		for wave := range 3 {
 			for range 5 + seed {
@@ -177,7 +176,7 @@ func TestRewritesStayRareWhile5000InterestsChangeEveryMinute(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	w := newWorld(t, Config{Limits: Limits{Limits: hierarchy.Limits{Depth: 3, Channels: 100}, RewritesPerMinute: 2}})
+	w := newWorld(t, Config{Limits: Limits{Depth: 3, Channels: 100, RewritesPerMinute: 2}})
 	for i, field := range []string{"a", "b", "c", "d"} {
 		w.subscribe(each(7-i, field+" == %d")...)
 	}

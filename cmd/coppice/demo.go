@@ -16,6 +16,7 @@ import (
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/reflection"
 )
 
@@ -141,7 +142,7 @@ func (d *demo) show(ctx context.Context) error {
 	if d.shown = &tree.Version; d.env.json {
 		return d.env.printJSON(tree)
 	}
-	history, err := d.firm.office.History(ctx, "")
+	history, err := operator.History(ctx, d.firm.office, "")
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -62,7 +62,7 @@ this works without a broker.`,
 	return cmd
 }
 
-func explainRequest(env *environment, args []string, space string, headers []string) (request client.ExplainRequest, err error) {
+func explainRequest(env *environment, args []string, space string, headers []string) (request wire.ExplainRequest, err error) {
 	request.Filter = args[0]
 	if request.Space, err = wire.ParseSpace(space); err != nil {
 		return request, usagef("--space: %w", err)
@@ -87,20 +87,20 @@ func explainRequest(env *environment, args []string, space string, headers []str
 }
 
 // explainFilter asks the broker. If there is none, a message can still be explained here.
-func explainFilter(ctx context.Context, env *environment, f *filter.Filter, request client.ExplainRequest) (client.Explanation, error) {
+func explainFilter(ctx context.Context, env *environment, f *filter.Filter, request wire.ExplainRequest) (wire.Explanation, error) {
 	c, err := env.connect(ctx)
 	if _, given := wire.Explained(request); given && errors.Is(err, errNoBroker) {
 		env.notef("No broker answers, so this goes by the message alone.")
 		return seen.New(brokerMayAllow).Explain(f, request)
 	}
 	if err != nil {
-		return client.Explanation{}, err
+		return wire.Explanation{}, err
 	}
 	defer c.Close()
-	return c.Explain(ctx, request)
+	return operator.Explain(ctx, c, request)
 }
 
-func printExplanation(env *environment, e client.Explanation) error {
+func printExplanation(env *environment, e wire.Explanation) error {
 	if e.Terms != nil {
 		env.printf("%s\n\n", map[bool]string{true: "The message matches.", false: "The message does not match."}[*e.Matches])
 		table := env.newTable()

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 )
 
 func init() { register(newObjectCommand) }
@@ -138,7 +139,7 @@ refused. This replaces it by KEY, or by the key that the site now presents; comp
 		Example: "  coppice object trust cork",
 		Args:    objectArguments("SITE", 1),
 		RunE: objectAction(env, func(ctx context.Context, c *client.Client, args []string) error {
-			key, err := c.TrustSite(ctx, args[0], strings.Join(args[1:], ""))
+			key, err := operator.TrustSite(ctx, c, args[0], strings.Join(args[1:], ""))
 			if err != nil {
 				return err
 			}

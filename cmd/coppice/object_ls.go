@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -70,7 +71,7 @@ func newObjectLabelsCommand(env *environment) *cobra.Command {
 		Example: "  coppice object labels",
 		Args:    cobra.NoArgs,
 		RunE: objectClassesAction(env, []any{"LABEL", "OBJECTS", "SCHEME FROM", "DESCRIPTION"},
-			func(classes client.ObjectClasses) []wire.ObjectClass { return classes.Labels }),
+			func(classes wire.ObjectClasses) []wire.ObjectClass { return classes.Labels }),
 	}
 }
 
@@ -81,13 +82,13 @@ func newObjectAuthorsCommand(env *environment) *cobra.Command {
 		Example: "  coppice object authors",
 		Args:    cobra.NoArgs,
 		RunE: objectClassesAction(env, []any{"AUTHOR", "OBJECTS", "SITES"},
-			func(classes client.ObjectClasses) []wire.ObjectClass { return classes.Authors }),
+			func(classes wire.ObjectClasses) []wire.ObjectClass { return classes.Authors }),
 	}
 }
 
-func objectClassesAction(env *environment, header []any, pick func(client.ObjectClasses) []wire.ObjectClass) func(*cobra.Command, []string) error {
+func objectClassesAction(env *environment, header []any, pick func(wire.ObjectClasses) []wire.ObjectClass) func(*cobra.Command, []string) error {
 	return objectAction(env, func(ctx context.Context, c *client.Client, _ []string) error {
-		classes, err := c.ObjectClasses(ctx)
+		classes, err := operator.ObjectClasses(ctx, c)
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -39,7 +40,7 @@ A member is tagged P if it produces, O if it takes objects, and M if it takes de
 		Example: "  coppice object status",
 		Args:    cobra.NoArgs,
 		RunE: objectAction(env, func(ctx context.Context, c *client.Client, _ []string) error {
-			status, err := c.ObjectStatus(ctx)
+			status, err := operator.ObjectStatus(ctx, c)
 			if err != nil {
 				return err
 			}
@@ -51,7 +52,7 @@ A member is tagged P if it produces, O if it takes objects, and M if it takes de
 	}
 }
 
-func (env *environment) printObjectStatus(status client.ObjectStatus) error {
+func (env *environment) printObjectStatus(status wire.ObjectStatus) error {
 	env.printf("Site %s: %s\n", status.Site, summarizeObjects(status.ObjectSummary))
 	if status.Key != "" {
 		env.printf("Key: %s\n", status.Key)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -27,7 +28,7 @@ func newAgreementCommand(env *environment) *cobra.Command {
 				return err
 			}
 			defer c.Close()
-			document, err := c.Agreement(cmd.Context(), args[0])
+			document, err := operator.Agreement(cmd.Context(), c, args[0])
 			if err != nil {
 				return err
 			}

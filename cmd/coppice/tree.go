@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -167,14 +168,14 @@ func (t *treeCommand) newFields() *cobra.Command {
 		Example: `  coppice tree fields`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.Catalogue, error) {
-				return c.Fields(ctx, client.Space(t.space))
+			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (wire.Catalogue, error) {
+				return operator.Fields(ctx, c, client.Space(t.space))
 			}, t.printFields)
 		},
 	}
 }
 
-func (t *treeCommand) printFields(catalogue client.Catalogue) error {
+func (t *treeCommand) printFields(catalogue wire.Catalogue) error {
 	if catalogue.Sampled == 0 {
 		t.env.notef("No traffic has been seen yet; try coppice pub.")
 		return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -77,9 +78,9 @@ nothing. Each FILTER is one more interest to suppose.`,
 					return err
 				}
 			}
-			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.History, error) {
-				return c.Plan(ctx, client.PlanRequest{Space: wire.Space(t.space), Filters: filters, Subscribers: subscribers})
-			}, func(plan client.History) error {
+			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (wire.History, error) {
+				return operator.Plan(ctx, c, wire.PlanRequest{Space: wire.Space(t.space), Filters: filters, Subscribers: subscribers})
+			}, func(plan wire.History) error {
 				if len(plan.Rewrites) == 0 {
 					t.env.printf("No rewrite is planned: version %d is what the policies want.\n", plan.Version)
 				}
@@ -99,9 +100,9 @@ func (t *treeCommand) newHistory() *cobra.Command {
 		Example: `  coppice tree history`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.History, error) {
-				return c.History(ctx, client.Space(t.space))
-			}, func(history client.History) error {
+			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (wire.History, error) {
+				return operator.History(ctx, c, client.Space(t.space))
+			}, func(history wire.History) error {
 				if len(history.Rewrites) == 0 {
 					t.env.notef("The tree has not been rewritten yet.")
 				}
@@ -112,7 +113,7 @@ func (t *treeCommand) newHistory() *cobra.Command {
 	}
 }
 
-func printRewrites(env *environment, rewrites []client.Rewrite, planned bool) {
+func printRewrites(env *environment, rewrites []wire.Rewrite, planned bool) {
 	for i, r := range rewrites {
 		if i > 0 {
 			env.printf("\n")
@@ -143,7 +144,7 @@ func printBranches(env *environment, verb string, branches wire.Branches) {
 	}
 }
 
-func describeSaving(r client.Rewrite, planned bool) string {
+func describeSaving(r wire.Rewrite, planned bool) string {
 	percent := func(share float64) string { return fmt.Sprintf("%d%%", int(math.Round(100*share))) }
 	text := percent(r.Expected) + " of the cost of sorting expected"
 	switch {

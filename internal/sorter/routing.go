@@ -100,7 +100,7 @@ func (s *Sorter) count(p placement) *channel {
 	}
 	c := s.channels[p.leaf]
 	if c == nil {
-		c = &channel{subject: s.config.Space.Channel(s.tree.Path(p.leaf), s.config.Name)}
+		c = &channel{subject: wire.ChannelSubject(s.config.Space, s.tree.Path(p.leaf), s.config.Name)}
 		c.watched = s.watched(p.leaf, c)
 		if len(s.channels) < maxChannels {
 			s.channels[p.leaf] = c
@@ -176,7 +176,7 @@ func (s *Sorter) cover(tree *hierarchy.Tree, in *interest.Interest) []string {
 	}
 	subjects := make([]string, len(paths))
 	for i, path := range paths {
-		subjects[i] = s.config.Space.Beneath(path)
+		subjects[i] = wire.Beneath(s.config.Space, path)
 	}
 	return subjects
 }

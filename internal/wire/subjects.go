@@ -75,8 +75,8 @@ func ParseSpace(name string) (Space, error) {
 	return "", fmt.Errorf("there is no space %q; use events, objects or bids", name)
 }
 
-// Root is the subject beneath which the channels of the space lie.
-func (s Space) Root() string {
+// Root is the subject beneath which the channels of a space lie.
+func Root(s Space) string {
 	switch s {
 	case Objects:
 		return "coppice.obj"
@@ -87,16 +87,16 @@ func (s Space) Root() string {
 	}
 }
 
-// Channel is the subject on which the sorter named end publishes the channel at path.
-func (s Space) Channel(path, end string) string {
+// ChannelSubject is the subject on which the sorter named end publishes the channel at path.
+func ChannelSubject(s Space, path, end string) string {
 	if path == "" {
-		return s.Root() + "." + end
+		return Root(s) + "." + end
 	}
-	return s.Root() + "." + path + "." + end
+	return Root(s) + "." + path + "." + end
 }
 
 // Beneath is the subscription to the channel at path and to everything beneath it.
-func (s Space) Beneath(path string) string { return s.Channel(path, ">") }
+func Beneath(s Space, path string) string { return ChannelSubject(s, path, ">") }
 
 // Delivery is the private subject of an interest. The owner is in it so that permissions can keep users apart.
 func Delivery(owner, id string) string { return DeliveryPrefix + OwnerToken(owner) + "." + id }

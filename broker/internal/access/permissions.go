@@ -26,7 +26,7 @@ var (
 	private = []string{wire.SystemPrefix + ">", wire.RepliesPrefix + "~broker.>"}
 	// shared subjects carry messages whoever they are for, so a bounded user is denied them.
 	shared = []string{
-		wire.WherePrefix + ">", wire.Rejected, wire.Events.Beneath(""), wire.Objects.Beneath(""), wire.Bids.Beneath(""),
+		wire.WherePrefix + ">", wire.Rejected, wire.Beneath(wire.Events, ""), wire.Beneath(wire.Objects, ""), wire.Beneath(wire.Bids, ""),
 	}
 	// outputs are what only the broker publishes.
 	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">"}, shared...)

@@ -66,7 +66,7 @@ func (s *Service) explain(_ context.Context, caller api.Caller, request wire.Exp
 	}
 	paths, _ := tree.Cover(f)
 	for _, path := range paths {
-		e.Cover = append(e.Cover, sp.name.Beneath(path))
+		e.Cover = append(e.Cover, wire.Beneath(sp.name, path))
 	}
 	e.Served = served(tree, f, len(paths) > 0)
 	return e, nil

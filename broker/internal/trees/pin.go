@@ -26,7 +26,7 @@ func (s *Service) changePins(ctx context.Context, caller api.Caller, request wir
 	change func(hierarchy.Administrator, *hierarchy.Tree, string) (*hierarchy.Tree, error),
 ) (wire.Pinned, error) {
 	for _, name := range wire.Spaces() {
-		if request.Space == "" && strings.HasPrefix(request.Channel+".", name.Root()+".") {
+		if request.Space == "" && strings.HasPrefix(request.Channel+".", wire.Root(name)+".") {
 			request.Space = name
 		}
 	}
@@ -70,7 +70,7 @@ func (s *Service) changePins(ctx context.Context, caller api.Caller, request wir
 	if sp.clustered {
 		sp.awaitPeers(ctx, s.peers())
 	}
-	return wire.Pinned{Version: rewrite.Tree.Version(), Subject: sp.subject(path), Subscribe: sp.name.Beneath(path)}, nil
+	return wire.Pinned{Version: rewrite.Tree.Version(), Subject: sp.subject(path), Subscribe: wire.Beneath(sp.name, path)}, nil
 }
 
 func refusalOfPin(err error) error {
@@ -86,7 +86,7 @@ func refusalOfPin(err error) error {
 func (sp *space) subject(path string) string { return subjectOf(sp.name, path) }
 
 func subjectOf(space wire.Space, path string) string {
-	return strings.TrimSuffix(space.Beneath(path), ".>")
+	return strings.TrimSuffix(wire.Beneath(space, path), ".>")
 }
 
 // subjectEnd matches what may follow a path in a subject: the wildcard, or the end token that names a sorter.
@@ -94,10 +94,10 @@ var subjectEnd = regexp.MustCompile(`(^|\.)(>|_[^.=]*)$`)
 
 // pathOf strips a channel's subject, if that is what text is, down to its path.
 func (sp *space) pathOf(text string) string {
-	if text == sp.name.Root() {
+	if text == wire.Root(sp.name) {
 		return ""
 	}
-	return subjectEnd.ReplaceAllString(strings.TrimPrefix(text, sp.name.Root()+"."), "")
+	return subjectEnd.ReplaceAllString(strings.TrimPrefix(text, wire.Root(sp.name)+"."), "")
 }
 
 // pathLike matches tokens of the form field=branch, which no filter is but for the likes of n=5, where both mean the same.
@@ -113,7 +113,7 @@ func (sp *space) resolve(tree *hierarchy.Tree, text string) (string, error) {
 		return "", wire.Errorf(wire.CodeBadRequest, "%s stands for many channels; name one", text)
 	}
 	translated := sp.translate(path)
-	if pathLike.MatchString(translated) || strings.HasPrefix(text, sp.name.Root()+".") {
+	if pathLike.MatchString(translated) || strings.HasPrefix(text, wire.Root(sp.name)+".") {
 		return translated, nil
 	}
 	return sp.pathOfFilter(tree, text)

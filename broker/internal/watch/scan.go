@@ -80,7 +80,7 @@ func reachesChannels(subject string) bool {
 		return false
 	}
 	for _, space := range wire.Spaces() {
-		if server.SubjectsCollide(subject, space.Beneath("")) {
+		if server.SubjectsCollide(subject, wire.Beneath(space, "")) {
 			return true
 		}
 	}

@@ -1,0 +1,62 @@
+// Package operator makes the requests that only the commands need: reports for people to read, and rare chores. Their
+// JSON is promised, and keeping them out of package client saves promising each a second time in Go.
+package operator
+
+import (
+	"context"
+
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// A Caller makes requests of a broker, as a *client.Client does.
+type Caller interface {
+	Call(ctx context.Context, subject string, request, reply any) error
+}
+
+func call[Reply any](ctx context.Context, c Caller, subject string, request any) (reply Reply, err error) {
+	err = c.Call(ctx, subject, request, &reply)
+	return reply, err
+}
+
+// History returns the latest rewrites of a space's tree.
+func History(ctx context.Context, c Caller, space wire.Space) (wire.History, error) {
+	return call[wire.History](ctx, c, wire.HistorySubject, wire.SpaceRequest{Space: space})
+}
+
+// Plan returns the rewrites that the policies are heading for, and makes none of them.
+func Plan(ctx context.Context, c Caller, request wire.PlanRequest) (wire.History, error) {
+	return call[wire.History](ctx, c, wire.PlanSubject, request)
+}
+
+// Fields returns the fields seen in a space's traffic.
+func Fields(ctx context.Context, c Caller, space wire.Space) (wire.Catalogue, error) {
+	return call[wire.Catalogue](ctx, c, wire.FieldsSubject, wire.SpaceRequest{Space: space})
+}
+
+// Explain says how a filter would be served, what looks wrong with it, and why a message does or does not match it.
+func Explain(ctx context.Context, c Caller, request wire.ExplainRequest) (wire.Explanation, error) {
+	return call[wire.Explanation](ctx, c, wire.ExplainSubject, request)
+}
+
+// Agreement returns a commitment between sites as a WS-Agreement document.
+func Agreement(ctx context.Context, c Caller, id string) (string, error) {
+	agreement, err := call[wire.Agreement](ctx, c, wire.AgreementSubject, wire.Named{ID: id})
+	return agreement.Document, err
+}
+
+// ObjectClasses returns the labels and authors of the objects at the site, and what its schemes list.
+func ObjectClasses(ctx context.Context, c Caller) (wire.ObjectClasses, error) {
+	return call[wire.ObjectClasses](ctx, c, wire.ObjectClassify, wire.Empty{})
+}
+
+// ObjectStatus returns the site's follows, each group's chain, and what is pending.
+func ObjectStatus(ctx context.Context, c Caller) (wire.ObjectStatus, error) {
+	return call[wire.ObjectStatus](ctx, c, wire.ObjectReport, wire.Empty{})
+}
+
+// TrustSite accepts a new signing key for a site that was set up again, and returns it. An empty key means the one that
+// the site now presents. What the old key signed is dropped.
+func TrustSite(ctx context.Context, c Caller, site, key string) (string, error) {
+	trusted, err := call[wire.ObjectKey](ctx, c, wire.ObjectTrust, wire.ObjectKey{Site: site, Key: key})
+	return trusted.Key, err
+}

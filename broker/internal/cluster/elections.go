@@ -12,55 +12,60 @@ import (
 )
 
 const (
-	// campaignEvery is longer than a node takes to stand once it is told to, with a vote on top.
-	campaignEvery = 1200 * time.Millisecond
-	// campaignFor is how long after the loss of a node the others keep standing early. JetStream's timers then take over.
-	campaignFor = 2 * election
+	// campaignTime is longer than a node takes to stand once it is told to, with a vote on top.
+	campaignTime = 1200 * time.Millisecond
+	// campaigns is how often a node stands early in one election, at ever longer intervals. JetStream's timers then take over.
+	campaigns = 5
 )
 
-// hasten has this node stand at once in each election that the loss of a node makes due.
+// A vacancy is a group that has no live leader.
+type vacancy struct {
+	due   time.Time
+	stood int
+}
+
+// hasten has this node stand early in JetStream's elections.
 //
 // JetStream does not act on a broken route. A group waits 4 to 9 s for its dead leader, and as long again if the vote is
-// split or its candidate is still applying entries; and service needs every group. Standing early is always safe, since
-// the vote still decides.
+// split, as it often is when a node comes back; and service needs every group. Standing early is always safe, since the
+// vote still decides.
 func (n *Node) hasten(ctx context.Context) {
-	var lost []string
-	var since time.Time
-	var due <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case id := <-n.lost:
-			lost, since = append(lost, id), time.Now()
-			// The survivors take turns, or they would split the vote.
-			peers := n.Peers()
-			rank, _ := slices.BinarySearch(peers, n.config.Name)
-			due = time.After(campaignEvery * time.Duration(rank) / time.Duration(len(peers)+1))
-			continue
-		case <-due:
-		}
-		if lost = slices.DeleteFunc(lost, n.hasRaftID); len(lost) == 0 || time.Since(since) > campaignFor {
-			lost, due = nil, nil
-			continue
-		}
-		due = time.After(campaignEvery)
-		if !n.quorate() {
-			continue
-		}
+	var vacancies map[string]vacancy
+	for pause(ctx, beat/2) {
+		n.mu.Lock()
+		lost := maps.Clone(n.lost)
+		n.mu.Unlock()
+		before, now, turn := vacancies, time.Now(), sync.OnceValue(n.turn)
+		vacancies = map[string]vacancy{}
 		for _, group := range raftGroups(n.config.Server) {
-			if group.Leaderless() || slices.Contains(lost, group.GroupLeader()) {
-				_ = group.Campaign() // fails only if this node has just won
+			leaderless := group.Leaderless()
+			if !leaderless && (len(lost) == 0 || !lost[group.GroupLeader()]) || turn() < 0 {
+				continue
 			}
+			v, known := before[group.Group()]
+			if !known {
+				if v.due = now.Add(turn()); leaderless { // an election may be under way
+					v.due = v.due.Add(campaignTime / 2)
+				}
+			}
+			if v.stood < campaigns && !now.Before(v.due) {
+				_ = group.Campaign() // fails only if this node has just won
+				v = vacancy{now.Add(campaignTime + campaignTime*time.Duration(v.stood)/2), v.stood + 1}
+			}
+			vacancies[group.Group()] = v
 		}
 	}
 }
 
-// hasRaftID reports whether a live peer goes by an ID in JetStream's elections.
-func (n *Node) hasRaftID(id string) bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.ContainsFunc(slices.Collect(maps.Values(n.peers)), func(p *peer) bool { return p.raftID == id })
+// turn is how long this node lets others stand first, so that they do not split the vote. It is negative if too few are
+// in reach to elect anyone.
+func (n *Node) turn() time.Duration {
+	if !n.quorate() {
+		return -1
+	}
+	peers := n.Peers()
+	rank, _ := slices.BinarySearch(peers, n.config.Name)
+	return campaignTime * time.Duration(rank) / time.Duration(len(peers)+1)
 }
 
 // raftGroups returns the server's members of JetStream's groups. The server exports their type, but no way to come by

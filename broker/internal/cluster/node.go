@@ -66,12 +66,12 @@ type Node struct {
 	leases  jetstream.KeyValue
 	fence   fence
 	wake    chan struct{}
-	lost    chan string // the Raft ID of each peer whose route breaks
 	stops   []func()
 
 	mu       sync.Mutex
 	peers    map[string]*peer
 	routes   map[string]uint64 // the ID of the route to each node
+	lost     map[string]bool   // the Raft IDs of the peers that have gone
 	changed  chan struct{}     // closed and replaced when peers or routes change
 	steady   context.Context   // upset ends it when a peer is lost
 	upset    context.CancelFunc
@@ -90,7 +90,7 @@ func Start(config Config) (*Node, error) {
 		config:  config,
 		epoch:   rand.Text(),
 		wake:    make(chan struct{}, 1),
-		lost:    make(chan string, 16),
+		lost:    map[string]bool{},
 		peers:   map[string]*peer{},
 		changed: make(chan struct{}),
 		local:   map[string]int{},

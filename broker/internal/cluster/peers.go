@@ -83,14 +83,11 @@ func (n *Node) checkRoutes() {
 func (n *Node) lose(name string, p *peer) {
 	n.mu.Lock()
 	delete(n.peers, name)
+	n.lost[p.raftID] = true
 	n.upset()
 	n.steady, n.upset = context.WithCancel(context.Background())
 	n.announce()
 	n.mu.Unlock()
-	select {
-	case n.lost <- p.raftID:
-	default: // the elections take their own time
-	}
 	n.replaceSubs(name, p, nil)
 	n.config.Log.Warn("lost a node; what was published on it may not have arrived", "node", name)
 	n.replica.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name))
@@ -121,6 +118,7 @@ func (n *Node) meet(u *update) *peer {
 	p = &peer{epoch: u.Epoch, raftID: u.RaftID, route: n.routes[u.Node], subs: map[string]int{}}
 	n.mu.Lock()
 	n.peers[u.Node] = p
+	delete(n.lost, p.raftID)
 	n.mu.Unlock()
 	n.config.Log.Info("reached a node", "node", u.Node)
 	if u.Counts.Sorted > 0 {

@@ -135,6 +135,9 @@ func (b *Broker) startSorters(ctx context.Context) error {
 			Dial:   func() (net.Conn, error) { return b.server.Dial("sorter of " + string(space)) },
 			Limits: b.host.Limits, Interests: b.host.Interests, Chain: b.host.Chain, Log: b.host.Log,
 		}
+		if b.server.Clustered() {
+			config.ThinnedAt = b.thinnedAt
+		}
 		if space == wire.Events {
 			config.Intake, config.BeforeBatch = b.intake, b.watcher.CatchUp
 		}

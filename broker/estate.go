@@ -43,7 +43,9 @@ type User struct {
 type estateState struct {
 	policy atomic.Pointer[access.Policy]
 	node   *cluster.Node // nil outside a cluster
-	relay  *relay.Relay  // nil unless the broker has roles and retains
+	// sharing is node, for the sorters, which start before it.
+	sharing atomic.Pointer[cluster.Node]
+	relay   *relay.Relay // nil unless the broker has roles and retains
 	// user is nil where logins have no names.
 	user func(connection uint64) (name string, quota int)
 	// release lets the sorter begin on what has reached the inbox.
@@ -99,6 +101,9 @@ func (b *Broker) startServer(ctx context.Context) error {
 		// Clients can connect before this node has learnt the site's interests and tree.
 		b.estate.release = make(chan struct{})
 		b.intake.Hold = b.estate.release
+		if policy.Attached() { // that NATS goes on sending to a paused holder what it sends to the next
+			b.intake.Deposed = b.server.Fenced
+		}
 	} else {
 		b.intake.Sources = b.config.From
 	}
@@ -137,7 +142,7 @@ func (b *Broker) joinEstate(ctx context.Context) error {
 	}
 	policy := b.estate.policy.Load()
 	if policy.Gated() {
-		gate, err := policy.OpenGate(b.server, b.locate)
+		gate, err := policy.OpenGate(b.server, b.locate, func() bool { return b.estate.node == nil || b.estate.node.Holds() })
 		if err != nil {
 			return err
 		}
@@ -178,13 +183,16 @@ func (b *Broker) locate(subject string) string {
 // lead has the duties done. It is the last step of the start.
 func (b *Broker) lead(ctx context.Context) error {
 	if b.server.Clustered() {
-		return b.contend(ctx)
+		if err := b.contend(ctx); err != nil {
+			return err
+		}
+	} else {
+		stop, err := b.host.Lead(ctx)
+		if err != nil {
+			return err
+		}
+		b.host.OnStop(stop)
 	}
-	stop, err := b.host.Lead(ctx)
-	if err != nil {
-		return err
-	}
-	b.host.OnStop(stop)
 	if b.estate.policy.Load().Attached() {
 		b.watchAttachment(ctx)
 	}

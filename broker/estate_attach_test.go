@@ -2,8 +2,11 @@ package broker
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,4 +87,67 @@ func TestAttachedClientsActAsOneUser(t *testing.T) {
 	}
 	hub.Shutdown()
 	expectGap(t, here, "attached NATS")
+}
+
+func TestAClusterAttachesAsOneSite(t *testing.T) {
+	t.Parallel()
+	for name, retain := range map[string]time.Duration{"live": 0, "retained": time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			address := testkit.Address(t)
+			hub := startHub(t, address)
+			brokers, _ := startCluster(t, Config{Attach: "nats://" + address, From: []string{"orders.>"}, Retain: retain})
+			stock, err := nats.Connect(hub.ClientURL())
+			testkit.Must(t, err)
+			defer stock.Close()
+			remote, err := client.Connect(hub.ClientURL())
+			testkit.Must(t, err)
+			defer remote.Close()
+			testkit.Eventually(t, "the hub to hear of every node", func() bool {
+				return hub.NumLeafNodes() == 3 && hub.GlobalAccount().SubscriptionInterest("orders.x")
+			})
+			holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.estate.node.Holds() })
+			left, right := brokers[(holder+1)%3], brokers[(holder+2)%3]
+
+			where, err := stock.SubscribeSync(wire.Where("n > 0"))
+			testkit.Must(t, err)
+			there, here := subscribe(t, remote, "n > 0"), subscribe(t, connectClient(t, left), "n > 0")
+			for _, b := range brokers {
+				testkit.Eventually(t, "three interests, and a way to the hub", func() bool {
+					return b.host.Interests.Len() == 3 && b.server.Account().SubscriptionInterest(where.Subject)
+				})
+			}
+			n := 0
+			arrivesOnce := func(nc *nats.Conn, subject string) {
+				t.Helper()
+				for range 3 { // a second copy of one would come before the next
+					n++
+					payload := fmt.Sprintf(`{"n":%d}`, n)
+					testkit.Must(t, nc.Publish(subject, []byte(payload)))
+					estateNext(t, where, payload)
+					expect(t, there, payload)
+					expect(t, here, payload)
+				}
+			}
+			arrivesOnce(stock, "orders.new")
+			for _, b := range brokers {
+				arrivesOnce(connectStock(t, b), wire.Inbox)
+				arrivesOnce(connectStock(t, b), "orders.new")
+			}
+			if err := remote.Publish(testkit.Context(t), []byte(`{"n":1}`), nil); err == nil || !strings.Contains(err.Error(), "cluster") {
+				t.Errorf("publishing to the inbox on the hub: %v", err)
+			}
+
+			t.Log("when the holder stops, the hub's clients hear of the gap, and another node takes its subjects")
+			brokers[holder].Close()
+			expectGap(t, there, "")
+			expectGap(t, here, "")
+			testkit.Eventually(t, "the hub to hear of a new holder", func() bool {
+				return left.estate.node.Holds() != right.estate.node.Holds() && hub.NumLeafNodes() == 2 && hub.GlobalAccount().SubscriptionInterest("orders.x")
+			})
+			there, here = subscribe(t, remote, "n > 0"), subscribe(t, connectClient(t, right), "n > 0")
+			arrivesOnce(stock, "orders.new")
+			arrivesOnce(connectStock(t, left), wire.Inbox)
+		})
+	}
 }

@@ -17,12 +17,13 @@ func (b *Broker) startNode() error {
 		Counts:     func() wire.Counts { return b.host.Sorters[wire.Events].Counts().Counts },
 		CutOffs:    b.cutOffs,
 		Notify:     func(in *interest.Interest, notice wire.Notice) { b.host.Sorters[in.Space].Notify(in.ID, notice) },
-		Subscribed: func(node string, changes map[string]int) { b.watcher.Remote(node, changes, false) },
+		Subscribed: b.watcher.Remote, Attached: b.estate.policy.Load().Attached(),
 	})
 	if err != nil {
 		return err
 	}
 	b.estate.node = node
+	b.estate.sharing.Store(node)
 	b.server.SetFence(node.Fenced)
 	b.host.OnStop(node.Close)
 	b.watcher.OnChange(node.Subscribed)
@@ -37,13 +38,18 @@ func (b *Broker) startNode() error {
 	b.declaring.Subscribed = func(subject string) bool {
 		return !node.IsHome(subject[strings.LastIndexByte(subject, '.')+1:]) || b.server.Account().SubscriptionInterest(subject)
 	}
-	return nil
+	return b.thinForOthers()
 }
 
 // sortSources is a duty, since every node hears a source and only one must sort it.
 func (b *Broker) sortSources(ctx context.Context) (stop func(), err error) {
 	events := b.host.Sorters[wire.Events]
-	stop = func() { events.SetSources(nil) }
+	stop = func() {
+		events.SetSources(nil)
+		ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+		defer cancel()
+		_ = events.Sync(ctx) // so that all that was on its way meets the fence, if that is closed
+	}
 	events.SetSources(b.config.From)
 	if err = events.Sync(ctx); err == nil {
 		err = b.estate.node.Barrier(ctx)
@@ -58,9 +64,17 @@ func (b *Broker) sortSources(ctx context.Context) (stop func(), err error) {
 // contend starts to sort, and to compete for the duties.
 func (b *Broker) contend(ctx context.Context) error {
 	close(b.estate.release)
-	stop, err := b.estate.node.Contend(ctx, b.host.Lead)
+	stop, err := b.estate.node.Contend(ctx, b.takeOver)
 	if err == nil {
 		b.host.OnStop(stop)
 	}
 	return err
+}
+
+// takeOver starts the duties. No node was sorting the sources before that, even if every route stayed up.
+func (b *Broker) takeOver(ctx context.Context) (stop func(), err error) {
+	if stop, err = b.host.Lead(ctx); err == nil && len(b.config.From) > 0 {
+		b.reportGap("the from subjects were not sorted while the lease changed hands", func(in *interest.Interest) bool { return in.Space == wire.Events })
+	}
+	return stop, err
 }

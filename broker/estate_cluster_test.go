@@ -144,7 +144,13 @@ func TestThreeNodesAreOneSite(t *testing.T) {
 	left, right := brokers[(holder+1)%3], brokers[(holder+2)%3]
 	sub := subscribe(t, connectClient(t, left, estatePassword("bounded")...), "true")
 	brokers[holder].Close()
-	expectGap(t, sub, "could not be reached")
+	for reasons := ""; !strings.Contains(reasons, "could not be reached") || !strings.Contains(reasons, "from subjects were not sorted"); {
+		m, err := sub.Next(testkit.Context(t))
+		if _, gap := errors.AsType[*client.Gap](err); !gap {
+			t.Fatalf("after the gaps %q came %s and %v", reasons, m.Payload, err)
+		}
+		reasons += err.Error()
+	}
 	testkit.Eventually(t, "one new holder", func() bool { return left.estate.node.Holds() != right.estate.node.Holds() })
 	brokers[holder], err = Start(testkit.Context(t), configs[holder])
 	testkit.Must(t, err)

@@ -106,7 +106,7 @@ func (b *Broker) watchAttachment(ctx context.Context) {
 			if hubs := b.hubs(); attached != (len(hubs) > 0) {
 				if !first {
 					// Said on return too, since the other NATS's own clients cannot hear it until then.
-					b.reportDetached()
+					b.reportGap("the connection to the attached NATS broke", func(*interest.Interest) bool { return true })
 				}
 				if attached, first = !attached, false; attached {
 					b.host.Log.Info("attached", "servers", hubs)
@@ -123,10 +123,11 @@ func (b *Broker) watchAttachment(ctx context.Context) {
 	})
 }
 
-func (b *Broker) reportDetached() {
+// reportGap tells the subscribers of those interests, declared through the API, that concerned accepts.
+func (b *Broker) reportGap(reason string, concerned func(*interest.Interest) bool) {
 	for _, in := range b.host.Interests.All() {
-		if in.Kind == interest.API {
-			b.host.Sorters[in.Space].Notify(in.ID, in.Gap("the connection to the attached NATS broke"))
+		if in.Kind == interest.API && concerned(in) {
+			b.host.Sorters[in.Space].Notify(in.ID, in.Gap(reason))
 		}
 	}
 }

@@ -62,7 +62,7 @@ func TestEstateConfigsAreRefusedByName(t *testing.T) {
 		{from: "orders.> orders.eu", want: "sorted twice"},
 		{attach: "http://ann:hush@127.0.0.1:1", want: "leafnodes port"},
 		{attach: "127.0.0.1:1", nats: ann, users: subscriber, want: `the one user "attached"`},
-		{attach: "127.0.0.1:1", nats: "server_name: a, cluster { name: c, port: 1 }", want: "not supported in a cluster"},
+		{attach: "127.0.0.1:1", nats: "server_name: a, cluster { name: c, port: 1 }"},
 	} {
 		err := Config{Attach: c.attach, From: strings.Fields(c.from), NATS: NATSConfig{Config: c.nats}, Users: c.users}.Check()
 		if text := fmt.Sprint(err); (err == nil) != (c.want == "") || !strings.Contains(text, c.want) || strings.Contains(text, "hush") {

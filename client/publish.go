@@ -217,7 +217,7 @@ func (p *publisher) await(ctx context.Context, f *flow, ahead int) error {
 
 func (f *flow) patience() time.Duration { return cmp.Or(time.Duration(f.granted.Patience), silence) }
 
-var errNoBroker = fmt.Errorf("%w on %s; check that this server is a Coppice broker, or has one attached", nats.ErrNoResponders, wire.Inbox)
+var errNoBroker = fmt.Errorf("%w on %s; check that this server is a Coppice broker, or has one attached that is no cluster", nats.ErrNoResponders, wire.Inbox)
 
 // take handles an answer. An error means that the flow cannot go on.
 func (p *publisher) take(f *flow, answer *nats.Msg) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -126,6 +127,9 @@ func (s *Sorter) read(conn net.Conn) error {
 			} else if used += n; f.kind != frameIgnored {
 				batch = append(batch, f)
 			}
+		}
+		if s.config.Deposed != nil && s.config.Deposed() {
+			batch = slices.DeleteFunc(batch, func(f frame) bool { return f.kind == frameSource })
 		}
 		s.queue.add(batch)
 		if _, err := in.Discard(used); err != nil {

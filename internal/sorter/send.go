@@ -80,7 +80,7 @@ func (s *Sorter) route(j *job) {
 		s.counts.ChannelPublishes++
 	}
 	for i, e := range j.matched {
-		if e == nil {
+		if e == nil || e.thinner != nil && s.passOn(e, m) {
 			continue
 		}
 		if (!onChannel || !e.sender.Covered()) && (e.thinner == nil || s.thin(e, m, s.key(j, i))) {

@@ -42,6 +42,8 @@ type Config struct {
 	Cores int
 	// BeforeBatch, if set, is called before published messages are sorted, so that subscriptions made before them can take effect.
 	BeforeBatch func()
+	// ThinnedAt, if set, returns the subject of another node that thins an interest, or "". That node gets its matches.
+	ThinnedAt func(*interest.Interest) string
 }
 
 // Intake is what a Sorter subscribes to. A subject that is empty is left out.
@@ -56,6 +58,8 @@ type Intake struct {
 	Patience time.Duration
 	// Hold, if set, keeps what arrives in the queue until it is closed.
 	Hold <-chan struct{}
+	// Deposed, if set, reports that another node may be sorting the sources. What arrives from them is then discarded.
+	Deposed func() bool
 }
 
 // A Sorter serves the interests of one space.

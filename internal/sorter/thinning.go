@@ -62,6 +62,19 @@ func (s *Sorter) key(j *job, i int) []byte {
 	return s.ownKey(j.matched[i])
 }
 
+// passOn sends a message to the node that thins the interest, and reports false if this one does.
+func (s *Sorter) passOn(e *entry, m *interest.Message) bool {
+	if s.config.ThinnedAt == nil {
+		return false
+	}
+	subject := s.config.ThinnedAt(e.Interest)
+	if subject != "" {
+		s.out.publish(subject, m.Header, m.Payload)
+		s.counts.Deliveries-- // that node counts it
+	}
+	return subject != ""
+}
+
 // thin reports whether a message goes to the interest now. If not, it may go later.
 func (s *Sorter) thin(e *entry, m *interest.Message, key []byte) bool {
 	s.thinned[e] = struct{}{}

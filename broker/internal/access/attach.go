@@ -1,7 +1,6 @@
 package access
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -29,10 +28,6 @@ func (p *Policy) attach(setup *embedded.Setup) error {
 	for _, remote := range leaf.Remotes {
 		if remote.LocalAccount != setup.Account.Name && (remote.LocalAccount != "" || !setup.Global()) {
 			continue
-		}
-		if setup.Clustered {
-			return errors.New("--attach and leafnodes.remotes are not supported in a cluster, since the other NATS would send " +
-				"each message to every node: attach a single broker, and link it to the cluster with --peer")
 		}
 		caller, found := p.Caller(Attached)
 		if !found {
@@ -65,6 +60,10 @@ func parseAttach(list string) ([]*url.URL, error) {
 func (p *Policy) fence(caller api.Caller) (imports, exports []string) {
 	imports = slices.Concat(private, outputs, []string{links, relayed})
 	exports = slices.Concat(private, []string{links, relayed, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Credit})
+	if p.clustered { // every node would take each message in
+		imports = append(imports, wire.Inbox, wire.Inbox+".*", wire.Credit, wire.Credit+".*")
+		exports = append(exports, wire.Inbox+".*", wire.Credit+".*")
+	}
 	if p.Relayed() { // or the relay would ask for the acknowledgements of the other NATS's own JetStream
 		imports = append(imports, relay.Acks, wire.Inbox+".*")
 	}

@@ -54,10 +54,12 @@ func (p *Policy) Identify(header nats.Header) (api.Caller, error) {
 // A Gate takes the requests of this node's clients, says who sent each, and passes it to a node that serves it: this
 // one if it can, so that a request follows its sender's subscriptions along every route.
 type Gate struct {
-	server *embedded.Server
-	conn   *nats.Conn
-	locate func(subject string) (node string)
-	safe   func(reply string) bool
+	server   *embedded.Server
+	conn     *nats.Conn
+	locate   func(subject string) (node string)
+	holds    func() bool
+	safe     func(reply string) bool
+	attached bool
 	// answers starts the subjects on which handlers answer. The rest is the server's own subject for that answer, which
 	// it lets no client give as a reply subject.
 	answers string
@@ -65,13 +67,14 @@ type Gate struct {
 	replies map[string]server.ExtImport
 }
 
-// OpenGate starts a Gate. locate names the node that serves a subject, or none.
-func (p *Policy) OpenGate(s *embedded.Server, locate func(subject string) (node string)) (*Gate, error) {
+// OpenGate starts a Gate. locate names the node that serves a subject, or none, and holds reports whether this node
+// holds the lease.
+func (p *Policy) OpenGate(s *embedded.Server, locate func(subject string) (node string), holds func() bool) (*Gate, error) {
 	conn, err := s.Connect("gate")
 	if err != nil {
 		return nil, err
 	}
-	g := &Gate{server: s, conn: conn, locate: locate, safe: p.MayAnswer, answers: conn.NewInbox() + "."}
+	g := &Gate{server: s, conn: conn, locate: locate, holds: holds, attached: p.attached, safe: p.MayAnswer, answers: conn.NewInbox() + "."}
 	_, errAnswers := conn.Subscribe(g.answers+">", g.answer)
 	_, errRequests := conn.Subscribe(within(gatePrefix, s.Name(), "coppice.>"), g.pass)
 	if err := errors.Join(errAnswers, errRequests, conn.Flush()); err != nil {
@@ -85,6 +88,16 @@ func (p *Policy) OpenGate(s *embedded.Server, locate func(subject string) (node 
 func (g *Gate) Close() { g.conn.Close() }
 
 func (g *Gate) pass(request *nats.Msg) {
+	var info server.ClientInfo
+	if json.Unmarshal([]byte(request.Header.Get(server.ClientInfoHdr)), &info) != nil {
+		return // the server stamps every request that it brings here
+	}
+	s := stamp{User: info.User, Broker: g.server.IsOwnUser(info.User)}
+	if info.Kind == "Leafnode" && info.User == "" {
+		if s.User = Attached; g.attached && !g.holds() {
+			return // an attached NATS sends each request to every node
+		}
+	}
 	subject := "coppice" + strings.TrimPrefix(request.Subject, wire.OnNode(gatePrefix, g.server.Name()))
 	node, answered := g.locate(subject), g.mayAnswer(request.Reply)
 	if node == "" || len(subject) > longestRequest {
@@ -92,14 +105,6 @@ func (g *Gate) pass(request *nats.Msg) {
 			g.refuse(request.Reply)
 		}
 		return
-	}
-	var info server.ClientInfo
-	if json.Unmarshal([]byte(request.Header.Get(server.ClientInfoHdr)), &info) != nil {
-		return // the server stamps every request that it brings here
-	}
-	s := stamp{User: info.User, Broker: g.server.IsOwnUser(info.User)}
-	if info.Kind == "Leafnode" && info.User == "" {
-		s.User = Attached
 	}
 	value, _ := json.Marshal(s) // a string and a boolean
 	passed := &nats.Msg{Subject: within(handlerPrefix, node, subject), Header: nats.Header{callerHeader: {string(value)}}, Data: request.Data}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -69,10 +70,11 @@ func (n *Node) Contend(ctx context.Context, duties Duties) (stop func(), err err
 func (n *Node) hold(ctx context.Context, l *lease, duties Duties) {
 	n.config.Log.Info("took the lease", "revision", l.revision)
 	n.setDuty(startingDuty)
+	majority := n.majority() // asked once, since a slow disk can hold up the answer
 	n.fence.raise()
 	stopPushing := part.Background(func(ctx context.Context) {
 		for pause(ctx, beat) {
-			n.fence.pushBack()
+			n.fence.pushBack(n.heard(majority))
 		}
 	})
 	stopDuties := part.Background(func(ctx context.Context) { n.perform(ctx, duties) })
@@ -137,10 +139,29 @@ func (n *Node) reachable(c claim) bool {
 	return p != nil && p.epoch == c.Epoch && p.duty != offDuty
 }
 
-func (n *Node) quorate() bool {
+func (n *Node) quorate() bool { return len(n.Peers()) >= n.majority() }
+
+// majority is how many other nodes make up most of the cluster with this one.
+func (n *Node) majority() int {
 	size := Replicas
 	if info, err := n.config.Server.Jsz(nil); err == nil && info.Meta != nil {
-		size = info.Meta.Size
+		size = max(size, info.Meta.Size)
 	}
-	return 2*(len(n.Peers())+1) > size
+	return size / 2
+}
+
+// heard returns the latest time since which a majority has been heard from.
+func (n *Node) heard(majority int) time.Time {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	majority = max(majority, (len(n.peers)+1)/2) // the cluster may have grown
+	var times []time.Time
+	for _, p := range n.peers {
+		times = append(times, p.heard)
+	}
+	if len(times) < majority {
+		return time.Time{}
+	}
+	slices.SortFunc(times, time.Time.Compare)
+	return times[len(times)-majority]
 }

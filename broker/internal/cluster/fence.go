@@ -16,9 +16,10 @@ type fence struct {
 
 func (f *fence) raise() { f.closes.Store(new(time.Now().Add(f.span))) }
 
-func (f *fence) pushBack() {
-	if now, closes := time.Now(), f.closes.Load(); closes != nil && now.Before(*closes) {
-		f.closes.CompareAndSwap(closes, new(now.Add(f.span)))
+// pushBack is told when most nodes were last heard from. A holder that is cut off is thus fenced before they depose it.
+func (f *fence) pushBack(heard time.Time) {
+	if closes := f.closes.Load(); closes != nil && time.Now().Before(*closes) && heard.Add(f.span).After(*closes) {
+		f.closes.CompareAndSwap(closes, new(heard.Add(f.span)))
 	}
 }
 

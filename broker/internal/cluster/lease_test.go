@@ -65,14 +65,21 @@ func TestTheFenceClosesDuringAPause(t *testing.T) {
 		f.raise()
 		for range 10 {
 			time.Sleep(leaseTerm / 2)
-			f.pushBack()
+			f.pushBack(time.Now())
 		}
 		if f.closed() {
 			t.Fatal("closed on a holder that was running")
 		}
 		time.Sleep(leaseTerm)
-		if f.pushBack(); !f.closed() {
+		if f.pushBack(time.Now()); !f.closed() {
 			t.Fatal("open after a pause")
+		}
+		f.raise()
+		for cut := time.Now(); time.Since(cut) < leaseTerm; time.Sleep(beat) {
+			f.pushBack(cut)
+		}
+		if !f.closed() {
+			t.Fatal("open on a holder that hears from nobody")
 		}
 		if f.remove(); f.closed() {
 			t.Fatal("closed with no duties running")

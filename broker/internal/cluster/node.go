@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/broker/internal/watch"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
@@ -45,6 +46,9 @@ type Config struct {
 	// RouteTimeout is the least time for which a node must be silent before the others drop their routes to it.
 	RouteTimeout time.Duration
 
+	// Attached says that subscribers may be clients of another NATS, who do not notice the death of their node.
+	Attached bool
+
 	Interests *interest.Table
 	Limits    filter.Limits
 	// Counts returns the totals of this node's sorter.
@@ -53,8 +57,8 @@ type Config struct {
 	CutOffs func() []wire.CutOff
 	// Notify tells the subscriber of an interest.
 	Notify func(*interest.Interest, wire.Notice)
-	// Subscribed is told how many subscribers each changed where or channel subject now has on another node.
-	Subscribed func(node string, changes map[string]int)
+	// Subscribed is told of the subscribers that each changed where or channel subject now has on another node.
+	Subscribed func(node string, changes map[string]watch.Claim)
 }
 
 // A Node is this broker's part in its cluster.
@@ -80,8 +84,9 @@ type Node struct {
 	ask      bool   // the next update asks for prompt acknowledgements
 	snapshot bool   // the next updates hold everything
 	duty     dutyState
-	local    map[string]int  // subscribers by subject
-	touched  map[string]bool // the subjects of local that changed since the last update
+	room     Room
+	local    map[string]watch.Claim // subscribers by subject
+	touched  map[string]bool        // the subjects of local that changed since the last update
 }
 
 // Start begins to exchange interests with the other nodes. Join waits until that has happened.
@@ -93,7 +98,7 @@ func Start(config Config) (*Node, error) {
 		lost:    map[string]bool{},
 		peers:   map[string]*peer{},
 		changed: make(chan struct{}),
-		local:   map[string]int{},
+		local:   map[string]watch.Claim{},
 		touched: map[string]bool{},
 	}
 	n.steady, n.upset = context.WithCancel(context.Background())
@@ -214,13 +219,13 @@ func (n *Node) announce() {
 	n.changed = make(chan struct{})
 }
 
-// Subscribed tells the other nodes how many subscribers each changed where or channel subject now has here.
-func (n *Node) Subscribed(changes map[string]int) {
+// Subscribed tells the other nodes of the subscribers that each changed where or channel subject now has here.
+func (n *Node) Subscribed(changes map[string]watch.Claim) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for subject, count := range changes {
+	for subject, claim := range changes {
 		n.touched[subject] = true
-		if n.local[subject] = count; count == 0 {
+		if n.local[subject] = claim; claim.Count == 0 {
 			delete(n.local, subject)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/broker/internal/watch"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -20,15 +21,17 @@ type peer struct {
 	route  uint64
 	duty   dutyState
 	counts wire.Counts
+	room   Room
+	heard  time.Time
 
 	// What this node has of the peer's updates.
 	seq     uint64 // the next expected, with part
 	part    int
 	applied uint64
-	synced  bool           // a whole snapshot has arrived, and nothing has been missed since
-	want    uint64         // the latest request for a snapshot
-	subs    map[string]int // its subscribers by subject
-	fresh   map[string]int // the same, from the snapshot that is arriving
+	synced  bool                   // a whole snapshot has arrived, and nothing has been missed since
+	want    uint64                 // the latest request for a snapshot
+	subs    map[string]watch.Claim // its subscribers by subject
+	fresh   map[string]watch.Claim // the same, from the snapshot that is arriving
 
 	// What the peer has of this node's.
 	acknowledged uint64
@@ -90,7 +93,11 @@ func (n *Node) lose(name string, p *peer) {
 	n.mu.Unlock()
 	n.replaceSubs(name, p, nil)
 	n.config.Log.Warn("lost a node; what was published on it may not have arrived", "node", name)
-	n.replica.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name))
+	homes := []string{n.config.Name}
+	if n.config.Attached {
+		homes = append(homes, name)
+	}
+	n.replica.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name), homes...)
 }
 
 // UntilLoss returns a context that also ends when this node next loses another.
@@ -115,14 +122,14 @@ func (n *Node) meet(u *update) *peer {
 	if n.routes[u.Node] == 0 {
 		return nil
 	}
-	p = &peer{epoch: u.Epoch, raftID: u.RaftID, route: n.routes[u.Node], subs: map[string]int{}}
+	p = &peer{epoch: u.Epoch, raftID: u.RaftID, route: n.routes[u.Node], subs: map[string]watch.Claim{}}
 	n.mu.Lock()
 	n.peers[u.Node] = p
 	delete(n.lost, p.raftID)
 	n.mu.Unlock()
 	n.config.Log.Info("reached a node", "node", u.Node)
 	if u.Counts.Sorted > 0 {
-		n.replica.reportGap(fmt.Sprintf("node %s went on sorting while it could not be reached", u.Node))
+		n.replica.reportGap(fmt.Sprintf("node %s went on sorting while it could not be reached", u.Node), n.config.Name)
 	}
 	return p
 }
@@ -154,6 +161,7 @@ func (n *Node) handle(u *update) {
 	theirs := u.Peers[n.epoch]
 	wanted := theirs.Want > p.served
 	p.duty, p.counts, p.acknowledged, p.served = u.Duty, u.Counts, theirs.Applied, max(p.served, theirs.Want)
+	p.room, p.heard = u.Room, time.Now()
 	n.snapshot = n.snapshot || wanted
 	if u.Ask || missed || wanted || complete {
 		n.poke()
@@ -164,11 +172,11 @@ func (n *Node) handle(u *update) {
 // applySubs passes on the changes to a peer's subscribers, and reports whether u completes a snapshot.
 func (n *Node) applySubs(u *update, p *peer) (complete bool) {
 	if u.Snapshot && u.Part == 0 {
-		p.fresh = map[string]int{}
+		p.fresh = map[string]watch.Claim{}
 	}
-	changes := map[string]int{}
+	changes := map[string]watch.Claim{}
 	for _, s := range u.Subscribers {
-		changes[string(s.Subject)] = s.Count
+		changes[string(s.Subject)] = s.Claim
 	}
 	if p.fresh == nil {
 		n.changeSubs(u.Node, p, changes)
@@ -181,19 +189,19 @@ func (n *Node) applySubs(u *update, p *peer) (complete bool) {
 	return !u.More
 }
 
-func (n *Node) replaceSubs(name string, p *peer, all map[string]int) {
-	changes := map[string]int{}
+func (n *Node) replaceSubs(name string, p *peer, all map[string]watch.Claim) {
+	changes := map[string]watch.Claim{}
 	for subject := range p.subs {
-		changes[subject] = 0
+		changes[subject] = watch.Claim{}
 	}
 	maps.Copy(changes, all)
 	n.changeSubs(name, p, changes)
 }
 
-func (n *Node) changeSubs(name string, p *peer, changes map[string]int) {
-	maps.DeleteFunc(changes, func(subject string, count int) bool { return p.subs[subject] == count })
-	for subject, count := range changes {
-		if p.subs[subject] = count; count == 0 {
+func (n *Node) changeSubs(name string, p *peer, changes map[string]watch.Claim) {
+	maps.DeleteFunc(changes, func(subject string, claim watch.Claim) bool { return p.subs[subject] == claim })
+	for subject, claim := range changes {
+		if p.subs[subject] = claim; claim.Count == 0 {
 			delete(p.subs, subject)
 		}
 	}

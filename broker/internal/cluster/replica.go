@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -192,12 +193,12 @@ func (r *replica) forget(now time.Time) {
 	})
 }
 
-// reportGap tells the subscribers that are connected to this node. Every other node does the same for its own.
-func (r *replica) reportGap(reason string) {
+// reportGap tells the subscribers whose home is among homes. Every other node does the same for its own.
+func (r *replica) reportGap(reason string, homes ...string) {
 	var here []*interest.Interest
 	r.mu.Lock()
 	for _, k := range r.known {
-		if k.current != nil && k.Home == r.config.Name {
+		if k.current != nil && slices.Contains(homes, k.Home) {
 			here = append(here, k.current)
 		}
 	}
@@ -208,9 +209,24 @@ func (r *replica) reportGap(reason string) {
 }
 
 // IsHome reports whether an interest was last declared or renewed through this node.
-func (n *Node) IsHome(id string) bool {
-	n.replica.mu.Lock()
-	defer n.replica.mu.Unlock()
-	k := n.replica.known[id]
-	return k != nil && k.Home == n.config.Name
+func (n *Node) IsHome(id string) bool { return n.replica.home(id) == n.config.Name }
+
+// HomeElsewhere names the node through which an interest was last declared or renewed, if that is another and in reach.
+func (n *Node) HomeElsewhere(id string) string {
+	home := n.replica.home(id)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.peers[home] == nil {
+		return ""
+	}
+	return home
+}
+
+func (r *replica) home(id string) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if k := r.known[id]; k != nil {
+		return k.Home
+	}
+	return ""
 }

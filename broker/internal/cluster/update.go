@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/coppice-mq/coppice/broker/internal/watch"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -21,6 +22,7 @@ type update struct {
 	Seq    uint64      `json:"seq"`
 	Duty   dutyState   `json:"duty,omitempty"`
 	Counts wire.Counts `json:"counts"`
+	Room   Room        `json:"room,omitzero"`
 	// Peers says how far the node has followed each other node, by that node's epoch.
 	Peers map[string]progress `json:"peers,omitempty"`
 	// Ask asks for an update in return at once.
@@ -45,7 +47,7 @@ type progress struct {
 
 type subscribers struct {
 	Subject []byte `json:"subject"` // a subject need not be UTF-8
-	Count   int    `json:"count"`
+	watch.Claim
 }
 
 // send publishes an update whenever there is something to say, and at each beat.
@@ -82,7 +84,7 @@ func (n *Node) nextUpdate() update {
 	defer n.mu.Unlock()
 	n.seq++
 	u := update{
-		Protocol: protocol, Node: n.config.Name, Epoch: n.epoch, RaftID: n.config.Server.NodeName(), Seq: n.seq, Duty: n.duty,
+		Protocol: protocol, Node: n.config.Name, Epoch: n.epoch, RaftID: n.config.Server.NodeName(), Seq: n.seq, Duty: n.duty, Room: n.room,
 		Peers: map[string]progress{}, Ask: n.ask, Snapshot: n.snapshot,
 	}
 	for _, p := range n.peers {
@@ -122,7 +124,7 @@ func split(whole update, maxPayload int) []update {
 		part.Records = append(part.Records, r)
 	}
 	for _, s := range whole.Subscribers {
-		part := room(len(s.Subject))
+		part := room(len(s.Subject) + len(s.User))
 		part.Subscribers = append(part.Subscribers, s)
 	}
 	return parts

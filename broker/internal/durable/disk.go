@@ -65,14 +65,9 @@ func startDiskGuard(ctx context.Context, in *Inbox) *diskGuard {
 }
 
 // refusal returns why publishes are being refused, or nil.
-func (g *diskGuard) refusal() *wire.Error {
-	if g == nil {
-		return nil
-	}
-	return g.why.Load()
-}
+func (g *diskGuard) refusal() *wire.Error { return g.why.Load() }
 
-func (g *diskGuard) exhausted() bool { return g != nil && g.starved.Load() }
+func (g *diskGuard) exhausted() bool { return g.starved.Load() }
 
 // room returns the bytes that can still be stored, the margin to keep of them, and what sets the limit.
 func (g *diskGuard) room() (free, margin int64, limit string) {
@@ -84,14 +79,23 @@ func (g *diskGuard) room() (free, margin int64, limit string) {
 	margin, limit = min(mostMargin, total/8), "the broker's disk is full"
 	if !g.down {
 		most := config.Server.JetStreamConfig().MaxStore
-		if account, err := config.Server.LookupAccount(config.Account); err == nil && most < total {
-			left, leftMargin := most-int64(account.JetStreamUsage().Store), min(mostMargin, most/storeMargin) //nolint:gosec // bytes on a disk
+		if most < total {
+			left, leftMargin := most-g.stored(), min(mostMargin, most/storeMargin)
 			if left-leftMargin < free-margin {
 				return left, leftMargin, "the broker's store is full, at JetStream's max_file_store"
 			}
 		}
 	}
 	return free, margin, limit
+}
+
+// stored returns the bytes that count against this server's max_file_store.
+func (g *diskGuard) stored() int64 {
+	info, err := g.inbox.config.Server.Jsz(nil)
+	if err != nil {
+		return 0
+	}
+	return int64(info.Store) //nolint:gosec // bytes on a disk
 }
 
 func (g *diskGuard) attend(ctx context.Context) {
@@ -195,7 +199,11 @@ func (g *diskGuard) refuse() error {
 	if g.refusers != nil {
 		return nil
 	}
-	body, err := json.Marshal(wire.Failure{Error: g.refusal()})
+	why := g.refusal()
+	if why == nil {
+		return nil // room has been made meanwhile
+	}
+	body, err := json.Marshal(wire.Failure{Error: why})
 	if err != nil {
 		return err
 	}

@@ -80,7 +80,6 @@ type Inbox struct {
 	// conn carries the readers' traffic, which would hold up the API on the host's connection.
 	conn *nats.Conn
 	feed *feed
-	// disk is nil in a cluster, where the other nodes carry on without one whose disk is full.
 	disk *diskGuard
 
 	// keeper is set while this node holds the lease.
@@ -106,6 +105,8 @@ func Start(ctx context.Context, host *part.Host, config Config) (*Inbox, error) 
 	}
 	if config.Node == nil {
 		in.disk = startDiskGuard(ctx, in)
+	} else {
+		in.disk = startClusterGuard(in)
 	}
 	if in.feed, err = startFeed(ctx, in); err != nil {
 		return nil, err
@@ -167,7 +168,7 @@ func (in *Inbox) ensureStream(ctx context.Context, want jetstream.StreamConfig) 
 		if in.config.Node != nil && has.MaxBytes > 0 && (want.Name != wire.InboxStream || in.config.MaxBytes == 0) {
 			want.MaxBytes = has.MaxBytes // the nodes' disks may differ
 		}
-		if want.Name == wire.InboxStream && in.config.Node == nil {
+		if want.Name == wire.InboxStream {
 			want.Subjects = has.Subjects // the disk guard decides
 		}
 		if has.MaxAge == want.MaxAge && has.MaxBytes == want.MaxBytes && has.Duplicates == want.Duplicates &&

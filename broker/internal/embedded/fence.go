@@ -11,7 +11,8 @@ var errFenced = errors.New("this node has lost the lease, and writes nothing unt
 // what they had not sent, and stay down.
 func (s *Server) SetFence(closed func() bool) { s.fence.Store(&closed) }
 
-func (s *Server) fenced() bool {
+// Fenced reports whether the fence is closed.
+func (s *Server) Fenced() bool {
 	closed := s.fence.Load()
 	return closed != nil && (*closed)()
 }
@@ -20,7 +21,7 @@ func (s *Server) fenced() bool {
 type fencedDialer struct{ server *Server }
 
 func (d fencedDialer) InProcessConn() (net.Conn, error) {
-	if d.server.fenced() {
+	if d.server.Fenced() {
 		return nil, errFenced
 	}
 	conn, err := d.server.open()
@@ -36,7 +37,7 @@ type fencedConn struct {
 }
 
 func (c fencedConn) Write(p []byte) (int, error) {
-	if c.server.fenced() {
+	if c.server.Fenced() {
 		return 0, errors.Join(errFenced, c.Close())
 	}
 	return c.Conn.Write(p)

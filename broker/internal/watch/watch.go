@@ -40,6 +40,13 @@ type Config struct {
 	Log    *slog.Logger
 }
 
+// A Claim is the subscribers that a subject has on one node. Its zero value is none.
+type Claim struct {
+	Count int `json:"count"`
+	// User is one of them, against whose quota the other nodes count a where subject.
+	User string `json:"user,omitempty"`
+}
+
 // A Watcher follows the subscriptions of one node, and is told those of the others.
 type Watcher struct {
 	config Config
@@ -49,10 +56,10 @@ type Watcher struct {
 
 	mu       sync.Mutex
 	sorters  map[wire.Space]*sorter.Sorter
-	onChange func(map[string]int)
+	onChange func(map[string]Claim)
 	seen     uint64
 	local    map[string]crowd
-	remote   map[string]map[string]int // by node, then subject
+	remote   map[string]map[string]Claim // by node, then subject
 	plain    map[string]struct{}
 }
 
@@ -60,7 +67,7 @@ type Watcher struct {
 func New(config Config) *Watcher {
 	return &Watcher{
 		config: config, pauses: rate.NewLimiter(pauseRate, pauseBurst),
-		remote: map[string]map[string]int{}, plain: map[string]struct{}{},
+		remote: map[string]map[string]Claim{}, plain: map[string]struct{}{},
 	}
 }
 
@@ -133,14 +140,14 @@ func (w *Watcher) scan() bool {
 	}
 	w.apply(counts, joined)
 	if w.onChange != nil && len(counts) > 0 {
-		w.onChange(counts)
+		w.onChange(w.claims(counts))
 	}
 	return true
 }
 
 // OnChange has tell called with this node's subscribers for each subject: at once for all, and then for those that
-// change, with 0 when none is left. It must not call the Watcher.
-func (w *Watcher) OnChange(tell func(subscribers map[string]int)) {
+// change, with the zero Claim when none is left. It must not call the Watcher.
+func (w *Watcher) OnChange(tell func(map[string]Claim)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.onChange = tell
@@ -150,22 +157,31 @@ func (w *Watcher) OnChange(tell func(subscribers map[string]int)) {
 			all[subject] = crowd.count()
 		}
 	}
-	tell(all)
+	tell(w.claims(all))
 }
 
-// Remote takes what another node's OnChange reported. With whole, it replaces all that was known of that node.
-func (w *Watcher) Remote(node string, subscribers map[string]int, whole bool) {
+func (w *Watcher) claims(counts map[string]int) map[string]Claim {
+	claims := make(map[string]Claim, len(counts))
+	for subject, count := range counts {
+		claim := Claim{Count: count}
+		if in := w.config.Interests.Get(whereID(subject)); in != nil && count > 0 {
+			claim.User = choose(w.localUsers(subject), in.Owner)
+		}
+		claims[subject] = claim
+	}
+	return claims
+}
+
+// Remote takes what another node's OnChange reported.
+func (w *Watcher) Remote(node string, claims map[string]Claim) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	known, changed := w.remote[node], map[string]int{}
-	if whole {
-		maps.Copy(changed, known)
+	if known == nil {
+		known = map[string]Claim{}
 	}
-	if whole || known == nil {
-		known = map[string]int{}
-	}
-	for subject, count := range subscribers {
-		if changed[subject], known[subject] = count, count; count == 0 {
+	for subject, claim := range claims {
+		if changed[subject], known[subject] = claim.Count, claim; claim.Count == 0 {
 			delete(known, subject)
 		}
 	}
@@ -182,7 +198,7 @@ func (w *Watcher) apply(changed map[string]int, joined map[string]bool) {
 	for subject := range changed {
 		subscribers := w.local[subject].count()
 		for _, known := range w.remote {
-			subscribers += known[subject]
+			subscribers += known[subject].Count
 		}
 		if wire.IsWhere(subject) {
 			err := w.setWhere(subject, subscribers)

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"iter"
@@ -15,8 +16,8 @@ func whereID(subject string) string {
 	return "where-" + hex.EncodeToString(sum[:10])
 }
 
-// setWhere keeps one interest for all the subscribers of a where subject. It belongs to one of those on this node, and
-// counts against that user's quota.
+// setWhere keeps one interest for all the subscribers of a where subject. It belongs to one of them, on any
+// node, and counts against that user's quota.
 func (w *Watcher) setWhere(subject string, subscribers int) error {
 	id, table := whereID(subject), w.config.Interests
 	if subscribers == 0 {
@@ -47,18 +48,44 @@ func (w *Watcher) setWhere(subject string, subscribers int) error {
 	if err != nil && subscribers == w.local[subject].count() {
 		return err
 	}
-	in.Owner = "" // there are no users, or another node has admitted the interest
+	in.Owner = choose(w.remoteUsers(subject), "") // there are no users, or another node has admitted the interest
 	return table.Add(in, w.config.MaxInterests, 0)
 }
 
-// heir returns owner if it still subscribes here, and otherwise another user who does, or none.
-func (w *Watcher) heir(subject, owner string) (heir string) {
-	for heir = range w.users(subject) {
-		if heir == owner {
+// heir returns owner if it still subscribes, and otherwise another user who does, or none.
+func (w *Watcher) heir(subject, owner string) string {
+	remote := choose(w.remoteUsers(subject), owner)
+	if remote == owner && owner != "" {
+		return owner
+	}
+	return cmp.Or(choose(w.localUsers(subject), owner), remote)
+}
+
+// choose returns preferred if it is among users, and otherwise any of them, or none.
+func choose(users iter.Seq[string], preferred string) (chosen string) {
+	for chosen = range users {
+		if chosen == preferred {
 			break
 		}
 	}
-	return heir
+	return chosen
+}
+
+// remoteUsers yields a user of each other node on which a subject has subscribers.
+func (w *Watcher) remoteUsers(subject string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, known := range w.remote {
+			if claim := known[subject]; claim.User != "" && !yield(claim.User) {
+				return
+			}
+		}
+	}
+}
+
+func (w *Watcher) localUsers(subject string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		w.users(subject)(func(user string, _ int) bool { return yield(user) })
+	}
 }
 
 // users yields the user of each of a subject's subscribers on this node, with its quota.

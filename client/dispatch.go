@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unique"
 
 	"github.com/nats-io/nats.go"
 
@@ -46,6 +47,14 @@ type route struct {
 	sub      *nats.Subscription
 	private  bool
 	sessions []*session
+	// takers repeat what the sessions' migrations accept through a cover's subject, so that a delivery reads none of them.
+	takers []taker
+}
+
+// A taker is a subscription that is due a route's messages from one sorter.
+type taker struct {
+	sorter unique.Handle[string]
+	to     *Subscription
 }
 
 type delivery struct {
@@ -115,9 +124,9 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 			out = c.siftPrivate(r.sessions[0], msg, out)
 		default:
 			sorter := msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:]
-			for _, s := range r.sessions {
-				if s.migration.Accepts(sorter, r.sub.Subject) {
-					out = append(out, delivery{to: s.subscription, event: event{msg: msg}})
+			for _, t := range r.takers {
+				if t.sorter.Value() == sorter {
+					out = append(out, delivery{to: t.to, event: event{msg: msg}})
 				}
 			}
 		}
@@ -183,7 +192,17 @@ func (c *Client) migrate(s *session, notice wire.Notice) {
 	for _, subject := range steps.Unsubscribe {
 		c.release(s, subject)
 	}
-	if steps.Confirm && s.subscription.session == s {
+	if s.subscription.session != s {
+		return
+	}
+	t := taker{unique.Make(notice.Sorter), s.subscription}
+	for _, subject := range s.migration.Held() {
+		r := c.covers[subject]
+		if r.takers = slices.DeleteFunc(r.takers, func(old taker) bool { return old == t }); s.migration.Accepts(notice.Sorter, subject) {
+			r.takers = append(r.takers, t)
+		}
+	}
+	if steps.Confirm {
 		c.tell(wire.ConfirmPrefix+notice.Sorter, wire.Confirm{ID: s.id, Offer: notice.Offer})
 	}
 }
@@ -207,6 +226,7 @@ func (c *Client) release(s *session, subject string) {
 	if r == nil {
 		return
 	}
+	r.takers = slices.DeleteFunc(r.takers, func(t taker) bool { return t.to == s.subscription })
 	if r.sessions = slices.DeleteFunc(r.sessions, func(held *session) bool { return held == s }); len(r.sessions) == 0 {
 		delete(c.covers, subject)
 		c.unroute(r.sub)

@@ -19,15 +19,13 @@ func init() {
 
 const webhooksData = "events/github-webhooks.jsonl"
 
-func matchWebhooks(context.Context) ([]figure, error) {
+// webhooks returns GitHub's example payloads, and 100 interests in them.
+func webhooks() (payloads [][]byte, interests []matchInterest, err error) {
 	path, err := dataPath(webhooksData)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
 	actions := strings.Fields("created deleted edited opened closed completed labeled published requested reopened")
 	others := []matchInterest{
 		{`sender.login == "Codertocat"`, `"sender":{"login":["Codertocat"]}`},
@@ -41,11 +39,21 @@ func matchWebhooks(context.Context) ([]figure, error) {
 		{`check_run.conclusion == "success"`, `"check_run":{"conclusion":["success"]}`},
 		{`release.tag_name startsWith "0."`, `"release":{"tag_name":[{"prefix":"0."}]}`},
 	}
-	interest := func(i int) matchInterest {
-		action, other := actions[i%len(actions)], others[i/len(actions)]
-		return matchInterest{fmt.Sprintf(`action == %q && %s`, action, other.filter), fmt.Sprintf(`{"action":[%q],%s}`, action, other.pattern)}
+	for _, other := range others {
+		for _, action := range actions {
+			interests = append(interests,
+				matchInterest{fmt.Sprintf(`action == %q && %s`, action, other.filter), fmt.Sprintf(`{"action":[%q],%s}`, action, other.pattern)})
+		}
 	}
-	ratio, err := matchRace("webhooks", len(actions)*len(others), interest, bytes.Split(bytes.TrimSpace(data), []byte("\n")))
+	return bytes.Split(bytes.TrimSpace(data), []byte("\n")), interests, err
+}
+
+func matchWebhooks(context.Context) ([]figure, error) {
+	payloads, interests, err := webhooks()
+	if err != nil {
+		return nil, err
+	}
+	ratio, err := matchRace("webhooks", len(interests), func(i int) matchInterest { return interests[i] }, payloads)
 	return []figure{{"Matching over Quamina: 100 interests, GitHub's webhooks", ratio, bound{limit: 1.5}}}, err
 }
 

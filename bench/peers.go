@@ -23,7 +23,7 @@ func besidePeers(ctx context.Context) ([]figure, error) {
 		return nil, err
 	}
 	figures := slices.Concat(race.rateOverNATS(), race.rateOver(rabbitMQ, "RabbitMQ", 5), race.rateOver(activeMQ, "ActiveMQ", 15), race.delayOverNATS())
-	for _, measure := range []func(context.Context) ([]figure, error){matchBesideQuamina, matchWebhooks, matchBoxes, idleFigures} {
+	for _, measure := range []func(context.Context) ([]figure, error){matchBesideQuamina, matchWebhooks, matchBoxes, coresFigures, idleFigures} {
 		more, err := measure(ctx)
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err

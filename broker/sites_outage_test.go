@@ -353,3 +353,22 @@ func TestSitesReachEveryNodeOfACluster(t *testing.T) {
 	})
 	testkit.Eventually(t, "messages to and from the nodes that are left", exchange)
 }
+
+func TestANodeThatStartsServesFeedsFromItsFirstMessage(t *testing.T) {
+	t.Parallel()
+	config := Config{Site: "a", Sites: SitesConfig{Timeout: testkit.Patience}}
+	config.Sites.Feeds.Patience = testkit.Patience
+	brokers, configs := startCluster(t, config)
+	holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.estate.node.Holds() })
+	b, late := startSite(t, "b", Config{}, brokers[holder].URL()), (holder+1)%len(brokers)
+	sitesLinked(b, testSite{brokers[holder], t, connectClient(t, brokers[holder])})
+	remote := b.sub("n > 0")
+	brokers[late].Close()
+	expectGap(t, remote, "has gone")
+
+	restarted, err := Start(testkit.Context(t), configs[late])
+	testkit.Must(t, err)
+	t.Cleanup(restarted.Close)
+	publish(t, connectClient(t, restarted), `{"n":1}`)
+	expect(t, remote, `{"n":1}`)
+}

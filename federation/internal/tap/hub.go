@@ -24,6 +24,8 @@ import (
 
 const (
 	updateSubject = wire.SystemPrefix + "feed.taps"
+	// joinSubject takes the name of a node that has yet to sort anything, and answers once it has sent all the filters.
+	joinSubject = wire.SystemPrefix + "feed.join"
 	// flowPrefix is followed by a hub's name.
 	flowPrefix = wire.SystemPrefix + "feed.flow."
 
@@ -66,6 +68,7 @@ type Hub struct {
 	Gap  func(reason string)
 
 	name    string
+	joins   *nats.Subscription
 	mu      sync.Mutex
 	filters map[string]string
 	number  uint64
@@ -89,7 +92,21 @@ func (h *Hub) Listen() (*nats.Subscription, error) {
 	if err == nil {
 		err = sub.SetPendingLimits(-1, 4*maxBacklog)
 	}
+	if err == nil {
+		h.joins, err = h.Conn.Subscribe(joinSubject, h.join)
+	}
 	return sub, err
+}
+
+// join admits a node with no gap. One that has restarted is a member still, and its first piece shows the loss.
+func (h *Hub) join(request *nats.Msg) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if name := string(request.Data); h.nodes[name] == nil {
+		h.nodes[name] = new(member)
+	}
+	h.repeat()
+	_ = request.Respond(nil) // a node that gets no answer reports a loss
 }
 
 // Run serves the subscription until ctx ends.
@@ -111,7 +128,7 @@ func (h *Hub) Run(ctx context.Context, sub *nats.Subscription) {
 			h.receive(msg.Data)
 		}
 	}
-	_ = sub.Unsubscribe() // fails only once the connection is closed
+	_, _ = sub.Unsubscribe(), h.joins.Unsubscribe() // these fail only once the connection is closed
 }
 
 // Set has every node match a filter for a feed, or stop if it is empty. It returns a number for Await.

@@ -3,6 +3,7 @@ package tap
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
@@ -53,7 +54,7 @@ type Node struct {
 	lost    bool
 }
 
-// Follow taps this node's sorter for other nodes' hubs until the broker stops.
+// Follow taps this node's sorter for other nodes' hubs until the broker stops. The sorter must not have begun.
 func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits) (*Node, error) {
 	n := &Node{host: host, conn: conn, limits: limits, wake: make(chan struct{}, 1), taps: map[string]bool{}}
 	n.linked, n.unlink = context.WithCancel(context.Background())
@@ -62,6 +63,12 @@ func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits) (*Node, erro
 	if _, err := conn.ChanSubscribe(updateSubject, updates); err != nil {
 		return nil, err
 	}
+	_, err := conn.Request(joinSubject, []byte(host.Node), silentBeats*beat)
+	n.lost = err != nil && !errors.Is(err, nats.ErrNoResponders)
+	for range len(updates) {
+		n.apply((<-updates).Data)
+	}
+	n.flush()
 	host.Go(func(ctx context.Context) { n.run(ctx, updates) })
 	return n, nil
 }

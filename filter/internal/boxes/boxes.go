@@ -5,7 +5,10 @@
 // of the tree, so neither ever stops to rebuild it.
 package boxes
 
-import "slices"
+import (
+	"math/bits"
+	"slices"
+)
 
 // MaxAxes is the most axes that a box may have.
 const MaxAxes = 4
@@ -33,6 +36,7 @@ type node[T any] struct {
 	boxes    []float64
 	children []*node[T]
 	items    []*Item[T]
+	sketch   sketch
 	parent   *node[T]
 }
 
@@ -49,14 +53,9 @@ func (t *Tree[T]) Search(point []float64, found []*Item[T]) []*Item[T] {
 
 func (n *node[T]) search(point []float64, found []*Item[T]) []*Item[T] {
 	width := 2 * len(point)
-	for i, boxes := 0, n.boxes; len(boxes) >= width; i, boxes = i+1, boxes[width:] {
-		// Each comparison is a coin toss, so adding them up beats branching.
-		outside := 0
-		for axis, x := range point {
-			outside |= bit(x < boxes[2*axis]) | bit(x > boxes[2*axis+1])
-		}
-		switch {
-		case outside != 0:
+	for hits := n.sketch.mayContain(point, len(n.children)+len(n.items)); hits != 0; hits &= hits - 1 {
+		switch i := bits.TrailingZeros(hits); {
+		case !contains(n.boxes[i*width:], point):
 		case n.children == nil:
 			found = append(found, n.items[i])
 		default:
@@ -66,11 +65,13 @@ func (n *node[T]) search(point []float64, found []*Item[T]) []*Item[T] {
 	return found
 }
 
-func bit(b bool) int {
-	if b {
-		return 1
+func contains(box, point []float64) bool {
+	for axis, x := range point {
+		if x < box[2*axis] || x > box[2*axis+1] {
+			return false
+		}
 	}
-	return 0
+	return true
 }
 
 // Insert adds an item with a copy of the box.
@@ -82,9 +83,11 @@ func (t *Tree[T]) Insert(box []float64, item *Item[T]) {
 	for n.children != nil {
 		i := bestHome(n.boxes, box)
 		extend(t.box(n, i), box)
+		n.sketch.mark(i, t.box(n, i))
 		n = n.children[i]
 	}
 	n.addItem(box, item)
+	t.draw(n)
 	for ; n != nil && len(n.boxes) > most*t.width; n = n.parent {
 		t.split(n)
 	}
@@ -97,6 +100,7 @@ func (t *Tree[T]) Remove(item *Item[T]) {
 	i := slices.Index(leaf.items, item)
 	leaf.items, leaf.boxes = slices.Delete(leaf.items, i, i+1), slices.Delete(leaf.boxes, i*t.width, (i+1)*t.width)
 	if len(leaf.items) >= least || leaf == t.root && len(leaf.items) > 0 {
+		t.draw(leaf)
 		t.tighten(leaf)
 		return
 	}
@@ -118,6 +122,7 @@ func (t *Tree[T]) unlink(n *node[T]) {
 	}
 	i := slices.Index(parent.children, n)
 	parent.children, parent.boxes = slices.Delete(parent.children, i, i+1), slices.Delete(parent.boxes, i*t.width, (i+1)*t.width)
+	t.draw(parent)
 	t.tighten(parent)
 	for len(t.root.children) == 1 {
 		t.root = t.root.children[0]
@@ -128,8 +133,9 @@ func (t *Tree[T]) unlink(n *node[T]) {
 // tighten makes the boxes of n and its ancestors fit what they hold.
 func (t *Tree[T]) tighten(n *node[T]) {
 	for ; n.parent != nil; n = n.parent {
-		bounds := enclosing(n.boxes, t.width)
-		copy(t.box(n.parent, slices.Index(n.parent.children, n)), bounds[:])
+		bounds, i := enclosing(n.boxes, t.width), slices.Index(n.parent.children, n)
+		copy(t.box(n.parent, i), bounds[:])
+		n.parent.sketch.mark(i, bounds[:t.width])
 	}
 }
 
@@ -156,7 +162,12 @@ func (t *Tree[T]) split(n *node[T]) {
 	bounds := enclosing(sibling.boxes, t.width)
 	n.parent.addChild(bounds[:t.width], sibling)
 	t.tighten(n)
+	t.draw(n)
+	t.draw(sibling)
+	t.draw(n.parent)
 }
+
+func (t *Tree[T]) draw(n *node[T]) { n.sketch.draw(n.boxes, t.width) }
 
 func (t *Tree[T]) box(n *node[T], i int) []float64 { return n.boxes[i*t.width : (i+1)*t.width] }
 

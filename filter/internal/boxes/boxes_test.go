@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func contains(box, point []float64) bool {
+func inside(box, point []float64) bool {
 	for axis, x := range point {
 		if x < box[2*axis] || x > box[2*axis+1] {
 			return false
@@ -51,7 +51,7 @@ func TestSearchEqualsAScan(t *testing.T) {
 				got = append(got, item.Value)
 			}
 			for j, box := range live {
-				if box != nil && contains(box, point) {
+				if box != nil && inside(box, point) {
 					want = append(want, j)
 				}
 			}
@@ -73,7 +73,7 @@ func TestSearchEqualsAScan(t *testing.T) {
 func (n *node[T]) visits(point []float64) int {
 	count := 1
 	for i, child := range n.children {
-		if contains(n.boxes[i*2*len(point):], point) {
+		if inside(n.boxes[i*2*len(point):], point) {
 			count += child.visits(point)
 		}
 	}

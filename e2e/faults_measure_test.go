@@ -9,6 +9,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
@@ -139,7 +140,7 @@ func (r *faultRun) checkUsage(before map[string]history.Usage) {
 		for _, broker := range faultBrokers {
 			found = append(found, history.CheckUsage(broker, siteOf(broker) != broker, before[roles[broker]], after[broker])...)
 		}
-		return len(found) == 0 || !rest(r.t.Context(), 2*time.Second)
+		return len(found) == 0 || !beat.Rest(r.t.Context(), 2*time.Second)
 	})
 	for _, broker := range faultBrokers {
 		name, was, is := broker, before[roles[broker]], after[broker]

@@ -16,6 +16,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/badlink"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -74,7 +75,7 @@ func (r *faultRun) awaitSites() {
 				}
 			}
 		}
-		return up == 2*len(faultLinks) || !rest(r.t.Context(), 200*time.Millisecond)
+		return up == 2*len(faultLinks) || !beat.Rest(r.t.Context(), 200*time.Millisecond)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/badlink"
 )
@@ -142,7 +143,7 @@ func (r *faultRun) settle() {
 		r.record(func(h *history.Round) {
 			settled = !slices.ContainsFunc(history.Check(h), func(v history.Violation) bool { return v.Owed })
 		})
-		return settled || !rest(r.t.Context(), 250*time.Millisecond)
+		return settled || !beat.Rest(r.t.Context(), 250*time.Millisecond)
 	})
 }
 
@@ -185,15 +186,6 @@ func (r *faultRun) record(change func(*history.Round)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(r.history)
-}
-
-// rest waits, and reports whether ctx is still alive.
-func rest(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // await reports whether done came true in time.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
@@ -50,7 +51,7 @@ func (sh *shift) runErrands(id string) {
 			sh.apply(func(b *board.Board) { b.Release(id, err.Error(), false) })
 			continue
 		}
-		pause(sh.ctx, retry)
+		beat.Rest(sh.ctx, retry)
 		retry = min(2*retry, longestRetry)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/mount"
@@ -100,7 +101,7 @@ func (s *service) lead(ctx context.Context) (stop func(), err error) {
 		for ctx.Err() == nil {
 			if err := s.work(ctx); err != nil && ctx.Err() == nil {
 				s.host.Log.Error("the market stopped, and will read its books again", "error", err)
-				pause(ctx, reopenPause)
+				beat.Rest(ctx, reopenPause)
 			}
 		}
 	})
@@ -159,11 +160,4 @@ func (s *service) peek() (*shift, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.shift, s.opened
-}
-
-func pause(ctx context.Context, length time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(length):
-	}
 }

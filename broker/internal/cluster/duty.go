@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/state"
 )
@@ -40,7 +41,7 @@ func (n *Node) openLease(ctx context.Context, store *state.Store) (jetstream.Key
 			reminded = time.Now()
 			n.config.Log.Info("waiting for JetStream; a new cluster needs three nodes running", "reached", n.Peers(), "error", err)
 		}
-		if !pause(ctx, beat) {
+		if !beat.Rest(ctx, heartbeat) {
 			return nil, fmt.Errorf("open the lease: %w", errors.Join(ctx.Err(), err))
 		}
 	}
@@ -56,7 +57,7 @@ func (n *Node) Contend(ctx context.Context, duties Duties) (stop func(), err err
 			if l.step(ctx) {
 				n.hold(ctx, l, duties)
 			}
-			pause(ctx, beat)
+			beat.Rest(ctx, heartbeat)
 		}
 	})
 	if err := n.await(ctx, func() bool { return n.holder() != "" }); err != nil {
@@ -73,12 +74,12 @@ func (n *Node) hold(ctx context.Context, l *lease, duties Duties) {
 	majority := n.majority() // asked once, since a slow disk can hold up the answer
 	n.fence.raise()
 	stopPushing := part.Background(func(ctx context.Context) {
-		for pause(ctx, beat) {
+		for beat.Rest(ctx, heartbeat) {
 			n.fence.pushBack(n.heard(majority))
 		}
 	})
 	stopDuties := part.Background(func(ctx context.Context) { n.perform(ctx, duties) })
-	for pause(ctx, beat) && !n.fence.closed() && l.step(ctx) {
+	for beat.Rest(ctx, heartbeat) && !n.fence.closed() && l.step(ctx) {
 		continue
 	}
 	if ctx.Err() == nil {
@@ -93,7 +94,7 @@ func (n *Node) hold(ctx context.Context, l *lease, duties Duties) {
 }
 
 func (n *Node) perform(ctx context.Context, duties Duties) {
-	for wait := beat; ; wait = min(2*wait, 5*time.Second) {
+	for wait := heartbeat; ; wait = min(2*wait, 5*time.Second) {
 		if n.AwaitLeaders(ctx, 2*election) != nil { // a split vote takes a second election
 			return
 		}
@@ -107,7 +108,7 @@ func (n *Node) perform(ctx context.Context, duties Duties) {
 		if ctx.Err() == nil {
 			n.config.Log.Error("could not start the lease holder's duties; trying again", "error", err)
 		}
-		pause(ctx, wait)
+		beat.Rest(ctx, wait)
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/coppice-mq/coppice/internal/beat"
 )
 
 const (
@@ -31,7 +33,7 @@ type vacancy struct {
 // vote still decides.
 func (n *Node) hasten(ctx context.Context) {
 	var vacancies map[string]vacancy
-	for pause(ctx, beat/2) {
+	for beat.Rest(ctx, heartbeat/2) {
 		n.mu.Lock()
 		lost := maps.Clone(n.lost)
 		n.mu.Unlock()

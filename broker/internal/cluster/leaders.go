@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/state"
 )
 
@@ -19,7 +20,7 @@ const election = 9 * time.Second
 func (n *Node) AwaitLeaders(ctx context.Context, longest time.Duration) error {
 	for began := time.Now(); time.Since(began) < longest; {
 		looked := time.Now()
-		if n.led() || !pause(ctx, 50*time.Millisecond+4*time.Since(looked)) {
+		if n.led() || !beat.Rest(ctx, 50*time.Millisecond+4*time.Since(looked)) {
 			break
 		}
 	}

@@ -75,7 +75,7 @@ func TestTheFenceClosesDuringAPause(t *testing.T) {
 			t.Fatal("open after a pause")
 		}
 		f.raise()
-		for cut := time.Now(); time.Since(cut) < leaseTerm; time.Sleep(beat) {
+		for cut := time.Now(); time.Since(cut) < leaseTerm; time.Sleep(heartbeat) {
 			f.pushBack(cut)
 		}
 		if !f.closed() {

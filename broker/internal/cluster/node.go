@@ -19,6 +19,7 @@ import (
 
 	"github.com/coppice-mq/coppice/broker/internal/watch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/state"
@@ -30,8 +31,8 @@ const Replicas = 3
 
 const (
 	updateSubject = wire.SystemPrefix + "cluster.update"
-	// beat is the longest that a node stays silent, or goes without looking at its routes.
-	beat = 250 * time.Millisecond
+	// heartbeat is the longest that a node stays silent, or goes without looking at its routes.
+	heartbeat = 250 * time.Millisecond
 	// remindEvery is how often a node that cannot start yet says what it is waiting for.
 	remindEvery = 5 * time.Second
 )
@@ -145,7 +146,7 @@ func (n *Node) Join(ctx context.Context, store *state.Store) (err error) {
 			reminded = time.Now()
 			n.config.Log.Warn("waiting for the other nodes of the cluster", "reached", n.Peers())
 		}
-		if !pause(ctx, 20*time.Millisecond) {
+		if !beat.Rest(ctx, 20*time.Millisecond) {
 			return fmt.Errorf("wait for the other nodes of the cluster: %w", ctx.Err())
 		}
 	}
@@ -236,15 +237,5 @@ func (n *Node) poke() {
 	select {
 	case n.wake <- struct{}{}:
 	default:
-	}
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

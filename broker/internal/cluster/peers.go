@@ -39,7 +39,7 @@ type peer struct {
 }
 
 func (n *Node) receive(ctx context.Context, updates <-chan *nats.Msg) {
-	ticker := time.NewTicker(beat)
+	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
 	warned := false
 	for {

@@ -83,7 +83,7 @@ func (r *replica) watch(before, after *interest.Interest) {
 		k = new(known)
 		r.known[in.ID] = k
 	}
-	lapsed := after == nil && in.Lease > 0 && time.Since(k.since) >= in.Lease-beat
+	lapsed := after == nil && in.Lease > 0 && time.Since(k.since) >= in.Lease-heartbeat
 	renewed := after != nil && (before == nil || before.Renewals != after.Renewals)
 	if k.current = after; renewed || after == nil {
 		k.since = time.Now()

@@ -52,7 +52,7 @@ type subscribers struct {
 
 // send publishes an update whenever there is something to say, and at each beat.
 func (n *Node) send(ctx context.Context) {
-	ticker := time.NewTicker(beat)
+	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
 	var counts wire.Counts
 	for {

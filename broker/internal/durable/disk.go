@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/broker/internal/store"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -57,7 +58,7 @@ func startDiskGuard(ctx context.Context, in *Inbox) *diskGuard {
 	g := &diskGuard{inbox: in}
 	g.attend(ctx)
 	in.host.Go(func(ctx context.Context) {
-		for sleep(ctx, diskEvery) {
+		for beat.Rest(ctx, diskEvery) {
 			g.attend(ctx)
 		}
 	})

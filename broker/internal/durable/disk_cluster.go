@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/broker/internal/cluster"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -17,7 +18,7 @@ func startClusterGuard(in *Inbox) *diskGuard {
 	g := &diskGuard{inbox: in}
 	own := g.share(cluster.Room{})
 	in.host.Go(func(ctx context.Context) {
-		for sleep(ctx, 2*diskEvery) {
+		for beat.Rest(ctx, 2*diskEvery) {
 			own = g.share(own)
 		}
 	})
@@ -48,7 +49,7 @@ func (g *diskGuard) share(before cluster.Room) cluster.Room {
 // enforce keeps the inbox open or closed as the site's room demands, until ctx ends.
 func (g *diskGuard) enforce(ctx context.Context) {
 	defer g.stopRefusing()
-	for g.taking = nil; sleep(ctx, diskEvery); g.logRefusals() {
+	for g.taking = nil; beat.Rest(ctx, diskEvery); g.logRefusals() {
 		open := g.refusal() == nil
 		if g.taking != nil && *g.taking == open {
 			continue
@@ -59,7 +60,7 @@ func (g *diskGuard) enforce(ctx context.Context) {
 		if g.taking = &open; err != nil && ctx.Err() == nil {
 			g.inbox.host.Log.Warn("could not open or close the inbox; trying again", "error", err)
 			g.taking = nil
-			sleep(ctx, reopenEvery)
+			beat.Rest(ctx, reopenEvery)
 		}
 	}
 }

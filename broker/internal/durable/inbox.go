@@ -223,12 +223,3 @@ func published(msg *nats.Msg) filter.Message {
 }
 
 func isRemote(subject string) bool { return strings.HasPrefix(subject, wire.RemotePrefix) }
-
-// sleep waits, and reports whether ctx is still alive.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

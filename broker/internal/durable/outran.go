@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -28,7 +29,7 @@ type intake struct {
 // arrived and what was stored. Duplicates are not stored either, so a shortfall counts only while the server complains.
 func (in *Inbox) countOutran(ctx context.Context, before intake) {
 	overflowing := false
-	for sleep(ctx, time.Second) {
+	for beat.Rest(ctx, time.Second) {
 		overflowing = in.config.Alarms.overflowed.Swap(false) || overflowing
 		if info, err := in.info(ctx, wire.InboxStream); err != nil || info.State.LastSeq == before.last && !overflowing {
 			continue

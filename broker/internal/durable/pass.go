@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -42,7 +43,7 @@ func (k *keeper) run(ctx context.Context) {
 				k.inbox.host.Log.Warn("durable sorting is held up; it loses nothing, and tries again", "error", err)
 			}
 			failures++
-			sleep(ctx, retryPause)
+			beat.Rest(ctx, retryPause)
 		}
 	}
 }
@@ -75,7 +76,7 @@ func (k *keeper) follow(ctx context.Context) error {
 	for wanted {
 		b, err := source.read(ctx)
 		for err == nil && k.inbox.disk.exhausted() { // the messages are safe where they are
-			sleep(ctx, retryPause)
+			beat.Rest(ctx, retryPause)
 			err = ctx.Err()
 		}
 		if err != nil {
@@ -91,7 +92,7 @@ func (k *keeper) follow(ctx context.Context) error {
 			return err
 		}
 		if len(b.messages) < batchMessages && !source.behind {
-			sleep(ctx, min(restFactor*time.Since(began), mostRest))
+			beat.Rest(ctx, min(restFactor*time.Since(began), mostRest))
 		}
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -118,7 +119,7 @@ func (m *member) measure(ctx context.Context, batch string) error {
 
 // tend does what must not hold up the pass: it trims, logs drops, and stores cursors that no batch has stored.
 func (k *keeper) tend(ctx context.Context) {
-	for sleep(ctx, tendEvery) {
+	for beat.Rest(ctx, tendEvery) {
 		if !k.inbox.disk.exhausted() {
 			_ = k.settle(ctx, saveEvery) // the pass meets the same failure, and reports it
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/pull"
 	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -97,7 +98,7 @@ func (r *reader) read(ctx context.Context) (batch, error) {
 		if failures%240 == 4 {
 			r.inbox.host.Log.Warn("cannot read the retained messages; still trying", "error", err)
 		}
-		if ctx.Err() != nil || failures > 0 && !sleep(ctx, retryPause) {
+		if ctx.Err() != nil || failures > 0 && !beat.Rest(ctx, retryPause) {
 			return batch{}, ctx.Err()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -197,7 +198,7 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 func (r *replay) pace(ctx context.Context, in *interest.Interest) error {
 	r.unpaced = 0
 	if !in.Notices {
-		sleep(ctx, blindPause)
+		beat.Rest(ctx, blindPause)
 		return ctx.Err()
 	}
 	r.inbox.feed.sorter.Pace(r.id, r.paces.Subject)

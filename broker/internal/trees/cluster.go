@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -44,7 +45,7 @@ func (s *Service) followStore(ctx context.Context) {
 		if err := s.watchStore(ctx); err != nil && ctx.Err() == nil {
 			s.host.Log.Warn("cannot follow the stored trees; trying again", "error", err)
 		}
-		pause(ctx, time.Second)
+		beat.Rest(ctx, time.Second)
 	}
 }
 
@@ -102,7 +103,7 @@ func (sp *space) catchUp(msg *nats.Msg) {
 		if sp.load(ctx) != nil {
 			return
 		}
-		pause(ctx, time.Millisecond)
+		beat.Rest(ctx, time.Millisecond)
 	}
 	_ = msg.Respond(nil) // the asker gives up in the end
 }

@@ -40,7 +40,7 @@ func (sp *space) reflect(ctx context.Context) {
 			sp.log.Warn("the tree stays as it is for now", "error", err)
 			rest = longestRest
 		}
-		pause(ctx, rest)
+		beat.Rest(ctx, rest)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -118,7 +119,7 @@ func (sp *space) update(ctx context.Context, change func(*record) (bool, error))
 		if !isConflict(err) {
 			return wire.Errorf(wire.CodeUnavailable, "store the tree of %s: %v", sp.name, err)
 		}
-		pause(ctx, 10*time.Millisecond) // this node's replica may be a moment behind
+		beat.Rest(ctx, 10*time.Millisecond) // this node's replica may be a moment behind
 		if err := sp.load(ctx); err != nil {
 			return err
 		}
@@ -141,15 +142,5 @@ func (r *record) encode(most int) (value []byte, err error) {
 			return value, err
 		}
 		r.History = r.History[len(r.History)/2:]
-	}
-}
-
-// pause waits for a time, or until ctx ends.
-func pause(ctx context.Context, long time.Duration) {
-	timer := time.NewTimer(long)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
 	}
 }

@@ -108,7 +108,7 @@ func matchBoxes(context.Context) ([]figure, error) {
 		fmt.Printf("%d boxes: %.1f matches a message\n", n, float64(total)/float64(len(messages)))
 		contenders = append(contenders, matchTime(ix.match, messages), matchChurning(ix, source, messages))
 	}
-	times, err := inTurns(matchRounds, contenders...)
+	times, err := inTurns(5*matchRounds, contenders...) // what waits for memory varies most with the machine's neighbours
 	if err != nil {
 		return nil, err
 	}

@@ -17,9 +17,9 @@ type Matcher[T any] struct {
 	matches, costly []T
 	meter           meter
 
-	serial  uint64        // of the current message
-	checked []uint64      // by a check's id, the last message that it saw
-	inBoxes []*posting    // scratch
+	serial  uint64   // of the current message
+	checked []uint64 // by a check's id, the last message that it saw
+	boxes   boxes.Searcher[clause]
 	entered map[link]bool // by way of an item or a substring, which may repeat
 }
 
@@ -173,8 +173,7 @@ func (m *Matcher[T]) search(b *branch) {
 			return
 		}
 	}
-	m.inBoxes = b.boxes.Search(point[:b.count], m.inBoxes[:0])
-	for _, p := range m.inBoxes {
+	for _, p := range m.boxes.Search(&b.boxes, point[:b.count]) {
 		m.candidate(p.Value.entry)
 	}
 }

@@ -5,10 +5,7 @@
 // of the tree, so neither ever stops to rebuild it.
 package boxes
 
-import (
-	"math/bits"
-	"slices"
-)
+import "slices"
 
 // MaxAxes is the most axes that a box may have.
 const MaxAxes = 4
@@ -42,37 +39,6 @@ type node[T any] struct {
 
 // Empty reports whether the tree has no items.
 func (t *Tree[T]) Empty() bool { return t.root == nil }
-
-// Search appends the items whose boxes contain the point.
-func (t *Tree[T]) Search(point []float64, found []*Item[T]) []*Item[T] {
-	if t.root == nil {
-		return found
-	}
-	return t.root.search(point, found)
-}
-
-func (n *node[T]) search(point []float64, found []*Item[T]) []*Item[T] {
-	width := 2 * len(point)
-	for hits := n.sketch.mayContain(point, len(n.children)+len(n.items)); hits != 0; hits &= hits - 1 {
-		switch i := bits.TrailingZeros(hits); {
-		case !contains(n.boxes[i*width:], point):
-		case n.children == nil:
-			found = append(found, n.items[i])
-		default:
-			found = n.children[i].search(point, found)
-		}
-	}
-	return found
-}
-
-func contains(box, point []float64) bool {
-	for axis, x := range point {
-		if x < box[2*axis] || x > box[2*axis+1] {
-			return false
-		}
-	}
-	return true
-}
 
 // Insert adds an item with a copy of the box.
 func (t *Tree[T]) Insert(box []float64, item *Item[T]) {

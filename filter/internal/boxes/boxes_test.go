@@ -47,7 +47,7 @@ func TestSearchEqualsAScan(t *testing.T) {
 			}
 			point := []float64{end(), end(), end(), end()}[:axes]
 			var got, want []int
-			for _, item := range tree.Search(point, nil) {
+			for _, item := range new(Searcher[int]).Search(&tree, point) {
 				got = append(got, item.Value)
 			}
 			for j, box := range live {

@@ -43,10 +43,12 @@ func coresFigures(ctx context.Context) (figures []figure, err error) {
 		payloads  [][]byte
 		interests int
 		source    func(int) string
+		least     float64
 	}{
-		{"256 B, 1,000 interests", matchMessages(1000, 50_000), 1000, func(i int) string { return matchDevice(i).filter }},
-		{"256 B, 50,000 boxes", matchMessages(1, 20_000), 50_000, matchBox(50_000)},
-		{"GitHub's webhooks", hooks, len(interests), func(i int) string { return interests[i].filter }},
+		// These are matched too quickly to be shared out, so the rate should only hold.
+		{"256 B, 1,000 interests", matchMessages(1000, 50_000), 1000, func(i int) string { return matchDevice(i).filter }, 0.9},
+		{"256 B, 50,000 boxes", matchMessages(1, 20_000), 50_000, matchBox(50_000), 1.1},
+		{"GitHub's webhooks", hooks, len(interests), func(i int) string { return interests[i].filter }, 1.1},
 	} {
 		sources := make([]string, load.interests)
 		for i := range sources {
@@ -56,7 +58,7 @@ func coresFigures(ctx context.Context) (figures []figure, err error) {
 		if err != nil {
 			return nil, err
 		}
-		figures = append(figures, figure{fmt.Sprintf("Sorting on %d cores over one: %s", runtime.GOMAXPROCS(0), load.what), gain, bound{limit: 1}})
+		figures = append(figures, figure{fmt.Sprintf("Sorting on %d cores over one: %s", runtime.GOMAXPROCS(0), load.what), gain, bound{limit: load.least}})
 	}
 	return figures, nil
 }
@@ -86,7 +88,7 @@ func coresGain(ctx context.Context, sources []string, payloads [][]byte) (float6
 			return float64(len(backlog)) / time.Since(began).Seconds(), nil
 		})
 	}
-	rates, err := inTurns(matchRounds, contenders...)
+	rates, err := inTurns(3*matchRounds, contenders...)
 	if err != nil {
 		return 0, err
 	}

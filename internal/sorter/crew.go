@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 )
@@ -17,6 +18,8 @@ const (
 	jobBytes   = 256
 	// A batch of fewer shares is over before another core has woken.
 	leastShares = 4
+	// A message that is matched sooner than this costs more to move to another core's cache and back.
+	leastMatchTime = time.Microsecond
 	// A worker keeps at most so many matches and bytes of keys in a batch. With more, sending is the slower part anyway.
 	keptMatches  = 1 << 16
 	keptKeyBytes = 1 << 20
@@ -37,6 +40,8 @@ type verdict struct {
 type crew struct {
 	// workers[0] is that goroutine, and the rest run only during a batch.
 	workers []*worker
+	// thrifty says that quick matching is not shared out.
+	thrifty bool
 	shares  []share
 	claimed atomic.Int64
 	// halted ends the shared work on a batch.
@@ -63,9 +68,9 @@ type share struct {
 	done   atomic.Bool
 }
 
-// hire gives the crew a worker for each core; 0 means all that Go may use.
+// hire gives the crew a worker for each core; 0 means all that Go may use, whenever they pay.
 func (c *crew) hire(index *filter.Index[*entry], cores int) {
-	if cores == 0 {
+	if c.thrifty = cores == 0; c.thrifty {
 		cores = runtime.GOMAXPROCS(0)
 	}
 	c.finished = make(chan struct{}, 1)
@@ -94,7 +99,7 @@ func (s *Sorter) judge(w *worker, j *job) bool {
 }
 
 // sortTogether sorts prepared jobs with the whole crew, and returns how many it sent. It leaves all of a small batch, and
-// the rest of one from where a filter proves costly or the verdicts outgrow their room.
+// the rest of one from where matching proves quick, a filter proves costly or the verdicts outgrow their room.
 func (s *Sorter) sortTogether(jobs []job) (sent int) {
 	c := &s.crew
 	if len(c.workers) == 1 || !c.divide(jobs) {
@@ -102,7 +107,15 @@ func (s *Sorter) sortTogether(jobs []job) (sent int) {
 	}
 	c.claimed.Store(0)
 	c.halted.Store(false)
-	for _, w := range c.workers[1:min(len(c.workers), len(c.shares)/2)] {
+	helpers := c.workers[1:min(len(c.workers), len(c.shares)/2)]
+	if c.thrifty {
+		began := time.Now()
+		if s.judgeShare(c.workers[0]); time.Since(began) < time.Duration(len(c.shares[0].jobs))*leastMatchTime {
+			helpers = nil
+			c.halted.Store(true)
+		}
+	}
+	for _, w := range helpers {
 		c.running.Go(func() {
 			for s.judgeShare(w) {
 			}

@@ -38,7 +38,7 @@ type Config struct {
 	Interests  *interest.Table
 	Chain      *interceptors.Chain
 	Log        *slog.Logger
-	// Cores is how many cores may match at once. 0 means all that Go may use.
+	// Cores is how many cores may match at once. 0 means all that Go may use, whenever they pay.
 	Cores int
 	// BeforeBatch, if set, is called before published messages are sorted, so that subscriptions made before them can take effect.
 	BeforeBatch func()

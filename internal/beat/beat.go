@@ -9,6 +9,9 @@ import (
 // Shortest is the period of the most frequent polls. Longer ones wake with them if they are multiples of it.
 const Shortest = 50 * time.Millisecond
 
+// Idle is that period in a broker with nothing to do.
+const Idle = 2 * Shortest
+
 // Until returns the time to the next whole multiple of period on the clock, which is at most period.
 func Until(period time.Duration) time.Duration {
 	return period - time.Duration(time.Now().UnixNano()).Abs()%period

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -58,15 +59,8 @@ func watchLeases(host *part.Host, subscribed func(string) bool) func(context.Con
 		}
 	}
 	return func(ctx context.Context) {
-		ticker := time.NewTicker(sweepEvery)
-		defer ticker.Stop()
-		for {
-			select {
-			case now := <-ticker.C:
-				sweep(now)
-			case <-ctx.Done():
-				return
-			}
+		for beat.Rest(ctx, beat.Until(sweepEvery)) {
+			sweep(time.Now())
 		}
 	}
 }

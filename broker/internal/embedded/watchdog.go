@@ -18,6 +18,8 @@ import (
 const (
 	watchEvery  = beat.Shortest
 	keptCutOffs = 100
+	// After this many rounds in which nothing was sent, rounds are four times as far apart.
+	dozeAfter = 10
 
 	// reasonSlow and reasonStuck say why a subscriber was cut off.
 	reasonSlow  = "slow: it fell too far behind"
@@ -31,6 +33,8 @@ type watchdog struct {
 
 	timeouts uint64    // the server's count of missed write deadlines, when last seen
 	rescans  int       // how many more rounds should look at closed connections
+	sent     int64     // to all connections, at the last round
+	quiet    int       // how many rounds have found that unchanged
 	forgot   time.Time // when the last cut-off to fall out of latest happened
 
 	mu     sync.Mutex
@@ -48,10 +52,13 @@ func (w *watchdog) run(ctx context.Context) {
 		case <-timer.C:
 		}
 		began := time.Now()
-		w.cutOffSlow()
+		every := watchEvery
+		if w.cutOffSlow(); w.quiet > dozeAfter {
+			every *= 4
+		}
 		w.noteStuck()
 		// A round visits every connection, so with very many of them it runs less often.
-		timer.Reset(min(max(beat.Until(watchEvery), 10*time.Since(began)), 5*watchEvery))
+		timer.Reset(min(max(beat.Until(every), 10*time.Since(began)), 5*watchEvery))
 	}
 }
 
@@ -60,6 +67,13 @@ func (w *watchdog) cutOffSlow() {
 	list, err := w.server.nats.Connz(&server.ConnzOptions{Sort: server.ByPending})
 	if err != nil {
 		return
+	}
+	var sent int64
+	for _, conn := range list.Conns {
+		sent += conn.OutBytes
+	}
+	if w.quiet++; sent != w.sent {
+		w.sent, w.quiet = sent, 0
 	}
 	for _, conn := range list.Conns {
 		if int64(conn.Pending) <= w.server.setup.Load().backlog {

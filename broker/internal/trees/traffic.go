@@ -88,7 +88,7 @@ func (sp *space) observe(ctx context.Context) {
 			sp.measure()
 			sp.logProblems()
 			// Rates are taken between two rounds, so these must not come close together.
-			due.Reset(drawEvery - beat.Shortest + beat.Until(beat.Shortest))
+			due.Reset(drawEvery - beat.Idle + beat.Until(beat.Idle))
 		}
 	}
 }

@@ -23,6 +23,8 @@ import (
 
 const (
 	pollEvery = beat.Shortest
+	// After this many polls with no message and no change, every other one is left out. The next message makes up for it.
+	dozeAfter = 10
 	// CatchUp may hold up sorting for this many microseconds a second, and for this many at a stretch.
 	pauseRate  = 20_000
 	pauseBurst = 20_000
@@ -53,6 +55,8 @@ type Watcher struct {
 	pauses *rate.Limiter
 	// listed is the account's number of subscriptions at the last scan, and cost how long that scan took to list them.
 	listed, cost atomic.Int64
+	// quiet counts the polls since the last batch or change.
+	quiet atomic.Int64
 
 	mu       sync.Mutex
 	sorters  map[wire.Space]*sorter.Sorter
@@ -84,7 +88,10 @@ func (w *Watcher) Run(ctx context.Context) {
 		scanned := w.scan()
 		rest := beat.Until(pollEvery)
 		if scanned {
+			w.quiet.Store(0)
 			rest = max(rest, 3*time.Duration(w.cost.Load()))
+		} else if w.quiet.Add(1) > dozeAfter && w.mayDoze() {
+			rest = beat.Until(beat.Idle)
 		}
 		select {
 		case <-time.After(rest):
@@ -94,10 +101,17 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
-// CatchUp scans now if the number of subscriptions has changed and the scan is cheap. A sorter calls it before each
+// mayDoze reports whether CatchUp would come before any message that a new subscription is due.
+func (w *Watcher) mayDoze() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.onChange == nil && time.Duration(w.cost.Load()).Microseconds() <= pauseBurst
+}
+
+// CatchUp scans now if the subscriptions may have changed and the scan is cheap. A sorter calls it before each
 // batch, so that on all but a crowded broker a subscription holds for every message published after it.
 func (w *Watcher) CatchUp() {
-	if int64(w.config.Account().TotalSubs()) == w.listed.Load() {
+	if w.quiet.Swap(0) <= dozeAfter && int64(w.config.Account().TotalSubs()) == w.listed.Load() {
 		return
 	}
 	if w.pauses.AllowN(time.Now(), int(time.Duration(w.cost.Load()).Microseconds())) {

@@ -45,13 +45,16 @@ type Node struct {
 	silent         int
 	// adrift says that an update was missed, and asked that the hub has been told since the last beat.
 	adrift, asked bool
+	// repeating says that the hub is sending all the filters again.
+	repeating bool
 	// taps holds each feed, and whether the repeat under way has named it yet.
 	taps map[string]bool
 
 	mu      sync.Mutex
 	linked  context.Context
 	backlog []byte
-	lost    bool
+	// lost stays set until a hub can be told, and this node has all its filters.
+	lost bool
 }
 
 // Follow taps this node's sorter for other nodes' hubs until the broker stops. The sorter must not have begun.
@@ -123,8 +126,12 @@ func (n *Node) checkSorter() {
 	n.lost = n.lost || lost
 }
 
+// follow drops the taps. The hub that they were for may yet come back, having missed nothing that it knows of.
 func (n *Node) follow(hub string) {
-	n.hub, n.applied, n.adrift, n.asked = hub, 0, false, false
+	n.mu.Lock()
+	n.lost = n.lost || len(n.taps) > 0
+	n.mu.Unlock()
+	n.hub, n.applied, n.adrift, n.asked, n.repeating = hub, 0, false, false, false
 	n.unlink()
 	n.sweep(true)
 }
@@ -159,7 +166,7 @@ func (n *Node) apply(data []byte) {
 		want++
 	}
 	if u.Begin {
-		n.adrift = false
+		n.adrift, n.repeating = false, true
 		for feed := range n.taps {
 			n.taps[feed] = false
 		}
@@ -168,6 +175,7 @@ func (n *Node) apply(data []byte) {
 	}
 	n.applied = u.Number
 	if u.End {
+		n.repeating = false
 		n.sweep(false)
 	} else if u.Feed != "" {
 		n.set(u.Feed, u.Filter)
@@ -214,8 +222,8 @@ func (n *Node) Take(m *interest.Message, matched []*interest.Interest) {
 // flush sends the backlog, and with it how far this node has followed.
 func (n *Node) flush() {
 	n.mu.Lock()
-	backlog, lost := n.backlog, n.lost
-	n.backlog, n.lost = nil, false
+	backlog, lost := n.backlog, n.lost && n.hub != "" && !n.adrift && !n.repeating
+	n.backlog, n.lost = nil, n.lost && !lost
 	n.mu.Unlock()
 	var flags uint64
 	if lost {

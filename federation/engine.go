@@ -70,6 +70,10 @@ type engine struct {
 	// forgetting says that the positions are to be dropped, as soon as no pullers run.
 	forgetting bool
 	pullers    int
+	// accepting holds the acceptances of new grants, which wait for the sorter and for the change barrier of the cluster's taps.
+	accepting  []func()
+	barrier    uint64
+	acceptWake chan struct{}
 
 	data     sync.Mutex
 	sequence uint64
@@ -85,7 +89,8 @@ func startEngine(ctx context.Context, f *service) (*engine, error) {
 	host := f.parts.Host
 	e := &engine{
 		service: f, site: host.Site, log: host.Log, table: host.Interests, sorter: host.Sorters[wire.Events],
-		wake: make(chan struct{}, 1), thinWake: make(chan struct{}, 1), changed: map[string]struct{}{},
+		wake: make(chan struct{}, 1), thinWake: make(chan struct{}, 1), acceptWake: make(chan struct{}, 1),
+		changed: map[string]struct{}{},
 		origins: map[string]*origin{}, peers: map[*mesh.Link]*peer{}, wants: map[string]*want{},
 		outcomes: map[string]uint64{}, meters: map[string]*meter{},
 		unreviewed: map[*feed]struct{}{}, unreported: map[*want]struct{}{},
@@ -108,6 +113,7 @@ func startEngine(ctx context.Context, f *service) (*engine, error) {
 	e.forgetting = e.durables == 0 && f.parts.Retained != nil
 	e.unlock()
 	e.workers.Go(e.run)
+	e.workers.Go(e.acceptSettled)
 	e.workers.Go(e.releaseThinned)
 	e.workers.Go(e.settleAccounts)
 	return e, nil

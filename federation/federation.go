@@ -27,6 +27,7 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/mount"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func init() {
@@ -64,7 +65,7 @@ func start(parts mount.FeedParts, settings mount.FeedSettings) (reconfigure func
 			return nil, fmt.Errorf("connect for the feeds: %w", err)
 		}
 		parts.Host.OnStop(f.nodes.Close)
-		if f.tap, err = tap.Follow(parts.Host, f.nodes, f.limits); err != nil {
+		if f.tap, err = tap.Follow(parts.Host, f.nodes, f.limits, parts.Host.Sorters[wire.Events].Settle); err != nil {
 			return nil, fmt.Errorf("follow the lease holder's feeds: %w", err)
 		}
 	}

@@ -158,32 +158,6 @@ func (e *engine) supply(it *item, m negotiation.Message, upgraded *grant) (answe
 	return a, offers[grant.Offer]
 }
 
-// commit puts a new or upgraded grant in effect, and only then accepts.
-func (e *engine) commit(p *peer, g *grant, a answer, margin float64, resume bool, reply func(answer)) {
-	o := g.origin
-	p.meter.earned.change(g.terms, a.Terms)
-	g.terms, g.need = a.Terms, withPrice(a.Terms, a.Terms[issuePrice]/(1+margin))
-	g.seek.cancel()
-	g.seek = nil
-	earlier := slices.Clone(o.remembered[g.item.key])
-	if g.name == "" {
-		e.open(p, g)
-	}
-	e.back(g, a.feeds)
-	if a.Path = []string{e.site}; o != e.self {
-		a.Path = append(slices.Clone(a.feeds[0].supply.path), e.site)
-	}
-	reply(a)
-	if resume && len(earlier) > 0 {
-		e.replay(g, earlier[0])
-	}
-	for _, other := range earlier {
-		if _, orphaned := e.orphans[other]; orphaned && other.consumer == g.consumer {
-			e.end(other)
-		}
-	}
-}
-
 func (e *engine) open(p *peer, g *grant) {
 	g.name, g.since, g.peer = fmt.Sprint("feed-", e.newID()), time.Now(), p
 	p.grants[g.id] = g
@@ -196,13 +170,11 @@ func (e *engine) open(p *peer, g *grant) {
 		g.origin.remembered[g.item.key] = append(g.origin.remembered[g.item.key], g)
 	}
 	e.pace(g)
-	var barrier uint64
 	if e.hub != nil && g.origin == e.self {
-		barrier = e.hub.Set(g.name, g.item.filter.Canonical())
+		e.barrier = e.hub.Set(g.name, g.item.filter.Canonical())
 	}
 	e.data.Lock()
 	e.grants[g.name] = g
-	p.out[downstream].barrier = max(p.out[downstream].barrier, barrier)
 	e.data.Unlock()
 	in := tap.Interest(g.name, g.origin.name+" to "+g.consumer, g.item.filter, e)
 	in.Relayed = g.origin != e.self

@@ -21,9 +21,7 @@ type outbox struct {
 	// bytes includes the parcel being written, and opened counts the parcels ever begun.
 	bytes  int
 	opened uint64
-	// barrier is the change of the cluster's taps that must be in effect before more is sent.
-	barrier uint64
-	wake    chan struct{}
+	wake   chan struct{}
 }
 
 // A parcel is a batch and when it must leave.
@@ -109,12 +107,7 @@ func (e *engine) write(p *peer, way direction) {
 	for {
 		e.data.Lock()
 		next, wait := out.take(time.Now())
-		barrier := out.barrier
-		out.barrier = 0
 		e.data.Unlock()
-		if barrier != 0 {
-			e.hub.Await(e.ctx, barrier)
-		}
 		if next != nil {
 			// Bytes matter more than time if the batch could wait, or the link is not keeping up.
 			thorough := slow || len(next.owed) > 0 && next.owed[0].due.After(time.Now())

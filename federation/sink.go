@@ -190,20 +190,26 @@ func (e *engine) pace(g *grant) {
 	}
 }
 
-// replay sends a grant the latest of each key that it or another has kept. The far end drops those that it has had.
-func (e *engine) replay(g, from *grant) {
+// inherit gives a grant the latest of each key that another has kept.
+func (e *engine) inherit(g, from *grant) {
+	e.data.Lock()
+	defer e.data.Unlock()
+	for _, key := range from.latest.keys() {
+		if k := from.latest.byKey[key]; !g.latest.stale([]byte(key), &k.Message) {
+			g.latest.keep(key, k)
+		}
+	}
+}
+
+// replay sends a grant the latest of each key. The far end drops those that it has had.
+func (e *engine) replay(g *grant) {
 	e.data.Lock()
 	defer e.data.Unlock()
 	now := time.Now()
-	for _, key := range from.latest.keys() {
-		k := from.latest.byKey[key]
-		if k == nil || g.peer == nil {
-			continue
+	for _, key := range g.latest.keys() {
+		if g.peer != nil {
+			e.sendTurn(g, turn{key, g.latest.byKey[key]}, 0, now)
 		}
-		if !g.latest.stale([]byte(key), &k.Message) {
-			g.latest.keep(key, k)
-		}
-		e.sendTurn(g, turn{key, k}, 0, now)
 	}
 }
 
@@ -228,7 +234,7 @@ func (e *engine) reportLosses() {
 			e.passGap(g, gap{Reason: reason, Lost: lost})
 		}
 		if g.item.kind == thinned && recovered[g] {
-			e.replay(g, g)
+			e.replay(g)
 		}
 	}
 }

@@ -149,6 +149,12 @@ func (s *Sorter) Sync(ctx context.Context) error {
 	}
 }
 
+// Settle returns once all that was being sorted has been sent on. What follows meets the table as it is now.
+func (s *Sorter) Settle() {
+	s.lock()
+	s.unlock()
+}
+
 // Drain stops the intake, and returns once all that was admitted has been sorted and handed to the server.
 func (s *Sorter) Drain(ctx context.Context) error {
 	s.lock()

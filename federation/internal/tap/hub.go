@@ -78,11 +78,15 @@ type Hub struct {
 }
 
 type member struct {
-	piece, applied uint64
-	silent         int
-	partial        []byte
-	// broken says that a piece was lost, so the rest of its messages are unreadable.
-	broken bool
+	// applied is the last change before which all that the node sorted has been taken. The hub's lock guards it and silent.
+	applied uint64
+	silent  int
+
+	// piece is the last one received, and caughtUp the change that ends the last repeat that the node asked for.
+	piece, caughtUp uint64
+	partial         []byte
+	// broken says that a piece was lost, so the rest of its messages are unreadable. lost says that a gap is to be reported.
+	broken, lost bool
 }
 
 // Listen subscribes the hub. Run must follow.
@@ -209,33 +213,44 @@ func (h *Hub) receive(data []byte) {
 	if in.Err() != nil {
 		return
 	}
-	h.mu.Lock()
-	node := h.nodes[name]
-	joined := node == nil && len(h.filters) > 0
-	if node == nil {
-		node = &member{piece: piece - 1}
-		h.nodes[name] = node
-	}
+	node := h.hear(name, piece, flags)
 	missed := piece != node.piece+1
-	node.piece, node.applied, node.silent = piece, applied, 0
-	if flags&flagAdrift != 0 {
-		h.repeat()
-	}
-	h.move()
-	h.mu.Unlock()
-
-	if joined || missed || flags&flagLost != 0 {
-		h.Gap(fmt.Sprintf("messages published on node %s of the origin's cluster were missed", name))
-	}
+	node.piece, node.lost = piece, node.lost || missed || flags&flagLost != 0
 	if node.broken = node.broken || missed; !node.broken {
 		node.partial = append(node.partial, in.Rest()...)
 	}
-	if flags&flagMore == 0 {
-		if !node.broken {
-			h.unpack(node.partial)
-		}
-		node.partial, node.broken = node.partial[:0], false
+	if flags&flagMore != 0 {
+		return
 	}
+	if !node.broken {
+		h.unpack(node.partial)
+	}
+	node.partial, node.broken = node.partial[:0], false
+	// A gap is reported once it is over, so that nothing is missed after the notice.
+	if node.lost && applied >= node.caughtUp {
+		node.lost = false
+		h.Gap(fmt.Sprintf("messages published on node %s of the origin's cluster were missed", name))
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	node.applied = applied
+	h.move()
+}
+
+// hear returns the member that has sent a piece, and repeats the filters if it needs them.
+func (h *Hub) hear(name string, piece, flags uint64) *member {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	node := h.nodes[name]
+	if node == nil {
+		node = &member{piece: piece - 1, lost: len(h.filters) > 0}
+		h.nodes[name] = node
+	}
+	if node.silent = 0; flags&flagAdrift != 0 {
+		h.repeat()
+		node.caughtUp = h.number
+	}
+	return node
 }
 
 func (h *Hub) repeat() {

@@ -36,30 +36,31 @@ type Node struct {
 	host   *part.Host
 	conn   *nats.Conn
 	limits filter.Limits
+	// settle waits for what the sorter has in hand.
+	settle func()
 	wake   chan struct{}
 
 	hub            string
 	applied, piece uint64
+	settled        uint64 // applied, as last sent
 	dropped        uint64 // by the sorter, as last reported
 	unlink         context.CancelFunc
 	silent         int
 	// adrift says that an update was missed, and asked that the hub has been told since the last beat.
 	adrift, asked bool
-	// repeating says that the hub is sending all the filters again.
-	repeating bool
 	// taps holds each feed, and whether the repeat under way has named it yet.
 	taps map[string]bool
 
 	mu      sync.Mutex
 	linked  context.Context
 	backlog []byte
-	// lost stays set until a hub can be told, and this node has all its filters.
+	// lost stays set until there is a hub to tell.
 	lost bool
 }
 
 // Follow taps this node's sorter for other nodes' hubs until the broker stops. The sorter must not have begun.
-func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits) (*Node, error) {
-	n := &Node{host: host, conn: conn, limits: limits, wake: make(chan struct{}, 1), taps: map[string]bool{}}
+func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits, settle func()) (*Node, error) {
+	n := &Node{host: host, conn: conn, limits: limits, settle: settle, wake: make(chan struct{}, 1), taps: map[string]bool{}}
 	n.linked, n.unlink = context.WithCancel(context.Background())
 	n.unlink()
 	updates := make(chan *nats.Msg, 1<<16)
@@ -131,7 +132,7 @@ func (n *Node) follow(hub string) {
 	n.mu.Lock()
 	n.lost = n.lost || len(n.taps) > 0
 	n.mu.Unlock()
-	n.hub, n.applied, n.adrift, n.asked, n.repeating = hub, 0, false, false, false
+	n.hub, n.applied, n.settled, n.adrift, n.asked = hub, 0, 0, false, false
 	n.unlink()
 	n.sweep(true)
 }
@@ -166,7 +167,7 @@ func (n *Node) apply(data []byte) {
 		want++
 	}
 	if u.Begin {
-		n.adrift, n.repeating = false, true
+		n.adrift = false
 		for feed := range n.taps {
 			n.taps[feed] = false
 		}
@@ -175,7 +176,6 @@ func (n *Node) apply(data []byte) {
 	}
 	n.applied = u.Number
 	if u.End {
-		n.repeating = false
 		n.sweep(false)
 	} else if u.Feed != "" {
 		n.set(u.Feed, u.Filter)
@@ -221,8 +221,12 @@ func (n *Node) Take(m *interest.Message, matched []*interest.Interest) {
 
 // flush sends the backlog, and with it how far this node has followed.
 func (n *Node) flush() {
+	if n.settled != n.applied { // all that was sorted without the new filters goes first
+		n.settle()
+		n.settled = n.applied
+	}
 	n.mu.Lock()
-	backlog, lost := n.backlog, n.lost && n.hub != "" && !n.adrift && !n.repeating
+	backlog, lost := n.backlog, n.lost && n.hub != ""
 	n.backlog, n.lost = nil, n.lost && !lost
 	n.mu.Unlock()
 	var flags uint64

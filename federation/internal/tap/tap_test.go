@@ -57,7 +57,7 @@ func (r *rig) tapped() bool { return r.host.Interests.Get(idPrefix+"feed") != ni
 func TestANodeThatGaveUpOnItsHubReportsTheLossWhenItComesBack(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	_, err := Follow(r.host, r.Conn, filter.Limits{})
+	_, err := Follow(r.host, r.Conn, filter.Limits{}, func() {})
 	if testkit.Must(t, err); !r.tapped() {
 		t.Fatal("the node began without the hub's filter")
 	}
@@ -73,7 +73,7 @@ func TestANodeThatSortedBeforeItsHubAnsweredReportsTheLoss(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.mu.Lock()
-	_, err := Follow(r.host, r.Conn, filter.Limits{})
+	_, err := Follow(r.host, r.Conn, filter.Limits{}, func() {})
 	r.mu.Unlock()
 	testkit.Must(t, err)
 	testkit.Eventually(t, "a gap", func() bool { return r.gaps.Load() > 0 })

@@ -127,6 +127,7 @@ func (b *Broker) startSorters(ctx context.Context) error {
 	b.watcher = watch.New(watch.Config{
 		Server: b.server.NATS(), Account: b.server.Account, Interests: b.host.Interests,
 		MaxInterests: b.config.Limits.Interests, User: b.estate.user, Limits: b.host.Limits, Log: b.host.Log,
+		Alone: func() bool { return b.ready.Load() && len(b.mesh.Links()) == 0 },
 	})
 	name := "_" + strings.ToLower(rand.Text()[:6])
 	for _, space := range wire.Spaces() {

@@ -168,19 +168,21 @@ func (sh *shift) unwatch(id string, watcher chan struct{}) {
 }
 
 func (sh *shift) keepTime() {
-	for behind := false; ; {
+	for every, behind := tickEvery, false; ; {
 		if !behind {
 			select {
 			case <-sh.ctx.Done():
 				return
-			case <-time.After(beat.Until(min(tickEvery, sh.config.Window))):
+			case <-time.After(beat.Until(min(every, sh.config.Window))):
 			}
 		}
 		err := sh.update(sh.ctx, func(b *board.Board) error {
 			b.Tick()
 			sh.desk.Tick(time.Now())
 			sh.metrics.show(b.Open())
-			behind = b.Behind()
+			if every, behind = tickEvery, b.Behind(); b.Idle() && sh.desk.Idle() {
+				every = beat.Idle
+			}
 			return nil
 		})
 		if err != nil {

@@ -10,7 +10,7 @@ import (
 const Shortest = 50 * time.Millisecond
 
 // Idle is that period in a broker with nothing to do.
-const Idle = 2 * Shortest
+const Idle = 5 * Shortest
 
 // Until returns the time to the next whole multiple of period on the clock, which is at most period.
 func Until(period time.Duration) time.Duration {

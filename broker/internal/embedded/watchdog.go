@@ -18,7 +18,7 @@ import (
 const (
 	watchEvery  = beat.Shortest
 	keptCutOffs = 100
-	// After this many rounds in which nothing was sent, rounds are four times as far apart.
+	// After this many rounds in which nothing was sent, rounds are as far apart as an idle broker's other polls.
 	dozeAfter = 10
 
 	// reasonSlow and reasonStuck say why a subscriber was cut off.
@@ -54,7 +54,7 @@ func (w *watchdog) run(ctx context.Context) {
 		began := time.Now()
 		every := watchEvery
 		if w.cutOffSlow(); w.quiet > dozeAfter {
-			every *= 4
+			every = beat.Idle
 		}
 		w.noteStuck()
 		// A round visits every connection, so with very many of them it runs less often.

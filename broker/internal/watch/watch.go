@@ -23,7 +23,7 @@ import (
 
 const (
 	pollEvery = beat.Shortest
-	// After this many polls with no message and no change, every other one is left out. The next message makes up for it.
+	// After this many polls with no message and no change, most are left out. The next message makes up for it.
 	dozeAfter = 10
 	// CatchUp may hold up sorting for this many microseconds a second, and for this many at a stretch.
 	pauseRate  = 20_000
@@ -37,7 +37,9 @@ type Config struct {
 	Interests    *interest.Table
 	MaxInterests int
 	// User, if set, names the user of a connection, and gives its quota of interests.
-	User   func(connection uint64) (name string, quota int)
+	User func(connection uint64) (name string, quota int)
+	// Alone reports whether the broker has no links, so that no other site needs to hear of a subscription.
+	Alone  func() bool
 	Limits filter.Limits
 	Log    *slog.Logger
 }
@@ -57,6 +59,8 @@ type Watcher struct {
 	listed, cost atomic.Int64
 	// quiet counts the polls since the last batch or change.
 	quiet atomic.Int64
+	// roused ends a doze.
+	roused chan struct{}
 
 	mu       sync.Mutex
 	sorters  map[wire.Space]*sorter.Sorter
@@ -70,7 +74,7 @@ type Watcher struct {
 // New returns a Watcher, which does nothing until Attach.
 func New(config Config) *Watcher {
 	return &Watcher{
-		config: config, pauses: rate.NewLimiter(pauseRate, pauseBurst),
+		config: config, pauses: rate.NewLimiter(pauseRate, pauseBurst), roused: make(chan struct{}, 1),
 		remote: map[string]map[string]Claim{}, plain: map[string]struct{}{},
 	}
 }
@@ -91,10 +95,13 @@ func (w *Watcher) Run(ctx context.Context) {
 			w.quiet.Store(0)
 			rest = max(rest, 3*time.Duration(w.cost.Load()))
 		} else if w.quiet.Add(1) > dozeAfter && w.mayDoze() {
-			rest = beat.Until(beat.Idle)
+			if rest = beat.Until(2 * pollEvery); w.config.Alone() {
+				rest = beat.Until(beat.Idle)
+			}
 		}
 		select {
 		case <-time.After(rest):
+		case <-w.roused:
 		case <-ctx.Done():
 			return
 		}
@@ -111,7 +118,12 @@ func (w *Watcher) mayDoze() bool {
 // CatchUp scans now if the subscriptions may have changed and the scan is cheap. A sorter calls it before each
 // batch, so that on all but a crowded broker a subscription holds for every message published after it.
 func (w *Watcher) CatchUp() {
-	if w.quiet.Swap(0) <= dozeAfter && int64(w.config.Account().TotalSubs()) == w.listed.Load() {
+	if w.quiet.Swap(0) > dozeAfter {
+		select {
+		case w.roused <- struct{}{}:
+		default:
+		}
+	} else if int64(w.config.Account().TotalSubs()) == w.listed.Load() {
 		return
 	}
 	if w.pauses.AllowN(time.Now(), int(time.Duration(w.cost.Load()).Microseconds())) {

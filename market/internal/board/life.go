@@ -172,6 +172,9 @@ func (b *Board) Tick() {
 	}
 }
 
+// Idle reports whether the clock matters to no open task.
+func (b *Board) Idle() bool { return len(b.alarms) == 0 }
+
 // Behind reports whether the last Tick left work for the next.
 func (b *Board) Behind() bool { return len(b.alarms) > 0 && b.alarms[0].alarm <= b.now }
 

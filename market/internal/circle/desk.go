@@ -134,3 +134,6 @@ func (d *Desk) Tick(now time.Time) {
 	d.tickGuests(now)
 	d.tickTrips(now)
 }
+
+// Idle reports whether Tick has nothing to look at.
+func (d *Desk) Idle() bool { return len(d.trips)+len(d.guests) == 0 }

@@ -1,0 +1,46 @@
+package watch
+
+import (
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func TestTheFirstBatchAfterADozeMeetsEverySubscription(t *testing.T) {
+	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true})
+	testkit.Must(t, err)
+	s.Start()
+	t.Cleanup(s.Shutdown)
+	testkit.Eventually(t, "the server", func() bool { return s.ReadyForConnections(testkit.Patience) })
+	nc, err := nats.Connect("", nats.InProcessServer(s))
+	testkit.Must(t, err)
+	t.Cleanup(nc.Close)
+
+	table := new(interest.Table)
+	w := New(Config{Server: s, Account: s.GlobalAccount, Interests: table, MaxInterests: 10, Log: testkit.Log(t)})
+	w.Attach(map[wire.Space]*sorter.Sorter{})
+	old, err := nc.SubscribeSync(wire.Where("n == 1"))
+	testkit.Must(t, err)
+	testkit.Must(t, nc.Flush())
+	w.scan()
+
+	// One takes the other's place, so the number of subscriptions gives nothing away.
+	w.quiet.Store(dozeAfter + 1)
+	testkit.Must(t, old.Unsubscribe())
+	_, err = nc.SubscribeSync(wire.Where("n == 2"))
+	testkit.Must(t, err)
+	testkit.Must(t, nc.Flush())
+	w.CatchUp()
+	if all := table.All(); len(all) != 1 || all[0].Subject != wire.Where("n == 2") {
+		t.Errorf("the interests are %+v", all)
+	}
+	if len(w.roused) == 0 {
+		t.Error("the poller was left dozing")
+	}
+}

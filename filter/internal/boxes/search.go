@@ -14,6 +14,8 @@ type Searcher[T any] struct {
 type hit[T any] struct {
 	node  *node[T]
 	entry int
+	// sure says that the box itself need not be read.
+	sure bool
 }
 
 // Search returns the items whose boxes contain the point. They last until the next search.
@@ -31,13 +33,17 @@ func (s *Searcher[T]) Search(t *Tree[T], point []float64) []*Item[T] {
 		}
 		hits = hits[:0]
 		for _, n := range level {
-			for may := n.sketch.mayContain(point, len(n.children)+len(n.items)); may != 0; may &= may - 1 {
-				hits = append(hits, hit[T]{n, bits.TrailingZeros(may)})
+			probe, step := n.sketch.probe(point)
+			for may := n.sketch.mayContain(probe, len(n.children)+len(n.items)); may != 0; may &= may - 1 {
+				i := bits.TrailingZeros(may)
+				hits = append(hits, hit[T]{n, i, n.sketch.admits(probe-step, i)})
 			}
 		}
 		for _, h := range hits {
-			box := t.box(h.node, h.entry)
-			fetched += box[0] + box[len(box)-1]
+			if !h.sure {
+				box := t.box(h.node, h.entry)
+				fetched += box[0] + box[len(box)-1]
+			}
 			if h.node.children == nil && h.node.items[h.entry].leaf != nil {
 				fetched++
 			}
@@ -45,7 +51,7 @@ func (s *Searcher[T]) Search(t *Tree[T], point []float64) []*Item[T] {
 		level = level[:0]
 		for _, h := range hits {
 			switch {
-			case !contains(t.box(h.node, h.entry), point):
+			case !h.sure && !contains(t.box(h.node, h.entry), point):
 			case h.node.children == nil:
 				found = append(found, h.node.items[h.entry])
 			default:

@@ -1,6 +1,6 @@
 package boxes
 
-// A sketch is a node's boxes, rounded outward to one word each. It rules out most of them with a subtraction, and takes
+// A sketch is a node's boxes, rounded outward to one word each. It settles most of them with a subtraction, and takes
 // a fraction of their cache lines, which is what a search of a large tree waits for.
 type sketch struct {
 	axes [MaxAxes]ruler
@@ -39,17 +39,26 @@ func (s *sketch) mark(i int, box []float64) {
 	}
 }
 
-// mayContain returns a bit for each of the first count boxes that the point is not plainly outside.
-func (s *sketch) mayContain(point []float64, count int) (hits uint) {
-	probe := uint64(borrows)
+// probe grades a point as marks grade a box. step has a 1 in each byte that is in use.
+func (s *sketch) probe(point []float64) (probe, step uint64) {
+	probe = borrows
 	for axis, x := range point {
 		grade := s.axes[axis].grade(x)
 		probe |= (grade | (topGrade-grade)<<8) << (16 * axis)
+		step |= 0x0101 << (16 * axis)
 	}
+	return probe, step
+}
+
+// mayContain returns a bit for each of the first count boxes that the point is not plainly outside.
+func (s *sketch) mayContain(probe uint64, count int) (hits uint) {
 	for i := count - 1; i >= 0; i-- {
-		if hits <<= 1; (probe-s.marks[i])&borrows == borrows {
+		if hits <<= 1; s.admits(probe, i) {
 			hits |= 1
 		}
 	}
 	return hits
 }
+
+// admits reports whether a probe's grades lie within those of a box. If they do so a step short, the point is plainly inside.
+func (s *sketch) admits(probe uint64, i int) bool { return (probe-s.marks[i])&borrows == borrows }

@@ -111,8 +111,10 @@ func (t *Tree[T]) split(n *node[T]) {
 		t.root = &node[T]{}
 		t.root.addChild(t.box(n, 0), n)
 	}
-	old, sibling := *n, &node[T]{}
-	*n = node[T]{parent: n.parent}
+	old, sibling := node[T]{boxes: n.boxes, children: slices.Clone(n.children), items: slices.Clone(n.items)}, newSibling(n)
+	clear(n.children)
+	clear(n.items)
+	*n = node[T]{parent: n.parent, children: n.children[:0], items: n.items[:0]}
 	order, cut := bestSplit(old.boxes, t.width)
 	for rank, i := range order {
 		to := n
@@ -131,6 +133,24 @@ func (t *Tree[T]) split(n *node[T]) {
 	t.draw(n)
 	t.draw(sibling)
 	t.draw(n.parent)
+}
+
+// newSibling returns an empty node of the same kind as n. Its entries lie beside it, so that one wait for memory brings both.
+func newSibling[T any](n *node[T]) *node[T] {
+	if n.children == nil {
+		leaf := new(struct {
+			node[T]
+			room [most + 1]*Item[T]
+		})
+		leaf.items = leaf.room[:0]
+		return &leaf.node
+	}
+	inner := new(struct {
+		node[T]
+		room [most + 1]*node[T]
+	})
+	inner.children = inner.room[:0]
+	return &inner.node
 }
 
 func (t *Tree[T]) draw(n *node[T]) { n.sketch.draw(n.boxes, t.width) }

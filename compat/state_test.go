@@ -203,7 +203,7 @@ func (s site) checkPeer(ctx context.Context, hill site) {
 	})
 	must(hill.Follow(ctx, client.Follow{Name: "tides"}))(s.t)
 	must(hill.AwaitObject(ctx, client.ObjectName{Name: "tides"}, nil))(s.t)
-	problems := append(must(operator.ObjectStatus(ctx, s))(s.t).Problems, must(operator.ObjectStatus(ctx, hill))(s.t).Problems...)
+	problems := slices.Concat(must(operator.ObjectStatus(ctx, s))(s.t).Problems, must(operator.ObjectStatus(ctx, hill))(s.t).Problems)
 	if len(problems) > 0 {
 		s.t.Errorf("the sites report %q", problems)
 	}

@@ -178,6 +178,10 @@ func (w *worker) keep(j *job) bool {
 	if len(w.matched)+n > keptMatches {
 		return false
 	}
+	if kept := len(w.matched); kept+n > cap(w.matched) {
+		// Earlier verdicts stay where they are, uncopied: the sender may be writing to them.
+		w.matched = make([]*entry, kept, min(2*(kept+n), keptMatches))
+	}
 	w.matched = append(w.matched, j.matched...)
 	j.matched = w.matched[len(w.matched)-n:]
 	if !slices.ContainsFunc(j.matched, func(e *entry) bool { return e.thinner != nil }) {

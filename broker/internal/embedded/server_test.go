@@ -159,7 +159,7 @@ func TestWatchdogSparesTheBroker(t *testing.T) {
 	for range count {
 		must(fmt.Fprintf(raw, "PUB x %d\r\n%s\r\n", size, make([]byte, size)))
 	}
-	s.watchdog.cutOffSlow()
+	(&watchdog{server: s}).cutOffSlow()
 	if n := must(bufio.NewReader(raw).Discard(size * count)); n != size*count {
 		t.Errorf("read %d bytes", n)
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -53,6 +54,20 @@ func TestPublishersOnCreditDoNotOutrunJetStream(t *testing.T) {
 	}
 }
 
+func TestAnInboxLargerThanTheStoreIsRefusedWithTheFix(t *testing.T) {
+	t.Parallel()
+	config := retaining(t)
+	config.Listen, config.Log = "127.0.0.1:0", testkit.Log(t)
+	config.NATS.Config, config.Retention.MaxBytes = "jetstream { max_file_store: 8MB }", 64<<20
+	b, err := Start(testkit.Context(t), config)
+	if err == nil {
+		b.Close()
+	}
+	if err == nil || !strings.Contains(err.Error(), "it reserves 64 MiB") || !strings.Contains(err.Error(), "higher max_file_store") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestStoreAtItsLimitRefusesUntilThereIsRoom(t *testing.T) {
 	t.Parallel()
 	config := retaining(t)
@@ -62,7 +77,9 @@ func TestStoreAtItsLimitRefusesUntilThereIsRoom(t *testing.T) {
 	testkit.Eventually(t, "a refusal that names the limit", func() bool {
 		var err error
 		for i := 0; i < 10 && err == nil; i++ {
-			_, err = js.Publish(ctx, wire.Inbox, make([]byte, 100<<10))
+			attempt, cancel := context.WithTimeout(ctx, 2*time.Second) // one on its way to the stream as it closes gets no answer
+			_, err = js.Publish(attempt, wire.Inbox, make([]byte, 100<<10))
+			cancel()
 		}
 		refusal, is := errors.AsType[*jetstream.APIError](err)
 		return is && strings.Contains(refusal.Description, "max_file_store")

@@ -85,7 +85,9 @@ func TestOneFullNodeClosesTheInboxOfItsSite(t *testing.T) {
 	})
 	c, js, ctx := connectClient(t, brokers[0]), durableJS(t, brokers[0]), testkit.Context(t)
 	refuses := func(js jetstream.JetStream) bool {
-		_, err := js.Publish(ctx, wire.Inbox, nil)
+		attempt, cancel := context.WithTimeout(ctx, 2*time.Second) // one on its way to the stream as it closes gets no answer
+		defer cancel()
+		_, err := js.Publish(attempt, wire.Inbox, nil)
 		refusal, is := errors.AsType[*jetstream.APIError](err)
 		return is && strings.Contains(refusal.Description, "on node n2, the broker's store is full")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,15 +22,20 @@ func Persist[T any](ctx context.Context, s *Store, request func(context.Context)
 		attempt, cancel := context.WithTimeout(ctx, time.Second+time.Since(began)/4)
 		result, err := request(attempt)
 		cancel()
-		if !passing(err) || ctx.Err() != nil || time.Since(began) > patience {
+		if !passing(err, time.Since(began)) || ctx.Err() != nil || time.Since(began) > patience {
 			return result, err
 		}
 	}
 }
 
-func passing(err error) bool {
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == http.StatusServiceUnavailable {
-		return true
+// passing reports whether an error that has lasted so long may yet go away.
+func passing(err error, lasted time.Duration) bool {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		// A node that has just joined counts as offline until JetStream's leader has its first report.
+		unheard := refusal.ErrorCode == codeNoPeers && strings.Contains(refusal.Description, "peer offline") && lasted < 10*time.Second
+		if unheard || refusal.Code == http.StatusServiceUnavailable {
+			return true
+		}
 	}
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrNoResponders) ||
 		errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)

@@ -10,6 +10,14 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/units"
+)
+
+// JetStream's errors for a stream that has too few nodes to go on, and for one whose limit does not fit in a store.
+const (
+	codeNoPeers   jetstream.ErrorCode = 10005
+	codeNoStorage jetstream.ErrorCode = 10047
 )
 
 // FormatKey is the metadata key that marks a stream as the broker's, and holds its format version.
@@ -64,6 +72,10 @@ func (s *Store) Stream(ctx context.Context, config jetstream.StreamConfig, forma
 	}
 	config.Replicas, config.Metadata = s.Replicas, stamped(config.Metadata, format)
 	stream, err := Persist(ctx, s, func(ctx context.Context) (jetstream.Stream, error) { return s.JS.CreateOrUpdateStream(ctx, config) })
+	if refusal, is := errors.AsType[*jetstream.APIError](err); is && refusal.ErrorCode == codeNoStorage && config.MaxBytes > 0 {
+		return nil, fmt.Errorf("make stream %s: it reserves %v on every node, and one has not that much to spare; "+
+			"give that node more disk or a higher max_file_store, or lower the stream's limit: %w", config.Name, units.Size(config.MaxBytes), err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("make stream %s: %w", config.Name, err)
 	}

@@ -176,7 +176,12 @@ func (in *Inbox) ensureStream(ctx context.Context, want jetstream.StreamConfig) 
 			return nil
 		}
 	}
-	_, err = in.host.State.Stream(ctx, want, format)
+	if _, err = in.host.State.Stream(ctx, want, format); err != nil && !found {
+		// Another node may have made it meanwhile, in which case JetStream looked for room for a second one.
+		if _, made, _ := in.host.State.Existing(ctx, want.Name, format); made {
+			return in.ensureStream(ctx, want)
+		}
+	}
 	return err
 }
 

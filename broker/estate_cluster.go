@@ -18,6 +18,11 @@ func (b *Broker) startNode() error {
 		CutOffs:    b.cutOffs,
 		Notify:     func(in *interest.Interest, notice wire.Notice) { b.host.Sorters[in.Space].Notify(in.ID, notice) },
 		Subscribed: b.watcher.Remote, Attached: b.estate.policy.Load().Attached(),
+		Lost: func() {
+			for _, s := range b.host.Sorters {
+				s.Disown()
+			}
+		},
 	})
 	if err != nil {
 		return err

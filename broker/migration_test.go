@@ -171,3 +171,39 @@ func TestAPlainSubscriberSeesEachMessageOnceOnItsChannel(t *testing.T) {
 		}
 	}
 }
+
+// An offer that is lost on a route leaves its subscriber trusting the marker before it.
+func TestNoMarkerOutlastsTheLossOfANode(t *testing.T) {
+	t.Parallel()
+	brokers, _ := startCluster(t, Config{})
+	publisher, sub := connectClient(t, brokers[0]), subscribe(t, connectClient(t, brokers[1]), "a == 1")
+	pinned, err := publisher.Pin(testkit.Context(t), "events", "a == 1")
+	testkit.Must(t, err)
+	nc := connectStock(t, brokers[0])
+	channel, err := nc.SubscribeSync(pinned.Subscribe)
+	testkit.Must(t, err)
+	testkit.Must(t, nc.Flush())
+	treeAwaitCovered(t, brokers[0], 1)
+	publish(t, publisher, `{"a":1,"n":1}`)
+	expect(t, sub, `{"a":1,"n":1}`)
+	marked := nextStock(t, channel).Subject
+
+	brokers[2].Close()
+	expectGap(t, sub, "n2")
+	testkit.Eventually(t, "the loss to be noticed", func() bool { return len(brokers[0].estate.node.Peers()) == 1 })
+	events := brokers[0].host.Sorters[wire.Events]
+	before := events.Counts().PrivatePublishes
+	n := 1
+	testkit.Eventually(t, "a message to come through the channel alone", func() bool {
+		n++
+		payload := fmt.Sprintf(`{"a":1,"n":%d}`, n)
+		publish(t, publisher, payload)
+		expect(t, sub, payload)
+		if subject := nextStock(t, channel).Subject; subject == marked {
+			t.Fatalf("%s is still in use", subject)
+		}
+		was := before
+		before = events.Counts().PrivatePublishes
+		return before == was
+	})
+}

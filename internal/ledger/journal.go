@@ -77,7 +77,7 @@ func openJournal(ctx context.Context, store *state.Store) (*journal, map[string]
 
 func (j *journal) replay(ctx context.Context, stored map[string][]byte) error {
 	consumer, err := state.Persist(ctx, j.store, func(ctx context.Context) (jetstream.Consumer, error) {
-		return j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{InactiveThreshold: storeTimeout})
+		return j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{InactiveThreshold: storeTimeout, MaxResetAttempts: state.ResetAttempts})
 	})
 	if err != nil {
 		return err

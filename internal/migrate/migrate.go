@@ -12,6 +12,8 @@
 //     message's sorter has marked.
 //  5. The client holds a subject for as long as it is in some sorter's latest offer.
 //  6. Whenever a notice may have been lost, the client drops its Receiver and declares a new interest.
+//  7. A sorter that may have lost a notice on a route goes on under another name, since its messages can reach the
+//     client again before the news of the loss does.
 package migrate
 
 import (
@@ -29,6 +31,9 @@ type Sender struct {
 
 // Covered reports whether a publish on a channel of the cover serves the subscriber.
 func (s *Sender) Covered() bool { return s.covered }
+
+// Cover returns the subjects of the latest offer.
+func (s *Sender) Cover() []string { return s.cover }
 
 // Offer sets the cover that the interest should have from now on, which is empty if it has none. It returns the notice
 // to send before any further message, or false if the subscriber is already where it should be.

@@ -57,7 +57,7 @@ func (s *Sorter) put(in *interest.Interest) {
 	}
 	if refiltered || before.Started != in.Started || before.CanMigrate() != in.CanMigrate() {
 		s.offer(e, s.cover(s.tree, in))
-	} else if notice, waiting := e.sender.Remind(s.config.Name); waiting {
+	} else if notice, waiting := e.sender.Remind(s.token); waiting {
 		s.notify(e, notice)
 	}
 	if in.Suspended != "" && (before.Suspended == "" || in.Subscribers > before.Subscribers) {

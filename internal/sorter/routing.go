@@ -1,6 +1,7 @@
 package sorter
 
 import (
+	"fmt"
 	"math/rand/v2"
 
 	"github.com/nats-io/nats-server/v2/server/gsl"
@@ -100,14 +101,19 @@ func (s *Sorter) count(p placement) *channel {
 	}
 	c := s.channels[p.leaf]
 	if c == nil {
-		c = &channel{subject: wire.ChannelSubject(s.config.Space, s.tree.Path(p.leaf), s.config.Name)}
-		c.watched = s.watched(p.leaf, c)
+		c = new(channel)
+		s.address(p.leaf, c)
 		if len(s.channels) < maxChannels {
 			s.channels[p.leaf] = c
 		}
 	}
 	c.messages += p.weight
 	return c
+}
+
+func (s *Sorter) address(leaf int, c *channel) {
+	c.subject = wire.ChannelSubject(s.config.Space, s.tree.Path(leaf), s.token)
+	c.watched = s.watched(leaf, c)
 }
 
 func (s *Sorter) watched(leaf int, c *channel) bool {
@@ -182,10 +188,32 @@ func (s *Sorter) cover(tree *hierarchy.Tree, in *interest.Interest) []string {
 }
 
 func (s *Sorter) offer(e *entry, cover []string) {
-	if notice, changed := e.sender.Offer(s.config.Name, cover); changed {
+	if notice, changed := e.sender.Offer(s.token, cover); changed {
 		e.Counters.Covered.Store(false)
 		s.notify(e, notice)
 	}
+}
+
+// Disown ends every cover, even for a subscriber that has missed an offer and will miss this one. The sorter takes
+// another token, which nobody has had a marker for, and offers the covers again under that.
+func (s *Sorter) Disown() {
+	s.later(func() {
+		covers := map[*entry][]string{}
+		for _, e := range s.entries {
+			if cover := e.sender.Cover(); len(cover) > 0 {
+				covers[e] = cover
+				s.offer(e, nil)
+			}
+		}
+		s.disowned++
+		s.token = fmt.Sprint(s.config.Name, "-", s.disowned)
+		for leaf, c := range s.channels {
+			s.address(leaf, c)
+		}
+		for e, cover := range covers {
+			s.offer(e, cover)
+		}
+	})
 }
 
 // Confirm takes a client's word that it is subscribed to the cover that this sorter offered.
@@ -195,7 +223,7 @@ func (s *Sorter) Confirm(confirm wire.Confirm) {
 		if e == nil {
 			return
 		}
-		if marker, current := e.sender.Confirm(s.config.Name, confirm.Offer); current {
+		if marker, current := e.sender.Confirm(s.token, confirm.Offer); current {
 			e.Counters.Covered.Store(true)
 			s.counts.Migrations++
 			s.notify(e, marker)

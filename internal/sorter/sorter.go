@@ -25,7 +25,7 @@ import (
 
 // Config is what a Sorter needs.
 type Config struct {
-	// Name is the end token of the sorter's channels. It differs for each node and each start.
+	// Name begins the end token of the sorter's channels. It differs for each node and each start.
 	Name  string
 	Space wire.Space
 	Intake
@@ -87,6 +87,9 @@ type Sorter struct {
 	entries map[string]*entry
 	thinned map[*entry]struct{}
 	costly  []string
+	// token ends the channels' subjects and signs the offers. It has changed disowned times.
+	token    string
+	disowned int
 	routing
 	plain    *gsl.SimpleSublist
 	hasPlain bool
@@ -101,6 +104,7 @@ type Sorter struct {
 func Start(ctx context.Context, config Config) (*Sorter, error) {
 	s := &Sorter{
 		config:  config,
+		token:   config.Name,
 		queue:   newQueue(config.QueueBytes),
 		wake:    make(chan struct{}, 1),
 		index:   filter.NewIndex[*entry](config.Limits),
@@ -130,7 +134,7 @@ func Start(ctx context.Context, config Config) (*Sorter, error) {
 	return s, nil
 }
 
-// Name returns the end token of the sorter's channels.
+// Name returns the end token of the sorter's channels. After Disown it is how that token begins.
 func (s *Sorter) Name() string { return s.config.Name }
 
 // Sync returns once the server has taken all that the sorter has sent, and all that had reached the sorter by then is sorted.

@@ -58,6 +58,8 @@ type Config struct {
 	CutOffs func() []wire.CutOff
 	// Notify tells the subscriber of an interest.
 	Notify func(*interest.Interest, wire.Notice)
+	// Lost is called when the route to another node has broken, with whatever was on its way there.
+	Lost func()
 	// Subscribed is told of the subscribers that each changed where or channel subject now has on another node.
 	Subscribed func(node string, changes map[string]watch.Claim)
 }

@@ -84,6 +84,7 @@ func (n *Node) checkRoutes() {
 }
 
 func (n *Node) lose(name string, p *peer) {
+	n.config.Lost()
 	n.mu.Lock()
 	delete(n.peers, name)
 	n.lost[p.raftID] = true

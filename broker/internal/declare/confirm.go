@@ -3,6 +3,7 @@ package declare
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -13,10 +14,11 @@ import (
 // serveConfirmations passes each sorter the confirmations of its offers. They name an interest by its ID, which only its
 // owner and admins know.
 func serveConfirmations(host *part.Host) error {
-	subject := wire.ConfirmPrefix + host.Sorters[wire.Events].Name()
+	const subject = wire.ConfirmPrefix + "*"
+	own := wire.ConfirmPrefix + host.Sorters[wire.Events].Name()
 	sub, err := host.Conn.Subscribe(subject, func(msg *nats.Msg) {
 		var confirm wire.Confirm
-		if json.Unmarshal(msg.Data, &confirm) != nil {
+		if !strings.HasPrefix(msg.Subject, own) || json.Unmarshal(msg.Data, &confirm) != nil {
 			return
 		}
 		if in := host.Interests.Get(confirm.ID); in != nil && in.Migrate { // a durable interest has no sorter

@@ -14,6 +14,7 @@ import (
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mount"
+	"github.com/coppice-mq/coppice/internal/state"
 )
 
 const (
@@ -114,11 +115,11 @@ func (r *Reader) end(ctx context.Context) (Page, error) {
 	if err != nil {
 		return Page{}, fmt.Errorf("open the retained stream: %w", err)
 	}
-	state := stream.CachedInfo().State
-	if state.LastSeq == 0 {
+	held := stream.CachedInfo().State
+	if held.LastSeq == 0 {
 		return Page{}, nil
 	}
-	return Page{Next: Position{state.LastSeq, state.LastTime.UnixNano()}}, nil
+	return Page{Next: Position{held.LastSeq, held.LastTime.UnixNano()}}, nil
 }
 
 func (r *Reader) open(ctx context.Context, after Position) error {
@@ -137,6 +138,7 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 	}
 	config := jetstream.OrderedConsumerConfig{
 		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after.Sequence + 1, InactiveThreshold: time.Minute,
+		MaxResetAttempts: state.ResetAttempts,
 	}
 	if r.replaced {
 		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartTimePolicy, 0

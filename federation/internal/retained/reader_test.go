@@ -1,0 +1,64 @@
+package retained
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/testkit"
+)
+
+type plainStream struct{}
+
+func (plainStream) Stream() string { return "S" }
+
+func (plainStream) Decode(_ string, _ nats.Header, data []byte) (filter.Message, bool) {
+	return filter.Message{Payload: data}, true
+}
+
+func TestAReadEndsWhenItsConsumerCannotBeReplaced(t *testing.T) {
+	ns, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir(),
+	})
+	testkit.Must(t, err)
+	ns.Start()
+	t.Cleanup(ns.Shutdown)
+	testkit.Eventually(t, "the server", func() bool { return ns.ReadyForConnections(time.Second) })
+	nc, err := nats.Connect(ns.ClientURL())
+	testkit.Must(t, err)
+	t.Cleanup(nc.Close)
+	js, err := jetstream.New(nc)
+	testkit.Must(t, err)
+	ctx := testkit.Context(t)
+	stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "S"})
+	testkit.Must(t, err)
+
+	ended := make(chan error, 1)
+	go func() {
+		reader := &Reader{JS: js, Stream: plainStream{}}
+		defer reader.Close()
+		_, err := reader.Read(ctx, new(Position), func(filter.Message) bool { return true })
+		ended <- err
+	}()
+	testkit.Eventually(t, "the read to wait", func() bool {
+		waiting := false
+		for consumer := range stream.ListConsumers(ctx).Info() {
+			waiting = consumer.NumWaiting > 0
+		}
+		return waiting
+	})
+	testkit.Must(t, js.DeleteStream(ctx, "S"))
+	select {
+	case err := <-ended:
+		if !errors.Is(err, jetstream.ErrStreamNotFound) {
+			t.Errorf("got %v", err)
+		}
+	case <-ctx.Done():
+		t.Fatal("the read outlasted its context")
+	}
+}

@@ -17,7 +17,7 @@ func (b *Broker) startNode() error {
 		Counts:     func() wire.Counts { return b.host.Sorters[wire.Events].Counts().Counts },
 		CutOffs:    b.cutOffs,
 		Notify:     func(in *interest.Interest, notice wire.Notice) { b.host.Sorters[in.Space].Notify(in.ID, notice) },
-		Subscribed: b.watcher.Remote, Attached: b.estate.policy.Load().Attached(),
+		Subscribed: b.watcher.Remote,
 		Lost: func() {
 			for _, s := range b.host.Sorters {
 				s.Disown()

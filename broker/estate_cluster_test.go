@@ -187,3 +187,19 @@ func estateRouted(t *testing.T, b *Broker) (sent int64) {
 	}
 	return sent
 }
+
+// A node that is starting takes clients before it serves the API, so another answers their declarations.
+func TestASubscriberHearsOfTheLossOfTheNodeThatItDeclaredThrough(t *testing.T) {
+	t.Parallel()
+	brokers, _ := startCluster(t, Config{})
+	var declared wire.Declared
+	testkit.Must(t, wire.Call(testkit.Context(t), connectStock(t, brokers[0]), wire.DeclareSubject, wire.Declare{Filter: "true", Notices: true}, &declared))
+	nc := connectStock(t, brokers[1])
+	sub, err := nc.SubscribeSync(declared.Subject)
+	testkit.Must(t, err)
+	testkit.Must(t, nc.Flush())
+	brokers[0].Close()
+	if m := nextStock(t, sub); m.Header.Get(wire.HeaderNotice) != wire.NoticeGap || !bytes.Contains(m.Data, []byte("node n0 stopped")) {
+		t.Errorf("got %s with %v", m.Data, m.Header)
+	}
+}

@@ -68,6 +68,8 @@ type flow struct {
 	asked int
 	// window is how many batches may await a stream's acknowledgements while the next is filled.
 	window int
+	// stored is the stream's sequence in the latest acknowledgement.
+	stored uint64
 }
 
 type batch struct {
@@ -249,13 +251,23 @@ func (p *publisher) take(f *flow, answer *nats.Msg) error {
 
 // takeVerdict handles the answer to one message: a stream's acknowledgement, or a refusal.
 func (p *publisher) takeVerdict(f *flow, answer *nats.Msg) {
-	var failure wire.Failure
-	if err := json.Unmarshal(answer.Data, &failure); err != nil {
-		failure.Error = wire.Errorf(wire.CodeInternal, "the answer %q is no acknowledgement", answer.Data)
+	var verdict struct {
+		wire.Failure
+		Sequence  uint64 `json:"seq"`
+		Duplicate bool   `json:"duplicate"`
 	}
-	if failure.Error != nil {
+	if err := json.Unmarshal(answer.Data, &verdict); err != nil {
+		verdict.Error = wire.Errorf(wire.CodeInternal, "the answer %q is no acknowledgement", answer.Data)
+	}
+	switch {
+	case verdict.Error != nil:
 		p.failed.Refused++
-		p.blame(failure.Error)
+		p.blame(verdict.Error)
+	case verdict.Duplicate: // its sequence is that of the message with the same Nats-Msg-Id
+	case verdict.Sequence <= f.stored:
+		return // a stream's new leader repeats the last one's acknowledgements, which must not pass for later ones
+	default:
+		f.stored = verdict.Sequence
 	}
 	if f.granted.Retained {
 		if f.sent[0].messages--; f.sent[0].messages == 0 {

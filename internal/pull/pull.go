@@ -155,6 +155,8 @@ type Delivery struct {
 	// Count is 1 for a first delivery.
 	Count                            uint64
 	StreamSequence, ConsumerSequence uint64
+	// Stored is when the stream took the message, in Unix nanoseconds.
+	Stored int64
 	// Pending is how many more messages the consumer had for delivery.
 	Pending uint64
 }
@@ -174,5 +176,7 @@ func DeliveryOf(msg *nats.Msg) Delivery {
 		}
 		at++
 	}
-	return Delivery{Count: numbers[0], StreamSequence: numbers[1], ConsumerSequence: numbers[2], Pending: numbers[4]}
+	return Delivery{
+		Count: numbers[0], StreamSequence: numbers[1], ConsumerSequence: numbers[2], Stored: int64(numbers[3]), Pending: numbers[4],
+	}
 }

@@ -47,9 +47,6 @@ type Config struct {
 	// RouteTimeout is the least time for which a node must be silent before the others drop their routes to it.
 	RouteTimeout time.Duration
 
-	// Attached says that subscribers may be clients of another NATS, who do not notice the death of their node.
-	Attached bool
-
 	Interests *interest.Table
 	Limits    filter.Limits
 	// Counts returns the totals of this node's sorter.

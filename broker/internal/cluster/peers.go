@@ -94,11 +94,8 @@ func (n *Node) lose(name string, p *peer) {
 	n.mu.Unlock()
 	n.replaceSubs(name, p, nil)
 	n.config.Log.Warn("lost a node; what was published on it may not have arrived", "node", name)
-	homes := []string{n.config.Name}
-	if n.config.Attached {
-		homes = append(homes, name)
-	}
-	n.replica.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name), homes...)
+	// A subscriber need not be connected to its home: it may be a client of an attached NATS, or of a node that was starting.
+	n.replica.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name), n.config.Name, name)
 }
 
 // UntilLoss returns a context that also ends when this node next loses another.

@@ -26,7 +26,7 @@ type record struct {
 type version struct {
 	Clock  uint64 `json:"clock"`
 	Writer string `json:"writer"`
-	// Home is where the subscriber last declared or renewed the interest, and so where it is connected.
+	// Home is where the subscriber last declared or renewed the interest, and so, as a rule, where it is connected.
 	Home string `json:"home,omitempty"`
 }
 

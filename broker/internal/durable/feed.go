@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/pull"
 	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -17,8 +19,10 @@ type feed struct {
 	sorter   *sorter.Sorter
 	subjects []string
 	// began is the sequence after which the feed started.
-	began  uint64
-	sorted progress
+	began uint64
+	// backlog is where the stream's leader stood by then, in a cluster.
+	backlog uint64
+	sorted  progress
 
 	// mu is held while a batch is sorted.
 	mu sync.Mutex
@@ -35,6 +39,13 @@ func startFeed(ctx context.Context, in *Inbox) (*feed, error) {
 	r, err := in.readSince(ctx, in.config.Started, f.subjects...)
 	if err != nil {
 		return nil, err
+	}
+	if in.config.Node != nil {
+		f.backlog, err = state.Persist(ctx, host.State, func(ctx context.Context) (uint64, error) { return in.newest(ctx) })
+		if err != nil {
+			r.close()
+			return nil, err
+		}
 	}
 	f.began = r.after
 	f.sorted.set(r.after)
@@ -84,13 +95,19 @@ func (f *feed) sort(b batch) {
 			messages = messages[:0]
 			f.admitBefore(s.sequence)
 		}
-		if !isRemote(s.Subject) {
+		if !isRemote(s.Subject) && !f.predates(s) {
 			messages = append(messages, interest.Message{Message: published(s.Msg), Published: true, Sequence: s.sequence})
 		}
 	}
 	f.sorter.Sort(messages...)
 	f.admitBefore(b.last() + 1)
 	f.sorted.set(b.last())
+}
+
+// predates reports whether a message was stored before this node started, so that subscribers may have had it. A consumer
+// that is made on a copy of the stream that lags begins at the end of that copy, whatever time it was asked to begin at.
+func (f *feed) predates(s stored) bool {
+	return s.sequence <= f.backlog && pull.DeliveryOf(s.Msg).Stored < f.inbox.config.Started.UnixNano()
 }
 
 // join hands an interest that a replay has served up to a sequence over to the sorter, from the next one on. It reports

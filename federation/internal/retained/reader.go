@@ -23,6 +23,8 @@ const (
 	pageScan = 100_000
 	// longPoll is how long a read waits for a match.
 	longPoll = 20 * time.Second
+	// silence is how long a read waits for any message before it asks the stream's leader whether there is none.
+	silence = 3 * time.Second
 )
 
 // A Position is the last message read. Its time tells a stream from another that has taken its place.
@@ -73,7 +75,11 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 	defer cancel()
 	var page Page
 	for size, scanned := 0, 0; size < pageBytes && scanned < pageScan && len(page.Messages) < batch.MaxAttached; scanned++ {
-		msg, err := r.messages.Next(jetstream.NextContext(poll))
+		msg, err := r.next(poll)
+		if errors.Is(err, errStaleCopy) {
+			r.Close() // the next read may find another node
+			break
+		}
 		if poll.Err() != nil && err != nil {
 			break
 		}
@@ -99,6 +105,27 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 	}
 	page.Next = r.at
 	return page, ctx.Err()
+}
+
+var errStaleCopy = errors.New("the copy of the stream that was being read has fallen behind")
+
+// next waits for a message. In a cluster the consumer reads one node's copy of the stream, and a node that has been away
+// can answer for minutes that there is nothing new.
+func (r *Reader) next(ctx context.Context) (jetstream.Msg, error) {
+	for {
+		bounded, cancel := context.WithTimeout(ctx, silence)
+		msg, err := r.messages.Next(jetstream.NextContext(bounded))
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return msg, err
+		}
+		bounded, cancel = context.WithTimeout(ctx, time.Second)
+		stream, err := r.JS.Stream(bounded, r.Stream.Stream())
+		cancel()
+		if err == nil && stream.CachedInfo().State.Msgs > 0 && stream.CachedInfo().State.LastSeq > r.at.Sequence {
+			return nil, errStaleCopy
+		}
+	}
 }
 
 func (r *Reader) advance(meta *jetstream.MsgMetadata, page *Page) {

@@ -21,7 +21,8 @@ func (plainStream) Decode(_ string, _ nats.Header, data []byte) (filter.Message,
 	return filter.Message{Payload: data}, true
 }
 
-func TestAReadEndsWhenItsConsumerCannotBeReplaced(t *testing.T) {
+func startStream(t *testing.T) (jetstream.JetStream, jetstream.Stream) {
+	t.Helper()
 	ns, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir(),
 	})
@@ -34,15 +35,43 @@ func TestAReadEndsWhenItsConsumerCannotBeReplaced(t *testing.T) {
 	t.Cleanup(nc.Close)
 	js, err := jetstream.New(nc)
 	testkit.Must(t, err)
-	ctx := testkit.Context(t)
-	stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "S"})
+	stream, err := js.CreateStream(testkit.Context(t), jetstream.StreamConfig{Name: "S"})
 	testkit.Must(t, err)
+	return js, stream
+}
 
+func anyMessage(filter.Message) bool { return true }
+
+// A paused consumer is as silent as one on a copy of the stream that lags.
+func TestASilentConsumerIsReplaced(t *testing.T) {
+	js, stream := startStream(t)
+	ctx, reader := testkit.Context(t), &Reader{JS: js, Stream: plainStream{}}
+	defer reader.Close()
+	testkit.Must(t, reader.open(ctx, Position{}))
+	for name := range stream.ConsumerNames(ctx).Name() {
+		_, err := stream.PauseConsumer(ctx, name, time.Now().Add(time.Hour))
+		testkit.Must(t, err)
+	}
+	_, err := js.Publish(ctx, "S", []byte("late"))
+	testkit.Must(t, err)
+	var page Page
+	for len(page.Messages) == 0 {
+		page, err = reader.Read(ctx, &page.Next, anyMessage)
+		testkit.Must(t, err)
+	}
+	if len(page.Messages) != 1 || string(page.Messages[0].Payload) != "late" || page.Gap != "" {
+		t.Errorf("got %+v", page)
+	}
+}
+
+func TestAReadEndsWhenItsConsumerCannotBeReplaced(t *testing.T) {
+	js, stream := startStream(t)
+	ctx := testkit.Context(t)
 	ended := make(chan error, 1)
 	go func() {
 		reader := &Reader{JS: js, Stream: plainStream{}}
 		defer reader.Close()
-		_, err := reader.Read(ctx, new(Position), func(filter.Message) bool { return true })
+		_, err := reader.Read(ctx, new(Position), anyMessage)
 		ended <- err
 	}()
 	testkit.Eventually(t, "the read to wait", func() bool {

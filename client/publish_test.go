@@ -1,0 +1,42 @@
+package client
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func TestARepeatedAcknowledgementConfirmsNoLaterMessage(t *testing.T) {
+	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true})
+	testkit.Must(t, err)
+	ns.Start()
+	t.Cleanup(ns.Shutdown)
+	testkit.Eventually(t, "the server", func() bool { return ns.ReadyForConnections(time.Second) })
+	c, err := Connect(ns.ClientURL())
+	testkit.Must(t, err)
+	defer c.Close()
+
+	// The stream here answers each message with its payload.
+	_, err = c.nc.Subscribe(wire.Inbox, func(m *nats.Msg) { _ = m.Respond(m.Data) })
+	testkit.Must(t, err)
+	_, err = c.nc.Subscribe(wire.Credit, func(m *nats.Msg) { _ = m.Respond([]byte(`{"sorter":"_a","retained":true,"patience":"2s"}`)) })
+	testkit.Must(t, err)
+	ctx := testkit.Context(t)
+	flush := func(answers ...string) error {
+		for _, answer := range answers {
+			testkit.Must(t, c.Publish(ctx, []byte(answer), nil))
+		}
+		return c.Flush(ctx)
+	}
+	testkit.Must(t, flush(`{"seq":7}`, `{"seq":3,"duplicate":true}`, `{"seq":9}`))
+	err = flush(`{"seq":7}`, `{"seq":9}`, `{"seq":10}`)
+	if failed, is := errors.AsType[*PublishError](err); !is || failed.Unconfirmed != 2 {
+		t.Errorf("got %v, want 2 unconfirmed", err)
+	}
+}

@@ -13,7 +13,13 @@ import (
 	"github.com/coppice-mq/coppice/reflection"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// nats-server leaves a Raft group's log open if it shuts down while it makes the group. A server that is left running has
+// many other goroutines.
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server.(*fileStore).flushStreamStateLoop"),
+		goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server/ats.Register.func1"))
+}
 
 // startBroker runs a broker on a free port until the test ends.
 func startBroker(t *testing.T, config Config) *Broker {

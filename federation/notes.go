@@ -145,6 +145,8 @@ type pull struct {
 	Reader string             `json:"reader"`
 	ID     uint64             `json:"id"`
 	After  *retained.Position `json:"after,omitempty"`
+	// Reminder says that this pull has been sent before, and is still unanswered.
+	Reminder bool `json:"reminder,omitempty"`
 }
 
 // A page answers a pull, with its messages attached.

@@ -73,6 +73,15 @@ func (r *relayedPull) close() {
 	}
 }
 
+// hold makes a pull the latest, and reports whether it needs an answer. A reminder of the one in hand does not: its page is
+// being read, or is on its way.
+func (r *relayedPull) hold(ask pull, from *peer, s *shelf) bool {
+	known := ask.Reminder && r.ID == ask.ID && r.from == from
+	ask.Reminder = false
+	r.pull, r.from, r.shelf = ask, from, s
+	return !known
+}
+
 func (e *engine) takePull(p *peer, ask pull) {
 	o := e.self
 	if ask.Origin != e.site {
@@ -87,11 +96,11 @@ func (e *engine) takePull(p *peer, ask pull) {
 		r = new(relayedPull)
 		o.pulls[ask.Reader] = r
 	}
-	r.pull, r.from, r.shelf = ask, p, p.shelves[o]
-	if o == e.self {
-		e.read(r)
-	} else {
+	ask.Reminder = !r.hold(ask, p, p.shelves[o])
+	if o != e.self {
 		e.send(o.supply.peer, upstream, note{Pull: &ask})
+	} else if !ask.Reminder {
+		e.read(r)
 	}
 }
 

@@ -13,7 +13,9 @@ import (
 const (
 	// pullPatience covers a pull that was lost while paths changed. The origin answers well within it.
 	pullPatience = 10 * time.Minute
-	pullRest     = time.Second
+	// remindEvery spaces the reminders of a pull that is out. An older pull that comes late by a slower path takes its place.
+	remindEvery = 5 * time.Second
+	pullRest    = time.Second
 )
 
 // A puller reads one origin's retained stream for all of this site's durable
@@ -112,15 +114,23 @@ func (e *engine) pullPages(ctx context.Context, o *origin, p *puller) error {
 }
 
 func (e *engine) nextPage(ctx context.Context, o *origin, p *puller, after *retained.Position) (page, error) {
-	for {
+	reminders := time.NewTicker(remindEvery)
+	defer reminders.Stop()
+	var since time.Time
+	for remind := false; ; {
 		e.mu.Lock()
+		if remind && time.Since(since) > pullPatience {
+			p.asked = 0
+		}
 		if after != nil && !p.placed {
 			p.placed = true
 			e.touchAll(o)
 		}
-		if p.ready && o.supply != nil && p.asked == 0 && len(p.pages) == 0 && ctx.Err() == nil {
-			p.asked = e.newID()
-			e.send(o.supply.peer, upstream, note{Pull: &pull{Origin: o.name, Reader: e.site, ID: p.asked, After: after}})
+		if p.ready && o.supply != nil && (p.asked == 0 || remind) && len(p.pages) == 0 && ctx.Err() == nil {
+			if remind = p.asked != 0; !remind {
+				p.asked, since = e.newID(), time.Now()
+			}
+			e.send(o.supply.peer, upstream, note{Pull: &pull{Origin: o.name, Reader: e.site, ID: p.asked, After: after, Reminder: remind}})
 		}
 		e.unlock()
 		select {
@@ -130,10 +140,9 @@ func (e *engine) nextPage(ctx context.Context, o *origin, p *puller, after *reta
 			}
 			return reply, nil
 		case <-p.wake:
-		case <-time.After(pullPatience):
-			e.mu.Lock()
-			p.asked = 0
-			e.mu.Unlock()
+			remind = false
+		case <-reminders.C:
+			remind = true
 		case <-ctx.Done():
 			return page{}, ctx.Err()
 		}

@@ -110,7 +110,7 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 var errStaleCopy = errors.New("the copy of the stream that was being read has fallen behind")
 
 // next waits for a message. In a cluster the consumer reads one node's copy of the stream, and a node that has been away
-// can answer for minutes that there is nothing new.
+// may answer for a long time that there is nothing new.
 func (r *Reader) next(ctx context.Context) (jetstream.Msg, error) {
 	for {
 		bounded, cancel := context.WithTimeout(ctx, silence)

@@ -15,6 +15,8 @@ import (
 const (
 	incomingMessages = 1 << 17
 	dispatchBatch    = 256
+	// earlyMessages bounds a session's early messages. With more, its gap is reported at once.
+	earlyMessages = 1 << 14
 )
 
 // A receiver is the subscribing half of a Client.
@@ -112,14 +114,17 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 		c.checkDrops()
 	}
 	for _, resumed := range c.resumed {
-		if resumed.subscription.session == resumed {
-			out = resumed.reportGap(out)
-		}
+		out = c.resume(resumed, out)
 	}
 	c.resumed = nil
 	for _, msg := range batch {
 		switch r := c.routes[msg.Sub]; {
 		case r == nil: // its sessions have moved on
+		case r.private && r.sessions[0].subscription.gap != nil:
+			s := r.sessions[0]
+			if s.early = append(s.early, msg); len(s.early) >= earlyMessages {
+				out = c.resume(s, out)
+			}
 		case r.private:
 			out = c.siftPrivate(r.sessions[0], msg, out)
 		default:
@@ -134,11 +139,18 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 	return out
 }
 
-func (s *session) reportGap(out []delivery) []delivery {
-	if gap := s.subscription.gap; gap != nil {
-		s.subscription.gap = nil
-		return append(out, delivery{to: s.subscription, event: event{gap: gap}})
+// resume reports the gap before a session, and then what has arrived since.
+func (c *Client) resume(s *session, out []delivery) []delivery {
+	to := s.subscription
+	if to.session == s && to.gap != nil {
+		out, to.gap = append(out, delivery{to: to, event: event{gap: to.gap}}), nil
 	}
+	for _, msg := range s.early {
+		if to.session == s {
+			out = c.siftPrivate(s, msg, out)
+		}
+	}
+	s.early = nil
 	return out
 }
 
@@ -153,7 +165,6 @@ func (c *Client) checkDrops() {
 }
 
 func (c *Client) siftPrivate(s *session, msg *nats.Msg, out []delivery) []delivery {
-	out = s.reportGap(out)
 	to := s.subscription
 	if msg.Header == nil || msg.Header.Get(wire.HeaderNotice) == "" {
 		return append(out, delivery{to: to, event: event{msg: msg}})

@@ -12,7 +12,9 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func TestARepeatedAcknowledgementConfirmsNoLaterMessage(t *testing.T) {
+// connectBare returns a client of a NATS server on which the test plays the broker.
+func connectBare(t *testing.T) *Client {
+	t.Helper()
 	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true})
 	testkit.Must(t, err)
 	ns.Start()
@@ -20,10 +22,14 @@ func TestARepeatedAcknowledgementConfirmsNoLaterMessage(t *testing.T) {
 	testkit.Eventually(t, "the server", func() bool { return ns.ReadyForConnections(time.Second) })
 	c, err := Connect(ns.ClientURL())
 	testkit.Must(t, err)
-	defer c.Close()
+	t.Cleanup(c.Close)
+	return c
+}
 
+func TestARepeatedAcknowledgementConfirmsNoLaterMessage(t *testing.T) {
+	c := connectBare(t)
 	// The stream here answers each message with its payload.
-	_, err = c.nc.Subscribe(wire.Inbox, func(m *nats.Msg) { _ = m.Respond(m.Data) })
+	_, err := c.nc.Subscribe(wire.Inbox, func(m *nats.Msg) { _ = m.Respond(m.Data) })
 	testkit.Must(t, err)
 	_, err = c.nc.Subscribe(wire.Credit, func(m *nats.Msg) { _ = m.Respond([]byte(`{"sorter":"_a","retained":true,"patience":"2s"}`)) })
 	testkit.Must(t, err)

@@ -26,6 +26,9 @@ type session struct {
 	id           string
 	private      *nats.Subscription
 	migration    migrate.Receiver
+	// early is what arrived after a gap, while some node may not have been serving the session yet. It waits, so that
+	// nothing is missing once the gap has been reported.
+	early []*nats.Msg
 }
 
 // declare gives a subscription a session. The caller holds s.asking.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -25,16 +26,7 @@ func startHub(t *testing.T, leafAddress string) *server.Server {
 	testkit.Must(t, err)
 	port, err := strconv.Atoi(portText)
 	testkit.Must(t, err)
-	hub, err := server.NewServer(&server.Options{
-		ServerName: "hub", Host: host, Port: server.RANDOM_PORT, NoSigs: true, LeafNode: server.LeafNodeOpts{Host: host, Port: port},
-	})
-	testkit.Must(t, err)
-	hub.Start()
-	t.Cleanup(hub.Shutdown)
-	if !hub.ReadyForConnections(testkit.Patience) {
-		t.Fatal("the hub did not start")
-	}
-	return hub
+	return natstest.Start(t, &server.Options{ServerName: "hub", LeafNode: server.LeafNodeOpts{Host: host, Port: port}})
 }
 
 func TestAttachedClientsActAsOneUser(t *testing.T) {

@@ -3,24 +3,19 @@ package client
 import (
 	"errors"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // connectBare returns a client of a NATS server on which the test plays the broker.
 func connectBare(t *testing.T) *Client {
 	t.Helper()
-	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true})
-	testkit.Must(t, err)
-	ns.Start()
-	t.Cleanup(ns.Shutdown)
-	testkit.Eventually(t, "the server", func() bool { return ns.ReadyForConnections(time.Second) })
-	c, err := Connect(ns.ClientURL())
+	c, err := Connect(natstest.Start(t, &server.Options{}).ClientURL())
 	testkit.Must(t, err)
 	t.Cleanup(c.Close)
 	return c

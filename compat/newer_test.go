@@ -15,25 +15,20 @@ import (
 	"testing/fstest"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/internal/backup"
 	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 // plainJetStream opens a data folder in a NATS server with no Coppice, for as long as use runs.
 func plainJetStream(t *testing.T, data string, use func(jetstream.JetStream)) {
-	s := must(server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: data}))(t)
-	s.Start()
-	defer s.WaitForShutdown()
-	defer s.Shutdown()
-	if !s.ReadyForConnections(testkit.Patience) {
-		t.Fatal("the server did not start")
-	}
-	nc := must(nats.Connect("", nats.InProcessServer(s)))(t)
+	s := natstest.Start(t, &server.Options{JetStream: true, StoreDir: data})
+	defer natstest.Stop(s)
+	nc := natstest.Connect(t, s)
 	defer nc.Close()
 	use(must(jetstream.New(nc))(t))
 }

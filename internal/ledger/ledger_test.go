@@ -15,21 +15,12 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 func newStore(t *testing.T) *state.Store {
 	t.Helper()
-	ns, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
-	testkit.Must(t, err)
-	ns.Start()
-	t.Cleanup(func() { ns.Shutdown(); ns.WaitForShutdown() })
-	if !ns.ReadyForConnections(testkit.Patience) {
-		t.Fatal("NATS did not start")
-	}
-	nc, err := nats.Connect("", nats.InProcessServer(ns), nats.Timeout(testkit.Patience))
-	testkit.Must(t, err)
-	t.Cleanup(nc.Close)
-	js, err := jetstream.New(nc)
+	js, err := jetstream.New(natstest.Connect(t, natstest.Start(t, &server.Options{JetStream: true})))
 	testkit.Must(t, err)
 	return &state.Store{JS: js, Replicas: 1}
 }

@@ -7,20 +7,14 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 func TestALostRequestIsNoticedByACallerWhoWaitsBriefly(t *testing.T) {
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true})
-	testkit.Must(t, err)
-	s.Start()
-	defer s.Shutdown()
-	nc, err := nats.Connect("", nats.InProcessServer(s))
-	testkit.Must(t, err)
-	defer nc.Close()
-	_, err = nc.SubscribeSync("$JS.API.CONSUMER.MSG.NEXT.>") // takes the request, as a node that hangs does
+	nc := natstest.Connect(t, natstest.Start(t, &server.Options{}))
+	_, err := nc.SubscribeSync("$JS.API.CONSUMER.MSG.NEXT.>") // takes the request, as a node that hangs does
 	testkit.Must(t, err)
 
 	p, err := New(nc, "stream", "consumer")

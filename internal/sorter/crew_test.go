@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -18,18 +17,14 @@ import (
 	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // sortBacklog has a sorter work through payloads that all wait in its queue, and returns what arrived on each subject.
 func sortBacklog(t *testing.T, cores int, specs []interest.Spec, payloads []string) (map[string][]string, *Sorter) {
 	t.Helper()
-	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true})
-	testkit.Must(t, err)
-	ns.Start()
-	t.Cleanup(ns.Shutdown)
-	testkit.Eventually(t, "the server", func() bool { return ns.ReadyForConnections(time.Second) })
-
+	ns := natstest.Start(t, &server.Options{})
 	table, hold, limits := new(interest.Table), make(chan struct{}), filter.Limits{Steps: 10_000}
 	for _, spec := range specs {
 		spec.ID, spec.Space = spec.Subject, wire.Events

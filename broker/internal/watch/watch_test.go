@@ -4,23 +4,17 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func TestTheFirstBatchAfterADozeMeetsEverySubscription(t *testing.T) {
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true})
-	testkit.Must(t, err)
-	s.Start()
-	t.Cleanup(s.Shutdown)
-	testkit.Eventually(t, "the server", func() bool { return s.ReadyForConnections(testkit.Patience) })
-	nc, err := nats.Connect("", nats.InProcessServer(s))
-	testkit.Must(t, err)
-	t.Cleanup(nc.Close)
+	s := natstest.Start(t, &server.Options{})
+	nc := natstest.Connect(t, s)
 
 	table := new(interest.Table)
 	w := New(Config{Server: s, Account: s.GlobalAccount, Interests: table, MaxInterests: 10, Log: testkit.Log(t)})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 type plainStream struct{}
@@ -23,17 +24,7 @@ func (plainStream) Decode(_ string, _ nats.Header, data []byte) (filter.Message,
 
 func startStream(t *testing.T) (jetstream.JetStream, jetstream.Stream) {
 	t.Helper()
-	ns, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir(),
-	})
-	testkit.Must(t, err)
-	ns.Start()
-	t.Cleanup(ns.Shutdown)
-	testkit.Eventually(t, "the server", func() bool { return ns.ReadyForConnections(time.Second) })
-	nc, err := nats.Connect(ns.ClientURL())
-	testkit.Must(t, err)
-	t.Cleanup(nc.Close)
-	js, err := jetstream.New(nc)
+	js, err := jetstream.New(natstest.Connect(t, natstest.Start(t, &server.Options{JetStream: true})))
 	testkit.Must(t, err)
 	stream, err := js.CreateStream(testkit.Context(t), jetstream.StreamConfig{Name: "S"})
 	testkit.Must(t, err)

@@ -82,7 +82,7 @@ type member struct {
 	applied uint64
 	silent  int
 
-	// piece is the last one received, and caughtUp the change that ends the last repeat that the node asked for.
+	// piece is the last one received, and caughtUp the change that the node must apply before a loss is over.
 	piece, caughtUp uint64
 	partial         []byte
 	// broken says that a piece was lost, so the rest of its messages are unreadable. lost says that a gap is to be reported.
@@ -214,9 +214,7 @@ func (h *Hub) receive(data []byte) {
 		return
 	}
 	node := h.hear(name, piece, flags)
-	missed := piece != node.piece+1
-	node.piece, node.lost = piece, node.lost || missed || flags&flagLost != 0
-	if node.broken = node.broken || missed; !node.broken {
+	if !node.broken {
 		node.partial = append(node.partial, in.Rest()...)
 	}
 	if flags&flagMore != 0 {
@@ -237,19 +235,24 @@ func (h *Hub) receive(data []byte) {
 	h.move()
 }
 
-// hear returns the member that has sent a piece, and repeats the filters if it needs them.
+// hear returns the member that has sent a piece, notes any loss, and repeats the filters if the node needs them.
 func (h *Hub) hear(name string, piece, flags uint64) *member {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	node := h.nodes[name]
-	if node == nil {
-		node = &member{piece: piece - 1, lost: len(h.filters) > 0}
+	node, known := h.nodes[name]
+	if !known {
+		node = &member{piece: piece - 1}
 		h.nodes[name] = node
 	}
-	if node.silent = 0; flags&flagAdrift != 0 {
+	missed, adrift := piece != node.piece+1, flags&flagAdrift != 0
+	lost := missed || flags&flagLost != 0 || !known && len(h.filters) > 0
+	if adrift {
 		h.repeat()
+	}
+	if lost || adrift { // the node may be in the middle of a repeat that it did not ask for
 		node.caughtUp = h.number
 	}
+	node.silent, node.piece, node.lost, node.broken = 0, piece, node.lost || lost, node.broken || missed
 	return node
 }
 

@@ -242,8 +242,12 @@ func (n *Node) flush() {
 			flags |= flagMore
 		}
 		n.piece++
-		head := packed.Uint(packed.Uint(packed.Uint(packed.Bytes(nil, n.host.Node), n.piece), n.applied), flags)
+		head := pieceHead(n.host.Node, n.piece, n.applied, flags)
 		_ = n.conn.Publish(flowPrefix+n.hub, append(head, backlog[:size]...)) // the hub notices a missing piece
 		backlog = backlog[size:]
 	}
+}
+
+func pieceHead(node string, piece, applied, flags uint64) []byte {
+	return packed.Uint(packed.Uint(packed.Uint(packed.Bytes(nil, node), piece), applied), flags)
 }

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 // A rig is a hub that beats only when told to, as one that is starved does, and the host of another node.
@@ -23,15 +23,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true})
-	testkit.Must(t, err)
-	s.Start()
-	t.Cleanup(s.Shutdown)
-	testkit.Eventually(t, "the server", func() bool { return s.ReadyForConnections(testkit.Patience) })
-	conn, err := nats.Connect("", nats.InProcessServer(s))
-	testkit.Must(t, err)
-	t.Cleanup(conn.Close)
-
+	conn := natstest.Connect(t, natstest.Start(t, &server.Options{}))
 	r := &rig{host: &part.Host{Node: "other", Log: testkit.Log(t), Interests: new(interest.Table)}}
 	r.Hub = &Hub{Conn: conn, Node: "holder", Gap: func(string) {
 		if r.tapped() {
@@ -77,4 +69,26 @@ func TestANodeThatSortedBeforeItsHubAnsweredReportsTheLoss(t *testing.T) {
 	r.mu.Unlock()
 	testkit.Must(t, err)
 	testkit.Eventually(t, "a gap", func() bool { return r.gaps.Load() > 0 })
+}
+
+func TestALossIsNotOverInTheMiddleOfARepeat(t *testing.T) {
+	t.Parallel()
+	gaps := 0
+	h := &Hub{Conn: natstest.Connect(t, natstest.Start(t, &server.Options{})), Node: "holder", Gap: func(string) { gaps++ }}
+	_, err := h.Listen()
+	testkit.Must(t, err)
+	begin := h.Set("feed", "n > 0") + 1
+	_, err = h.Conn.Request(joinSubject, []byte("other"), testkit.Patience)
+	testkit.Must(t, err)
+
+	// The node has given up waiting for that answer, and sends a piece after each of the repeat's three updates.
+	for i, step := range []struct {
+		flags uint64
+		gaps  int
+	}{{flagLost, 0}, {0, 0}, {0, 1}} {
+		h.receive(pieceHead("other", uint64(i)+1, begin+uint64(i), step.flags))
+		if gaps != step.gaps {
+			t.Fatalf("%d gaps after update %d, want %d", gaps, i+1, step.gaps)
+		}
+	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 // Site is a real NATS server with a running mesh.
@@ -42,22 +43,8 @@ func Start(tb testing.TB, name string, peers ...string) *Site {
 // Run gives a mesh a NATS server, with JetStream if options ask for it, and runs it.
 func Run(tb testing.TB, m *mesh.Mesh, options *server.Options) *Site {
 	tb.Helper()
-	options.Host, options.NoLog, options.NoSigs = "127.0.0.1", true, true
-	if options.Port == 0 {
-		options.Port = server.RANDOM_PORT
-	}
-	ns, err := server.NewServer(options)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	ns.Start()
-	if !ns.ReadyForConnections(testkit.Patience) {
-		tb.Fatal("NATS did not start")
-	}
-	nc, err := nats.Connect(ns.ClientURL(), nats.Timeout(testkit.Patience))
-	if err != nil {
-		tb.Fatal(err)
-	}
+	ns := natstest.Start(tb, options)
+	nc := natstest.Connect(tb, ns)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -69,8 +56,7 @@ func Run(tb testing.TB, m *mesh.Mesh, options *server.Options) *Site {
 		cancel()
 		running.Wait()
 		nc.Close()
-		ns.Shutdown()
-		ns.WaitForShutdown()
+		natstest.Stop(ns)
 	})}
 	tb.Cleanup(site.Stop)
 	site.Await(tb, "the mesh to run", func(*mesh.Topology) bool { return m.Running() })

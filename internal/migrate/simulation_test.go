@@ -30,12 +30,17 @@ const (
 	ignoreMarkers
 	holdOnlyLatestCover
 	keepSessionAfterLoss
+	keepNameAfterCut
 )
+
+// cuts reports whether routes are cut. Under the other sabotages they are not, so that a cut explains none of their failures.
+func (s sabotage) cuts() bool { return s == none || s == keepNameAfterCut }
 
 type packet struct {
 	epoch  int    // of the private subject; unused for a channel
 	via    string // the channel, or ""
-	sorter string
+	from   *simSorter
+	sorter string // the name that it had then
 	number int
 	notice *wire.Notice
 }
@@ -61,9 +66,11 @@ type simulation struct {
 	fromClient []func()
 	epoch      int
 	receiver   Receiver
-	got        map[string][]int
+	got        map[*simSorter][]int
 	next       int
 	onChannels int
+	// untold says that a route was cut, and that the client has yet to hear of it.
+	untold bool
 }
 
 func (s *simSorter) cover() []string {
@@ -81,7 +88,7 @@ func (s *simSorter) cover() []string {
 
 func (s *simSorter) send(notice wire.Notice, due bool) {
 	if due {
-		s.out = append(s.out, packet{epoch: s.epoch, sorter: s.name, notice: &notice})
+		s.out = append(s.out, packet{epoch: s.epoch, from: s, sorter: s.name, notice: &notice})
 	}
 }
 
@@ -101,12 +108,12 @@ func (sim *simulation) sort(s *simSorter) {
 	sim.next++
 	key, onChannel := sim.IntN(keys), sim.IntN(3) > 0
 	if onChannel {
-		s.out = append(s.out, packet{via: s.tree[key], sorter: s.name, number: sim.next})
+		s.out = append(s.out, packet{via: s.tree[key], from: s, sorter: s.name, number: sim.next})
 	}
 	if key < wanted {
 		s.matched, s.epochOf[sim.next] = append(s.matched, sim.next), s.epoch
 		if !onChannel || !s.sender.Covered() {
-			s.out = append(s.out, packet{epoch: s.epoch, sorter: s.name, number: sim.next})
+			s.out = append(s.out, packet{epoch: s.epoch, from: s, sorter: s.name, number: sim.next})
 		}
 	}
 }
@@ -143,12 +150,12 @@ func (sim *simulation) arrive(p packet) {
 	switch {
 	case p.via != "":
 		if sim.receiver.Accepts(p.sorter, p.via) || sim.sabotage == ignoreMarkers {
-			sim.got[p.sorter] = append(sim.got[p.sorter], p.number)
+			sim.got[p.from] = append(sim.got[p.from], p.number)
 			sim.onChannels++
 		}
 	case p.epoch != sim.epoch:
 	case p.notice == nil:
-		sim.got[p.sorter] = append(sim.got[p.sorter], p.number)
+		sim.got[p.from] = append(sim.got[p.from], p.number)
 	default:
 		sim.follow(p)
 	}
@@ -162,8 +169,7 @@ func (sim *simulation) follow(p packet) {
 	}
 	confirm := func() {
 		if steps.Confirm && sim.IntN(5) > 0 { // one in five is lost
-			to := sim.sorters[slices.IndexFunc(sim.sorters, func(s *simSorter) bool { return s.name == p.sorter })]
-			sim.fromClient = append(sim.fromClient, func() { to.confirms = append(to.confirms, p) })
+			sim.fromClient = append(sim.fromClient, func() { p.from.confirms = append(p.from.confirms, p) })
 		}
 	}
 	if sim.sabotage == confirmBeforeSubscribing {
@@ -182,9 +188,20 @@ func (sim *simulation) subscribe(subjects []string, on bool) {
 	}
 }
 
+// cut drops what a sorter has sent on a route, which is back at once. The client hears of it only later.
+func (sim *simulation) cut(s *simSorter) {
+	cover := s.sender.Cover()
+	if sim.sabotage != keepNameAfterCut {
+		s.send(s.sender.Offer(s.name, nil))
+		s.name += "+"
+	}
+	s.out, sim.untold = nil, true
+	s.send(s.sender.Offer(s.name, cover))
+}
+
 // lose drops what is on its way to the client, markers included, as a broken connection or a full buffer does.
 func (sim *simulation) lose() {
-	sim.toClient = nil
+	sim.toClient, sim.untold = nil, false
 	if sim.sabotage == keepSessionAfterLoss {
 		for _, s := range sim.sorters {
 			for _, number := range s.matched {
@@ -217,7 +234,7 @@ func (sim *simulation) move(s *simSorter, which int) bool {
 }
 
 func simulate(seed uint64, broken sabotage) (onChannels int, err error) {
-	sim := &simulation{Rand: rand.New(rand.NewPCG(seed, 0)), sabotage: broken, subscribed: map[string]bool{}, got: map[string][]int{}}
+	sim := &simulation{Rand: rand.New(rand.NewPCG(seed, 0)), sabotage: broken, subscribed: map[string]bool{}, got: map[*simSorter][]int{}}
 	for i := range sorters {
 		s := &simSorter{name: fmt.Sprint("_", i), epochOf: map[int]int{}}
 		sim.sorters = append(sim.sorters, s)
@@ -233,8 +250,10 @@ func simulate(seed uint64, broken sabotage) (onChannels int, err error) {
 			sim.sort(s)
 		case roll < 985:
 			sim.rewrite(s)
-		case roll < 997:
+		case roll < 996:
 			s.send(s.sender.Remind(s.name))
+		case roll < 997 && sim.sabotage.cuts():
+			sim.cut(s)
 		case roll < 999:
 			sim.lose()
 		default:
@@ -252,14 +271,14 @@ func simulate(seed uint64, broken sabotage) (onChannels int, err error) {
 	return sim.onChannels, sim.check()
 }
 
-// check wants each sorter's matching messages once, in order, and no other. Those from before the last gap may be missing.
+// check wants each sorter's matching messages once, in order, and no other. Those from before a gap, reported or due, may be missing.
 func (sim *simulation) check() error {
 	for _, s := range sim.sorters {
-		got := sim.got[s.name]
+		got := sim.got[s]
 		for _, number := range s.matched {
 			if len(got) > 0 && got[0] == number {
 				got = got[1:]
-			} else if s.epochOf[number] == sim.epoch {
+			} else if s.epochOf[number] == sim.epoch && !sim.untold {
 				return fmt.Errorf("sorter %s: message %d is missing or out of order", s.name, number)
 			}
 		}
@@ -291,6 +310,7 @@ func TestEachRuleIsNeeded(t *testing.T) {
 		"ignore markers":              ignoreMarkers,
 		"hold only the latest cover":  holdOnlyLatestCover,
 		"keep the session after loss": keepSessionAfterLoss,
+		"keep the name after a cut":   keepNameAfterCut,
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(3000) {

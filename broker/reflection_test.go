@@ -449,9 +449,6 @@ func (s *treeStamper) Intercept(m *filter.Message) error {
 		panic("boom")
 	}
 	if string(m.Payload) == "hang" {
-		// The payload's buffer is used again once this call is given up. A write to a file shows the race detector that
-		// the reads above came before the socket read which refills it.
-		_, _ = fmt.Fprintln(os.Stderr, "an interceptor hangs, as its test intends")
 		<-s.release
 	}
 	return nil

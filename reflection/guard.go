@@ -2,6 +2,8 @@ package reflection
 
 import (
 	"iter"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +48,8 @@ func (g *guard) pass(m *filter.Message, intercept func(*filter.Message) error) (
 		g.runner = g.start(intercept)
 	}
 	r := g.runner
-	r.message = *m
+	// A call that is left behind may go on reading, when the caller has put other bytes in its buffer.
+	r.message = filter.Message{Subject: strings.Clone(m.Subject), Header: slices.Clone(m.Header), Payload: slices.Clone(m.Payload)}
 	if returned, _ := r.next(); !returned {
 		g.hung = true
 		go r.stop() // it waits for the call, if that ever returns

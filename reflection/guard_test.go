@@ -48,20 +48,26 @@ func TestAGuardLeavesAHungCallBehind(t *testing.T) {
 	others := goleak.IgnoreCurrent()
 	var g guard
 	g.timeout.Store(int64(time.Millisecond))
-	release := make(chan struct{})
+	release, seen := make(chan struct{}), make(chan string, 1)
 	intercept := func(m *filter.Message) error {
 		m.Subject = "early"
 		<-release
 		m.Subject = "late"
+		seen <- string(m.Header) + string(m.Payload)
 		return errors.New("late")
 	}
-	messages := []filter.Message{{Subject: "sent"}, {Subject: "sent"}}
+	buffer := []byte("mine")
+	messages := []filter.Message{{Subject: "sent", Header: buffer[:2], Payload: buffer[2:]}, {Subject: "sent"}}
 	for i := range messages {
 		if hung, err := g.pass(&messages[i], intercept); !hung || err != nil {
 			t.Errorf("message %d: hung %v, error %v", i, hung, err)
 		}
 	}
+	copy(buffer, "next")
 	close(release)
+	if got := <-seen; got != "mine" {
+		t.Errorf("the call woke to find %q", got)
+	}
 	testkit.Eventually(t, "the end of the guard's goroutines", func() bool { return goleak.Find(others) == nil })
 	if messages[0].Subject != "sent" || messages[1].Subject != "sent" {
 		t.Errorf("the messages became %+v", messages)

@@ -33,7 +33,6 @@ type Tuner interface {
 }
 
 // An Interceptor is a Policy that sees each published event before it is sorted, for as long as it is switched on.
-// A call that outlasts reflection.timeout is given up, and its message's bytes are used again: it must not touch them after that.
 type Interceptor interface {
 	Policy
 	// Intercept is an interceptors.Publisher, except that a panic, or outlasting Config.Timeout, disables the policy

@@ -6,20 +6,14 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/reflection"
 )
 
-// nats-server leaves a Raft group's log open if it shuts down while it makes the group. A server that is left running has
-// many other goroutines.
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m,
-		goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server.(*fileStore).flushStreamStateLoop"),
-		goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server/ats.Register.func1"))
-}
+func TestMain(m *testing.M) { natstest.RunWithoutLeaks(m) }
 
 // startBroker runs a broker on a free port until the test ends.
 func startBroker(t *testing.T, config Config) *Broker {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"go.uber.org/goleak"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
@@ -43,4 +44,18 @@ func Connect(t testing.TB, s *server.Server) *nats.Conn {
 	testkit.Must(t, err)
 	t.Cleanup(nc.Close)
 	return nc
+}
+
+// RunWithoutLeaks is a TestMain that fails if a goroutine outlasts the tests.
+//
+// It leaves out the loops of nats-server's file store. The server's shutdown does not wait for a store that is being made
+// or written, which then starts one that nothing stops. A server that is left running has many other goroutines.
+func RunWithoutLeaks(m *testing.M) {
+	var ignored []goleak.Option
+	for _, loop := range []string{
+		".(*fileStore).flushStreamStateLoop", ".(*msgBlock).flushLoop", ".(*consumerFileStore).flushLoop", "/ats.Register.func1",
+	} {
+		ignored = append(ignored, goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server"+loop))
+	}
+	goleak.VerifyTestMain(m, ignored...)
 }

@@ -110,7 +110,7 @@ func (e *engine) read(r *relayedPull) {
 		r.ctx, r.stop = context.WithCancel(e.ctx)
 		r.next, r.abort = make(chan func(*retained.Reader), 1), func() {}
 		e.workers.Go(func() {
-			reader := &retained.Reader{JS: e.parts.Host.State.JS, Stream: e.parts.Retained}
+			reader := &retained.Reader{Store: e.parts.Host.State, Stream: e.parts.Retained}
 			defer reader.Close()
 			for {
 				select {

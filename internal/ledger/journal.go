@@ -10,6 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/pull"
 	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -30,6 +32,7 @@ const (
 	slack        = 4 << 20
 	sweptBatches = 256
 	storeTimeout = 30 * time.Second
+	retryPause   = 250 * time.Millisecond
 )
 
 // A journal is a map of records kept as a stream of atomic batches.
@@ -76,35 +79,25 @@ func openJournal(ctx context.Context, store *state.Store) (*journal, map[string]
 }
 
 func (j *journal) replay(ctx context.Context, stored map[string][]byte) error {
-	consumer, err := state.Persist(ctx, j.store, func(ctx context.Context) (jetstream.Consumer, error) {
-		return j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{InactiveThreshold: storeTimeout, MaxResetAttempts: state.ResetAttempts})
-	})
-	if err != nil {
-		return err
-	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(64))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
+	cursor := pull.Cursor{Store: j.store, Conn: j.store.JS.Conn(), Stream: streamName}
+	defer cursor.Close()
 	var batch []byte
 	for at := (span{}); at.last < j.last; {
 		bounded, cancel := context.WithTimeout(ctx, storeTimeout)
-		msg, err := messages.Next(jetstream.NextContext(bounded))
+		msg, err := cursor.Next(bounded)
+		for err != nil && beat.Rest(bounded, retryPause) {
+			msg, err = cursor.Next(bounded)
+		}
 		cancel()
 		if err != nil {
 			return err
 		}
-		meta, err := msg.Metadata()
-		if err != nil {
-			return err
-		}
-		at.last = meta.Sequence.Stream
-		if msg.Headers().Get(headerFirst) != "" {
+		at.last = cursor.After
+		if msg.Header.Get(headerFirst) != "" {
 			batch, at.first = batch[:0], at.last // This drops a batch whose writer died half-way.
 		}
-		batch = append(batch, msg.Data()...)
-		if msg.Headers().Get(headerLast) != "" {
+		batch = append(batch, msg.Data...)
+		if msg.Header.Get(headerLast) != "" {
 			if err := j.note(at, batch, stored); err != nil {
 				return err
 			}

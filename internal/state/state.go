@@ -23,10 +23,6 @@ const (
 // FormatKey is the metadata key that marks a stream as the broker's, and holds its format version.
 const FormatKey = "coppice.format"
 
-// ResetAttempts is for the MaxResetAttempts of every ordered consumer. By default one that has lost its consumer tries for
-// ever to make another, whatever its reader's context. Behind a closed fence it cannot, and the fence waits for the reader.
-const ResetAttempts = 1
-
 // ErrNewerFormat is wrapped by the error for state that a later release wrote.
 var ErrNewerFormat = errors.New("written by a newer release of Coppice")
 

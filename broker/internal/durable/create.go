@@ -43,7 +43,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 		if past, err = k.startBackfill(ctx, began, m, since); err != nil {
 			return errors.Join(err, k.abandon(ctx, m))
 		}
-		defer past.source.close()
+		defer past.source.Close()
 	}
 	return k.with(ctx, func(ctx context.Context, p *picture) error {
 		if p != began {
@@ -103,7 +103,7 @@ func (k *keeper) startBackfill(ctx context.Context, p *picture, m *member, since
 	f := &backfill{keeper: k, picture: p, member: m, source: source}
 	for {
 		newest, err := k.inbox.newest(ctx)
-		if err == nil && newest <= source.after+batchMessages {
+		if err == nil && newest <= source.After+batchMessages {
 			return f, nil
 		}
 		var copies []duplicate
@@ -114,7 +114,7 @@ func (k *keeper) startBackfill(ctx context.Context, p *picture, m *member, since
 			err = k.with(ctx, func(ctx context.Context, _ *picture) error { return f.store(ctx, copies) })
 		}
 		if err != nil {
-			source.close()
+			source.Close()
 			return nil, err
 		}
 	}
@@ -122,7 +122,7 @@ func (k *keeper) startBackfill(ctx context.Context, p *picture, m *member, since
 
 // finish stores the rest, up to a sequence. The caller holds the lock.
 func (f *backfill) finish(ctx context.Context, through uint64) error {
-	for f.source.after < through {
+	for f.source.After < through {
 		copies, err := f.next(ctx, through)
 		if err == nil {
 			err = f.store(ctx, copies)

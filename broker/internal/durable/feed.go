@@ -43,12 +43,12 @@ func startFeed(ctx context.Context, in *Inbox) (*feed, error) {
 	if in.config.Node != nil {
 		f.backlog, err = state.Persist(ctx, host.State, func(ctx context.Context) (uint64, error) { return in.newest(ctx) })
 		if err != nil {
-			r.close()
+			r.Close()
 			return nil, err
 		}
 	}
-	f.began = r.after
-	f.sorted.set(r.after)
+	f.began = r.After
+	f.sorted.set(r.After)
 	host.Go(func(ctx context.Context) { f.run(ctx, r) })
 	host.OnStop(func() {
 		if err := f.sorted.catchUp(context.Background(), in, 3*time.Second, f.subjects...); err != nil {
@@ -64,7 +64,7 @@ func startFeed(ctx context.Context, in *Inbox) (*feed, error) {
 }
 
 func (f *feed) run(ctx context.Context, r *reader) {
-	defer r.close()
+	defer r.Close()
 	for {
 		b, err := r.read(ctx)
 		if err != nil {

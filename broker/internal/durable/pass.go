@@ -69,7 +69,7 @@ func (k *keeper) follow(ctx context.Context) error {
 	}
 	k.sorted.set(after)
 	source := k.inbox.readAfter(after)
-	defer source.close()
+	defer source.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(followed.discarded, cancel)()

@@ -2,18 +2,13 @@ package durable
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/pull"
-	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -25,15 +20,8 @@ const (
 
 // A reader reads the inbox stream in order, through restarts of JetStream and changes of its leader.
 type reader struct {
+	pull.Cursor
 	inbox *Inbox
-	// subjects, if set, are the only ones read.
-	subjects []string
-	// after is the sequence up to which the stream has been read.
-	after uint64
-
-	consumer  string
-	puller    *pull.Puller
-	delivered uint64
 	// behind says that more was waiting when the last message was read.
 	behind  bool
 	checked time.Time
@@ -54,44 +42,22 @@ type stored struct {
 func (b batch) last() uint64 { return b.messages[len(b.messages)-1].sequence }
 
 // readAfter returns a reader of what follows a sequence.
-func (in *Inbox) readAfter(sequence uint64) *reader { return &reader{inbox: in, after: sequence} }
+func (in *Inbox) readAfter(sequence uint64, subjects ...string) *reader {
+	return &reader{inbox: in, Cursor: pull.Cursor{
+		Store: in.host.State, Conn: in.conn, Stream: wire.InboxStream, Subjects: subjects, After: sequence,
+	}}
+}
 
 // readSince returns a reader of what was stored from a time on.
 func (in *Inbox) readSince(ctx context.Context, since time.Time, subjects ...string) (*reader, error) {
-	r := &reader{inbox: in, subjects: subjects}
-	info, err := r.open(ctx, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since})
-	if err != nil {
-		return nil, err
-	}
-	r.after = info.Delivered.Stream
-	return r, nil
-}
-
-func (r *reader) open(ctx context.Context, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
-	config.FilterSubjects = r.subjects
-	config.AckPolicy, config.MemoryStorage, config.Replicas = jetstream.AckNonePolicy, true, 1
-	config.InactiveThreshold = 30 * time.Second
-	consumer, err := state.Persist(ctx, r.inbox.host.State, func(ctx context.Context) (jetstream.Consumer, error) {
-		ctx, cancel := context.WithTimeout(ctx, askTime)
-		defer cancel()
-		config.Name = "coppice-" + rand.Text()[:12] // a name stays with the node first chosen for it, which may be dead
-		return r.inbox.js.CreateConsumer(ctx, wire.InboxStream, config)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read stream %s: %w", wire.InboxStream, err)
-	}
-	r.consumer, r.delivered = config.Name, 0
-	r.puller, err = pull.New(r.inbox.conn, wire.InboxStream, config.Name)
-	return consumer.CachedInfo(), err
+	r := in.readAfter(0, subjects...)
+	return r, r.Since(ctx, since)
 }
 
 // read returns at least one message. It fails only when ctx ends.
 func (r *reader) read(ctx context.Context) (batch, error) {
 	for failures := 0; ; failures++ {
 		b, err := r.attempt(ctx)
-		if err != nil && ctx.Err() == nil {
-			r.abandon()
-		}
 		if len(b.messages) > 0 {
 			return b, nil
 		}
@@ -104,87 +70,38 @@ func (r *reader) read(ctx context.Context) (batch, error) {
 	}
 }
 
-var errMissedDelivery = errors.New("a message was lost on its way from the stream")
-
 // attempt returns what it has read even if it then fails.
 func (r *reader) attempt(ctx context.Context) (b batch, err error) {
-	if r.puller == nil {
-		from := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1}
-		if _, err := r.open(ctx, from); err != nil {
-			return b, err
+	after := r.After
+	msg, err := r.Next(ctx)
+	for ; msg.Msg != nil; msg, err = r.Arrived() {
+		if r.After > after+1 {
+			b.expired += r.expiredBetween(ctx, after, r.After)
 		}
+		after, r.behind = r.After, msg.Delivery.Pending > 0
+		b.messages = append(b.messages, stored{after, msg.Msg})
 	}
-	msg, err := r.next(ctx)
-	for ; msg != nil; msg, err = r.puller.Arrived() {
-		delivery := pull.DeliveryOf(msg)
-		if r.delivered++; delivery.ConsumerSequence != r.delivered {
-			return b, errMissedDelivery
-		}
-		if delivery.StreamSequence <= r.after {
-			continue
-		}
-		if delivery.StreamSequence > r.after+1 {
-			b.expired += r.expiredBefore(ctx, delivery.StreamSequence)
-		}
-		r.after, r.behind = delivery.StreamSequence, delivery.Pending > 0
-		b.messages = append(b.messages, stored{r.after, msg})
-	}
-	if err != nil {
-		return b, err
-	}
-	return b, r.puller.Ask(pull.Most) // the next batch arrives while this one is sorted
+	return b, err
 }
 
-// expiredBefore accounts for a jump in the sequence. Among chosen subjects jumps are the rule, so the reader then asks
+// expiredBetween accounts for a jump in the sequence. Among chosen subjects jumps are the rule, so the reader then asks
 // the stream, now and then, whether its start has overtaken the reader.
-func (r *reader) expiredBefore(ctx context.Context, next uint64) uint64 {
-	if r.subjects == nil {
-		return next - r.after - 1
+func (r *reader) expiredBetween(ctx context.Context, after, next uint64) uint64 {
+	if r.Subjects == nil {
+		return next - after - 1
 	}
 	if !r.behind || time.Since(r.checked) < time.Second {
 		return 0
 	}
 	r.checked = time.Now()
-	if info, err := r.inbox.info(ctx, wire.InboxStream); err == nil && info.State.FirstSeq > r.after+1 {
-		return info.State.FirstSeq - r.after - 1
+	if info, err := r.inbox.info(ctx, wire.InboxStream); err == nil && info.State.FirstSeq > after+1 {
+		return info.State.FirstSeq - after - 1
 	}
 	return 0
 }
 
-// abandon leaves the consumer to lapse.
-func (r *reader) abandon() {
-	if r.puller != nil {
-		r.puller.Close()
-		r.puller = nil
-	}
-}
-
-func (r *reader) close() {
-	if r.puller != nil {
-		r.abandon()
-		_ = r.inbox.conn.PublishRequest("$JS.API.CONSUMER.DELETE."+wire.InboxStream+"."+r.consumer, nats.NewInbox(), nil) // or it lapses
-	}
-}
-
-// newest returns the sequence of the last message that the stream holds on any of the subjects, or on any at all if none
-// is given. It is 0 if there is no such message.
 func (in *Inbox) newest(ctx context.Context, subjects ...string) (uint64, error) {
-	stream, err := in.js.Stream(ctx, wire.InboxStream)
-	if err != nil {
-		return 0, fmt.Errorf("open stream %s: %w", wire.InboxStream, err)
-	}
-	var newest uint64
-	if state := stream.CachedInfo().State; len(subjects) == 0 && state.Msgs > 0 {
-		newest = state.LastSeq
-	}
-	for _, subject := range subjects {
-		if msg, err := stream.GetLastMsgForSubject(ctx, subject); err == nil {
-			newest = max(newest, msg.Sequence)
-		} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return 0, fmt.Errorf("read stream %s: %w", wire.InboxStream, err)
-		}
-	}
-	return newest, nil
+	return pull.Newest(ctx, in.js, wire.InboxStream, subjects...)
 }
 
 // progress is how far some work has come through the stream.

@@ -123,12 +123,12 @@ func (r *replay) run(ctx context.Context, since time.Time) error {
 	if err != nil {
 		return err
 	}
-	defer source.close()
+	defer source.Close()
 	if r.paces, err = r.inbox.conn.SubscribeSync(nats.NewInbox()); err != nil {
 		return err
 	}
 	defer func() { _ = r.paces.Unsubscribe() }() // fails only on a closed connection
-	for !r.inbox.feed.join(r.id, source.after) {
+	for !r.inbox.feed.join(r.id, source.After) {
 		b, err := source.read(ctx)
 		if err != nil {
 			return err

@@ -14,6 +14,7 @@ import (
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mount"
+	"github.com/coppice-mq/coppice/internal/pull"
 	"github.com/coppice-mq/coppice/internal/state"
 )
 
@@ -23,8 +24,6 @@ const (
 	pageScan = 100_000
 	// longPoll is how long a read waits for a match.
 	longPoll = 20 * time.Second
-	// silence is how long a read waits for any message before it asks the stream's leader whether there is none.
-	silence = 3 * time.Second
 )
 
 // A Position is the last message read. Its time tells a stream from another that has taken its place.
@@ -43,20 +42,20 @@ type Page struct {
 
 // A Reader reads pages for one other site, one at a time.
 type Reader struct {
-	JS     jetstream.JetStream
+	Store  *state.Store
 	Stream mount.Retained
 
-	messages jetstream.MessagesContext
-	at       Position
+	cursor *pull.Cursor
+	at     Position
 	// replaced says that the sequence of at belongs to another stream.
 	replaced bool
 }
 
 // Close lets go of the reader's consumer.
 func (r *Reader) Close() {
-	if r.messages != nil {
-		r.messages.Stop()
-		r.messages = nil
+	if r.cursor != nil {
+		r.cursor.Close()
+		r.cursor = nil
 	}
 }
 
@@ -66,7 +65,8 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 	if after == nil {
 		return r.end(ctx)
 	}
-	if r.messages == nil || r.at != *after {
+	fresh := r.cursor == nil || r.at != *after
+	if fresh {
 		if err := r.open(ctx, *after); err != nil {
 			return Page{}, fmt.Errorf("read the retained stream: %w", err)
 		}
@@ -75,31 +75,25 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 	defer cancel()
 	var page Page
 	for size, scanned := 0, 0; size < pageBytes && scanned < pageScan && len(page.Messages) < batch.MaxAttached; scanned++ {
-		msg, err := r.next(poll)
-		if errors.Is(err, errStaleCopy) {
-			r.Close() // the next read may find another node
-			break
-		}
-		if poll.Err() != nil && err != nil {
-			break
-		}
-		var meta *jetstream.MsgMetadata
-		if err == nil {
-			meta, err = msg.Metadata()
-		}
+		msg, err := r.cursor.Next(poll)
 		if err != nil {
-			r.Close()
-			return Page{}, fmt.Errorf("read the retained stream: %w", err)
+			if poll.Err() == nil {
+				r.Close() // the stream may have been replaced, which only open notices
+				if fresh && scanned == 0 {
+					return Page{}, fmt.Errorf("read the retained stream: %w", err)
+				}
+			}
+			break
 		}
-		r.advance(meta, &page)
-		if m, ok := r.Stream.Decode(msg.Subject(), msg.Headers(), msg.Data()); ok && wanted(m) {
+		r.advance(msg.Delivery, &page)
+		if m, ok := r.Stream.Decode(msg.Subject, msg.Header, msg.Data); ok && wanted(m) {
 			if batch.Size(m) > batch.MaxRecord-2*pageBytes {
 				page.Gap = "a message was too large for a link"
 				continue
 			}
 			page.Messages, size = append(page.Messages, m), size+batch.Size(m)
 		}
-		if meta.NumPending == 0 && (len(page.Messages) > 0 || page.Gap != "") {
+		if msg.Delivery.Pending == 0 && (len(page.Messages) > 0 || page.Gap != "") {
 			break
 		}
 	}
@@ -107,38 +101,17 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 	return page, ctx.Err()
 }
 
-var errStaleCopy = errors.New("the copy of the stream that was being read has fallen behind")
-
-// next waits for a message. In a cluster the consumer reads one node's copy of the stream, and a node that has been away
-// may answer for a long time that there is nothing new.
-func (r *Reader) next(ctx context.Context) (jetstream.Msg, error) {
-	for {
-		bounded, cancel := context.WithTimeout(ctx, silence)
-		msg, err := r.messages.Next(jetstream.NextContext(bounded))
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return msg, err
-		}
-		bounded, cancel = context.WithTimeout(ctx, time.Second)
-		stream, err := r.JS.Stream(bounded, r.Stream.Stream())
-		cancel()
-		if err == nil && stream.CachedInfo().State.Msgs > 0 && stream.CachedInfo().State.LastSeq > r.at.Sequence {
-			return nil, errStaleCopy
-		}
-	}
-}
-
-func (r *Reader) advance(meta *jetstream.MsgMetadata, page *Page) {
+func (r *Reader) advance(d pull.Delivery, page *Page) {
 	if r.replaced {
 		page.Gap = "the origin's retained stream was replaced"
-	} else if next := r.at.Sequence + 1; meta.Sequence.Stream > next {
-		page.Gap = fmt.Sprintf("%d messages left the origin's retained stream before they were read", meta.Sequence.Stream-next)
+	} else if next := r.at.Sequence + 1; d.StreamSequence > next {
+		page.Gap = fmt.Sprintf("%d messages left the origin's retained stream before they were read", d.StreamSequence-next)
 	}
-	r.at, r.replaced = Position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}, false
+	r.at, r.replaced = Position{d.StreamSequence, d.Stored}, false
 }
 
 func (r *Reader) end(ctx context.Context) (Page, error) {
-	stream, err := r.JS.Stream(ctx, r.Stream.Stream())
+	stream, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
 	if err != nil {
 		return Page{}, fmt.Errorf("open the retained stream: %w", err)
 	}
@@ -151,7 +124,7 @@ func (r *Reader) end(ctx context.Context) (Page, error) {
 
 func (r *Reader) open(ctx context.Context, after Position) error {
 	r.Close()
-	stream, err := r.JS.Stream(ctx, r.Stream.Stream())
+	stream, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
 	if err != nil {
 		return err
 	}
@@ -163,17 +136,12 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 		}
 		r.replaced = after.Sequence > stream.CachedInfo().State.LastSeq || err == nil && last.Time.UnixNano() != after.Time
 	}
-	config := jetstream.OrderedConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after.Sequence + 1, InactiveThreshold: time.Minute,
-		MaxResetAttempts: state.ResetAttempts,
-	}
+	cursor := &pull.Cursor{Store: r.Store, Conn: r.Store.JS.Conn(), Stream: r.Stream.Stream(), After: after.Sequence}
 	if r.replaced {
-		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartTimePolicy, 0
-		config.OptStartTime = new(time.Unix(0, after.Time+1))
+		if err := cursor.Since(ctx, time.Unix(0, after.Time+1)); err != nil {
+			return err
+		}
 	}
-	consumer, err := stream.OrderedConsumer(ctx, config)
-	if err == nil {
-		r.messages, err = consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(2000, 40<<20))
-	}
-	return err
+	r.cursor = cursor
+	return nil
 }

@@ -2,14 +2,16 @@ package retained
 
 import (
 	"errors"
+	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/pull"
+	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
@@ -22,47 +24,68 @@ func (plainStream) Decode(_ string, _ nats.Header, data []byte) (filter.Message,
 	return filter.Message{Payload: data}, true
 }
 
-func startStream(t *testing.T) (jetstream.JetStream, jetstream.Stream) {
+// startReader returns a reader of an empty stream.
+func startReader(t *testing.T) (*Reader, jetstream.JetStream, jetstream.Stream) {
 	t.Helper()
 	js, err := jetstream.New(natstest.Connect(t, natstest.Start(t, &server.Options{JetStream: true})))
 	testkit.Must(t, err)
 	stream, err := js.CreateStream(testkit.Context(t), jetstream.StreamConfig{Name: "S"})
 	testkit.Must(t, err)
-	return js, stream
+	return &Reader{Store: &state.Store{JS: js, Replicas: 1}, Stream: plainStream{}}, js, stream
 }
 
 func anyMessage(filter.Message) bool { return true }
 
-// A paused consumer is as silent as one on a copy of the stream that lags.
-func TestASilentConsumerIsReplaced(t *testing.T) {
-	js, stream := startStream(t)
-	ctx, reader := testkit.Context(t), &Reader{JS: js, Stream: plainStream{}}
+func TestAMessageThatLooksLikeTheServersWordIsRead(t *testing.T) {
+	reader, js, _ := startReader(t)
 	defer reader.Close()
-	testkit.Must(t, reader.open(ctx, Position{}))
-	for name := range stream.ConsumerNames(ctx).Name() {
-		_, err := stream.PauseConsumer(ctx, name, time.Now().Add(time.Hour))
+	ctx, statuses := testkit.Context(t), []string{"100", "404", "408", "409", "503"}
+	for _, status := range statuses {
+		_, err := js.PublishMsg(ctx, &nats.Msg{Subject: "S", Header: nats.Header{"Status": {status}, "Description": {"Consumer Deleted"}}})
 		testkit.Must(t, err)
 	}
-	_, err := js.Publish(ctx, "S", []byte("late"))
-	testkit.Must(t, err)
+	page, err := reader.Read(ctx, new(Position), anyMessage)
+	if testkit.Must(t, err); len(page.Messages) != len(statuses) || page.Gap != "" {
+		t.Errorf("got %+v, want %d messages", page, len(statuses))
+	}
+}
+
+func TestAReplacedStreamIsAGapAndIsReadFromItsStart(t *testing.T) {
+	reader, js, _ := startReader(t)
+	defer reader.Close()
+	ctx := testkit.Context(t)
 	var page Page
-	for len(page.Messages) == 0 {
-		page, err = reader.Read(ctx, &page.Next, anyMessage)
-		testkit.Must(t, err)
+	carry := func(payloads ...string) {
+		for _, payload := range payloads {
+			_, err := js.Publish(ctx, "S", []byte(payload))
+			testkit.Must(t, err)
+		}
+		for page.Messages = nil; len(page.Messages) == 0; {
+			var err error
+			page, err = reader.Read(ctx, &page.Next, anyMessage)
+			testkit.Must(t, err)
+		}
 	}
-	if len(page.Messages) != 1 || string(page.Messages[0].Payload) != "late" || page.Gap != "" {
+	carry("old")
+	testkit.Must(t, js.DeleteStream(ctx, "S"))
+	_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "S"})
+	testkit.Must(t, err)
+	carry("new 1", "new 2")
+	if len(page.Messages) != 2 || string(page.Messages[0].Payload) != "new 1" || !strings.Contains(page.Gap, "replaced") {
 		t.Errorf("got %+v", page)
 	}
 }
 
-func TestAReadEndsWhenItsConsumerCannotBeReplaced(t *testing.T) {
-	js, stream := startStream(t)
+func TestAReadEndsWithItsStream(t *testing.T) {
+	reader, js, stream := startReader(t)
 	ctx := testkit.Context(t)
 	ended := make(chan error, 1)
 	go func() {
-		reader := &Reader{JS: js, Stream: plainStream{}}
 		defer reader.Close()
-		_, err := reader.Read(ctx, new(Position), anyMessage)
+		var err error
+		for err == nil || errors.Is(err, pull.ErrUnanswered) {
+			_, err = reader.Read(ctx, new(Position), anyMessage)
+		}
 		ended <- err
 	}()
 	testkit.Eventually(t, "the read to wait", func() bool {

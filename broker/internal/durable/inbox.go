@@ -83,11 +83,8 @@ type Inbox struct {
 	disk *diskGuard
 
 	// keeper is set while this node holds the lease.
-	keeper atomic.Pointer[keeper]
-	// loads counts a keeper's attempts to read the shelves, since one last succeeded.
-	loads atomic.Int64
-	// commitWait is how long the last commit in a cluster took, or was waited for.
-	commitWait atomic.Int64
+	keeper   atomic.Pointer[keeper]
+	patience patience
 
 	outran, refused, expired, copied, dropped, dead atomic.Uint64
 }

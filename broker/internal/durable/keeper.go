@@ -8,10 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -81,6 +84,7 @@ type member struct {
 }
 
 func (in *Inbox) startKeeper(ctx context.Context) (stop func(), err error) {
+	in.patience.serve(ctx)
 	k := &keeper{inbox: in, added: make(chan struct{}, 1), listed: map[string]bool{}}
 	if err := k.with(ctx, func(ctx context.Context, p *picture) (err error) {
 		for _, r := range p.racks {
@@ -181,23 +185,27 @@ func signal(wake chan<- struct{}) {
 	}
 }
 
+// load makes the picture anew, within a time limit.
 func (k *keeper) load(ctx context.Context) error {
-	limit := time.Minute
-	// A request that meets an election is never answered, so the first attempts are short.
 	if node := k.inbox.config.Node; node != nil {
-		const first, doublings = 2 * time.Second, 5
-		limit = first << min(k.inbox.loads.Add(1)-1, doublings)
-		if err := node.AwaitLeaders(ctx, first); err != nil {
+		if err := node.AwaitLeaders(ctx, leastLoadTime); err != nil {
 			return err
 		}
+		return k.inbox.patience.tryLoad(ctx, k.read)
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, loadTime)
 	defer cancel()
+	return k.read(ctx)
+}
+
+func (k *keeper) read(ctx context.Context) error {
 	shelves, err := k.inbox.readShelves(ctx, func(string) bool { return true })
 	if err != nil {
 		return err
 	}
-	inbox, err := k.inbox.info(ctx, wire.InboxStream)
+	inbox, err := state.Persist(ctx, k.inbox.host.State, func(ctx context.Context) (*jetstream.StreamInfo, error) {
+		return k.inbox.info(ctx, wire.InboxStream)
+	})
 	if err != nil {
 		return err
 	}
@@ -227,7 +235,6 @@ func (k *keeper) load(ctx context.Context) error {
 		}
 	}
 	k.unlistAllBut(present)
-	k.inbox.loads.Store(0)
 	return nil
 }
 

@@ -11,7 +11,6 @@ import (
 	"net"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -23,9 +22,6 @@ const (
 	// JetStream takes 1,000 messages in an atomic batch unless it is configured otherwise.
 	batchMessages = 1000
 	batchBytes    = 8 << 20
-	commitTime    = 15 * time.Second
-	// A cluster never answers a batch that meets a change of leader, so there the wait follows what commits have taken.
-	leastCommitTime = 1500 * time.Millisecond
 )
 
 // A writer sends atomic batches to JetStream: all of a batch is stored or none, for one sync of the disk.
@@ -102,10 +98,11 @@ func (w *writer) commit(ctx context.Context, subject string, revision uint64, pa
 	if _, err := w.conn.Write(w.buffer); err != nil {
 		return 0, fmt.Errorf("send a batch: %w", err)
 	}
-	limit, began := commitTime, time.Now()
+	limit := commitTime
 	if w.inbox.config.Node != nil {
-		limit = min(limit, leastCommitTime+time.Duration(w.inbox.commitWait.Load()))
-		defer func() { w.inbox.commitWait.Store(int64(time.Since(began))) }()
+		var ended func()
+		limit, ended = w.inbox.patience.forCommit()
+		defer ended()
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -22,6 +22,7 @@ func (r *faultRun) counters(workBefore []history.Work, carriedBefore []history.C
 		m, w := r.metrics(broker), &work[slices.Index(faultSites, siteOf(broker))]
 		w.Site = siteOf(broker)
 		w.Sorted += m["coppice_messages_sorted"+inEvents]
+		w.Moves += m["coppice_feed_moves_total"]
 		w.Publishes += m["coppice_channel_publishes"+inEvents] + m["coppice_private_publishes"+inEvents]
 	}
 	for i, link := range faultLinks {
@@ -31,6 +32,7 @@ func (r *faultRun) counters(workBefore []history.Work, carriedBefore []history.C
 	}
 	for i, w := range workBefore {
 		work[i].Sorted, work[i].Publishes = work[i].Sorted-w.Sorted, work[i].Publishes-w.Publishes
+		work[i].Moves = max(0, work[i].Moves-w.Moves) // a new lease holder counts from 0
 	}
 	for i, c := range carriedBefore {
 		carried[i].Bytes -= c.Bytes

@@ -48,6 +48,8 @@ type engine struct {
 	following atomic.Bool
 	// durableGaps counts the times that a durable interest lost messages of another site.
 	durableGaps atomic.Uint64
+	// moves counts the times that an origin's feeds moved to a cheaper path.
+	moves atomic.Uint64
 
 	mu       sync.Mutex
 	view     *mesh.Topology

@@ -25,6 +25,7 @@ var (
 	feedCommitments  = describe("feed_commitments", "Commitments given to and held from other sites.", "side")
 	feedNegotiations = describe("feed_negotiations_total", "Negotiations for this site's interests.", "outcome")
 	feedDurableGaps  = describe("feed_durable_gaps_total", "Times that durable interests lost messages of another site.")
+	feedMoves        = describe("feed_moves_total", "Times that the feeds of another site moved to a cheaper path.")
 )
 
 type collector struct{ *service }
@@ -33,7 +34,7 @@ type collector struct{ *service }
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		sitesReachable, linkUp, linkCost, linkBytes, linkDrops,
-		feedMessages, feedBreaches, feedCredits, feedCommitments, feedNegotiations, feedDurableGaps,
+		feedMessages, feedBreaches, feedCredits, feedCommitments, feedNegotiations, feedDurableGaps, feedMoves,
 	} {
 		out <- d
 	}
@@ -56,6 +57,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge(feedCommitments, float64(status.Given), "given")
 	gauge(feedCommitments, float64(status.Held), "held")
 	counter(feedDurableGaps, float64(status.DurableGaps))
+	counter(feedMoves, float64(e.moves.Load()))
 	for outcome, count := range status.Negotiations {
 		counter(feedNegotiations, float64(count), outcome)
 	}

@@ -135,6 +135,7 @@ func (e *engine) completeMove(o *origin, m *move) {
 	o.sorting.Lock()
 	if ready = ready && !m.spoiled.Load(); ready {
 		o.supply, o.move = m.to, nil
+		e.moves.Add(1)
 		for run := range slices.Chunk(m.held, batch.MaxAttached) {
 			e.sort(o, run)
 		}

@@ -21,6 +21,8 @@ type Work struct {
 	Sorted, Publishes int
 	// Abandoned counts the interests whose end was lost in a fault, and which wait for their leases to run out.
 	Abandoned int
+	// Moves counts the times that feeds moved to another path. Each move sorts again what came both ways.
+	Moves int
 }
 
 // checkWork bounds each site's work by the messages that it has a use for and the interests that they match. The site
@@ -40,7 +42,7 @@ func (r *Round) checkWork(found *findings) {
 				}
 			}
 		}
-		if w.Sorted > messages {
+		if w.Sorted > (1+w.Moves)*messages {
 			found.add(FlatCost, "%s sorted %d times for %d messages", w.Site, w.Sorted, messages)
 		}
 		if w.Publishes > matches+(1+w.Abandoned)*messages { // the one is for a pinned channel

@@ -33,7 +33,7 @@ func sound() *Round {
 		Opening:   []Account{{"a", Buyer, 100, 0}, {"a", "@bank", -100, 0}},
 		Closing:   []Account{{"a", Buyer, 95, 0}, {"a", "@bank", -100, 0}, {"a", "@site/b", 5, 0}, {"b", Seller, 5, 0}, {"b", "@site/a", -5, 0}},
 		Nuisances: []Nuisance{{"a stuck subscriber", "a", true}},
-		Work:      []Work{{"a", 5, 4, 0}, {"b", 4, 8, 0}},
+		Work:      []Work{{Site: "a", Sorted: 5, Publishes: 4}, {Site: "b", Sorted: 4, Publishes: 8}},
 		Carried:   []Carried{{"a-b", 4400}},
 	}
 	for n := 11; n <= 15; n++ {
@@ -132,6 +132,8 @@ func TestEachPlantedFaultIsCaught(t *testing.T) {
 		"a stuck subscriber is kept": {NoHoldUp, "still serves", []change{func(r *Round) { r.Nuisances[0].Stopped = false }}},
 
 		"a message sorted twice":         {FlatCost, "sorted 6 times for 5", []change{func(r *Round) { r.Work[0].Sorted++ }}},
+		"each sorted twice in a move":    {changes: []change{func(r *Round) { r.Work[0].Sorted, r.Work[0].Moves = 10, 1 }}},
+		"more than a move explains":      {FlatCost, "sorted 11 times for 5", []change{func(r *Round) { r.Work[0].Sorted, r.Work[0].Moves = 11, 1 }}},
 		"publishes that nobody wants":    {FlatCost, "published 13 times for 8", []change{func(r *Round) { r.Work[1].Publishes += 5 }}},
 		"a copy for each subscriber":     {OncePerLink, "8800", []change{func(r *Round) { r.Carried[0].Bytes *= 2 }}},
 		"an unwanted message is carried": {OncePerLink, "5500", []change{func(r *Round) { r.Carried[0].Bytes += 1100 }}},

@@ -131,12 +131,18 @@ func (r *faultRun) baseline() map[string]history.Usage {
 	return most
 }
 
-// checkUsage waits for every broker to come back to the baseline of its role.
-func (r *faultRun) checkUsage(before map[string]history.Usage) {
+// checkUsage waits for every broker to come back to the baseline of its role. After a run that outlasted the retention,
+// JetStream is not at rest until the last message has expired: expiring keeps blocks of 4 and 8 MiB loaded.
+func (r *faultRun) checkUsage(before map[string]history.Usage, lasted time.Duration) {
+	patience := testkit.Patience
+	if lasted > faultRetention {
+		patience += faultRetention
+	}
+	began := time.Now()
 	var found []history.Violation
 	var after map[string]history.Usage
 	var roles map[string]string
-	await(testkit.Patience, func() bool {
+	await(patience, func() bool {
 		found = nil
 		after, roles = r.usages()
 		for _, broker := range faultBrokers {
@@ -144,6 +150,7 @@ func (r *faultRun) checkUsage(before map[string]history.Usage) {
 		}
 		return len(found) == 0 || !beat.Rest(r.t.Context(), 2*time.Second)
 	})
+	r.t.Logf("measured %v after the last round", time.Since(began).Round(time.Second))
 	for _, broker := range faultBrokers {
 		name, was, is := broker, before[roles[broker]], after[broker]
 		if roles[broker] == leaseHolder {

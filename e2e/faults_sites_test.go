@@ -22,6 +22,9 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
+// faultRetention is how long faultConfig keeps messages and records.
+const faultRetention = 5 * time.Minute
+
 // faultConfig leaves every timeout at its default but the market's grace. It keeps records for minutes, so that a long
 // run reaches a steady state, and has reflection act within a round.
 const faultConfig = `

@@ -79,7 +79,7 @@ func TestFaultRun(t *testing.T) {
 		r.play()
 	}
 	r.summarise(time.Since(began))
-	r.checkUsage(before)
+	r.checkUsage(before, time.Since(began))
 }
 
 // play runs one round: the load, the faults and the recovery, and then the probe.

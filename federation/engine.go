@@ -61,7 +61,7 @@ type engine struct {
 	// consumers counts the wants with a bound claim, and given the grants with a consumer. Each takes a slot.
 	consumers, given int
 	lastID           uint64
-	dropped          uint64 // by the sorter, as last reported
+	dropped, late    uint64 // by the sorter, as last reported
 	outcomes         map[string]uint64
 	meters           map[string]*meter
 	// These wait for the end of the present step, or for their time.

@@ -9,6 +9,7 @@ import (
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/thin"
 )
 
@@ -244,10 +245,14 @@ func (e *engine) reportDrops() {
 	if len(e.peers) == 0 {
 		return
 	}
-	before := e.dropped
-	if e.dropped = e.sorter.Counts().Dropped; e.dropped > before {
+	counts := e.sorter.Counts()
+	if counts.Dropped > e.dropped {
 		e.gapAtOrigin("its publishers outran its sorter")
 	}
+	if counts.Late > e.late {
+		e.gapAtOrigin(sorter.LateReason)
+	}
+	e.dropped, e.late = counts.Dropped, counts.Late
 }
 
 // gapAtOrigin tells every consumer of this site's own messages of a gap.

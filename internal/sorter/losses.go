@@ -16,6 +16,7 @@ type losses struct {
 	// dropped is the queue's count at the last report.
 	dropped  uint64
 	rejected uint64
+	late     uint64
 	byEntry  map[*entry]wire.Notice
 }
 
@@ -47,11 +48,23 @@ func (s *Sorter) lose(e *entry, reason string) {
 	s.poke()
 }
 
+// LateReason explains the gap that follows late messages.
+const LateReason = "a node delivered messages from before a break in its cluster; a publisher that changed nodes may have newer ones that came earlier or not at all"
+
+// SortedLate says that messages which the sorter has just sent on had waited through a break in the cluster. The notice
+// of that break may have gone before them, so every subscriber gets another.
+func (s *Sorter) SortedLate(count uint64) {
+	s.later(func() {
+		s.counts.Late += count
+		s.losses.late += count
+	})
+}
+
 // reportLosses logs what was lost and tells the subscribers. It returns when to call it again, if some is left to report.
 func (s *Sorter) reportLosses(now time.Time) time.Time {
 	total := s.queue.counts().dropped
 	dropped := total - s.losses.dropped
-	if dropped == 0 && s.losses.rejected == 0 && len(s.losses.byEntry) == 0 {
+	if dropped == 0 && s.losses.rejected == 0 && s.losses.late == 0 && len(s.losses.byEntry) == 0 {
 		return time.Time{}
 	}
 	if due := s.losses.reported.Add(reportEvery); now.Before(due) {
@@ -70,6 +83,12 @@ func (s *Sorter) reportLosses(now time.Time) time.Time {
 		log.Warn("dropped messages unsorted", "count", dropped, "reason", reason)
 		for _, e := range s.entries {
 			s.notify(e, wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: dropped})
+		}
+	}
+	if s.losses.late > 0 {
+		log.Warn("delivered messages late, after a break in the cluster", "count", s.losses.late)
+		for _, e := range s.entries {
+			s.notify(e, wire.Notice{Kind: wire.NoticeGap, Reason: LateReason})
 		}
 	}
 	s.losses = losses{reported: now, dropped: total}

@@ -15,6 +15,8 @@ type Counts struct {
 	Migrations uint64
 	// Suspensions counts the filters that proved too costly.
 	Suspensions uint64
+	// Late counts the messages that SortedLate was told of.
+	Late uint64
 	// Busy is the time spent sorting.
 	Busy time.Duration
 }

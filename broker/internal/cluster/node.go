@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -69,6 +70,7 @@ type Node struct {
 	replica *replica
 	leases  jetstream.KeyValue
 	fence   fence
+	broken  atomic.Int64 // what LastBreak returns
 	wake    chan struct{}
 	stops   []func()
 

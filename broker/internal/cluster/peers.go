@@ -84,6 +84,7 @@ func (n *Node) checkRoutes() {
 }
 
 func (n *Node) lose(name string, p *peer) {
+	n.broken.Store(time.Now().UnixNano())
 	n.config.Lost()
 	n.mu.Lock()
 	delete(n.peers, name)
@@ -97,6 +98,9 @@ func (n *Node) lose(name string, p *peer) {
 	// A subscriber need not be connected to its home: it may be a client of an attached NATS, or of a node that was starting.
 	n.replica.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name), n.config.Name, name)
 }
+
+// LastBreak returns when this node last lost another, or got one back that had gone on without it, in Unix nanoseconds.
+func (n *Node) LastBreak() int64 { return n.broken.Load() }
 
 // UntilLoss returns a context that also ends when this node next loses another.
 func (n *Node) UntilLoss(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -123,10 +127,14 @@ func (n *Node) meet(u *update) *peer {
 	p = &peer{epoch: u.Epoch, raftID: u.RaftID, route: n.routes[u.Node], subs: map[string]watch.Claim{}}
 	n.mu.Lock()
 	n.peers[u.Node] = p
+	back := n.lost[p.raftID]
 	delete(n.lost, p.raftID)
 	n.mu.Unlock()
 	n.config.Log.Info("reached a node", "node", u.Node)
 	if u.Counts.Sorted > 0 {
+		if back {
+			n.broken.Store(time.Now().UnixNano())
+		}
 		n.replica.reportGap(fmt.Sprintf("node %s went on sorting while it could not be reached", u.Node), n.config.Name)
 	}
 	return p

@@ -100,8 +100,27 @@ func (f *feed) sort(b batch) {
 		}
 	}
 	f.sorter.Sort(messages...)
+	if node := f.inbox.config.Node; node != nil {
+		if late := f.storedBefore(b, node.LastBreak()); late > 0 {
+			f.sorter.SortedLate(late)
+		}
+	}
 	f.admitBefore(b.last() + 1)
 	f.sorted.set(b.last())
+}
+
+// storedBefore counts the sorted messages of a batch that were stored before a time. Those from before a break in the
+// cluster are late: their publishers may have gone on through another node, whose messages subscribers have had or missed.
+func (f *feed) storedBefore(b batch, unixNano int64) (count uint64) {
+	for _, s := range b.messages {
+		if pull.DeliveryOf(s.Msg).Stored >= unixNano {
+			break
+		}
+		if !f.predates(s) {
+			count++
+		}
+	}
+	return count
 }
 
 // predates reports whether a message was stored before this node started, so that subscribers may have had it. A consumer

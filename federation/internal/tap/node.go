@@ -43,7 +43,7 @@ type Node struct {
 	hub            string
 	applied, piece uint64
 	settled        uint64 // applied, as last sent
-	dropped        uint64 // by the sorter, as last reported
+	unsound        uint64 // the messages that the sorter dropped or sorted late, as last reported
 	unlink         context.CancelFunc
 	silent         int
 	// adrift says that an update was missed, and asked that the hub has been told since the last beat.
@@ -108,14 +108,14 @@ func (n *Node) run(ctx context.Context, updates chan *nats.Msg) {
 	}
 }
 
-// checkSorter notes what the sorter has dropped, and puts back the taps that it has suspended as too costly.
+// checkSorter notes what the sorter has dropped or sorted late, and puts back the taps that it has suspended as too costly.
 func (n *Node) checkSorter() {
 	if n.Linked().Err() != nil {
 		return
 	}
-	before := n.dropped
-	n.dropped = n.host.Sorters[wire.Events].Counts().Dropped
-	lost := n.dropped > before
+	before, counts := n.unsound, n.host.Sorters[wire.Events].Counts()
+	n.unsound = counts.Dropped + counts.Late
+	lost := n.unsound > before
 	for feed := range n.taps {
 		if in := n.host.Interests.Get(idPrefix + feed); in != nil && in.Suspended != "" {
 			n.host.Interests.Update(in.ID, func(in *interest.Interest) { in.Suspended = "" })

@@ -27,11 +27,11 @@ const faultRetention = 5 * time.Minute
 
 // faultConfig leaves every timeout at its default but the market's grace. It keeps records for minutes, so that a long
 // run reaches a steady state, and has reflection act within a round.
-const faultConfig = `
-retain: 5m
-market: {keep: 5m, grace: 15s}
+var faultConfig = fmt.Sprintf(`
+retain: %[1]v
+market: {keep: %[1]v, grace: 15s}
 reflection: {policies: {filters: {settle: 1s, prune_after: 3s}}}
-`
+`, faultRetention)
 
 func siteOf(broker string) string {
 	site, _, _ := strings.Cut(broker, "-")

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -8,13 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
-	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -203,11 +201,9 @@ func (k *keeper) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inbox, err := state.Persist(ctx, k.inbox.host.State, func(ctx context.Context) (*jetstream.StreamInfo, error) {
-		return k.inbox.info(ctx, wire.InboxStream)
-	})
-	if err != nil {
-		return err
+	inbox, found, err := k.inbox.host.State.Existing(ctx, wire.InboxStream, format)
+	if !found {
+		return cmp.Or(err, fmt.Errorf("stream %s has been deleted", wire.InboxStream))
 	}
 	w, err := newWriter(k.inbox)
 	if err != nil {
@@ -221,7 +217,7 @@ func (k *keeper) read(ctx context.Context) error {
 		if err := s.repair(ctx, w); err != nil {
 			return err
 		}
-		if err := k.rewind(ctx, s, inbox.State.LastSeq); err != nil {
+		if err := k.rewind(ctx, s, inbox.CachedInfo().State.LastSeq); err != nil {
 			return err
 		}
 		r := p.addRack(s)

@@ -6,6 +6,7 @@
 package mount
 
 import (
+	"context"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -52,6 +53,8 @@ type FeedSettings struct {
 type Retained interface {
 	// Stream returns its name.
 	Stream() string
+	// End returns its last sequence for certain, where its description may lag. That can cost a write.
+	End(ctx context.Context) (uint64, error)
 	// Decode returns a stored message as subscribers see it, or false if it was rejected or came from another site.
 	Decode(subject string, header nats.Header, data []byte) (filter.Message, bool)
 }

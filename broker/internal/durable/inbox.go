@@ -21,6 +21,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/state"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -31,8 +32,8 @@ const (
 	mostKeptBytes     = 256 << 20
 	deadPerInterest   = 10_000
 
-	// probeSubject is the one subject that the stream takes even while the inbox is closed. Nothing is published on it:
-	// it tells the stream's subscriptions from others.
+	// probeSubject is the one subject that the stream takes even while the inbox is closed. It tells the stream's
+	// subscriptions from others, and carries only the marks that End leaves.
 	probeSubject = wire.SystemPrefix + "inbox"
 )
 
@@ -191,6 +192,25 @@ func (in *Inbox) info(ctx context.Context, name string) (*jetstream.StreamInfo, 
 	return stream.CachedInfo(), nil
 }
 
+// End returns the sequence of the stream's last message, for certain. In a cluster a description of the stream is not
+// certain: a deposed leader may give it, or any node during an election. So End stores a mark, which no reader passes on.
+func (in *Inbox) End(ctx context.Context) (uint64, error) {
+	if in.config.Node == nil {
+		info, err := in.info(ctx, wire.InboxStream)
+		if err != nil {
+			return 0, err
+		}
+		return info.State.LastSeq, nil
+	}
+	ack, err := state.Persist(ctx, in.host.State, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return in.js.Publish(ctx, probeSubject, nil)
+	})
+	if err != nil {
+		return 0, fmt.Errorf("find the end of stream %s: %w", wire.InboxStream, err)
+	}
+	return ack.Sequence - 1, nil
+}
+
 // Decode returns a stored message as subscribers see it. It reports false for one that came from another site, or that
 // is rejected before its payload is read.
 func (in *Inbox) Decode(subject string, header nats.Header, data []byte) (filter.Message, bool) {
@@ -202,6 +222,9 @@ func (in *Inbox) Decode(subject string, header nats.Header, data []byte) (filter
 
 // decode cleans and intercepts a stored message, as the sorter does. Another site has intercepted its own already.
 func (in *Inbox) decode(msg *nats.Msg) (filter.Message, bool) {
+	if msg.Subject == probeSubject {
+		return filter.Message{}, false
+	}
 	m, remote := published(msg), isRemote(msg.Subject)
 	if remote {
 		m.Subject = cmp.Or(msg.Header.Get(wire.HeaderSubject), wire.Inbox)

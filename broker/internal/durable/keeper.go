@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -205,6 +206,12 @@ func (k *keeper) read(ctx context.Context) error {
 	if !found {
 		return cmp.Or(err, fmt.Errorf("stream %s has been deleted", wire.InboxStream))
 	}
+	end := inbox.CachedInfo().State.LastSeq
+	if slices.ContainsFunc(shelves, func(s *shelf) bool { return s.passes(end) }) {
+		if end, err = k.inbox.End(ctx); err != nil {
+			return err
+		}
+	}
 	w, err := newWriter(k.inbox)
 	if err != nil {
 		return err
@@ -217,7 +224,7 @@ func (k *keeper) read(ctx context.Context) error {
 		if err := s.repair(ctx, w); err != nil {
 			return err
 		}
-		if err := k.rewind(ctx, s, inbox.CachedInfo().State.LastSeq); err != nil {
+		if err := k.rewind(ctx, s, end); err != nil {
 			return err
 		}
 		r := p.addRack(s)
@@ -237,20 +244,17 @@ func (k *keeper) read(ctx context.Context) error {
 // rewind moves a shelf back if the inbox stream ends before it, lest new messages pass for ones already sorted. That
 // takes a stream that was deleted, or a power cut without syncing.
 func (k *keeper) rewind(ctx context.Context, s *shelf, end uint64) error {
+	if !s.passes(end) {
+		return nil
+	}
+	k.inbox.host.Log.Error("the retained stream has lost its end; sorting goes on from where it stops now", "sorted", s.Sequence, "end", end)
 	to := min(end, k.inbox.feed.began)
+	s.Sequence, s.Through = min(s.Sequence, to), ""
 	for _, r := range s.records {
-		if r.After <= end && s.Sequence <= end {
-			continue
+		r.After = min(r.After, to)
+		if err := s.put(ctx, k.picture.writer, r); err != nil {
+			return err
 		}
-		k.inbox.host.Log.Error("the retained stream has lost its end; sorting goes on from where it stops now", "sorted", s.Sequence, "end", end)
-		s.Sequence, s.Through = min(s.Sequence, to), ""
-		for _, r := range s.records {
-			r.After = min(r.After, to)
-			if err := s.put(ctx, k.picture.writer, r); err != nil {
-				return err
-			}
-		}
-		break
 	}
 	return nil
 }

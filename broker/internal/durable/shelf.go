@@ -191,6 +191,16 @@ func next(ctx context.Context, stream jetstream.Stream, subject string, after ui
 
 func (s *shelf) names() []string { return slices.Sorted(maps.Keys(s.records)) }
 
+// passes reports whether some interest has got further than a sequence of the inbox.
+func (s *shelf) passes(sequence uint64) bool {
+	for _, r := range s.records {
+		if max(r.After, s.Sequence) > sequence {
+			return true
+		}
+	}
+	return false
+}
+
 // commit ends the writer's batch with the cursor.
 func (s *shelf) commit(ctx context.Context, w *writer) error {
 	body, err := json.Marshal(s.cursor)

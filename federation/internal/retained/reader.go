@@ -130,11 +130,9 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 	}
 	r.at, r.replaced = after, false
 	if after.Sequence > 0 && after.Sequence >= stream.CachedInfo().State.FirstSeq {
-		last, err := stream.GetMsg(ctx, after.Sequence)
-		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+		if r.replaced, err = r.lacks(ctx, stream, after); err != nil {
 			return err
 		}
-		r.replaced = after.Sequence > stream.CachedInfo().State.LastSeq || err == nil && last.Time.UnixNano() != after.Time
 	}
 	cursor := &pull.Cursor{Store: r.Store, Conn: r.Store.JS.Conn(), Stream: r.Stream.Stream(), After: after.Sequence}
 	if r.replaced {
@@ -144,4 +142,18 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 	}
 	r.cursor = cursor
 	return nil
+}
+
+// lacks reports whether a position is not of this stream: another message is there, or the stream ends before it.
+func (r *Reader) lacks(ctx context.Context, stream jetstream.Stream, at Position) (bool, error) {
+	switch msg, err := stream.GetMsg(ctx, at.Sequence); {
+	case err == nil:
+		return msg.Time.UnixNano() != at.Time, nil
+	case !errors.Is(err, jetstream.ErrMsgNotFound):
+		return false, err
+	case at.Sequence <= stream.CachedInfo().State.LastSeq:
+		return false, nil
+	}
+	end, err := r.Stream.End(ctx)
+	return at.Sequence > end, err
 }

@@ -1,6 +1,7 @@
 package retained
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -16,7 +17,16 @@ import (
 	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
-type plainStream struct{}
+// plainStream knows its end to be later than its description says by lag.
+type plainStream struct {
+	js  jetstream.JetStream
+	lag uint64
+}
+
+func (s plainStream) End(ctx context.Context) (uint64, error) {
+	end, err := pull.Newest(ctx, s.js, "S")
+	return end + s.lag, err
+}
 
 func (plainStream) Stream() string { return "S" }
 
@@ -31,7 +41,7 @@ func startReader(t *testing.T) (*Reader, jetstream.JetStream, jetstream.Stream) 
 	testkit.Must(t, err)
 	stream, err := js.CreateStream(testkit.Context(t), jetstream.StreamConfig{Name: "S"})
 	testkit.Must(t, err)
-	return &Reader{Store: &state.Store{JS: js, Replicas: 1}, Stream: plainStream{}}, js, stream
+	return &Reader{Store: &state.Store{JS: js, Replicas: 1}, Stream: plainStream{js: js}}, js, stream
 }
 
 func anyMessage(filter.Message) bool { return true }
@@ -73,6 +83,17 @@ func TestAReplacedStreamIsAGapAndIsReadFromItsStart(t *testing.T) {
 	carry("new 1", "new 2")
 	if len(page.Messages) != 2 || string(page.Messages[0].Payload) != "new 1" || !strings.Contains(page.Gap, "replaced") {
 		t.Errorf("got %+v", page)
+	}
+}
+
+func TestAStreamThatOnlySeemsShortIsNotReplaced(t *testing.T) {
+	for lag, replaced := range []bool{true, true, false} {
+		reader, js, _ := startReader(t)
+		reader.Stream = plainStream{js, uint64(lag)}
+		testkit.Must(t, reader.open(testkit.Context(t), Position{Sequence: 2, Time: 1}))
+		if reader.Close(); reader.replaced != replaced {
+			t.Errorf("with an end of %d, replaced is %v", lag, reader.replaced)
+		}
 	}
 }
 

@@ -96,6 +96,7 @@ func (b *Broker) startServer(ctx context.Context) error {
 		b.estate.user = b.userOf
 	}
 	b.declaring.Subscribed = b.server.Account().SubscriptionInterest
+	b.declaring.Cluster = b.server.NATS().ClusterName
 	b.intake.Inbox, b.intake.Credit = policy.Arrival(wire.Inbox), policy.Arrival(wire.Credit)
 	if b.server.Clustered() {
 		// Clients can connect before this node has learnt the site's interests and tree.

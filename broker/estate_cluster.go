@@ -39,6 +39,7 @@ func (b *Broker) startNode() error {
 
 	b.host.Interests.AddStage(func(ctx context.Context, _ *interest.Interest, _ *wire.Declared) error { return node.Barrier(ctx) })
 	b.declaring.Settle = func(ctx context.Context, _ string) error { return node.Barrier(ctx) }
+	b.declaring.Routes = node.Reach
 	// Only a subscriber's own node knows that it has gone; to the others it may just be out of reach.
 	b.declaring.Subscribed = func(subject string) bool {
 		return !node.IsHome(subject[strings.LastIndexByte(subject, '.')+1:]) || b.server.Account().SubscriptionInterest(subject)

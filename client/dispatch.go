@@ -228,8 +228,23 @@ func (c *Client) hold(s *session, subject string) error {
 		r = &route{sub: sub}
 		c.covers[subject], c.routes[sub] = r, r
 	}
-	r.sessions = append(r.sessions, s)
+	if r.sessions = append(r.sessions, s); len(r.sessions) == 1 {
+		return c.passWithdrawals()
+	}
 	return nil
+}
+
+// passWithdrawals has a clustered server finish telling its routes of subjects that other clients have left, since one
+// may be a cover that this client is about to confirm. The server tells them of one subject at a time, so a new one will do.
+func (c *Client) passWithdrawals() error {
+	if c.nc.ConnectedClusterName() == "" {
+		return nil
+	}
+	sub, err := c.nc.ChanSubscribe(c.nc.NewInbox(), c.incoming)
+	if err != nil {
+		return err
+	}
+	return sub.Unsubscribe()
 }
 
 func (c *Client) release(s *session, subject string) {

@@ -35,7 +35,9 @@ type session struct {
 func (c *Client) declare(ctx context.Context, s *Subscription) error {
 	epoch := c.nc.Stats().Reconnects
 	var declared wire.Declared
-	if err := c.Call(ctx, wire.DeclareSubject, s.request, &declared); err != nil {
+	request := s.request
+	request.Cluster = c.nc.ConnectedClusterName()
+	if err := c.Call(ctx, wire.DeclareSubject, request, &declared); err != nil {
 		return err
 	}
 	current, err := c.attach(s, declared, epoch)

@@ -42,6 +42,8 @@ type Spec struct {
 
 	Notices bool `json:"notices,omitempty"`
 	Migrate bool `json:"migrate,omitempty"`
+	// Foreign says that the owner is a client of a NATS cluster that is not the site's.
+	Foreign bool `json:"foreign,omitempty"`
 	// Started says that the owner has said that it is subscribed to Subject.
 	Started bool `json:"started,omitempty"`
 
@@ -147,7 +149,8 @@ func checkTerms(terms wire.Terms) error {
 func (in *Interest) Live() bool { return in.Since == 0 && in.Suspended == "" }
 
 // CanMigrate reports whether the subscriber can be served through channels. A thinned interest cannot, since a channel
-// carries everything, and a bounded owner may not subscribe to one.
+// carries everything, and a bounded owner may not subscribe to one. No sorter can see whether a cover has crossed
+// the routes of a foreign cluster.
 func (in *Interest) CanMigrate() bool {
-	return in.Migrate && in.Live() && in.Sink == nil && in.Bound == "" && in.Terms.Rate == 0
+	return in.Migrate && !in.Foreign && in.Live() && in.Sink == nil && in.Bound == "" && in.Terms.Rate == 0
 }

@@ -14,6 +14,9 @@
 //  6. Whenever a notice may have been lost, the client drops its Receiver and declares a new interest.
 //  7. A sorter that may have lost a notice on a route goes on under another name, since its messages can reach the
 //     client again before the news of the loss does.
+//
+// Step 2 needs the subscription to reach the sorter's server before the confirmation. In a cluster the caller of Confirm
+// checks that.
 package migrate
 
 import (

@@ -216,11 +216,15 @@ func (s *Sorter) Disown() {
 	})
 }
 
-// Confirm takes a client's word that it is subscribed to the cover that this sorter offered.
-func (s *Sorter) Confirm(confirm wire.Confirm) {
+// A Reach reports whether what is published on a cover gets to the subscriber of a private subject.
+type Reach func(private string, cover []string) bool
+
+// Confirm takes a client's word that it is subscribed to the cover that this sorter offered. If reach is set and denies
+// it, the confirmation counts as lost.
+func (s *Sorter) Confirm(confirm wire.Confirm, reach Reach) {
 	s.later(func() {
 		e := s.entries[confirm.ID]
-		if e == nil {
+		if e == nil || reach != nil && !reach(e.Subject, e.sender.Cover()) {
 			return
 		}
 		if marker, current := e.sender.Confirm(s.token, confirm.Offer); current {

@@ -25,6 +25,8 @@ type Declare struct {
 	Notices bool `json:"notices,omitempty"`
 	// Migrate asks for offers and markers, from StartSubject on. It implies Notices.
 	Migrate bool `json:"migrate,omitempty"`
+	// Cluster is the NATS cluster of the server to which a migrating client is connected, if that is in one.
+	Cluster string `json:"cluster,omitempty"`
 	Terms
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -32,6 +33,10 @@ type Config struct {
 	Subscribed func(subject string) bool
 	// Settle, if set, waits until every node has the interest as this node does.
 	Settle func(ctx context.Context, id string) error
+	// Cluster returns the name that the server gives clients for its NATS cluster.
+	Cluster func() string
+	// Routes, if set, lists what the routes to other nodes carry.
+	Routes func() sorter.Reach
 }
 
 type service struct {
@@ -43,7 +48,7 @@ type service struct {
 func Start(host *part.Host, config Config) error {
 	s := &service{Config: config, host: host}
 	host.Go(watchLeases(host, config.Subscribed))
-	if err := serveConfirmations(host); err != nil {
+	if err := serveConfirmations(host, config.Routes); err != nil {
 		return err
 	}
 	return host.Serve("interests", "Declare, change and end live interests",
@@ -80,7 +85,8 @@ func (s *service) specify(caller api.Caller, request wire.Declare) (interest.Spe
 		Owner: caller.User, Name: request.Name, Subscribers: 1,
 		Local: request.Local, Terms: request.Terms, Since: time.Duration(request.Since),
 		Notices: request.Notices || request.Migrate, Migrate: request.Migrate,
-		Lease: cmp.Or(time.Duration(request.Lease), defaultLease),
+		Foreign: request.Cluster != "" && request.Cluster != s.Cluster(),
+		Lease:   cmp.Or(time.Duration(request.Lease), defaultLease),
 	}
 	spec.Subject = wire.Delivery(spec.Owner, spec.ID)
 	if caller.Bound != nil {

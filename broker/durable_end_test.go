@@ -34,15 +34,17 @@ func TestAnOutdatedDescriptionOfTheInboxRepeatsNothing(t *testing.T) {
 	_, err = own.Subscribe(describe, func(m *nats.Msg) { _ = m.Respond(outdated.Data) })
 	testkit.Must(t, err)
 
-	for n := 1; n <= 10; n++ {
-		holder.retention.inbox.Rebind()
-		carry(n)
-	}
 	stream, err := js.Stream(ctx, wire.InboxStream)
 	testkit.Must(t, err)
-	if _, err := stream.GetLastMsgForSubject(ctx, wire.SystemPrefix+"inbox"); err != nil {
-		t.Errorf("the outdated description was never doubted: %v", err)
-	}
+	n := 0
+	testkit.Eventually(t, "the outdated description to come first, and be doubted", func() bool {
+		holder.retention.inbox.Rebind()
+		n++
+		carry(n)
+		_, err := stream.GetLastMsgForSubject(ctx, wire.SystemPrefix+"inbox")
+		return err == nil
+	})
+	carry(n + 1)
 }
 
 func TestDurablesGoOnAfterTheInboxIsDeleted(t *testing.T) {

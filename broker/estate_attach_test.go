@@ -19,20 +19,24 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// startHub runs a plain NATS server that takes leaf nodes at an address.
-func startHub(t *testing.T, leafAddress string) *server.Server {
+// startHub runs a plain NATS server that takes leaf nodes at an address, in a cluster if one is named.
+func startHub(t *testing.T, leafAddress, cluster string) *server.Server {
 	t.Helper()
 	host, portText, err := net.SplitHostPort(leafAddress)
 	testkit.Must(t, err)
 	port, err := strconv.Atoi(portText)
 	testkit.Must(t, err)
-	return natstest.Start(t, &server.Options{ServerName: "hub", LeafNode: server.LeafNodeOpts{Host: host, Port: port}})
+	options := &server.Options{ServerName: "hub", LeafNode: server.LeafNodeOpts{Host: host, Port: port}}
+	if cluster != "" {
+		options.Cluster = server.ClusterOpts{Name: cluster, Host: host, Port: server.RANDOM_PORT}
+	}
+	return natstest.Start(t, options)
 }
 
 func TestAttachedClientsActAsOneUser(t *testing.T) {
 	t.Parallel()
 	address := testkit.Address(t)
-	hub := startHub(t, address)
+	hub := startHub(t, address, "")
 	config := estateWithPasswords(map[string]User{
 		"local":    {Roles: []string{"subscriber"}},
 		"attached": {Roles: []string{"publisher", "subscriber"}, Filter: `$subject != "orders.secret"`},
@@ -87,7 +91,7 @@ func TestAClusterAttachesAsOneSite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			address := testkit.Address(t)
-			hub := startHub(t, address)
+			hub := startHub(t, address, "")
 			brokers, _ := startCluster(t, Config{Attach: "nats://" + address, From: []string{"orders.>"}, Retain: retain})
 			stock, err := nats.Connect(hub.ClientURL())
 			testkit.Must(t, err)

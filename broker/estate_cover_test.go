@@ -3,17 +3,13 @@ package broker
 import (
 	"encoding/json"
 	"maps"
-	"net"
-	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -82,15 +78,7 @@ func TestTheClientsOfAnAttachedClusterStayOffChannels(t *testing.T) {
 	t.Parallel()
 	for cluster, migrates := range map[string]bool{"": true, "theirs": false} {
 		address := testkit.Address(t)
-		host, portText, err := net.SplitHostPort(address)
-		testkit.Must(t, err)
-		port, err := strconv.Atoi(portText)
-		testkit.Must(t, err)
-		options := &server.Options{ServerName: "hub", LeafNode: server.LeafNodeOpts{Host: host, Port: port}}
-		if cluster != "" {
-			options.Cluster = server.ClusterOpts{Name: cluster, Host: host, Port: server.RANDOM_PORT}
-		}
-		hub := natstest.Start(t, options)
+		hub := startHub(t, address, cluster)
 		b := startBroker(t, Config{Attach: "nats://" + address})
 		testkit.Eventually(t, "the API at the hub", func() bool { return hub.GlobalAccount().SubscriptionInterest(wire.StartSubject) })
 		remote, err := client.Connect(hub.ClientURL())

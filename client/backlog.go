@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/bell"
 )
 
 // maxBacklogBytes bounds what one subscription holds for a program that has fallen behind.
@@ -67,7 +69,7 @@ func (b *backlog) append(e event) {
 	b.events = append(b.events, e)
 	b.bytes += e.size()
 	if len(b.events) == 1 {
-		signal(b.ready)
+		bell.Ring(b.ready)
 	}
 }
 
@@ -76,7 +78,7 @@ func (b *backlog) end(cause error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.ended = cause
-	signal(b.ready)
+	bell.Ring(b.ready)
 }
 
 // pop waits for an event, for ctx, or for the client to close.
@@ -111,7 +113,7 @@ func (b *backlog) take() (e event, found bool, ended error) {
 		}
 	}
 	if len(b.events) > 0 || b.ended != nil {
-		signal(b.ready) // for any other goroutine in Next
+		bell.Ring(b.ready) // for any other goroutine in Next
 	}
 	return e, found, b.ended
 }

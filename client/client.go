@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -71,7 +72,7 @@ func (c *Client) listen(o *nats.Options) error {
 		}
 	}
 	o.ReconnectedCB = func(nc *nats.Conn) {
-		signal(c.attention)
+		bell.Ring(c.attention)
 		if theirs.ReconnectedCB != nil {
 			theirs.ReconnectedCB(nc)
 		}
@@ -117,12 +118,4 @@ func (c *Client) Close() {
 	c.cancel(ErrClosed)
 	c.nc.Close()
 	c.workers.Wait()
-}
-
-// signal wakes whoever waits on a channel with room for one.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }

@@ -219,19 +219,17 @@ func (c *Client) migrate(s *session, notice wire.Notice) {
 }
 
 func (c *Client) hold(s *session, subject string) error {
-	r := c.covers[subject]
-	if r == nil {
-		sub, err := c.nc.ChanSubscribe(subject, c.incoming)
-		if err != nil {
-			return err
-		}
-		r = &route{sub: sub}
-		c.covers[subject], c.routes[sub] = r, r
+	if r := c.covers[subject]; r != nil {
+		r.sessions = append(r.sessions, s)
+		return nil
 	}
-	if r.sessions = append(r.sessions, s); len(r.sessions) == 1 {
-		return c.passWithdrawals()
+	sub, err := c.nc.ChanSubscribe(subject, c.incoming)
+	if err != nil {
+		return err
 	}
-	return nil
+	r := &route{sub: sub, sessions: []*session{s}}
+	c.covers[subject], c.routes[sub] = r, r
+	return c.passWithdrawals()
 }
 
 // passWithdrawals has a clustered server finish telling its routes of subjects that other clients have left, since one

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/migrate"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -54,7 +55,7 @@ func (c *Client) declare(ctx context.Context, s *Subscription) error {
 	defer c.mu.Unlock()
 	if s.gap != nil {
 		c.resumed = append(c.resumed, current)
-		signal(c.attention)
+		bell.Ring(c.attention)
 	}
 	return nil
 }
@@ -117,7 +118,7 @@ func (c *Client) restartLocked(old *session, reason string) {
 	if s.gap == nil {
 		s.gap = &Gap{Reason: reason}
 	}
-	signal(c.undeclared)
+	bell.Ring(c.undeclared)
 }
 
 // checkEpoch restarts every session if the connection has been replaced. The caller holds mu.

@@ -1,6 +1,10 @@
 package federation
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/coppice-mq/coppice/internal/bell"
+)
 
 // commit puts a new or upgraded grant in effect, and only then accepts.
 func (e *engine) commit(p *peer, g *grant, a answer, margin float64, resume bool, reply func(answer)) {
@@ -19,7 +23,7 @@ func (e *engine) commit(p *peer, g *grant, a answer, margin float64, resume bool
 		return
 	}
 	e.accepting = append(e.accepting, accept)
-	signal(e.acceptWake)
+	bell.Ring(e.acceptWake)
 }
 
 // acceptSettled accepts new grants once all that was sorted without them is in the outboxes. The consumer takes whatever

@@ -12,6 +12,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/federation/internal/tap"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/sorter"
@@ -167,14 +168,7 @@ func (e *engine) watch(before, after *interest.Interest) {
 	e.changedMu.Lock()
 	e.changed[in.ID] = struct{}{}
 	e.changedMu.Unlock()
-	signal(e.wake)
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	bell.Ring(e.wake)
 }
 
 func (e *engine) run() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/retained"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -35,7 +36,7 @@ type puller struct {
 // outdate gives up the pull that is out.
 func (p *puller) outdate() {
 	p.asked = 0
-	signal(p.wake)
+	bell.Ring(p.wake)
 }
 
 func (p *puller) take(reply page) {
@@ -60,7 +61,7 @@ func (e *engine) keepPulling(o *origin) {
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			e.pullers--
-			signal(e.wake)
+			bell.Ring(e.wake)
 		})
 	case p == nil:
 	case o.reading+o.unsettled == 0 || e.forgetting:

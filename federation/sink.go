@@ -8,6 +8,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/thin"
@@ -123,7 +124,7 @@ func (e *engine) offer(g *grant, t turn, now time.Time) {
 	}
 	if _, known := e.thinning[g]; !known {
 		e.thinning[g] = struct{}{}
-		signal(e.thinWake)
+		bell.Ring(e.thinWake)
 	}
 }
 
@@ -187,7 +188,7 @@ func (e *engine) pace(g *grant) {
 		for _, t := range held {
 			e.offer(g, t, now)
 		}
-		signal(e.thinWake)
+		bell.Ring(e.thinWake)
 	}
 }
 

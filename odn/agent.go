@@ -51,7 +51,7 @@ type agent struct {
 	// epoch names this agent's numbering of changes.
 	epoch string
 
-	replan, report, export, tell bell
+	replan, report, export, tell chan struct{}
 
 	mu sync.Mutex
 	catalogue
@@ -69,7 +69,7 @@ type agent struct {
 func newAgent(ctx context.Context, s *service) *agent {
 	a := &agent{
 		service: s, site: s.host.Site, log: s.host.Log, fetcher: transfer.NewFetcher(), epoch: rand.Text()[:12],
-		replan: newBell(), report: newBell(), export: newBell(), tell: newBell(),
+		replan: make(chan struct{}, 1), report: make(chan struct{}, 1), export: make(chan struct{}, 1), tell: make(chan struct{}, 1),
 		plan: plan{labelled: map[string]bool{}, chains: map[string]routing.Chain{}}, own: &advert{Links: s.config.Links},
 		catalogue: newCatalogue(), lanes: map[string]*lane{}, leases: map[string]*lease{},
 		unreported: map[*entry]bool{}, unexported: map[*entry]bool{}, problems: map[string]string{},

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -45,7 +46,7 @@ func (a *agent) announce(e *entry, state string) {
 		return
 	}
 	a.untold = append(a.untold, e)
-	a.tell.ring()
+	bell.Ring(a.tell)
 }
 
 func (a *agent) sort(info wire.ObjectInfo, only func(*interest.Interest) bool) {
@@ -167,7 +168,7 @@ func (a *agent) watchListeners() (*listeners, func()) {
 			delete(l.sources, ended)
 		}
 		delete(l.sources, "")
-		a.replan.ring()
+		bell.Ring(a.replan)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -111,6 +112,6 @@ func (a *agent) setFollows(follows []wire.Follow) error {
 	}
 	a.follows = follows
 	a.settleAll()
-	a.replan.ring()
+	bell.Ring(a.replan)
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -48,7 +49,7 @@ func (a *agent) signingKey() (ed25519.PrivateKey, error) {
 		return nil, err
 	}
 	a.keyring = next
-	a.replan.ring()
+	bell.Ring(a.replan)
 	return next.Private, nil
 }
 
@@ -84,7 +85,7 @@ func (a *agent) pin(site string, key siteKey) error {
 		maps.DeleteFunc(a.problems, func(about, _ string) bool { return strings.HasPrefix(about, "refused/") })
 		a.settleAll()
 		a.plan.generation++
-		a.replan.ring()
+		bell.Ring(a.replan)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package odn
 import (
 	"slices"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -119,11 +120,11 @@ func (a *agent) settle(e *entry) {
 		a.noteProduced(e)
 	} else if e.usage() != e.Reported {
 		a.unreported[e] = true
-		a.report.ring()
+		bell.Ring(a.report)
 	}
 	if len(e.Exports) > 0 || len(a.exportFolders(e)) > 0 {
 		a.unexported[e] = true
-		a.export.ring()
+		bell.Ring(a.export)
 	}
 }
 

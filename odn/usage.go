@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
@@ -43,7 +44,7 @@ func (a *agent) countRead(e *entry) {
 	e.Reads++
 	e.unsaved, a.unreported[e] = true, true
 	a.metrics.reads.Inc()
-	a.report.ring()
+	bell.Ring(a.report)
 }
 
 // reportUsage stores counts of reads, and tells each home of them and of replicas. Each home has one
@@ -67,7 +68,7 @@ func (a *agent) reportUsage() {
 				a.mu.Lock()
 				defer a.mu.Unlock()
 				delete(busy, home)
-				a.report.ring()
+				bell.Ring(a.report)
 			})
 		}
 		a.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/state"
 )
 
@@ -166,10 +167,7 @@ func (s *Session) apply(change func(*Tx) error) (*commit, error) {
 			s.tx.err = errors.New("a change stopped half-way") // Nothing of it may be stored.
 		}
 		if len(s.tx.batch) > 0 || s.tx.err != nil {
-			select {
-			case s.wake <- struct{}{}:
-			default:
-			}
+			bell.Ring(s.wake)
 		}
 	}()
 	err := change(&s.tx)

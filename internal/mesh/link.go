@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/packed"
 )
 
@@ -160,14 +161,7 @@ func (l *Link) challenge() <-chan struct{} {
 	return alive
 }
 
-func (l *Link) nudge() { signal(l.wake) }
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (l *Link) nudge() { bell.Ring(l.wake) }
 
 // sayWhy sends the reason for the link's end. It is not numbered, since it
 // must be understood after a gap too.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/bell"
 )
 
 const (
@@ -168,7 +169,7 @@ func (s *Sorter) judgeShare(w *worker) bool {
 	}
 	claimed.judged = n
 	claimed.done.Store(true)
-	signal(c.finished)
+	bell.Ring(c.finished)
 	return true
 }
 

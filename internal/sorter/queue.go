@@ -1,6 +1,10 @@
 package sorter
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/coppice-mq/coppice/internal/bell"
+)
 
 const (
 	pageBytes  = 64 << 10
@@ -64,7 +68,7 @@ func (q *queue) add(frames []frame) {
 		}
 	}
 	q.mu.Unlock()
-	signal(q.ready)
+	bell.Ring(q.ready)
 }
 
 func (q *queue) admits(kind frameKind) bool {

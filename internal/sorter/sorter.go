@@ -19,6 +19,7 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -256,15 +257,7 @@ func (s *Sorter) later(change func()) {
 }
 
 // poke makes run look at its timers and pending changes.
-func (s *Sorter) poke() { signal(s.wake) }
-
-// signal wakes whoever waits on a channel with room for one.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
+func (s *Sorter) poke() { bell.Ring(s.wake) }
 
 // lock takes the sorter's lock and brings it up to date.
 func (s *Sorter) lock() {

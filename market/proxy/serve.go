@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -179,8 +180,5 @@ func (s *shift) reload(ctx context.Context) {
 	s.published = fresh
 	s.mu.Unlock()
 	old.source.close()
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	bell.Ring(s.changed)
 }

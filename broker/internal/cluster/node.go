@@ -21,6 +21,7 @@ import (
 	"github.com/coppice-mq/coppice/broker/internal/watch"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/state"
@@ -235,8 +236,5 @@ func (n *Node) Subscribed(changes map[string]watch.Claim) {
 }
 
 func (n *Node) poke() {
-	select {
-	case n.wake <- struct{}{}:
-	default:
-	}
+	bell.Ring(n.wake)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -61,10 +62,7 @@ func (c *confirmations) take(confirm wire.Confirm) {
 		c.mu.Lock()
 		c.waiting[confirm.ID] = max(c.waiting[confirm.ID], confirm.Offer)
 		c.mu.Unlock()
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		bell.Ring(c.wake)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -69,7 +70,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 		}
 		installed := k.install(m.rack, r, in)
 		installed.usage, installed.unlogged, installed.why = m.usage, m.unlogged, m.why
-		signal(k.added)
+		bell.Ring(k.added)
 		return nil
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -170,18 +171,11 @@ func (k *keeper) with(ctx context.Context, work func(context.Context, *picture) 
 		return err
 	}
 	k.forget()
-	signal(k.added)
+	bell.Ring(k.added)
 	if steady.Err() != nil && ctx.Err() == nil {
 		return errPictureChanged
 	}
 	return err
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }
 
 // load makes the picture anew, within a time limit.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -108,10 +109,7 @@ func (all *replays) follow(before, after *interest.Interest) {
 		r.cancel()
 		delete(all.running, before.ID)
 	default:
-		select {
-		case r.changed <- struct{}{}:
-		default:
-		}
+		bell.Ring(r.changed)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/part"
 	"github.com/coppice-mq/coppice/internal/protocol"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -102,10 +103,7 @@ func (r *Relay) Flush(ctx context.Context) error {
 }
 
 func (r *Relay) poke() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
+	bell.Ring(r.wake)
 }
 
 // subscribe starts the queue afresh, for a new connection.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/reflection"
 )
@@ -66,10 +67,7 @@ func (t *traffic) welcome(id string) {
 	if len(t.newcomers) < maxNewcomers {
 		t.newcomers[id] = true
 	}
-	select {
-	case t.arrived <- struct{}{}:
-	default:
-	}
+	bell.Ring(t.arrived)
 }
 
 func (sp *space) observe(ctx context.Context) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -119,10 +120,7 @@ func (w *Watcher) mayDoze() bool {
 // batch, so that on all but a crowded broker a subscription holds for every message published after it.
 func (w *Watcher) CatchUp() {
 	if w.quiet.Swap(0) > dozeAfter {
-		select {
-		case w.roused <- struct{}{}:
-		default:
-		}
+		bell.Ring(w.roused)
 	} else if int64(w.config.Account().TotalSubs()) == w.listed.Load() {
 		return
 	}

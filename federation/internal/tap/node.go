@@ -11,6 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/packed"
 	"github.com/coppice-mq/coppice/internal/part"
@@ -213,10 +214,7 @@ func (n *Node) Take(m *interest.Message, matched []*interest.Interest) {
 		n.backlog = packed.Bytes(n.backlog, in.ID[len(idPrefix):])
 	}
 	n.backlog = batch.AppendBody(n.backlog, m.Message)
-	select {
-	case n.wake <- struct{}{}:
-	default:
-	}
+	bell.Ring(n.wake)
 }
 
 // flush sends the backlog, and with it how far this node has followed.

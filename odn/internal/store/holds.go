@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/internal/bell"
 	"github.com/coppice-mq/coppice/internal/object"
 )
 
@@ -88,10 +89,7 @@ func (c *Chunks) replace(owner string, refs []object.Ref) {
 		delete(c.holds, owner)
 	}
 	if c.usage.Held < before {
-		select {
-		case c.freed <- struct{}{}:
-		default:
-		}
+		bell.Ring(c.freed)
 	}
 }
 

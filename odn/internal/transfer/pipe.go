@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/coppice-mq/coppice/internal/bell"
 )
 
 // A pipe shares one supplier's window among the objects that come from it. They take turns piece by
@@ -71,8 +73,5 @@ func (p *pipe) release(t ticket) {
 	p.mu.Lock()
 	p.inFlight -= max(t.size, block)
 	p.mu.Unlock()
-	select {
-	case p.freed <- struct{}{}:
-	default:
-	}
+	bell.Ring(p.freed)
 }

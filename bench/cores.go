@@ -12,8 +12,8 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/interceptors"
-	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -112,7 +112,7 @@ func startSorter(ctx context.Context, address string, cores int, sources []strin
 	return sorter.Start(ctx, sorter.Config{
 		Name: "_bench", Space: wire.Events, MaxPayload: 1 << 20, QueueBytes: 1 << 20, Cores: cores,
 		Interests: table, Chain: new(interceptors.Chain), Log: slog.New(slog.DiscardHandler),
-		Dial: func() (net.Conn, error) {
+		Dial: func(string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 			if err != nil {
 				return nil, err

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // An objectLab is a scratch folder with the binary in it, and the processes started from there.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/coppice-mq/coppice/internal/chane"
+	"github.com/coppice-mq/coppice/internal/testkit/chane"
 	"github.com/coppice-mq/coppice/negotiation"
 )
 

@@ -3,32 +3,29 @@ package broker
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
-	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/coppice-mq/coppice/broker/internal/declare"
-	"github.com/coppice-mq/coppice/broker/internal/embedded"
-	"github.com/coppice-mq/coppice/broker/internal/watch"
-	"github.com/coppice-mq/coppice/interceptors"
-	"github.com/coppice-mq/coppice/internal/api"
-	"github.com/coppice-mq/coppice/internal/interest"
-	"github.com/coppice-mq/coppice/internal/ledger"
-	"github.com/coppice-mq/coppice/internal/mesh"
-	"github.com/coppice-mq/coppice/internal/part"
-	"github.com/coppice-mq/coppice/internal/sorter"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/broker/internal/console"
+	"github.com/coppice-mq/coppice/durable"
+	"github.com/coppice-mq/coppice/federation"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/cluster"
+	"github.com/coppice-mq/coppice/internal/door"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/natsd"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/node/declare"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/version"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/market"
+	"github.com/coppice-mq/coppice/odn"
+	"github.com/coppice-mq/coppice/reflection"
 )
 
 // drainTime bounds how long Close spends on delivering what has been admitted.
@@ -37,29 +34,18 @@ const drainTime = 10 * time.Second
 // A Broker is a running node.
 type Broker struct {
 	config   Config
-	started  time.Time
+	group    loop.Group
 	ready    atomic.Bool
 	httpURL  string
 	registry *prometheus.Registry
-	server   *embedded.Server
-	host     *part.Host
-	watcher  *watch.Watcher
-	ledger   *ledger.Ledger
-	mesh     *mesh.Mesh
+	node     *node.Node
+	// sorting is closed once the node knows the site's interests and tree.
+	sorting chan struct{}
+	// relay is nil unless the broker has roles and retains.
+	relay *door.Relay
 
-	// Parts adjust these as they prepare or start.
-	intake    sorter.Intake
-	apiConfig api.Config
-	declaring declare.Config
-	// amendStatus, if set, adds what the other nodes know.
-	amendStatus func(context.Context, api.Caller, *wire.Status)
-	// reloaders apply a changed config, which has passed Check.
-	reloaders []func(Config) error
-
-	estate    estateState
-	retention retentionState
-	sites     sitesState
-	market    marketState
+	reconfigureTrees func(reflection.Config) error
+	reconfigureFeeds func(federation.Config, map[string]string) error
 
 	lifecycle sync.Mutex // lets one Reload or Close run at a time
 	closed    bool
@@ -70,101 +56,119 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 	if err := config.Check(); err != nil {
 		return nil, err
 	}
-	b := newBroker(config.withDefaults())
-	// Each step registers how it is undone, so shutdown is this list backward.
-	for _, step := range []func(context.Context) error{
-		b.claimData, b.serveHTTP, b.prepareRetention, b.startServer, b.connect, b.startSorters,
-		b.joinEstate, b.restore, b.startReflection, b.startRetention, b.prepareMarket, b.startSites, b.startObjects, b.startMarket,
-		b.serveAPI, b.startConsole, b.lead,
-	} {
-		if err := step(ctx); err != nil {
-			b.host.Stop()
-			return nil, err
-		}
+	b := &Broker{config: config.withDefaults(), registry: prometheus.NewRegistry(), sorting: make(chan struct{})}
+	// Whatever starts says how it stops, so shutdown is the start backward.
+	err := b.startKernel(ctx)
+	if err == nil {
+		err = b.startParts(ctx)
+	}
+	if err != nil {
+		b.group.Stop()
+		return nil, err
 	}
 	b.ready.Store(true)
-	b.host.Log.Info("ready", "url", b.URL(), "site", b.host.Site, "data", b.config.Data, "version", version.String())
+	b.node.Log.Info("ready", "url", b.URL(), "site", b.node.Site, "data", b.node.Data, "version", version.String())
 	return b, nil
 }
 
-func newBroker(config Config) *Broker {
-	b := &Broker{
-		config: config, started: time.Now(), registry: prometheus.NewRegistry(),
-		intake:    sorter.Intake{Inbox: wire.Inbox, Credit: wire.Credit},
-		declaring: declare.Config{MaxInterests: config.Limits.Interests},
+// startKernel makes the node.
+func (b *Broker) startKernel(ctx context.Context) (err error) {
+	config := b.config
+	k := node.Kernel{
+		Group: &b.group, Site: config.Site, Started: time.Now(), Log: config.Log, Metrics: b.registry, Limits: config.Limits.filter(),
+		Interests: new(interest.Table), Chain: config.chain(), HTTP: http.NewServeMux(),
 	}
-	b.apiConfig = api.Config{Identify: api.Open, Version: version.Semantic(), Log: config.Log, Metrics: b.registry}
-	b.host = &part.Host{
-		Site: config.Site, Log: config.Log, Metrics: b.registry, Limits: config.Limits.filter(),
-		Interests: new(interest.Table), Chain: new(interceptors.Chain), Sorters: map[wire.Space]*sorter.Sorter{},
-		HTTP:  http.NewServeMux(),
-		Login: func(*http.Request) (api.Caller, error) { return api.Open(nil) },
-	}
-	for i, intercept := range config.Interceptors {
-		b.host.Chain.Add(fmt.Sprint(i+1), intercept)
-	}
-	return b
-}
-
-func (b *Broker) connect(context.Context) error {
-	conn, err := b.server.Connect("broker")
-	if err != nil {
-		return fmt.Errorf("connect to the embedded server: %w", err)
-	}
-	b.host.OnStop(conn.Close)
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return fmt.Errorf("open JetStream: %w", err)
-	}
-	b.apiConfig.Conn = conn
-	b.host.Node, b.host.Conn, b.host.Connect = b.server.Name(), conn, b.server.Connect
-	b.host.State, b.host.API = &state.Store{JS: js, Replicas: 1}, api.NewServer(b.apiConfig)
-	b.ledger = ledger.New(b.host.State)
-	return nil
-}
-
-func (b *Broker) startSorters(ctx context.Context) error {
-	b.watcher = watch.New(watch.Config{
-		Server: b.server.NATS(), Account: b.server.Account, Interests: b.host.Interests,
-		MaxInterests: b.config.Limits.Interests, User: b.estate.user, Limits: b.host.Limits, Log: b.host.Log,
-		Alone: func() bool { return b.ready.Load() && len(b.mesh.Links()) == 0 },
-	})
-	name := "_" + strings.ToLower(rand.Text()[:6])
-	for _, space := range wire.Spaces() {
-		config := sorter.Config{
-			Name: name, Space: space, MaxPayload: int(b.host.Conn.MaxPayload()), QueueBytes: int(b.config.Limits.Queue),
-			Dial:   func() (net.Conn, error) { return b.server.Dial("sorter of " + string(space)) },
-			Limits: b.host.Limits, Interests: b.host.Interests, Chain: b.host.Chain, Log: b.host.Log,
-		}
-		if b.server.Clustered() {
-			config.ThinnedAt = b.thinnedAt
-		}
-		if space == wire.Events {
-			config.Intake, config.BeforeBatch = b.intake, b.watcher.CatchUp
-		}
-		s, err := sorter.Start(ctx, config)
-		if err != nil {
-			return err
-		}
-		b.host.Sorters[space] = s
-		b.host.OnStop(s.Close)
-	}
-	b.host.OnStop(b.finishDeliveries)
-	b.watcher.Attach(b.host.Sorters)
-	b.host.Go(b.watcher.Run)
-	b.registry.MustRegister(collector{b})
-	return nil
-}
-
-func (b *Broker) serveAPI(context.Context) error {
-	if err := declare.Start(b.host, b.declaring); err != nil {
+	if k.Data, err = lockData(k.Group, config.Data); err != nil {
 		return err
 	}
-	return b.host.Serve("status", "The state of the site", api.Handle(wire.StatusSubject, api.Anyone, b.status))
+	if b.httpURL, err = serveHTTP(ctx, k, config.HTTP, b.registry, b.ready.Load); err != nil {
+		return err
+	}
+	if err := checkStore(k.Data, config.Retention.SkipCheck); err != nil {
+		return err
+	}
+	if k.Mesh, err = config.newMesh(); err != nil {
+		return err
+	}
+	serverConfig, policy, err := config.server(k.Data)
+	if err != nil {
+		return err
+	}
+	if k.Server, err = natsd.Start(serverConfig); err != nil {
+		return err
+	}
+	k.OnStop(k.Server.Close)
+	k.Rights = access.NewRights(policy)
+	if k.Server.Clustered() {
+		k.Cluster = cluster.New(cluster.Config{Server: k.Server, Interests: k.Interests, Limits: k.Limits, Log: k.Log})
+	}
+	poller := b.newPoller(k)
+	intake := door.Intake(k.Server, policy, config.Retain > 0, config.From, b.sorting)
+	if k.Sorters, err = b.startSorters(ctx, k, intake, poller); err != nil {
+		return err
+	}
+	k.Losses = &door.Losses{Events: k.Sorters[wire.Events], Log: k.Log}
+	if policy.Relayed() {
+		if b.relay, err = door.StartRelay(ctx, k.Server, policy, k.Losses); err != nil {
+			return err
+		}
+		k.OnStop(b.relay.Close)
+	}
+	if k.Cluster != nil {
+		if err := k.Cluster.Start(k.Group, k.Sorters, poller); err != nil {
+			return err
+		}
+	}
+	b.node, err = node.Start(ctx, k)
+	return err
+}
+
+// startParts starts all that runs on the node. Their duties begin in this order too.
+func (b *Broker) startParts(ctx context.Context) (err error) {
+	config, n := b.config, b.node
+	if err := restore(ctx, n); err != nil {
+		return err
+	}
+	if b.reconfigureTrees, err = reflection.Start(ctx, n, config.Reflection); err != nil {
+		return err
+	}
+	retained, err := durable.Start(ctx, n, config.Retention, config.Retain, config.From)
+	if err != nil {
+		return err
+	}
+	holdLinks(n)
+	if b.reconfigureFeeds, err = federation.Start(n, retained, config.Sites.Feeds, config.Sites.see()); err != nil {
+		return err
+	}
+	odn.Start(n, config.Objects, config.objectClock)
+	market.Start(n, config.Market)
+	if n.Cluster != nil && len(config.From) > 0 {
+		shareSources(n, config.From, retained != nil)
+	}
+	if err := declare.Start(n, declare.Config{MaxInterests: config.Limits.Interests, Replays: retained != nil}); err != nil {
+		return err
+	}
+	if err := serveStatus(n, config.From); err != nil {
+		return err
+	}
+	if config.HTTP != "" {
+		if err := console.Start(n); err != nil {
+			return err
+		}
+	}
+	close(b.sorting)
+	if err := n.Lead(ctx); err != nil {
+		return err
+	}
+	if n.Policy().Attached() {
+		door.AwaitAttachment(ctx, n.Server, n.Log)
+		n.Go(func(ctx context.Context) { door.FollowAttachment(ctx, n.Server, n.Sorters, n.Log) })
+	}
+	return nil
 }
 
 // URL is where NATS clients connect.
-func (b *Broker) URL() string { return b.server.URL() }
+func (b *Broker) URL() string { return b.node.Server.URL() }
 
 // HTTPURL is the address of the HTTP server, or "" if there is none.
 func (b *Broker) HTTPURL() string { return b.httpURL }
@@ -180,31 +184,12 @@ func (b *Broker) Close() {
 	b.ready.Store(false)
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
-	if b.estate.relay != nil {
-		_ = b.estate.relay.Flush(ctx) // only the time can run out, and Drain sees that
+	if b.relay != nil {
+		_ = b.relay.Flush(ctx) // only the time can run out, and Drain sees that
 	}
-	if err := b.host.Sorters[wire.Events].Drain(ctx); err != nil {
-		b.host.Log.Warn("stopping with messages unsorted", "error", err)
+	if err := b.node.Sorters[wire.Events].Drain(ctx); err != nil {
+		b.node.Log.Warn("stopping with messages unsorted", "error", err)
 	}
-	b.host.Stop()
-	b.host.Log.Info("stopped")
-}
-
-// finishDeliveries waits, for a short while, until the server has written out what it holds for subscribers.
-func (b *Broker) finishDeliveries() {
-	if !b.closed {
-		return // the start failed
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), drainTime/5)
-	defer cancel()
-	for _, s := range b.host.Sorters {
-		_ = s.Sync(ctx) // only the time can run out, and the loop below sees that
-	}
-	for ctx.Err() == nil {
-		busiest, err := b.server.NATS().Connz(&server.ConnzOptions{Sort: server.ByPending, Limit: 1})
-		if err != nil || len(busiest.Conns) == 0 || busiest.Conns[0].Pending == 0 {
-			return
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
+	b.group.Stop()
+	b.node.Log.Info("stopped")
 }

@@ -13,9 +13,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/coppice-mq/coppice/durable"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/interceptors"
-	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market"
 	"github.com/coppice-mq/coppice/odn"
 	"github.com/coppice-mq/coppice/reflection"
@@ -63,8 +64,11 @@ type Config struct {
 	objectClock func() time.Time
 }
 
+// RetentionConfig tunes the stream behind the inbox, and the durable interests.
+type RetentionConfig = durable.Config
+
 // A Size is a number of bytes. A config file may write it as 4096, 64KiB or 1.5GB.
-type Size = units.Size
+type Size = wire.Size
 
 // Limits bound what clients can ask of a broker. Each that is 0 has its default.
 type Limits struct {
@@ -110,7 +114,18 @@ func (c Config) withDefaults() Config {
 	c.Log = cmp.Or(c.Log, slog.Default())
 	c.Limits.Queue = cmp.Or(c.Limits.Queue, 64<<20)
 	c.Limits.Interests = cmp.Or(c.Limits.Interests, 2_000_000)
+	if c.objectClock == nil {
+		c.objectClock = time.Now
+	}
 	return c
+}
+
+func (c Config) chain() *interceptors.Chain {
+	chain := new(interceptors.Chain)
+	for i, intercept := range c.Interceptors {
+		chain.Add(fmt.Sprint(i+1), intercept)
+	}
+	return chain
 }
 
 var siteName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
@@ -121,11 +136,8 @@ func (c Config) Check() error {
 	if !siteName.MatchString(c.Site) {
 		return fmt.Errorf("the site name %q will not do: use up to 64 letters, digits, - and _", c.Site)
 	}
-	if c.Retain < 0 {
-		return fmt.Errorf("retain is %v; it must be a positive time, such as 24h", c.Retain)
-	}
-	return errors.Join(c.Limits.check(), c.checkEstate(), c.checkReflection(), c.checkRetention(),
-		c.checkSites(), c.checkObjects(), c.checkMarket())
+	return errors.Join(c.Limits.check(), c.checkServer(), c.Reflection.Check(), c.Retention.Check(c.Retain),
+		c.checkSites(), c.Objects.Check(), c.Market.Check())
 }
 
 var unknownKey = regexp.MustCompile(`field (.+) not found in type \S+`)

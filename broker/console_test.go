@@ -102,7 +102,7 @@ func TestTheConsoleAnswersOnlyItsOwnHostAndOrigin(t *testing.T) {
 
 func TestTheConsoleAllowsWhatTheLoginDoes(t *testing.T) {
 	t.Parallel()
-	config := estateWithPasswords(map[string]User{
+	config := withPasswords(map[string]User{
 		"admin": {Roles: []string{"admin"}}, "publisher": {Roles: []string{"publisher"}},
 		"subscriber": {Roles: []string{"subscriber"}}, "cork": {Roles: []string{"subscriber"}, Filter: `city == "Cork"`},
 	})
@@ -132,7 +132,7 @@ func TestTheConsoleAllowsWhatTheLoginDoes(t *testing.T) {
 
 	consoleWatch(t, b, "subscriber", "secret == 1")
 	next, _ := consoleWatch(t, b, "cork", "true")
-	publish(t, connectClient(t, b, estatePassword("publisher")...), `{"city":"Galway"}`, `{"city":"Cork"}`)
+	publish(t, connectClient(t, b, passwordOf("publisher")...), `{"city":"Galway"}`, `{"city":"Cork"}`)
 	if frame := next(); frame.Matched != 1 || frame.Latest[0].Payload != `{"city":"Cork"}` {
 		t.Errorf("a bounded user saw %+v", frame)
 	}
@@ -166,11 +166,11 @@ func TestALiveViewCountsEveryMatchAndEndsWithItsPage(t *testing.T) {
 
 func TestEachNodesConsoleReachesTheLeaseHolder(t *testing.T) {
 	t.Parallel()
-	config := estateWithPasswords(estateUsers)
+	config := withPasswords(usersByRole)
 	config.HTTP = "127.0.0.1:0"
 	brokers, _ := startCluster(t, config)
 	for i, b := range brokers {
-		name := "from-" + b.host.Node
+		name := "from-" + b.node.Name
 		testkit.Eventually(t, "the upload to be stored", func() bool {
 			got, _ := consoleAsk(t, b, "publisher", "POST /console/upload?name="+name, name)
 			return got == http.StatusOK

@@ -16,7 +16,7 @@ import (
 func TestAnOutdatedDescriptionOfTheInboxRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	brokers, _ := startCluster(t, retaining(t))
-	holder := brokers[slices.IndexFunc(brokers, func(b *Broker) bool { return b.estate.node.Holds() })]
+	holder := brokers[slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })]
 	ctx, c, js := testkit.Context(t), connectClient(t, holder), durableJS(t, holder)
 	info := durableAdd(t, c, client.Durable{Name: "d", Filter: "true"})
 	carry := func(n int) {
@@ -27,7 +27,7 @@ func TestAnOutdatedDescriptionOfTheInboxRepeatsNothing(t *testing.T) {
 		durableExpect(t, c, info, payloads...)
 	}
 	const describe = "$JS.API.STREAM.INFO." + wire.InboxStream
-	own := holder.host.State.JS.Conn() // so that it answers before the real leader
+	own := holder.node.Store.JS.Conn() // so that it answers before the real leader
 	outdated, err := own.RequestWithContext(ctx, describe, nil)
 	testkit.Must(t, err)
 	carry(0)
@@ -38,7 +38,7 @@ func TestAnOutdatedDescriptionOfTheInboxRepeatsNothing(t *testing.T) {
 	testkit.Must(t, err)
 	n := 0
 	testkit.Eventually(t, "the outdated description to come first, and be doubted", func() bool {
-		holder.retention.inbox.Rebind()
+		holder.node.SetPolicy(holder.node.Policy()) // so that the streams are read again
 		n++
 		carry(n)
 		_, err := stream.GetLastMsgForSubject(ctx, wire.SystemPrefix+"inbox")

@@ -12,7 +12,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -105,9 +107,13 @@ func TestDurableReportsWhatExpiredUnsorted(t *testing.T) {
 
 	// Only the server runs, as in the moments before a crash.
 	config.Listen, config.Log = "127.0.0.1:0", testkit.Log(t)
-	bare, ctx := newBroker(config.withDefaults()), testkit.Context(t)
-	testkit.Must(t, bare.startServer(ctx))
-	js := durableJS(t, bare)
+	serverConfig, _, err := config.server(config.Data)
+	testkit.Must(t, err)
+	bare, err := natsd.Start(serverConfig)
+	testkit.Must(t, err)
+	js, err := jetstream.New(natstest.Connect(t, bare.NATS()))
+	testkit.Must(t, err)
+	ctx := testkit.Context(t)
 	for _, payload := range durableNumbers(0, 5) {
 		_, err := js.Publish(ctx, wire.Inbox, []byte(payload))
 		testkit.Must(t, err)
@@ -116,7 +122,7 @@ func TestDurableReportsWhatExpiredUnsorted(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Must(t, stream.Purge(ctx, jetstream.WithPurgeKeep(2)))
 	js.Conn().Close()
-	bare.host.Stop()
+	bare.Close()
 
 	c := connectClient(t, startBroker(t, config))
 	durableExpect(t, c, info, "gap 0", `{"n":3}`, `{"n":4}`)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -32,7 +32,7 @@ func TestReplayGoesLiveWithNoGapOrRepeat(t *testing.T) {
 	<-published
 	testkit.Eventually(t, "the sorter to take over", func() bool {
 		live := 0
-		for _, in := range b.host.Interests.All() {
+		for _, in := range b.node.Interests.All() {
 			if in.Kind == interest.API && in.Live() {
 				live++
 			}

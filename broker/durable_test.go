@@ -20,7 +20,7 @@ import (
 
 // retaining is the config of a broker that retains messages, and spares the test the syncs.
 func retaining(t *testing.T) Config {
-	return Config{Retain: time.Hour, Data: t.TempDir(), Retention: RetentionConfig{Sync: syncInterval}}
+	return Config{Retain: time.Hour, Data: t.TempDir(), Retention: RetentionConfig{Sync: "interval"}}
 }
 
 func durableJS(t *testing.T, b *Broker, options ...nats.Option) jetstream.JetStream {
@@ -256,14 +256,14 @@ func TestBadDurablesAreRefused(t *testing.T) {
 	durableAdd(t, c, client.Durable{Name: "a", Filter: "true"})
 	_, err := c.AddDurable(testkit.Context(t), client.Durable{Name: "b", Filter: "true"})
 	durableRefusal(t, err, wire.CodeLimit, "max_durables")
-	all := b.host.Interests.All()
+	all := b.node.Interests.All()
 	if len(all) != 1 {
 		t.Fatalf("the table holds %d interests", len(all))
 	}
 
 	// Its ID shows in status, and is of no use to the requests that manage live interests.
 	nc, ctx := connectStock(t, b), testkit.Context(t)
-	testkit.Must(t, nc.Publish(wire.ConfirmPrefix+b.host.Sorters[wire.Events].Name(), fmt.Appendf(nil, `{"id":%q,"offer":1}`, all[0].ID)))
+	testkit.Must(t, nc.Publish(wire.ConfirmPrefix+b.node.Sorters[wire.Events].Name(), fmt.Appendf(nil, `{"id":%q,"offer":1}`, all[0].ID)))
 	durableRefusal(t, wire.Call(ctx, nc, wire.EndSubject, wire.Named{ID: all[0].ID}, nil), wire.CodeNotFound, "no interest")
 }
 

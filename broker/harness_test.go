@@ -113,7 +113,7 @@ func awaitSubscribers(t *testing.T, b *Broker, want int) {
 	t.Helper()
 	testkit.Eventually(t, "the broker to see its subscribers", func() bool {
 		got := 0
-		for _, in := range b.host.Interests.All() {
+		for _, in := range b.node.Interests.All() {
 			got += in.Subscribers
 		}
 		return got == want

@@ -98,7 +98,7 @@ func TestLongOverlappingListsAreExactAndNeedFewSubjects(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, Config{})
 	c := connectClient(t, b)
-	before := b.server.Account().TotalSubs()
+	before := b.node.Server.SubscriptionCount()
 	var subs []*client.Subscription
 	for i := range 50 {
 		ids := make([]string, 2000)
@@ -116,7 +116,7 @@ func TestLongOverlappingListsAreExactAndNeedFewSubjects(t *testing.T) {
 		expect(t, sub, payloads[i*2:i*2+200]...)
 		expect(t, sub, `{"dev":1000}`)
 	}
-	if added := b.server.Account().TotalSubs() - before; added > 50*17+10 {
+	if added := b.node.Server.SubscriptionCount() - before; added > 50*17+10 {
 		t.Errorf("the subscribers hold %d subjects", added)
 	}
 }

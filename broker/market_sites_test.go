@@ -108,7 +108,7 @@ func TestMarketMovesWithTheLease(t *testing.T) {
 	nodes, _ := startCluster(t, Config{Market: marketPatient})
 	var holder, other *Broker
 	for _, node := range nodes {
-		if node.estate.node.Holds() {
+		if node.node.Cluster.Holds() {
 			holder = node
 		} else {
 			other = node

@@ -129,7 +129,7 @@ func TestMarketCheck18NothingIsAssignedTwiceAndDealsSurvive(t *testing.T) {
 	b := startBroker(t, config)
 	c := connectClient(t, b)
 	admin := marketAs(t, c, "")
-	if names := b.host.State.JS.StreamNames(admin.ctx); strings.Contains(<-names.Name(), "LEDGER") {
+	if names := b.node.Store.JS.StreamNames(admin.ctx); strings.Contains(<-names.Name(), "LEDGER") {
 		t.Fatal("an unused market made a stream")
 	}
 	admin.fund("buyer", 2*pairs)
@@ -202,11 +202,11 @@ func TestMarketTickerStatusAndMetrics(t *testing.T) {
 
 func TestMarketWithLogins(t *testing.T) {
 	t.Parallel()
-	config := estateWithPasswords(estateUsers)
+	config := withPasswords(usersByRole)
 	config.Market = marketPatient
 	b := startBroker(t, config)
 	login := func(user, as string) marketTrader {
-		return marketAs(t, connectClient(t, b, estatePassword(user)...), as)
+		return marketAs(t, connectClient(t, b, passwordOf(user)...), as)
 	}
 	admin, buyer, seller, other := login("admin", ""), login("subscriber", ""), login("publisher", ""), login("bounded", "")
 	ctx := admin.ctx

@@ -4,6 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // A sorterMetric is one figure that each space's sorter reports.
@@ -39,7 +41,10 @@ var (
 )
 
 // collector reads the sorters' counts when metrics are asked for, so that sorting pays nothing for them.
-type collector struct{ broker *Broker }
+type collector struct {
+	interests *interest.Table
+	sorters   map[wire.Space]*sorter.Sorter
+}
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	out <- interestsDesc
@@ -49,9 +54,8 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	host := c.broker.host
-	out <- prometheus.MustNewConstMetric(interestsDesc, prometheus.GaugeValue, float64(host.Interests.Len()))
-	for space, s := range host.Sorters {
+	out <- prometheus.MustNewConstMetric(interestsDesc, prometheus.GaugeValue, float64(c.interests.Len()))
+	for space, s := range c.sorters {
 		counts := s.Counts()
 		for _, metric := range sorterMetrics {
 			out <- prometheus.MustNewConstMetric(metric.desc, metric.kind, metric.value(counts), string(space))

@@ -36,7 +36,7 @@ func rewriteTo(t *testing.T, b *Broker, fields []string, values ...[]int64) {
 		split := hierarchy.ByValue(field, branches...)
 		split.Next, root = root, split
 	}
-	events := b.host.Sorters[wire.Events]
+	events := b.node.Sorters[wire.Events]
 	tree, err := hierarchy.Administrator{}.Apply(events.Tree(), "test", hierarchy.Plan{Root: root})
 	testkit.Must(t, err)
 	events.Rewrite(tree)
@@ -119,7 +119,7 @@ func TestAThousandRewritesUnderLoadAreExact(t *testing.T) {
 		group.Go(func() error { return publishNumbered(ctx, c, p, stop) })
 	}
 
-	events, random := b.host.Sorters[wire.Events], rand.New(rand.NewPCG(1, 2))
+	events, random := b.node.Sorters[wire.Events], rand.New(rand.NewPCG(1, 2))
 	some := func() []int64 { return [][]int64{{1}, {1, 2}, {0, 1, 3}, {0, 1, 2, 3}, {2}}[random.IntN(5)] }
 	for i := 0; i < rewrites && ctx.Err() == nil; i++ {
 		fields := [][]string{{"a"}, {"b"}, {"a", "b"}, {"b", "a"}, {}}[random.IntN(5)]
@@ -142,12 +142,12 @@ func TestCoveredSubscribersShareOnePublish(t *testing.T) {
 	c := connectClient(t, b)
 	subs := []*client.Subscription{subscribe(t, c, "a == 1"), subscribe(t, c, "a == 1"), subscribe(t, connectClient(t, b), "a in [1, 2]")}
 	rewriteTo(t, b, []string{"a"}, []int64{1, 2})
-	testkit.Eventually(t, "the subscribers to migrate", func() bool { return b.host.Sorters[wire.Events].Counts().Migrations == 3 })
+	testkit.Eventually(t, "the subscribers to migrate", func() bool { return b.node.Sorters[wire.Events].Counts().Migrations == 3 })
 	publish(t, c, `{"a":3}`, `{"a":2}`, `{"a":1}`)
 	expect(t, subs[0], `{"a":1}`)
 	expect(t, subs[1], `{"a":1}`)
 	expect(t, subs[2], `{"a":2}`, `{"a":1}`)
-	if counts := b.host.Sorters[wire.Events].Counts(); counts.ChannelPublishes != 1 || counts.PrivatePublishes != 1 {
+	if counts := b.node.Sorters[wire.Events].Counts(); counts.ChannelPublishes != 1 || counts.PrivatePublishes != 1 {
 		t.Errorf("%+v", counts)
 	}
 }
@@ -163,7 +163,7 @@ func TestAPlainSubscriberSeesEachMessageOnceOnItsChannel(t *testing.T) {
 	rewriteTo(t, b, []string{"a"}, []int64{1})
 	subscribe(t, c, "a == 1")
 	publish(t, c, `{"a":1}`, `{"a":2}`, `{}`, `opaque`)
-	end := "." + b.host.Sorters[wire.Events].Name()
+	end := "." + b.node.Sorters[wire.Events].Name()
 	for _, want := range []string{`a=1 {"a":1}`, ` {"a":2}`, ` {}`, ` opaque`} {
 		m := nextStock(t, all)
 		if got := strings.TrimSuffix(m.Subject, end) + " " + string(m.Data); !strings.HasPrefix(got, "coppice.ch.a") || !strings.HasSuffix(got, want) {
@@ -190,8 +190,8 @@ func TestNoMarkerOutlastsTheLossOfANode(t *testing.T) {
 
 	brokers[2].Close()
 	expectGap(t, sub, "n2")
-	testkit.Eventually(t, "the loss to be noticed", func() bool { return len(brokers[0].estate.node.Peers()) == 1 })
-	events := brokers[0].host.Sorters[wire.Events]
+	testkit.Eventually(t, "the loss to be noticed", func() bool { return len(brokers[0].node.Cluster.Peers()) == 1 })
+	events := brokers[0].node.Sorters[wire.Events]
 	before := events.Counts().PrivatePublishes
 	n := 1
 	testkit.Eventually(t, "a message to come through the channel alone", func() bool {

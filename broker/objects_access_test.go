@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn"
 )
 
@@ -30,14 +30,14 @@ func objectDownload(t *testing.T, b *Broker, user, name string) (int, string) {
 
 func TestObjectsUnderLogins(t *testing.T) {
 	t.Parallel()
-	config := estateWithPasswords(map[string]User{
+	config := withPasswords(map[string]User{
 		"admin": {Roles: []string{"admin"}}, "ada": {Roles: []string{"publisher"}}, "bob": {Roles: []string{"publisher"}},
 		"reader": {Roles: []string{"subscriber"}}, "guest": {Roles: []string{"subscriber"}, Filter: `"public" in labels`},
 	})
 	config.HTTP = "127.0.0.1:0"
 	ctx, b := testkit.Context(t), startBroker(t, config)
 	as := func(user string) *objectSite {
-		return &objectSite{t: t, Client: connectClient(t, b, estatePassword(user)...)}
+		return &objectSite{t: t, Client: connectClient(t, b, passwordOf(user)...)}
 	}
 	admin, ada, bob, reader, guest := as("admin"), as("ada"), as("bob"), as("reader"), as("guest")
 
@@ -105,7 +105,7 @@ func TestObjectsAreServedByEveryNodeOfACluster(t *testing.T) {
 		if code, body := objectDownload(t, b, "", "doc"); code != http.StatusOK || body != string(content) {
 			t.Fatalf("a node answers with status %d and %d bytes", code, len(body))
 		}
-		if holder == nil && b.estate.node.Holds() {
+		if holder == nil && b.node.Cluster.Holds() {
 			holder = b
 		} else {
 			rest = append(rest, b)

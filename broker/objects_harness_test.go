@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // An objectSite is a broker and a client of it, on a port and a folder that a restart keeps.

@@ -26,7 +26,7 @@ func TestObjectsAreStoredOnceAndCollected(t *testing.T) {
 	t.Parallel()
 	ctx, a := testkit.Context(t), startObjectSite(t, "a")
 	a.lists()
-	for name := range a.broker.host.State.JS.StreamNames(ctx).Name() {
+	for name := range a.broker.node.Store.JS.StreamNames(ctx).Name() {
 		if strings.Contains(name, "OBJECT") {
 			t.Fatalf("a site without objects has the stream %s", name)
 		}
@@ -54,7 +54,7 @@ func TestObjectsAreStoredOnceAndCollected(t *testing.T) {
 		t.Fatalf("read %d bytes of a deleted version: %v", all.Len(), err)
 	}
 	testkit.Must(t, open.Close())
-	chunks, err := a.broker.host.State.JS.Stream(ctx, "COPPICE_OBJECT_CHUNKS")
+	chunks, err := a.broker.node.Store.JS.Stream(ctx, "COPPICE_OBJECT_CHUNKS")
 	testkit.Must(t, err)
 	testkit.Eventually(t, "the chunks to be collected", func() bool {
 		info, err := chunks.Info(ctx)

@@ -57,7 +57,7 @@ func TestObjectReplacedDuringItsTransferIsReadWholeOrNotAtAll(t *testing.T) {
 // objectSpoilChunk changes one bit of the stored chunk that ends with tail.
 func objectSpoilChunk(t *testing.T, s *objectSite, tail []byte) {
 	t.Helper()
-	ctx, js := testkit.Context(t), s.broker.host.State.JS
+	ctx, js := testkit.Context(t), s.broker.node.Store.JS
 	stream, err := js.Stream(ctx, "COPPICE_OBJECT_CHUNKS")
 	testkit.Must(t, err)
 	for sequence := stream.CachedInfo().State.LastSeq; sequence > 0; sequence-- {

@@ -48,7 +48,7 @@ func TestAFloodDropsOnlyStockMessagesAndSaysSo(t *testing.T) {
 	testkit.Must(t, c.Flush(ctx))
 	publish(t, c, "last")
 
-	counts := b.host.Sorters[wire.Events].Counts()
+	counts := b.node.Sorters[wire.Events].Counts()
 	if counts.Dropped == 0 || counts.Sorted+counts.Dropped != flood+2*onCredit+1 {
 		t.Fatalf("%+v", counts)
 	}
@@ -87,11 +87,11 @@ func TestASorterThatLosesItsConnectionRecoversAndSaysSo(t *testing.T) {
 	b := startBroker(t, Config{})
 	c := connectClient(t, b)
 	sub := subscribe(t, c, "true")
-	connections, err := b.server.NATS().Connz(&server.ConnzOptions{})
+	connections, err := b.node.Server.NATS().Connz(&server.ConnzOptions{})
 	testkit.Must(t, err)
 	for _, connection := range connections.Conns {
 		if strings.Contains(connection.Name, "sorter of events") {
-			testkit.Must(t, b.server.NATS().DisconnectClientByID(connection.Cid))
+			testkit.Must(t, b.node.Server.NATS().DisconnectClientByID(connection.Cid))
 		}
 	}
 	expectGap(t, sub, "sorter")

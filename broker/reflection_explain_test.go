@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func TestExplainAndWarnings(t *testing.T) {
@@ -71,10 +71,10 @@ func TestStatusCountsUnknown(t *testing.T) {
 
 func TestTreeLeaksNothingPastABound(t *testing.T) {
 	t.Parallel()
-	config := estateWithPasswords(estateUsers)
+	config := withPasswords(usersByRole)
 	config.Reflection = reflectionQuick()
 	b := startBroker(t, config)
-	admin, bounded, ctx := connectClient(t, b, estatePassword("admin")...), connectClient(t, b, estatePassword("bounded")...), testkit.Context(t)
+	admin, bounded, ctx := connectClient(t, b, passwordOf("admin")...), connectClient(t, b, passwordOf("bounded")...), testkit.Context(t)
 	for range 3 {
 		subscribe(t, bounded, `plan == "private"`)
 	}

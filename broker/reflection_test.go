@@ -17,9 +17,9 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/courier"
-	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/reflection"
 )
 
@@ -57,14 +57,14 @@ func treeAwait(t *testing.T, c *client.Client, subject string) (channel client.C
 
 func treeAwaitLevels(t *testing.T, b *Broker, levels string) {
 	t.Helper()
-	testkit.Eventually(t, "the levels "+levels, func() bool { return fmt.Sprint(b.host.Sorters[wire.Events].Tree().Fields()) == levels })
+	testkit.Eventually(t, "the levels "+levels, func() bool { return fmt.Sprint(b.node.Sorters[wire.Events].Tree().Fields()) == levels })
 }
 
 func treeAwaitCovered(t *testing.T, b *Broker, n int) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprint(n, " subscribers on their covers"), func() bool {
 		covered := 0
-		for _, in := range b.host.Interests.All() {
+		for _, in := range b.node.Interests.All() {
 			if in.Counters.Covered.Load() {
 				covered++
 			}
@@ -136,7 +136,7 @@ func TestTreeFollowsTwoCrowdsExactly(t *testing.T) {
 	defer feeding.Wait()
 	defer stop()
 	onChannels := func() {
-		events := b.host.Sorters[wire.Events]
+		events := b.node.Sorters[wire.Events]
 		before := events.Counts().ChannelPublishes
 		testkit.Eventually(t, "messages on channels", func() bool { return events.Counts().ChannelPublishes > before+50 })
 	}
@@ -210,9 +210,9 @@ func TestTreeKeepsAwkwardValuesApartAcrossARewrite(t *testing.T) {
 	}
 	publish(t, c, payloads...)
 	treeAwaitCovered(t, b, len(subs))
-	before := b.host.Sorters[wire.Events].Counts().ChannelPublishes
+	before := b.node.Sorters[wire.Events].Counts().ChannelPublishes
 	publish(t, c, payloads...)
-	if used := b.host.Sorters[wire.Events].Counts().ChannelPublishes - before; used != uint64(len(payloads)) {
+	if used := b.node.Sorters[wire.Events].Counts().ChannelPublishes - before; used != uint64(len(payloads)) {
 		t.Errorf("%d messages went out on channels", used)
 	}
 	for i := range 3 {
@@ -261,7 +261,7 @@ func TestPassingInterestsLeaveTheTreeAsItBegan(t *testing.T) {
 	for id := range map[bool]int{false: 500, true: 200_000}[testkit.Long()] {
 		subscribe(t, c, fmt.Sprint("id == ", id)).Close()
 	}
-	testkit.Eventually(t, "the interests to end", func() bool { return b.host.Interests.Len() == 0 })
+	testkit.Eventually(t, "the interests to end", func() bool { return b.node.Interests.Len() == 0 })
 	testkit.Eventually(t, "one channel", func() bool { return len(treeOf(t, c).Channels) == 1 })
 	if tree := treeOf(t, c); tree.Channels[0].Subscribers != 0 {
 		t.Errorf("got %+v", tree)
@@ -276,7 +276,7 @@ func TestFilterCasesThroughChannels(t *testing.T) {
 	config := reflectionQuick()
 	config.Policies["filters"] = reflection.Settings{"subscribers": 1, "settle": "0s", "prune_after": "0s"}
 	b := startBroker(t, Config{Reflection: config})
-	c, events, ctx, covered := connectClient(t, b), b.host.Sorters[wire.Events], testkit.Context(t), 0
+	c, events, ctx, covered := connectClient(t, b), b.node.Sorters[wire.Events], testkit.Context(t), 0
 	for line := range strings.Lines(string(text)) {
 		var test struct {
 			Filter, Refused string
@@ -303,7 +303,7 @@ func TestFilterCasesThroughChannels(t *testing.T) {
 			expect(t, sub, test.Match...)
 			sub.Close()
 		}
-		testkit.Eventually(t, "the interests to end", func() bool { return b.host.Interests.Len() == 0 })
+		testkit.Eventually(t, "the interests to end", func() bool { return b.node.Interests.Len() == 0 })
 		covered += hasCover
 	}
 	if covered < 20 {
@@ -406,11 +406,11 @@ func TestEveryNodeFollowsTheTree(t *testing.T) {
 	config := reflectionQuick()
 	delete(config.Policies, "traffic")
 	brokers, _ := startCluster(t, Config{Reflection: config})
-	follower := brokers[slices.IndexFunc(brokers, func(b *Broker) bool { return !b.estate.node.Holds() })]
+	follower := brokers[slices.IndexFunc(brokers, func(b *Broker) bool { return !b.node.Cluster.Holds() })]
 	c, r := connectClient(t, follower), rand.New(rand.NewPCG(1, 1))
 	for _, b := range brokers {
 		asker := connectClient(t, b)
-		testkit.Eventually(t, "channels for the traffic of one node, with its figures, on "+b.host.Node, func() bool {
+		testkit.Eventually(t, "channels for the traffic of one node, with its figures, on "+b.node.Name, func() bool {
 			for i := range 50 {
 				testkit.Must(t, c.Publish(t.Context(), courier.Job(r, i), nil))
 			}

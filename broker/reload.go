@@ -21,12 +21,7 @@ func (b *Broker) Reload(config Config) error {
 	if key := b.needsRestart(config); key != "" {
 		return fmt.Errorf("%s cannot change while the broker runs, so nothing was reloaded; restart it", key)
 	}
-	config.Data, config.Log = b.config.Data, b.config.Log
-	var err error
-	for _, reload := range b.reloaders {
-		err = errors.Join(err, reload(config))
-	}
-	return err
+	return errors.Join(b.reloadServer(config), b.reconfigureTrees(config.Reflection), b.reloadSites(config.Sites))
 }
 
 // needsRestart returns the key of a setting that differs from the running one and cannot be reloaded, or "".

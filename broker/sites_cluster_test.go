@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
@@ -55,12 +55,12 @@ func TestSitesReachEveryNodeOfACluster(t *testing.T) {
 	}
 	testkit.Eventually(t, "messages to and from every node", exchange)
 
-	holder := slices.IndexFunc(nodes, func(s testSite) bool { return s.mesh.Running() })
-	instance := b.mesh.Topology().Instance("a")
+	holder := slices.IndexFunc(nodes, func(s testSite) bool { return s.node.Mesh.Running() })
+	instance := b.node.Mesh.Topology().Instance("a")
 	nodes[max(holder, 0)].Close()
 	nodes = slices.Delete(nodes, max(holder, 0), max(holder, 0)+1)
 	testkit.Eventually(t, "another node to take the links", func() bool {
-		return !slices.Contains([]string{"", instance}, b.mesh.Topology().Instance("a"))
+		return !slices.Contains([]string{"", instance}, b.node.Mesh.Topology().Instance("a"))
 	})
 	testkit.Eventually(t, "messages to and from the nodes that are left", exchange)
 }
@@ -68,7 +68,7 @@ func TestSitesReachEveryNodeOfACluster(t *testing.T) {
 func TestANodeThatStartsServesFeedsFromItsFirstMessage(t *testing.T) {
 	t.Parallel()
 	brokers, configs := startClusteredSite(t)
-	holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.estate.node.Holds() })
+	holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })
 	b, late := startSite(t, "b", Config{}, brokers[holder].URL()), (holder+1)%len(brokers)
 	sitesLinked(b, testSite{brokers[holder], t, connectClient(t, brokers[holder])})
 	remote := b.sub("n > 0")
@@ -95,7 +95,7 @@ func TestAFeedBeginsWithNoHoles(t *testing.T) {
 	})
 	t.Run("from a node that does not hold the lease", func(t *testing.T) {
 		brokers, _ := startClusteredSite(t)
-		holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.estate.node.Holds() })
+		holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })
 		b := startSite(t, "b", Config{}, brokers[holder].URL())
 		sitesLinked(b, testSite{brokers[holder], t, connectClient(t, brokers[holder])})
 		expectWholeBeginnings(t, connectClient(t, brokers[(holder+1)%len(brokers)]), b)
@@ -105,7 +105,7 @@ func TestAFeedBeginsWithNoHoles(t *testing.T) {
 // expectWholeBeginnings subscribes again and again to a series, half of which another feed is carrying already.
 func expectWholeBeginnings(t *testing.T, origin *client.Client, far testSite) {
 	far.sub("odd == 1", client.Handle(func(client.Message) {}, nil))
-	defer part.Background(func(ctx context.Context) {
+	defer loop.Background(func(ctx context.Context) {
 		for n := 1; origin.Publish(ctx, fmt.Appendf(nil, `{"n":%d,"odd":%d}`, n, n%2), nil) == nil && ctx.Err() == nil; n++ {
 			if n%500 == 0 {
 				_ = origin.Flush(ctx) // it only sets the pace

@@ -27,7 +27,7 @@ func sitesCosting(config Config, seconds map[string]time.Duration) Config {
 func (s testSite) receivesBy(path ...string) {
 	s.t.Helper()
 	s.until(fmt.Sprint("the path ", path), func(status wire.SitesStatus) bool {
-		held := slices.DeleteFunc(status.Commitments, func(c wire.CommitmentStatus) bool { return c.Path[0] != path[0] || c.Consumer != s.host.Site })
+		held := slices.DeleteFunc(status.Commitments, func(c wire.CommitmentStatus) bool { return c.Path[0] != path[0] || c.Consumer != s.node.Site })
 		return len(held) > 0 && !slices.ContainsFunc(held, func(c wire.CommitmentStatus) bool { return !slices.Equal(c.Path, path) })
 	})
 }
@@ -65,7 +65,7 @@ func TestSitesInARingDeliverOnceAndFallQuiet(t *testing.T) {
 	for _, s := range ring {
 		for _, p := range s.state().Peers {
 			if p.MessagesSent != 20 || p.MessagesReceived != 20 {
-				t.Errorf("site %s: %+v; each site published 20", s.host.Site, p)
+				t.Errorf("site %s: %+v; each site published 20", s.node.Site, p)
 			}
 		}
 	}

@@ -15,11 +15,11 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/federation"
-	"github.com/coppice-mq/coppice/internal/chane"
 	"github.com/coppice-mq/coppice/internal/ledger"
-	"github.com/coppice-mq/coppice/internal/operator"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/chane"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func sitesOffering(offers ...federation.Offer) Config {
@@ -93,10 +93,10 @@ func TestSitesMeterEachLinkInTheLedger(t *testing.T) {
 	}{{s[0], "b", 1}, {s[1], "a", 1}, {s[1], "c", 1.5}, {s[2], "b", 1.5}} {
 		meter := link.at.with(link.peer)
 		if amount := meter.Earned + meter.Spent; amount < 0.1 || amount > link.price*took {
-			t.Errorf("in %.2f s at %g a second, site %s metered %+v", took, link.price, link.at.host.Site, meter)
+			t.Errorf("in %.2f s at %g a second, site %s metered %+v", took, link.price, link.at.node.Site, meter)
 		}
 		testkit.Eventually(t, "the ledger to hold what was metered", func() bool {
-			account, err := link.at.ledger.Account(testkit.Context(t), ledger.Site(link.peer))
+			account, err := link.at.node.Ledger.Account(testkit.Context(t), ledger.Site(link.peer))
 			return err == nil && account.Available == int64(math.Floor(100*meter.Spent)-math.Floor(100*meter.Earned))
 		})
 	}

@@ -18,7 +18,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/federation"
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -64,7 +64,7 @@ func sitesLinked(sites ...testSite) {
 
 func (s testSite) state() (status wire.SitesStatus) {
 	s.t.Helper()
-	if section := s.host.Sections(testkit.Context(s.t), api.Caller{Roles: api.Admin})[wire.SitesSection]; section != nil {
+	if section := s.node.Sections(testkit.Context(s.t), access.Caller{Roles: access.Admin})[wire.SitesSection]; section != nil {
 		testkit.Must(s.t, json.Unmarshal(section, &status))
 	}
 	return status
@@ -76,10 +76,10 @@ func (s testSite) until(what string, holds func(wire.SitesStatus) bool) {
 	met := false
 	defer func() {
 		if !met {
-			s.t.Logf("site %s: %+v", s.host.Site, last)
+			s.t.Logf("site %s: %+v", s.node.Site, last)
 		}
 	}()
-	testkit.Eventually(s.t, what+" at site "+s.host.Site, func() bool {
+	testkit.Eventually(s.t, what+" at site "+s.node.Site, func() bool {
 		last = s.state()
 		return holds(last)
 	})
@@ -102,7 +102,7 @@ func (s testSite) gives(want ...string) {
 	s.until(fmt.Sprintf("the commitments %q", want), func(status wire.SitesStatus) bool {
 		var got []string
 		for _, c := range status.Commitments {
-			if c.Path[0] == s.host.Site {
+			if c.Path[0] == s.node.Site {
 				got = append(got, strings.TrimSuffix(fmt.Sprintf("%s: %s @%g", c.Consumer, c.Filter, c.Terms.Rate), " @0"))
 			}
 		}
@@ -275,8 +275,8 @@ func TestSitesLinkWithTLSAndThePeerRole(t *testing.T) {
 	authority := testkit.NewAuthority(t)
 	cert, key := authority.Issue(t, "broker")
 	text := fmt.Sprintf("tls { cert_file: %q, key_file: %q, ca_file: %q, verify_and_map: true, timeout: 60 }\n", cert, key, authority.File) +
-		"authorization { timeout: 60, " + estateLogins(estateUsers, "{user: %s}") + " }"
-	a := startBroker(t, Config{Site: "a", Users: estateUsers, NATS: NATSConfig{Config: text}})
+		"authorization { timeout: 60, " + natsUsers(usersByRole, "{user: %s}") + " }"
+	a := startBroker(t, Config{Site: "a", Users: usersByRole, NATS: NATSConfig{Config: text}})
 	cert, key = authority.Issue(t, "peer")
 	dialling := func(name string) Config {
 		return Config{Sites: SitesConfig{Links: map[string]LinkConfig{name: {URL: a.URL(), TLSCA: authority.File, TLSCert: cert, TLSKey: key}}}}

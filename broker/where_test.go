@@ -90,7 +90,7 @@ func TestEachSubscriberToABadFilterIsToldWhy(t *testing.T) {
 			}
 		}
 	}
-	if n := b.host.Interests.Len(); n != 0 {
+	if n := b.node.Interests.Len(); n != 0 {
 		t.Errorf("there are %d interests", n)
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 )
 
 // maxBacklogBytes bounds what one subscription holds for a program that has fallen behind.
@@ -69,7 +69,7 @@ func (b *backlog) append(e event) {
 	b.events = append(b.events, e)
 	b.bytes += e.size()
 	if len(b.events) == 1 {
-		bell.Ring(b.ready)
+		loop.Ring(b.ready)
 	}
 }
 
@@ -78,7 +78,7 @@ func (b *backlog) end(cause error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.ended = cause
-	bell.Ring(b.ready)
+	loop.Ring(b.ready)
 }
 
 // pop waits for an event, for ctx, or for the client to close.
@@ -113,7 +113,7 @@ func (b *backlog) take() (e event, found bool, ended error) {
 		}
 	}
 	if len(b.events) > 0 || b.ended != nil {
-		bell.Ring(b.ready) // for any other goroutine in Next
+		loop.Ring(b.ready) // for any other goroutine in Next
 	}
 	return e, found, b.ended
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/coppice-mq/coppice/internal/backup"
+	"github.com/coppice-mq/coppice/internal/stream/backup"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 

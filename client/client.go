@@ -14,7 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -72,7 +72,7 @@ func (c *Client) listen(o *nats.Options) error {
 		}
 	}
 	o.ReconnectedCB = func(nc *nats.Conn) {
-		bell.Ring(c.attention)
+		loop.Ring(c.attention)
 		if theirs.ReconnectedCB != nil {
 			theirs.ReconnectedCB(nc)
 		}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/coppice-mq/coppice/internal/pull"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -23,7 +23,7 @@ type Worker struct {
 
 	client *Client
 	name   DurableName
-	puller *pull.Puller
+	puller *stream.Puller
 	// online ends when the connection on which the puller asked breaks.
 	online context.Context
 	// afterGap is the message that waits while the gap before it is reported.
@@ -40,7 +40,7 @@ type Delivery struct {
 
 // Work returns a Worker on a durable interest that AddDurable, UpdateDurable or Durables described.
 func (c *Client) Work(durable DurableInfo) (*Worker, error) {
-	puller, err := pull.New(c.nc, durable.Stream, durable.Consumer)
+	puller, err := stream.NewPuller(c.nc, durable.Stream, durable.Consumer)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (w *Worker) Next(ctx context.Context) (Delivery, error) {
 	for {
 		msg, err := w.pull(ctx)
 		switch {
-		case errors.Is(err, pull.ErrUnanswered):
+		case errors.Is(err, stream.ErrUnanswered):
 			if err := w.resume(ctx); err != nil {
 				return Delivery{}, err
 			}
@@ -93,7 +93,7 @@ func (w *Worker) pull(ctx context.Context) (*nats.Msg, error) {
 		err = ctx.Err()
 	case w.online.Err() != nil:
 		w.puller.Forget()
-		err = pull.ErrUnanswered
+		err = stream.ErrUnanswered
 	}
 	return msg, err
 }
@@ -130,7 +130,7 @@ func (w *Worker) resume(ctx context.Context) error {
 
 func delivered(msg *nats.Msg) Delivery {
 	maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Nats-") })
-	return Delivery{Message: Message{Header: msg.Header, Payload: msg.Data}, Count: int(pull.DeliveryOf(msg).Count), reply: msg.Reply}
+	return Delivery{Message: Message{Header: msg.Header, Payload: msg.Data}, Count: int(stream.DeliveryOf(msg).Count), reply: msg.Reply}
 }
 
 // Ack says that messages are dealt with, and returns once the broker has heard. If it fails, they may be delivered again.

@@ -217,14 +217,14 @@ func (p *publisher) await(ctx context.Context, f *flow, ahead int) error {
 	return nil
 }
 
-func (f *flow) patience() time.Duration { return cmp.Or(time.Duration(f.granted.Patience), silence) }
+func (f *flow) patience() time.Duration { return cmp.Or(time.Duration(f.granted.AckTimeout), silence) }
 
 var errNoBroker = fmt.Errorf("%w on %s; check that this server is a Coppice broker, or has one attached that is no cluster", nats.ErrNoResponders, wire.Inbox)
 
 // take handles an answer. An error means that the flow cannot go on.
 func (p *publisher) take(f *flow, answer *nats.Msg) error {
 	if answer.Header.Get("Status") == "503" {
-		if f.granted.Patience > 0 {
+		if f.granted.AckTimeout > 0 {
 			return errors.New("no node stores messages just now; the cluster elects one within ten seconds, so try again")
 		}
 		return errNoBroker

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/migrate"
+	"github.com/coppice-mq/coppice/interceptors/migration"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -26,7 +26,7 @@ type session struct {
 	subscription *Subscription
 	id           string
 	private      *nats.Subscription
-	migration    migrate.Receiver
+	migration    migration.Receiver
 	// early is what arrived after a gap, while some node may not have been serving the session yet. It waits, so that
 	// nothing is missing once the gap has been reported.
 	early []*nats.Msg
@@ -55,7 +55,7 @@ func (c *Client) declare(ctx context.Context, s *Subscription) error {
 	defer c.mu.Unlock()
 	if s.gap != nil {
 		c.resumed = append(c.resumed, current)
-		bell.Ring(c.attention)
+		loop.Ring(c.attention)
 	}
 	return nil
 }
@@ -118,7 +118,7 @@ func (c *Client) restartLocked(old *session, reason string) {
 	if s.gap == nil {
 		s.gap = &Gap{Reason: reason}
 	}
-	bell.Ring(c.undeclared)
+	loop.Ring(c.undeclared)
 }
 
 // checkEpoch restarts every session if the connection has been replaced. The caller holds mu.

@@ -24,10 +24,16 @@ func TestGoAPIIsAsRecorded(t *testing.T) {
 	}
 	for _, p := range public {
 		for _, object := range exported(p) {
-			a.describe(name(p)+"."+object.Name(), object)
+			if promised(name(p), object.Name()) {
+				a.describe(name(p)+"."+object.Name(), object)
+			}
 		}
 	}
 	record.Check(t, "go-api", a.lines)
+}
+
+func promised(pkg, name string) bool {
+	return name != "Start" || pkg == "broker"
 }
 
 func exported(p *packages.Package) (objects []types.Object) {

@@ -14,17 +14,22 @@ import (
 )
 
 // layers is the table in docs/architecture.md. A package lies in the row that names it, or else the nearest folder above it.
+// It may import only from lower rows, and from within its own entry.
 var layers = [][]string{
 	{"cmd", "examples", "e2e"},
 	{"broker"},
-	{"reflection", "federation", "odn", "market"},
-	{"internal/mount", "internal/part", "internal/api"},
-	{"internal/sorter", "internal/chane"},
-	{"interceptors"},
+	{"reflection", "durable", "federation", "odn", "market"},
+	{"internal/node"},
+	{"internal/door"},
+	{"internal/cluster"},
+	{"internal/sorter", "internal/access", "internal/mesh", "internal/ledger", "internal/seen", "internal/wire/operator"},
+	{"internal/natsd", "interceptors"},
 	{"client", "hierarchy", "negotiation"},
-	{"internal"},
+	{"interceptors/migration", "internal/stream", "internal/object/remote"},
+	{"internal/wire"},
+	{"internal/object", "internal/records", "internal/region", "internal/courier"},
 	{"filter"},
-	{"internal/spelling"},
+	{"internal/loop", "internal/spelling", "internal/version"},
 }
 
 // layerOf returns a package's row, and the entry there that it falls under.
@@ -42,7 +47,6 @@ func layerOf(t *testing.T, path string) (row int, entry string) {
 }
 
 func TestImportsRunDownTheTable(t *testing.T) {
-	parts, _ := layerOf(t, "reflection")
 	for _, p := range source(t) {
 		row, entry := layerOf(t, name(p))
 		for path := range p.Imports {
@@ -52,8 +56,8 @@ func TestImportsRunDownTheTable(t *testing.T) {
 			}
 			if itsRow, itsEntry := layerOf(t, imported); itsRow < row {
 				t.Errorf("%s imports %s, which is above it in the table of packages", name(p), imported)
-			} else if row == parts && itsRow == parts && itsEntry != entry {
-				t.Errorf("%s imports %s, but the broker's parts must not import one another", name(p), imported)
+			} else if itsRow == row && itsEntry != entry {
+				t.Errorf("%s imports %s, which is beside it in the table of packages", name(p), imported)
 			}
 		}
 	}
@@ -88,10 +92,12 @@ func TestClientsDoNotImportTheServer(t *testing.T) {
 
 var (
 	pure = []string{
-		"filter", "hierarchy", "negotiation", "internal/migrate", "reflection", "odn/internal/routing",
+		"filter", "hierarchy", "negotiation", "interceptors/migration", "reflection", "odn/internal/routing",
 		"market/internal/board", "market/internal/circle", "market/internal/auction", "market/internal/mql", "market/internal/catalogue",
 		"filter/internal/boxes", "filter/internal/jsonscan", "filter/internal/xmldoc", "internal/region",
 	}
+	// edge is the files of reflection that are no policy: its service, and the guard around a program's own policy, which may hang.
+	edge   = regexp.MustCompile(`/reflection/(service\w*|slot|guard)\.go$`)
 	impure = regexp.MustCompile(`^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTicker|NewTimer)$|Group\)\.Go$|/wire\.Call$`)
 )
 
@@ -102,15 +108,14 @@ func isIO(path string) bool {
 func TestPurePackagesHaveNoSocketsGoroutinesOrClock(t *testing.T) {
 	for _, wanted := range pure {
 		p := sourceOf(t, wanted)
-		for path := range p.Imports {
-			if isIO(path) {
-				t.Errorf("%s imports %s", wanted, path)
+		report := func(node ast.Node, fault string) {
+			if at := p.Fset.Position(node.Pos()); !edge.MatchString(filepath.ToSlash(at.Filename)) {
+				t.Errorf("%s %s", at, fault)
 			}
 		}
-		report := func(node ast.Node, fault string) {
-			// These files are not policies, but the engine's guard around a program's own, which may hang.
-			if at := p.Fset.Position(node.Pos()); wanted != "reflection" || !slices.Contains([]string{"slot.go", "guard.go"}, filepath.Base(at.Filename)) {
-				t.Errorf("%s %s", at, fault)
+		for _, spec := range nodes[*ast.ImportSpec](p) {
+			if isIO(strings.Trim(spec.Path.Value, `"`)) {
+				report(spec, "imports "+spec.Path.Value)
 			}
 		}
 		for _, statement := range nodes[*ast.GoStmt](p) {
@@ -119,6 +124,40 @@ func TestPurePackagesHaveNoSocketsGoroutinesOrClock(t *testing.T) {
 		for _, call := range nodes[*ast.CallExpr](p) {
 			if f := typeutil.StaticCallee(p.TypesInfo, call); f != nil && impure.MatchString(f.FullName()) {
 				report(call, "calls "+f.FullName())
+			}
+		}
+	}
+}
+
+func TestTheKernelHasFewFolders(t *testing.T) {
+	kernel, _ := filepath.Glob("../internal/*")
+	private, _ := filepath.Glob("../broker/internal/*")
+	if count := len(kernel) + len(private); count == 0 || count > 20 {
+		t.Errorf("internal and broker/internal have %d folders, and may have 20", count)
+	}
+}
+
+// Each of these has one home, so that no second copy of its rules can grow elsewhere.
+func TestEachMechanismIsUsedOnlyWhereItIsWrapped(t *testing.T) {
+	for _, p := range source(t) {
+		for id, object := range p.TypesInfo.Uses {
+			if object.Pkg() == nil {
+				continue
+			}
+			var homes []string
+			switch path := object.Pkg().Path(); {
+			case strings.Contains(path, "/nats-server/"):
+				homes = []string{"internal/natsd"}
+			case path == module+"filter" && object.Name() == "NewMatcher":
+				homes = []string{"internal/sorter", "hierarchy"} // the tree reads fields, and has no filters
+			}
+			if homes != nil && !slices.Contains(homes, name(p)) {
+				t.Errorf("%s uses %s, which belongs in %s", p.Fset.Position(id.Pos()), object.Name(), homes[0])
+			}
+		}
+		for e := range p.TypesInfo.Types {
+			if strings.Contains(text(p, e), "Nats-Batch-") && name(p) != "internal/stream" {
+				t.Errorf("%s writes a batch by hand; use stream.Writer", p.Fset.Position(e.Pos()))
 			}
 		}
 	}

@@ -18,8 +18,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/broker"
-	"github.com/coppice-mq/coppice/internal/backup"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/stream/backup"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
@@ -51,14 +51,14 @@ func TestLatestStateHasEveryStreamInItsDocumentedFormat(t *testing.T) {
 	_, streams := latestStreams(t)
 	page := string(must(os.ReadFile(filepath.Join("..", "docs", "compatibility.md")))(t))
 	newest, owner := 0, regexp.MustCompile(`_[a-z]+$`)
-	for _, stream := range streams {
-		format := stream.Metadata[state.FormatKey]
+	for _, config := range streams {
+		format := config.Metadata[stream.FormatKey]
 		newest = max(newest, must(strconv.Atoi(format))(t))
-		if !regexp.MustCompile("`" + owner.ReplaceAllString(stream.Name, "_<user>") + "`.* " + format + ` \|\n`).MatchString(page) {
-			t.Errorf("docs/compatibility.md does not say that %s has format %s", stream.Name, format)
+		if !regexp.MustCompile("`" + owner.ReplaceAllString(config.Name, "_<user>") + "`.* " + format + ` \|\n`).MatchString(page) {
+			t.Errorf("docs/compatibility.md does not say that %s has format %s", config.Name, format)
 		}
 	}
-	same(t, "the newest format in testdata, against this release's", newest, state.NewestFormat)
+	same(t, "the newest format in testdata, against this release's", newest, stream.NewestFormat)
 	for _, line := range constants(t, map[string]string{"stream": streamName}) {
 		name := strings.TrimPrefix(line, "stream ")
 		// A lease lasts seconds, and only a cluster has one.
@@ -70,19 +70,19 @@ func TestLatestStateHasEveryStreamInItsDocumentedFormat(t *testing.T) {
 
 func TestEachStreamOfANewerFormatIsRefused(t *testing.T) {
 	generation, streams := latestStreams(t)
-	for _, stream := range streams {
-		t.Run(stream.Name, func(t *testing.T) {
+	for _, newer := range streams {
+		t.Run(newer.Name, func(t *testing.T) {
 			t.Parallel()
 			config := portConfig(t, unpack(t, generation))
-			stream.Metadata[state.FormatKey] = strconv.Itoa(state.NewestFormat + 1)
-			plainJetStream(t, config.Data, func(js jetstream.JetStream) { must(js.UpdateStream(testkit.Context(t), stream))(t) })
+			newer.Metadata[stream.FormatKey] = strconv.Itoa(stream.NewestFormat + 1)
+			plainJetStream(t, config.Data, func(js jetstream.JetStream) { must(js.UpdateStream(testkit.Context(t), newer))(t) })
 			before := contents(t, config.Data)
 			for _, config.Retention.SkipCheck = range []bool{false, true} {
 				b, err := broker.Start(testkit.Context(t), config)
 				if err == nil {
 					b.Close()
 				}
-				if !errors.Is(err, state.ErrNewerFormat) || !strings.Contains(err.Error(), stream.Name) {
+				if !errors.Is(err, stream.ErrNewerFormat) || !strings.Contains(err.Error(), newer.Name) {
 					t.Fatalf("with skip_check %t, the start gave %v", config.Retention.SkipCheck, err)
 				}
 				same(t, "the folder is as it was", contents(t, config.Data) == before, true)
@@ -99,7 +99,7 @@ func TestABackupOfANewerFormatIsRefused(t *testing.T) {
 		archive, path := zip.NewWriter(&text), filepath.Join(t.TempDir(), "backup.zip")
 		testkit.Must(t, errors.Join(archive.AddFS(fstest.MapFS{"manifest.json": {Data: []byte(manifest)}}), archive.Close()))
 		testkit.Must(t, os.WriteFile(path, text.Bytes(), 0o600))
-		if _, err := backup.Stage(path, t.TempDir()); !errors.Is(err, state.ErrNewerFormat) {
+		if _, err := backup.Stage(path, t.TempDir()); !errors.Is(err, stream.ErrNewerFormat) {
 			t.Errorf("restoring %s gave %v", manifest, err)
 		}
 	}

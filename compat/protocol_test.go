@@ -5,6 +5,7 @@ import (
 	"go/constant"
 	"go/types"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,16 +49,16 @@ func TestRequestsAreAsRecorded(t *testing.T) {
 	k := newKeys("json")
 	for _, p := range source(t) {
 		for _, call := range nodes[*ast.CallExpr](p) {
-			if isType(p.TypesInfo.TypeOf(call), "internal/api.Endpoint") {
+			if isType(p.TypesInfo.TypeOf(call), "internal/node.Endpoint") {
 				listEndpoint(k, p, call)
-			} else if f := typeutil.StaticCallee(p.TypesInfo, call); f != nil && f.FullName() == "(*"+module+"internal/part.Host).Status" {
+			} else if f := typeutil.StaticCallee(p.TypesInfo, call); f != nil && f.FullName() == "(*"+module+"internal/node.Node).Status" {
 				k.add("section", text(p, call.Args[0]))
 			}
 		}
 	}
 	// What no endpoint's types show: notices, sections of status, errors, and the words and codes in them all.
 	others := newKeys("json")
-	for _, object := range exported(sourceOf(t, "internal/wire")) {
+	for _, object := range slices.Concat(exported(sourceOf(t, "internal/wire")), exported(sourceOf(t, "internal/wire/operator"))) {
 		switch object := object.(type) {
 		case *types.TypeName:
 			if _, isStruct := object.Type().Underlying().(*types.Struct); isStruct && !k.met[object] {

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/backup"
-	"github.com/coppice-mq/coppice/internal/operator"
+	"github.com/coppice-mq/coppice/internal/stream/backup"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // generations returns the folders that TestWriteFixture has written, oldest first.

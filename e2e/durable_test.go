@@ -20,7 +20,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -181,7 +181,7 @@ func TestDamagedOrNewerStoreIsLeftUntouched(t *testing.T) {
 			t.Errorf("the broker changed a store that is %s", says)
 		}
 	}
-	stream := filepath.Join(n.data, "jetstream", "$G", "streams", wire.InboxStream)
+	folder := filepath.Join(n.data, "jetstream", "$G", "streams", wire.InboxStream)
 	for _, c := range []struct {
 		file   string
 		damage func([]byte) []byte
@@ -192,7 +192,7 @@ func TestDamagedOrNewerStoreIsLeftUntouched(t *testing.T) {
 		{"msgs/1.blk", func(b []byte) []byte { return make([]byte, len(b)) }},
 		{"meta.inf", func(b []byte) []byte { return b[:len(b)/2] }},
 	} {
-		path := filepath.Join(stream, filepath.FromSlash(c.file))
+		path := filepath.Join(folder, filepath.FromSlash(c.file))
 		sound, err := os.ReadFile(path)
 		testkit.Must(t, err)
 		testkit.Must(t, os.WriteFile(path, c.damage(bytes.Clone(sound)), 0o600))
@@ -201,7 +201,7 @@ func TestDamagedOrNewerStoreIsLeftUntouched(t *testing.T) {
 	}
 
 	// Half a record at the end is what a crash leaves, and is no damage.
-	path := filepath.Join(stream, "msgs", "1.blk")
+	path := filepath.Join(folder, "msgs", "1.blk")
 	sound, err := os.ReadFile(path)
 	testkit.Must(t, err)
 	testkit.Must(t, os.WriteFile(path, append(sound, sound[:30]...), 0o600))
@@ -209,7 +209,7 @@ func TestDamagedOrNewerStoreIsLeftUntouched(t *testing.T) {
 	durableSub(t, n, 0, 100, "true", "--since", "1h")
 
 	_, err = durableJS(t, n).CreateStream(testkit.Context(t), jetstream.StreamConfig{
-		Name: "COPPICE_FUTURE", Metadata: map[string]string{state.FormatKey: fmt.Sprint(state.NewestFormat + 1)},
+		Name: "COPPICE_FUTURE", Metadata: map[string]string{stream.FormatKey: fmt.Sprint(stream.NewestFormat + 1)},
 	})
 	testkit.Must(t, err)
 	durableStop(n)

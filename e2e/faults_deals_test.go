@@ -13,7 +13,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/proxy"
@@ -61,7 +61,7 @@ func (r *faultRun) awaitSellers() {
 // buy asks a question of any site's seller, about twice a second.
 func (r *faultRun) buy(ctx context.Context, site string) {
 	random := r.dice("deals at " + site)
-	for turn := 0; beat.Rest(ctx, 400*time.Millisecond); turn++ {
+	for turn := 0; loop.Rest(ctx, 400*time.Millisecond); turn++ {
 		deal := history.Deal{Task: fmt.Sprintf("%s-%d-%d", site, r.round, turn), BuyerSite: site, SellerSite: pick(random, faultSites)}
 		post := client.MarketPost{ID: deal.Task, MQL: "Get " + deal.SellerSite + "_tree with price = 20 and deadline = '8 s'", Circle: random.IntN(2) == 0}
 		attempt, cancel := context.WithTimeout(r.t.Context(), 20*time.Second)

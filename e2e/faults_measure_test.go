@@ -9,7 +9,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
@@ -148,7 +148,7 @@ func (r *faultRun) checkUsage(before map[string]history.Usage, lasted time.Durat
 		for _, broker := range faultBrokers {
 			found = append(found, history.CheckUsage(broker, siteOf(broker) != broker, before[roles[broker]], after[broker])...)
 		}
-		return len(found) == 0 || !beat.Rest(r.t.Context(), 2*time.Second)
+		return len(found) == 0 || !loop.Rest(r.t.Context(), 2*time.Second)
 	})
 	r.t.Logf("measured %v after the last round", time.Since(began).Round(time.Second))
 	for _, broker := range faultBrokers {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
@@ -40,7 +40,7 @@ func (r *faultRun) followObjects() {
 // useObjects replaces one of a site's own objects and reads some of anyone's, about once a second.
 func (r *faultRun) useObjects(ctx context.Context, site string) {
 	random := r.dice("objects at " + site)
-	for turn := 0; beat.Rest(ctx, 800*time.Millisecond); turn++ {
+	for turn := 0; loop.Rest(ctx, 800*time.Millisecond); turn++ {
 		put := history.Put{Object: objectName(site, turn%objectsEach), Home: site}
 		content := noise(random, 1+random.IntN(1<<(10+3*random.IntN(4)))) // up to 1 KiB, 8 KiB, 64 KiB or 512 KiB
 		attempt, cancel := context.WithTimeout(r.t.Context(), 10*time.Second)

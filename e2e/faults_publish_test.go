@@ -14,7 +14,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -80,7 +80,7 @@ func (r *faultRun) startPublishers() {
 
 // publish sends a few messages five times a second.
 func (r *faultRun) publish(ctx context.Context, p *faultPublisher) {
-	for random := r.dice(p.Name); beat.Rest(ctx, 200*time.Millisecond); {
+	for random := r.dice(p.Name); loop.Rest(ctx, 200*time.Millisecond); {
 		batch := make([]draft, 1+random.IntN(7))
 		for i := range batch {
 			batch[i] = drawDraft(random)
@@ -131,7 +131,7 @@ func (p *faultPublisher) store(ctx context.Context, msg *nats.Msg) bool {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, 2*time.Second)
 		_, err := p.stock.PublishMsg(attempt, msg, jetstream.WithMsgID(msg.Header.Get(labelHeader)))
-		if cancel(); err == nil || !beat.Rest(ctx, 100*time.Millisecond) {
+		if cancel(); err == nil || !loop.Rest(ctx, 100*time.Millisecond) {
 			return err == nil
 		}
 	}
@@ -139,7 +139,7 @@ func (p *faultPublisher) store(ctx context.Context, msg *nats.Msg) bool {
 
 // rewrite grows branches of a site's tree by pinning them. Reflection prunes them, and grows its own.
 func (r *faultRun) rewrite(ctx context.Context, site string) {
-	for random := r.dice("rewrites at " + site); beat.Rest(ctx, 700*time.Millisecond); {
+	for random := r.dice("rewrites at " + site); loop.Rest(ctx, 700*time.Millisecond); {
 		attempt, cancel := context.WithTimeout(r.t.Context(), 5*time.Second)
 		channel := fmt.Sprintf("kind == %d && zone == %d", pick(random, wantedKinds), random.IntN(faultZones))
 		if pinned, err := r.admins[site].Pin(attempt, "", channel); err == nil {

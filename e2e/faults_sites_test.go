@@ -16,7 +16,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/badlink"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -59,7 +59,7 @@ func (r *faultRun) startSites() {
 			}
 		}
 		config += "sites: {links: {" + strings.Join(dials, ", ") + "}}\n"
-		r.brokers[name] = launch(r.t, "--config", estateFile(r.t, "%s", config))
+		r.brokers[name] = launch(r.t, "--config", configFile(r.t, "%s", config))
 	}
 	r.awaitSites()
 }
@@ -78,7 +78,7 @@ func (r *faultRun) awaitSites() {
 				}
 			}
 		}
-		return up == 2*len(faultLinks) || !beat.Rest(r.t.Context(), 200*time.Millisecond)
+		return up == 2*len(faultLinks) || !loop.Rest(r.t.Context(), 200*time.Millisecond)
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -125,7 +125,7 @@ func (r *faultRun) workStock(nc *nats.Conn, durable client.DurableInfo, s *histo
 	consumer, err := js.Consumer(testkit.Context(r.t), durable.Stream, durable.Consumer)
 	testkit.Must(r.t, err)
 	r.standing.Go(func() {
-		for beat.Rest(r.t.Context(), 50*time.Millisecond) {
+		for loop.Rest(r.t.Context(), 50*time.Millisecond) {
 			batch, err := consumer.Fetch(64, jetstream.FetchMaxWait(500*time.Millisecond))
 			if err != nil {
 				continue
@@ -142,12 +142,12 @@ func (r *faultRun) workStock(nc *nats.Conn, durable client.DurableInfo, s *histo
 
 // visit subscribes for a second or two at a time, so that feeds are widened, shared, narrowed and released.
 func (r *faultRun) visit(ctx context.Context, site string) {
-	for random := r.dice("visitors at " + site); beat.Rest(ctx, 300*time.Millisecond); {
+	for random := r.dice("visitors at " + site); loop.Rest(ctx, 300*time.Millisecond); {
 		want := history.Want{Kinds: wantedKinds[random.IntN(len(wantedKinds)):], Least: random.IntN(topValue)}
 		stay := time.Duration(500+random.IntN(2000)) * time.Millisecond
 		attempt, cancel := context.WithTimeout(r.t.Context(), 10*time.Second)
 		if sub, err := r.subscribe(attempt, r.admins[site], r.enrol(history.Subscriber{Name: "visitor", Visitor: true, Want: want}, site)); err == nil {
-			beat.Rest(ctx, stay)
+			loop.Rest(ctx, stay)
 			sub.Close()
 		}
 		cancel()

@@ -11,7 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/e2e/internal/history"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/badlink"
 )
@@ -143,7 +143,7 @@ func (r *faultRun) settle() {
 		r.record(func(h *history.Round) {
 			settled = !slices.ContainsFunc(history.Check(h), func(v history.Violation) bool { return v.Owed })
 		})
-		return settled || !beat.Rest(r.t.Context(), 250*time.Millisecond)
+		return settled || !loop.Rest(r.t.Context(), 250*time.Millisecond)
 	})
 }
 

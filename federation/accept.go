@@ -3,7 +3,7 @@ package federation
 import (
 	"slices"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 )
 
 // commit puts a new or upgraded grant in effect, and only then accepts.
@@ -23,7 +23,7 @@ func (e *engine) commit(p *peer, g *grant, a answer, margin float64, resume bool
 		return
 	}
 	e.accepting = append(e.accepting, accept)
-	bell.Ring(e.acceptWake)
+	loop.Ring(e.acceptWake)
 }
 
 // acceptSettled accepts new grants once all that was sorted without them is in the outboxes. The consumer takes whatever

@@ -9,7 +9,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/tap"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/negotiation"
 )

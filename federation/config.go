@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/negotiation"
 )
 
@@ -28,7 +28,7 @@ type Config struct {
 	// Patience is how long a declaration waits for a site, beyond its round trips: 5 seconds.
 	Patience time.Duration `yaml:"patience"`
 	// Backlog bounds the messages that wait for one link: 64 MiB. Beyond it they are lost, and the gap is reported.
-	Backlog units.Size `yaml:"backlog"`
+	Backlog wire.Size `yaml:"backlog"`
 	// Settle is how often the price of the feeds is posted to the ledger: every minute.
 	Settle time.Duration `yaml:"settle"`
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 )
 
 // An arrival is another site's message on its way through the sorter.
@@ -110,7 +110,7 @@ func (e *engine) deliverDirect(o *origin, arrivals []*arrival) {
 	for id, messages := range replays {
 		e.sorter.Deliver(id, messages...)
 	}
-	if len(toStore) > 0 && e.parts.Retained != nil {
+	if len(toStore) > 0 && e.retained != nil {
 		e.storeLive(o, toStore)
 	}
 }

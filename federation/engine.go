@@ -12,10 +12,10 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/federation/internal/tap"
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -89,9 +89,9 @@ type engine struct {
 }
 
 func startEngine(ctx context.Context, f *service) (*engine, error) {
-	host := f.parts.Host
+	n := f.node
 	e := &engine{
-		service: f, site: host.Site, log: host.Log, table: host.Interests, sorter: host.Sorters[wire.Events],
+		service: f, site: n.Site, log: n.Log, table: n.Interests, sorter: n.Sorters[wire.Events],
 		wake: make(chan struct{}, 1), thinWake: make(chan struct{}, 1), acceptWake: make(chan struct{}, 1),
 		changed: map[string]struct{}{},
 		origins: map[string]*origin{}, peers: map[*mesh.Link]*peer{}, wants: map[string]*want{},
@@ -113,7 +113,7 @@ func startEngine(ctx context.Context, f *service) (*engine, error) {
 	context.AfterFunc(e.ctx, e.table.Watch(e.watch))
 	e.mu.Lock()
 	e.catchUp()
-	e.forgetting = e.durables == 0 && f.parts.Retained != nil
+	e.forgetting = e.durables == 0 && f.retained != nil
 	e.unlock()
 	e.workers.Go(e.run)
 	e.workers.Go(e.acceptSettled)
@@ -168,7 +168,7 @@ func (e *engine) watch(before, after *interest.Interest) {
 	e.changedMu.Lock()
 	e.changed[in.ID] = struct{}{}
 	e.changedMu.Unlock()
-	bell.Ring(e.wake)
+	loop.Ring(e.wake)
 }
 
 func (e *engine) run() {
@@ -194,7 +194,7 @@ func (e *engine) run() {
 
 // catchUp takes in the changes of the topology and of the table.
 func (e *engine) catchUp() {
-	if view := e.parts.Mesh.Topology(); view != e.view {
+	if view := e.node.Mesh.Topology(); view != e.view {
 		e.view = view
 		e.survey()
 	}
@@ -272,7 +272,7 @@ func (e *engine) attend(now time.Time) {
 	}
 	e.reportLosses()
 	e.reportDrops()
-	if e.hub != nil && (len(e.origins) > 0 || len(e.parts.Mesh.Links()) > 0) {
+	if e.hub != nil && (len(e.origins) > 0 || len(e.node.Mesh.Links()) > 0) {
 		e.hub.SetLinked()
 	}
 }

@@ -18,7 +18,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -26,52 +25,45 @@ import (
 	"github.com/coppice-mq/coppice/federation/internal/tap"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mesh"
-	"github.com/coppice-mq/coppice/internal/mount"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func init() {
-	mount.Feeds = start
-	mount.CheckFeeds = func(settings mount.FeedSettings, limits filter.Limits) error {
-		_, err := settings.Config.(Config).compile(settings.See, limits)
-		return err
-	}
-}
-
 // A service is one node's part in the feeds. They are run by the node that holds the site's lease.
 type service struct {
-	parts  mount.FeedParts
-	policy atomic.Pointer[policy]
+	node *node.Node
+	// retained is nil if the site retains nothing.
+	retained node.Retained
+	policy   atomic.Pointer[policy]
 	// limits apply to other sites' filters, which have grown by what each peer on the way may see.
 	limits filter.Limits
 	// nodes carries the traffic between the nodes of a cluster, and tap is this node's end of it. Both are nil without one.
-	nodes *nats.Conn
-	tap   *tap.Node
-
-	mu      sync.Mutex
-	engine  *engine       // nil off duty
-	started chan struct{} // closed when engine is next set
+	nodes   *nats.Conn
+	tap     *tap.Node
+	engines *node.Duty[*engine]
 }
 
-func start(parts mount.FeedParts, settings mount.FeedSettings) (reconfigure func(mount.FeedSettings) error, err error) {
+// Start is how package broker runs this part. see holds, by the name of a neighbour, the filter that bounds all that it
+// is sent, where "*" stands for the others. It returns what applies a changed config.
+func Start(n *node.Node, retained node.Retained, config Config, see map[string]string) (reconfigure func(Config, map[string]string) error, err error) {
 	const growth, defaultFilterBytes = 4, 64 << 10
-	f := &service{parts: parts, limits: parts.Host.Limits, started: make(chan struct{})}
+	f := &service{node: n, retained: retained, limits: n.Limits}
 	f.limits.FilterBytes = growth * max(f.limits.FilterBytes, defaultFilterBytes)
-	if err := f.reconfigure(settings); err != nil {
+	f.engines = node.AddDuty(n, node.Work[*engine]{Name: "the feeds", Run: f.lead})
+	if err := f.reconfigure(config, see); err != nil {
 		return nil, err
 	}
-	if parts.Clustered {
-		if f.nodes, err = parts.Host.Connect("feeds"); err != nil {
+	if n.Cluster != nil {
+		if f.nodes, err = n.Server.Connect("feeds"); err != nil {
 			return nil, fmt.Errorf("connect for the feeds: %w", err)
 		}
-		parts.Host.OnStop(f.nodes.Close)
-		if f.tap, err = tap.Follow(parts.Host, f.nodes, f.limits, parts.Host.Sorters[wire.Events].Settle); err != nil {
+		n.OnStop(f.nodes.Close)
+		if f.tap, err = tap.Follow(n, f.nodes, f.limits, n.Sorters[wire.Events].Settle); err != nil {
 			return nil, fmt.Errorf("follow the lease holder's feeds: %w", err)
 		}
 	}
-	parts.Mesh.Handle(serviceUp, f.handler(upstream))
-	parts.Mesh.Handle(serviceDown, f.handler(downstream))
-	parts.Host.Duty("feeds", f.lead)
+	n.Mesh.Handle(serviceUp, f.handler(upstream))
+	n.Mesh.Handle(serviceDown, f.handler(downstream))
 	return f.reconfigure, f.serve()
 }
 
@@ -86,8 +78,8 @@ const advertKey = "feeds"
 
 // reconfigure applies a changed config. Commitments keep their terms, but end
 // at once if their consumer may now see something else.
-func (f *service) reconfigure(settings mount.FeedSettings) error {
-	next, err := settings.Config.(Config).compile(settings.See, f.parts.Host.Limits)
+func (f *service) reconfigure(config Config, see map[string]string) error {
+	next, err := config.compile(see, f.node.Limits)
 	if err != nil {
 		return err
 	}
@@ -95,32 +87,26 @@ func (f *service) reconfigure(settings mount.FeedSettings) error {
 	if e := f.current(); e != nil {
 		e.review(before, next)
 	}
-	text, _ := json.Marshal(advert{next.digest, f.parts.Retained != nil}) // a string and a bool always encode
-	return f.parts.Mesh.SetAttribute(advertKey, text)
+	text, _ := json.Marshal(advert{next.digest, f.retained != nil}) // a string and a bool always encode
+	return f.node.Mesh.SetAttribute(advertKey, text)
 }
 
-func (f *service) lead(ctx context.Context) (func(), error) {
+func (f *service) lead(ctx context.Context, ready func(*engine) func()) error {
 	e, err := startEngine(ctx, f)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	f.mu.Lock()
-	f.engine = e
-	close(f.started)
-	f.mu.Unlock()
-	return func() {
-		e.flush()
-		f.mu.Lock()
-		f.engine, f.started = nil, make(chan struct{})
-		f.mu.Unlock()
-		e.stop()
-	}, nil
+	defer e.stop()
+	defer ready(e)()
+	<-ctx.Done()
+	e.flush()
+	return nil
 }
 
+// current returns the engine, or nil off duty.
 func (f *service) current() *engine {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.engine
+	e, _ := f.engines.Current()
+	return e
 }
 
 // handler passes a neighbour's batches to the engine. Links can come up a
@@ -130,18 +116,16 @@ func (f *service) handler(way direction) func(context.Context, mesh.Message) err
 		if msg.Link == nil || msg.From != msg.Link.Site() {
 			return fmt.Errorf("site %s is not a neighbour", msg.From)
 		}
-		for {
-			f.mu.Lock()
-			e, started := f.engine, f.started
-			f.mu.Unlock()
-			if e != nil {
-				return e.receive(msg.Link, way, msg.Data)
-			}
-			select {
-			case <-started:
-			case <-ctx.Done():
-				return nil
-			}
+		e, err := f.engines.Await(ctx)
+		if err != nil {
+			return nil //nolint:nilerr // the link has ended
 		}
+		return e.receive(msg.Link, way, msg.Data)
 	}
+}
+
+// Check reports what Start would find wrong.
+func (c Config) Check(see map[string]string, limits filter.Limits) error {
+	_, err := c.compile(see, limits)
+	return err
 }

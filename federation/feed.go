@@ -17,11 +17,11 @@ func (e *engine) supplyFor(o *origin) *supply {
 }
 
 func (e *engine) cheapest(o *origin) *supply {
-	path := e.parts.Mesh.Topology().Path(e.site, o.name)
+	path := e.node.Mesh.Topology().Path(e.site, o.name)
 	if len(path) < 2 {
 		return nil
 	}
-	p := e.peer(e.parts.Mesh.Link(path[1]))
+	p := e.peer(e.node.Mesh.Link(path[1]))
 	if p == nil {
 		return nil
 	}

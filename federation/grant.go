@@ -9,8 +9,8 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/tap"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/interest"
-	"github.com/coppice-mq/coppice/internal/thin"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/thin"
 	"github.com/coppice-mq/coppice/negotiation"
 )
 
@@ -140,7 +140,7 @@ func (e *engine) supply(it *item, m negotiation.Message, upgraded *grant) (answe
 	if len(offers) == 0 {
 		return refusal("it has no offer for that filter"), nil
 	}
-	if it.kind == fromStream && e.parts.Retained == nil {
+	if it.kind == fromStream && e.retained == nil {
 		return unsettled("it retains nothing"), nil
 	}
 	var held *negotiation.Grant

@@ -8,7 +8,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/federation/internal/tap"
-	"github.com/coppice-mq/coppice/internal/api"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -47,7 +46,7 @@ func atHolder[Request, Reply any](
 
 // joinCluster takes the other nodes' messages and requests.
 func (e *engine) joinCluster() error {
-	e.hub = &tap.Hub{Conn: e.nodes, Node: e.parts.Host.Node, Take: e.takeTapped, Gap: func(reason string) {
+	e.hub = &tap.Hub{Conn: e.nodes, Node: e.node.Name, Take: e.takeTapped, Gap: func(reason string) {
 		e.mu.Lock()
 		defer e.unlock()
 		e.gapAtOrigin(reason)
@@ -88,7 +87,7 @@ func respond[Request, Reply any](ctx context.Context, msg *nats.Msg, handle func
 	}
 	reply := &nats.Msg{}
 	if err != nil {
-		refusal := api.Refusal(err)
+		refusal := wire.Refusal(err)
 		result, reply.Header = wire.Failure{Error: refusal}, nats.Header{wire.HeaderServiceError: {wire.HeaderValue(refusal.Description)}}
 	}
 	if reply.Data, err = json.Marshal(result); err == nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/thin"
+	"github.com/coppice-mq/coppice/internal/sorter/thin"
 )
 
 // A kind is how a feed carries its messages.

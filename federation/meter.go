@@ -57,7 +57,7 @@ func (e *engine) meter(site string) *meter {
 	const most = 4096
 	if len(e.meters) >= most {
 		maps.DeleteFunc(e.meters, func(site string, m *meter) bool {
-			return e.parts.Mesh.Link(site) == nil && m.earned.settled() && m.spent.settled()
+			return e.node.Mesh.Link(site) == nil && m.earned.settled() && m.spent.settled()
 		})
 	}
 	if e.meters[site] == nil {
@@ -106,7 +106,7 @@ func (e *engine) postAccrual(ctx context.Context, a *accrual, from, to, memo str
 	if amount == 0 {
 		return
 	}
-	if err := e.parts.Ledger.Transfer(ctx, ledger.Transfer{Key: key, From: from, To: to, Amount: amount, Memo: memo}); err != nil {
+	if err := e.node.Ledger.Transfer(ctx, ledger.Transfer{Key: key, From: from, To: to, Amount: amount, Memo: memo}); err != nil {
 		e.log.Warn("could not post to the ledger", "memo", memo, "cents", amount, "error", err)
 		return
 	}

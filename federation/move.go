@@ -116,7 +116,7 @@ func (e *engine) passMarkUp(from *peer, k mark) {
 
 func (e *engine) passMarkDown(o *origin, k mark) {
 	if last := len(k.Below) - 1; last >= 0 {
-		if p := e.peers[e.parts.Mesh.Link(k.Below[last])]; p != nil {
+		if p := e.peers[e.node.Mesh.Link(k.Below[last])]; p != nil {
 			k.Below = k.Below[:last]
 			e.send(p, downstream, note{Marked: &k})
 		}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 )
 
@@ -47,7 +47,7 @@ func (o *outbox) add(due time.Time, write func(*batch.Writer)) {
 		}
 		next.due, o.spare, o.queue = due, nil, append(o.queue, next)
 		o.opened++
-		bell.Ring(o.wake)
+		loop.Ring(o.wake)
 	}
 	last := o.last()
 	o.bytes -= last.Len()
@@ -61,7 +61,7 @@ func (o *outbox) last() *parcel { return o.queue[len(o.queue)-1] }
 func (o *outbox) hasten(due time.Time) {
 	if last := o.last(); due.Before(last.due) {
 		last.due = due
-		bell.Ring(o.wake)
+		loop.Ring(o.wake)
 	}
 }
 

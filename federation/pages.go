@@ -87,7 +87,7 @@ func (e *engine) takePull(p *peer, ask pull) {
 	if ask.Origin != e.site {
 		o = e.origins[ask.Origin]
 	}
-	if p.shelves[o] == nil || e.parts.Mesh.Topology().Instance(ask.Reader) == "" || o != e.self && o.supply == nil {
+	if p.shelves[o] == nil || e.node.Mesh.Topology().Instance(ask.Reader) == "" || o != e.self && o.supply == nil {
 		e.send(p, downstream, note{Page: &page{Origin: ask.Origin, Reader: ask.Reader, ID: ask.ID, Error: "the path has changed"}})
 		return
 	}
@@ -110,7 +110,7 @@ func (e *engine) read(r *relayedPull) {
 		r.ctx, r.stop = context.WithCancel(e.ctx)
 		r.next, r.abort = make(chan func(*retained.Reader), 1), func() {}
 		e.workers.Go(func() {
-			reader := &retained.Reader{Store: e.parts.Host.State, Stream: e.parts.Retained}
+			reader := &retained.Reader{Store: e.node.Store, Stream: e.retained}
 			defer reader.Close()
 			for {
 				select {

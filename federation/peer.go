@@ -8,7 +8,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 )
 
@@ -66,7 +66,7 @@ func (e *engine) peer(link *mesh.Link) *peer {
 		defer e.unlock()
 		e.drop(p, fmt.Sprintf("the link between %s and %s went down", e.site, p.site))
 	})
-	bell.Ring(e.wake)
+	loop.Ring(e.wake)
 	return p
 }
 

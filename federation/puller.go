@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/retained"
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -36,7 +36,7 @@ type puller struct {
 // outdate gives up the pull that is out.
 func (p *puller) outdate() {
 	p.asked = 0
-	bell.Ring(p.wake)
+	loop.Ring(p.wake)
 }
 
 func (p *puller) take(reply page) {
@@ -50,7 +50,7 @@ func (p *puller) take(reply page) {
 func (e *engine) keepPulling(o *origin) {
 	p, ready := o.puller, o.reading > 0 && o.unsettled == 0
 	switch {
-	case p == nil && ready && e.ctx.Err() == nil && e.parts.Retained != nil && !e.forgetting:
+	case p == nil && ready && e.ctx.Err() == nil && e.retained != nil && !e.forgetting:
 		p = &puller{pages: make(chan page, 1), wake: make(chan struct{}, 1), ready: true}
 		var ctx context.Context
 		ctx, p.stop = context.WithCancel(e.ctx)
@@ -61,7 +61,7 @@ func (e *engine) keepPulling(o *origin) {
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			e.pullers--
-			bell.Ring(e.wake)
+			loop.Ring(e.wake)
 		})
 	case p == nil:
 	case o.reading+o.unsettled == 0 || e.forgetting:
@@ -74,7 +74,7 @@ func (e *engine) keepPulling(o *origin) {
 }
 
 func (e *engine) store(o *origin) *retained.Store {
-	return &retained.Store{State: e.parts.Host.State, Stream: e.parts.Retained, Origin: o.name}
+	return &retained.Store{State: e.node.Store, Stream: e.retained, Origin: o.name}
 }
 
 func (e *engine) pullUntil(ctx context.Context, o *origin, p *puller) {
@@ -164,7 +164,7 @@ func (e *engine) forgetPositions() {
 	if !due {
 		return
 	}
-	if err := retained.Forget(e.ctx, e.parts.Host.State); err != nil && e.ctx.Err() == nil {
+	if err := retained.Forget(e.ctx, e.node.Store); err != nil && e.ctx.Err() == nil {
 		e.log.Warn("could not reset the positions in other sites' streams", "error", err)
 	}
 	e.mu.Lock()

@@ -8,10 +8,10 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/sorter"
-	"github.com/coppice-mq/coppice/internal/thin"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/thin"
 )
 
 // A turn is a message that waits in a thinner.
@@ -124,7 +124,7 @@ func (e *engine) offer(g *grant, t turn, now time.Time) {
 	}
 	if _, known := e.thinning[g]; !known {
 		e.thinning[g] = struct{}{}
-		bell.Ring(e.thinWake)
+		loop.Ring(e.thinWake)
 	}
 }
 
@@ -188,7 +188,7 @@ func (e *engine) pace(g *grant) {
 		for _, t := range held {
 			e.offer(g, t, now)
 		}
-		bell.Ring(e.thinWake)
+		loop.Ring(e.thinWake)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 

@@ -8,7 +8,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -21,30 +22,30 @@ const (
 
 // serve registers what clients and operators reach.
 func (f *service) serve() error {
-	host := f.parts.Host
-	host.Interests.AddStage(f.stage)
-	host.Metrics.MustRegister(collector{f})
-	host.Status(wire.SitesSection, func(ctx context.Context, caller api.Caller) (any, error) {
+	n := f.node
+	n.Interests.AddStage(f.stage)
+	n.Metrics.MustRegister(collector{f})
+	n.Status(wire.SitesSection, func(ctx context.Context, caller access.Caller) (any, error) {
 		status, err := atHolder(ctx, f, statusSubject, (*engine).status, wire.Empty{})
 		switch {
 		case errors.Is(err, errOffDuty):
 			return nil, nil
 		case err != nil || len(status.Links) == 0:
 			return nil, err
-		case !caller.Is(api.Admin): // commitments show other users' filters
+		case !caller.Is(access.Admin): // commitments show other users' filters
 			return wire.SitesStatus{Paths: status.Paths}, nil
 		}
 		return status, nil
 	})
-	return host.Serve("sites", "Feeds between sites", api.Handle(wire.AgreementSubject, api.Admin,
-		func(ctx context.Context, _ api.Caller, request wire.Named) (wire.Agreement, error) {
+	return n.Serve("sites", "Feeds between sites", node.Handle(wire.AgreementSubject, access.Admin,
+		func(ctx context.Context, _ access.Caller, request wire.Named) (wire.Agreement, error) {
 			return atHolder(ctx, f, agreementSubject, (*engine).agreement, request)
 		}))
 }
 
 // totals is the status without the list of commitments.
 func (e *engine) totals() wire.SitesStatus {
-	status := wire.SitesStatus{Links: e.parts.Mesh.Links(), Paths: e.parts.Mesh.Topology().Paths(), DurableGaps: e.durableGaps.Load()}
+	status := wire.SitesStatus{Links: e.node.Mesh.Links(), Paths: e.node.Mesh.Topology().Paths(), DurableGaps: e.durableGaps.Load()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	status.Given, status.Consumers, status.Negotiations = e.given, e.consumers, maps.Clone(e.outcomes)

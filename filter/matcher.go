@@ -15,7 +15,7 @@ type Matcher[T any] struct {
 	index           *Index[T]
 	e               evaluator
 	matches, costly []T
-	meter           meter
+	debts           debts
 
 	serial  uint64   // of the current message
 	checked []uint64 // by a check's id, the last message that it saw
@@ -42,7 +42,7 @@ func (m *Matcher[T]) Match(msg Message) ([]T, error) {
 		return nil, err
 	}
 	m.serial++
-	m.meter.earn(m.e.allowance())
+	m.debts.earn(m.e.allowance())
 	if ids := m.index.shared.len() + len(m.index.freeIDs); ids > len(m.checked) || ids < len(m.checked)/8 {
 		m.checked = make([]uint64, 2*ids)
 	}
@@ -71,7 +71,7 @@ func (m *Matcher[T]) Costly() []T { return m.costly }
 // Idle reports that the matcher's owner has waited so long for a message.
 // Filters may spend that time, since it holds nobody up.
 func (m *Matcher[T]) Idle(waited time.Duration) {
-	m.meter.earn(int(min(waited, time.Second) / stepTime))
+	m.debts.earn(int(min(waited, time.Second) / stepTime))
 }
 
 func (m *Matcher[T]) try(p *posting, depth int) {
@@ -205,7 +205,7 @@ func (m *Matcher[T]) evaluate(c *check) *[]T {
 	m.e.scratch = m.e.scratch[:made]
 	spent := m.e.budget() - m.e.steps
 	switch {
-	case m.e.exhausted(), spent > m.e.allowance() && m.meter.charge(c, spent)/mostDebt > m.e.limits.Steps:
+	case m.e.exhausted(), spent > m.e.allowance() && m.debts.charge(c, spent)/mostDebt > m.e.limits.Steps:
 		return &m.costly
 	case result == True:
 		return &m.matches

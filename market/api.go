@@ -10,64 +10,53 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/ledger"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
 )
 
 const (
 	// traders may buy and sell. A peer's login is for its link alone.
-	traders = api.Publisher | api.Subscriber
+	traders = access.Publisher | access.Subscriber
 	// guest is who trades, on a broker without logins, when no name is given.
 	guest = "guest"
 	// mostLoaded bounds how long one load holds up everyone else.
 	mostLoaded = 2000
 )
 
-func (s *service) endpoints() []api.Endpoint {
-	return []api.Endpoint{
-		handle(s, wire.MarketPostSubject, traders, (*shift).post),
-		handle(s, wire.MarketLoadSubject, traders, (*shift).load),
-		handle(s, wire.MarketQuoteSubject, traders, (*shift).quote),
-		handle(s, wire.MarketTaskSubject, traders, (*shift).task),
-		handle(s, wire.MarketReviseSubject, traders, (*shift).revise),
-		handle(s, wire.MarketCancelSubject, traders, (*shift).cancel),
-		handle(s, wire.MarketTasksSubject, traders, (*shift).tasks),
-		handle(s, wire.MarketDealsSubject, traders, (*shift).deals),
-		handle(s, wire.MarketJobsSubject, traders, (*shift).jobs),
-		handle(s, wire.MarketDeliverSubject, traders, (*shift).deliver),
-		handle(s, wire.MarketRowsSubject, traders, (*shift).read),
-		handle(s, wire.MarketBalanceSubject, traders, (*shift).balance),
-		handle(s, wire.MarketCatalogueSubject, traders, (*shift).catalogue),
-		handle(s, wire.MarketDefineSubject, traders, (*shift).define),
-		handle(s, wire.MarketStatsSubject, traders, (*shift).stats),
-		handle(s, wire.MarketLogSubject, traders, (*shift).log),
-		handle(s, wire.MarketFundSubject, api.Admin, (*shift).fund),
+func (s *service) endpoints() []node.Endpoint {
+	return []node.Endpoint{
+		node.HandleOnDuty(s.shifts, wire.MarketPostSubject, traders, (*shift).post),
+		node.HandleOnDuty(s.shifts, wire.MarketLoadSubject, traders, (*shift).load),
+		node.HandleOnDuty(s.shifts, wire.MarketQuoteSubject, traders, (*shift).quote),
+		node.HandleOnDuty(s.shifts, wire.MarketTaskSubject, traders, (*shift).task),
+		node.HandleOnDuty(s.shifts, wire.MarketReviseSubject, traders, (*shift).revise),
+		node.HandleOnDuty(s.shifts, wire.MarketCancelSubject, traders, (*shift).cancel),
+		node.HandleOnDuty(s.shifts, wire.MarketTasksSubject, traders, (*shift).tasks),
+		node.HandleOnDuty(s.shifts, wire.MarketDealsSubject, traders, (*shift).deals),
+		node.HandleOnDuty(s.shifts, wire.MarketJobsSubject, traders, (*shift).jobs),
+		node.HandleOnDuty(s.shifts, wire.MarketDeliverSubject, traders, (*shift).deliver),
+		node.HandleOnDuty(s.shifts, wire.MarketRowsSubject, traders, (*shift).read),
+		node.HandleOnDuty(s.shifts, wire.MarketBalanceSubject, traders, (*shift).balance),
+		node.HandleOnDuty(s.shifts, wire.MarketCatalogueSubject, traders, (*shift).catalogue),
+		node.HandleOnDuty(s.shifts, wire.MarketDefineSubject, traders, (*shift).define),
+		node.HandleOnDuty(s.shifts, wire.MarketStatsSubject, traders, (*shift).stats),
+		node.HandleOnDuty(s.shifts, wire.MarketLogSubject, traders, (*shift).log),
+		node.HandleOnDuty(s.shifts, wire.MarketFundSubject, access.Admin, (*shift).fund),
 	}
 }
 
-func handle[Request, Reply any](s *service, subject string, role api.Role,
-	method func(*shift, context.Context, api.Caller, Request) (Reply, error),
-) api.Endpoint {
-	return api.Handle(subject, role, func(ctx context.Context, caller api.Caller, request Request) (reply Reply, err error) {
-		sh, err := s.current(ctx)
-		if err != nil {
-			return reply, err
-		}
-		return method(sh, ctx, caller, request)
-	})
-}
-
 // viewerOf says who acts. With logins that is the login. Without, it is whoever the request names, or else an admin.
-func viewerOf(caller api.Caller, as string) (board.Viewer, error) {
+func viewerOf(caller access.Caller, as string) (board.Viewer, error) {
 	switch {
 	case caller.User != "" && as != "":
 		return board.Viewer{}, wire.Errorf(wire.CodeForbidden, "this broker has logins, so you trade as %q; leave out --as", caller.User)
 	case as != "":
 		return board.Viewer{Name: as}, checkName(as)
 	}
-	v := board.Viewer{Name: cmp.Or(caller.User, guest), Admin: caller.Is(api.Admin), Bounded: caller.Bound != nil}
+	v := board.Viewer{Name: cmp.Or(caller.User, guest), Admin: caller.Is(access.Admin), Bounded: caller.Bound != nil}
 	return v, checkName(v.Name)
 }
 
@@ -82,7 +71,7 @@ func checkName(name string) error {
 }
 
 // ask runs a call on the board for whoever acts.
-func ask[Reply any](ctx context.Context, sh *shift, caller api.Caller, as string,
+func ask[Reply any](ctx context.Context, sh *shift, caller access.Caller, as string,
 	call func(*board.Board, board.Viewer) (Reply, error),
 ) (reply Reply, err error) {
 	v, err := viewerOf(caller, as)
@@ -96,7 +85,7 @@ func ask[Reply any](ctx context.Context, sh *shift, caller api.Caller, as string
 	return reply, err
 }
 
-func (sh *shift) post(ctx context.Context, caller api.Caller, post wire.MarketPost) (wire.MarketTask, error) {
+func (sh *shift) post(ctx context.Context, caller access.Caller, post wire.MarketPost) (wire.MarketTask, error) {
 	return ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (wire.MarketTask, error) {
 		id, plain, err := b.Post(v.Name, sh.placed(post))
 		if err != nil {
@@ -111,12 +100,12 @@ func (sh *shift) post(ctx context.Context, caller api.Caller, post wire.MarketPo
 // placed drops this site's name from an allow list, where the board knows its own people by their bare names.
 func (sh *shift) placed(post wire.MarketPost) wire.MarketPost {
 	for i, name := range post.Allow {
-		post.Allow[i] = strings.TrimSuffix(name, "@"+sh.host.Site)
+		post.Allow[i] = strings.TrimSuffix(name, "@"+sh.node.Site)
 	}
 	return post
 }
 
-func (sh *shift) load(ctx context.Context, caller api.Caller, posts []wire.MarketPost) (wire.Empty, error) {
+func (sh *shift) load(ctx context.Context, caller access.Caller, posts []wire.MarketPost) (wire.Empty, error) {
 	if len(posts) > mostLoaded {
 		return wire.Empty{}, wire.Errorf(wire.CodeLimit, "load at most %d tasks at a time", mostLoaded)
 	}
@@ -134,7 +123,7 @@ func (sh *shift) load(ctx context.Context, caller api.Caller, posts []wire.Marke
 	})
 }
 
-func (sh *shift) task(ctx context.Context, caller api.Caller, watch wire.MarketWatch) (task wire.MarketTask, err error) {
+func (sh *shift) task(ctx context.Context, caller access.Caller, watch wire.MarketWatch) (task wire.MarketTask, err error) {
 	v, err := viewerOf(caller, watch.As)
 	if err != nil {
 		return task, err
@@ -148,7 +137,7 @@ func (sh *shift) task(ctx context.Context, caller api.Caller, watch wire.MarketW
 	return task, err
 }
 
-func (sh *shift) revise(ctx context.Context, caller api.Caller, revise wire.MarketRevise) (wire.MarketTask, error) {
+func (sh *shift) revise(ctx context.Context, caller access.Caller, revise wire.MarketRevise) (wire.MarketTask, error) {
 	return ask(ctx, sh, caller, revise.As, func(b *board.Board, v board.Viewer) (wire.MarketTask, error) {
 		if err := b.Revise(v, revise.ID, revise.Terms); err != nil {
 			return wire.MarketTask{}, err
@@ -157,7 +146,7 @@ func (sh *shift) revise(ctx context.Context, caller api.Caller, revise wire.Mark
 	})
 }
 
-func (sh *shift) cancel(ctx context.Context, caller api.Caller, cancel wire.MarketCancel) (wire.MarketTask, error) {
+func (sh *shift) cancel(ctx context.Context, caller access.Caller, cancel wire.MarketCancel) (wire.MarketTask, error) {
 	return ask(ctx, sh, caller, cancel.As, func(b *board.Board, v board.Viewer) (wire.MarketTask, error) {
 		if err := b.Cancel(v, cancel.ID); err != nil {
 			return wire.MarketTask{}, err
@@ -166,15 +155,15 @@ func (sh *shift) cancel(ctx context.Context, caller api.Caller, cancel wire.Mark
 	})
 }
 
-func (sh *shift) tasks(ctx context.Context, caller api.Caller, list wire.MarketList) ([]wire.MarketTask, error) {
+func (sh *shift) tasks(ctx context.Context, caller access.Caller, list wire.MarketList) ([]wire.MarketTask, error) {
 	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]wire.MarketTask, error) { return b.Tasks(v, list), nil })
 }
 
-func (sh *shift) deals(ctx context.Context, caller api.Caller, list wire.MarketList) ([]wire.MarketDeal, error) {
+func (sh *shift) deals(ctx context.Context, caller access.Caller, list wire.MarketList) ([]wire.MarketDeal, error) {
 	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]wire.MarketDeal, error) { return b.Deals(v, list), nil })
 }
 
-func (sh *shift) jobs(ctx context.Context, caller api.Caller, poll wire.MarketPoll) (jobs wire.MarketJobs, err error) {
+func (sh *shift) jobs(ctx context.Context, caller access.Caller, poll wire.MarketPoll) (jobs wire.MarketJobs, err error) {
 	v, err := viewerOf(caller, poll.As)
 	if err != nil {
 		return jobs, err
@@ -187,7 +176,7 @@ func (sh *shift) jobs(ctx context.Context, caller api.Caller, poll wire.MarketPo
 }
 
 // deliver stores a page, and after the last one settles the job. A buyer pays only for rows that are on disk.
-func (sh *shift) deliver(ctx context.Context, caller api.Caller, delivery wire.MarketDelivery) (wire.Empty, error) {
+func (sh *shift) deliver(ctx context.Context, caller access.Caller, delivery wire.MarketDelivery) (wire.Empty, error) {
 	columns, err := ask(ctx, sh, caller, delivery.As, func(b *board.Board, v board.Viewer) (int, error) { return b.Expects(v, delivery.Job) })
 	if err != nil || columns == 0 {
 		return wire.Empty{}, err
@@ -208,7 +197,7 @@ func (sh *shift) deliver(ctx context.Context, caller api.Caller, delivery wire.M
 	})
 }
 
-func (sh *shift) read(ctx context.Context, caller api.Caller, read wire.MarketRead) (json.RawMessage, error) {
+func (sh *shift) read(ctx context.Context, caller access.Caller, read wire.MarketRead) (json.RawMessage, error) {
 	result, err := ask(ctx, sh, caller, read.As, func(b *board.Board, v board.Viewer) (board.Result, error) { return b.Bought(v, read.Deal) })
 	if err != nil {
 		return nil, err
@@ -220,23 +209,23 @@ func (sh *shift) read(ctx context.Context, caller api.Caller, read wire.MarketRe
 	return page, err
 }
 
-func (sh *shift) balance(ctx context.Context, caller api.Caller, list wire.MarketList) ([]wire.MarketAccount, error) {
+func (sh *shift) balance(ctx context.Context, caller access.Caller, list wire.MarketList) ([]wire.MarketAccount, error) {
 	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]wire.MarketAccount, error) { return b.Accounts(v, list) })
 }
 
-func (sh *shift) define(ctx context.Context, caller api.Caller, define wire.MarketDefine) (wire.MarketEntry, error) {
+func (sh *shift) define(ctx context.Context, caller access.Caller, define wire.MarketDefine) (wire.MarketEntry, error) {
 	return ask(ctx, sh, caller, define.As, func(b *board.Board, v board.Viewer) (wire.MarketEntry, error) { return b.Define(v, define) })
 }
 
-func (sh *shift) stats(ctx context.Context, caller api.Caller, _ wire.Empty) (wire.MarketStats, error) {
+func (sh *shift) stats(ctx context.Context, caller access.Caller, _ wire.Empty) (wire.MarketStats, error) {
 	return ask(ctx, sh, caller, "", func(b *board.Board, v board.Viewer) (wire.MarketStats, error) { return b.Stats(v), nil })
 }
 
-func (sh *shift) log(ctx context.Context, caller api.Caller, log wire.MarketLog) ([]wire.MarketEvent, error) {
+func (sh *shift) log(ctx context.Context, caller access.Caller, log wire.MarketLog) ([]wire.MarketEvent, error) {
 	return ask(ctx, sh, caller, "", func(b *board.Board, v board.Viewer) ([]wire.MarketEvent, error) { return b.Log(v, log), nil })
 }
 
-func (sh *shift) fund(ctx context.Context, caller api.Caller, fund wire.MarketFund) (wire.MarketAccount, error) {
+func (sh *shift) fund(ctx context.Context, caller access.Caller, fund wire.MarketFund) (wire.MarketAccount, error) {
 	return ask(ctx, sh, caller, fund.As, func(b *board.Board, _ board.Viewer) (wire.MarketAccount, error) {
 		if err := checkName(fund.Name); err != nil {
 			return wire.MarketAccount{}, err

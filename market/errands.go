@@ -9,8 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/coppice-mq/coppice/internal/api"
-	"github.com/coppice-mq/coppice/internal/beat"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
@@ -51,7 +50,7 @@ func (sh *shift) runErrands(id string) {
 			sh.apply(func(b *board.Board) { b.Release(id, err.Error(), false) })
 			continue
 		}
-		beat.Rest(sh.ctx, retry)
+		loop.Rest(sh.ctx, retry)
 		retry = min(2*retry, longestRetry)
 	}
 }
@@ -59,7 +58,7 @@ func (sh *shift) runErrands(id string) {
 // passing reports whether trying again may help. Only the market's own refusals are final.
 func passing(err error) bool {
 	_, coded := errors.AsType[*wire.Error](err)
-	return !coded || api.Refusal(err).Code == wire.CodeUnavailable
+	return !coded || wire.Refusal(err).Code == wire.CodeUnavailable
 }
 
 func (sh *shift) runErrand(id string, errand board.Errand) error {

@@ -10,15 +10,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/beat"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/mesh"
-	"github.com/coppice-mq/coppice/internal/mount"
-	"github.com/coppice-mq/coppice/internal/part"
-	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -36,7 +32,7 @@ type Config struct {
 	MaxTasks     int `yaml:"max_tasks"`
 	MaxTasksEach int `yaml:"max_tasks_each"`
 	// Rows bounds the disk space of delivered rows: 1 GiB.
-	Rows units.Size `yaml:"rows"`
+	Rows wire.Size `yaml:"rows"`
 }
 
 // Check reports a setting that cannot work.
@@ -59,105 +55,45 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-const (
-	// reopenPause gives a node that was deposed time to learn it, before it would take the ledger back.
-	reopenPause = 3 * time.Second
-	openingWait = 5 * time.Second
-)
-
 // A service lasts as long as its broker, and has a shift while the node holds the lease.
 type service struct {
 	config  Config
-	host    *part.Host
-	ledger  *ledger.Ledger
+	node    *node.Node
 	mesh    *mesh.Mesh
 	metrics *metrics
-
-	mu     sync.Mutex
-	shift  *shift
-	opened chan struct{} // closed when there is a shift
+	shifts  *node.Duty[*shift]
 }
 
-func init() { mount.Market = register }
-
-func register(host *part.Host, books *ledger.Ledger, config any) (link func(*mesh.Mesh)) {
-	s := &service{config: config.(Config).withDefaults(), host: host, ledger: books, opened: make(chan struct{})}
-	s.metrics = newMetrics(host.Metrics)
-	host.Status("market", s.status)
-	host.Duty("the market", s.lead)
-	return s.serveSites
-}
-
-// lead returns before the books are read, so that a large market does not hold up the broker's other work.
-func (s *service) lead(ctx context.Context) (stop func(), err error) {
-	if err := errors.Join(s.ledger.Check(ctx), checkRows(ctx, s.host.State)); err != nil {
-		return nil, err
-	}
-	endpoints, err := s.host.API.Serve("market", "The data market", s.endpoints()...)
-	if err != nil {
-		return nil, err
-	}
-	stopShifts := part.Background(func(ctx context.Context) {
-		for ctx.Err() == nil {
-			if err := s.work(ctx); err != nil && ctx.Err() == nil {
-				s.host.Log.Error("the market stopped, and will read its books again", "error", err)
-				beat.Rest(ctx, reopenPause)
-			}
-		}
+// Start is how package broker runs this part.
+func Start(n *node.Node, config Config) {
+	s := &service{config: config.withDefaults(), node: n, mesh: n.Mesh, metrics: newMetrics(n.Metrics)}
+	s.shifts = node.AddDuty(n, node.Work[*shift]{
+		Name: "the market", Run: s.work, Check: func(ctx context.Context) error { return checkRows(ctx, n.Store) },
 	})
-	return func() {
-		endpoints.Stop()
-		stopShifts()
-	}, nil
+	s.shifts.Serve("market", "The data market", s.endpoints()...)
+	s.serveSites()
+	s.serveStatus()
 }
 
-func (s *service) work(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	sh, err := s.openShift(ctx)
+// work runs one shift, for as long as one opening of the ledger lasts.
+func (s *service) work(ctx context.Context, ready func(*shift) func()) error {
+	books, err := s.node.NextBooks(ctx)
 	if err != nil {
 		return err
 	}
-	s.setShift(sh)
-	err = sh.session.Run(ctx)
-	s.setShift(nil)
-	cancel()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(books.Closed, cancel)()
+	sh, err := s.openShift(ctx, books)
+	if err != nil {
+		return err
+	}
+	withdraw := ready(sh)
+	<-ctx.Done()
+	withdraw()
 	sh.workers.Wait()
 	s.metrics.show(wire.MarketStats{})
-	return err
-}
-
-func (s *service) setShift(sh *shift) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.shift = sh; sh != nil {
-		close(s.opened)
-	} else {
-		s.opened = make(chan struct{})
-	}
+	return ledger.ErrClosed
 }
 
 var errClosed = wire.Errorf(wire.CodeUnavailable, "the market is reading its books; try again")
-
-// current returns the shift, waiting a little for one that is opening.
-func (s *service) current(ctx context.Context) (*shift, error) {
-	sh, opened := s.peek()
-	if sh != nil {
-		return sh, nil
-	}
-	select {
-	case <-opened:
-	case <-ctx.Done():
-	case <-time.After(openingWait):
-	}
-	if sh, _ = s.peek(); sh == nil {
-		return nil, errClosed
-	}
-	return sh, nil
-}
-
-func (s *service) peek() (*shift, <-chan struct{}) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.shift, s.opened
-}

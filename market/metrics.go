@@ -2,14 +2,12 @@ package market
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
 )
@@ -59,21 +57,8 @@ func (m *metrics) count(event wire.MarketEvent) {
 }
 
 const (
-	statusSubject = wire.SystemPrefix + "market.status"
 	statusTimeout = 2 * time.Second
 )
-
-// serveStatus answers the other nodes of the site until the shift ends.
-func (sh *shift) serveStatus() {
-	subscription, err := sh.host.Conn.Subscribe(statusSubject, func(msg *nats.Msg) {
-		reply, _ := json.Marshal(sh.summary()) // Numbers and strings always encode.
-		_ = msg.Respond(reply)                 // The asker reports a missing answer.
-	})
-	if err == nil {
-		<-sh.ctx.Done()
-		_ = subscription.Unsubscribe() // It fails only if the connection has closed.
-	}
-}
 
 // summary holds only what anyone may see.
 func (sh *shift) summary() (stats wire.MarketStats) {
@@ -81,18 +66,21 @@ func (sh *shift) summary() (stats wire.MarketStats) {
 	return stats
 }
 
-// status is left out for a market that nobody has used. A node that does not run the market asks the one that does.
-func (s *service) status(ctx context.Context, _ api.Caller) (any, error) {
-	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-	defer cancel()
-	var stats wire.MarketStats
-	if sh, _ := s.peek(); sh != nil {
-		stats = sh.summary()
-	} else if err := wire.Call(ctx, s.host.Conn, statusSubject, wire.Empty{}, &stats); err != nil && !errors.Is(err, nats.ErrNoResponders) {
-		return nil, err
-	}
-	if len(stats.Events) == 0 {
+// serveStatus adds the market to status, unless nobody has used it.
+func (s *service) serveStatus() {
+	summary := node.AtHolder(s.shifts, "market.status", func(sh *shift, _ context.Context, _ wire.Empty) (wire.MarketStats, error) {
+		return sh.summary(), nil
+	})
+	s.node.Status("market", func(ctx context.Context, _ access.Caller) (any, error) {
+		ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+		defer cancel()
+		stats, err := summary(ctx, wire.Empty{})
+		if len(stats.Events) > 0 {
+			return stats, nil
+		}
+		if err != nil && wire.Refusal(err).Code != wire.CodeUnavailable {
+			return nil, err
+		}
 		return nil, nil
-	}
-	return stats, nil
+	})
 }

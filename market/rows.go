@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
 )
@@ -35,7 +35,7 @@ const (
 
 // A rowStore keeps delivered rows, a page to a message.
 type rowStore struct {
-	store  *state.Store
+	store  *stream.Store
 	config Config
 
 	mu     sync.Mutex
@@ -44,7 +44,7 @@ type rowStore struct {
 	collected []string
 }
 
-func checkRows(ctx context.Context, store *state.Store) error {
+func checkRows(ctx context.Context, store *stream.Store) error {
 	_, _, err := store.Existing(ctx, rowsStream, rowsFormat)
 	return err
 }

@@ -10,9 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/beat"
-	"github.com/coppice-mq/coppice/internal/interest"
 	"github.com/coppice-mq/coppice/internal/ledger"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
 	"github.com/coppice-mq/coppice/market/internal/circle"
@@ -43,36 +44,31 @@ type shift struct {
 	couriers map[string]chan circle.Message
 }
 
-func (s *service) openShift(ctx context.Context) (*shift, error) {
-	session, stored, err := s.ledger.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (s *service) openShift(ctx context.Context, books node.Books) (*shift, error) {
 	sh := &shift{
-		service: s, ctx: ctx, session: session, rows: &rowStore{store: s.host.State, config: s.config},
+		service: s, ctx: ctx, session: books.Session, rows: &rowStore{store: s.node.Store, config: s.config},
 		ticker: make(chan []wire.MarketEvent, tickerQueue), joining: make(chan struct{}, joinsAtOnce),
 		watchers: map[string][]chan struct{}{}, errands: map[string]bool{}, couriers: map[string]chan circle.Message{},
 	}
 	// Sites may post to the book already, and restoring the board can make deals.
-	session.Apply(func(tx *ledger.Tx) {
+	err := ledger.ErrClosed
+	sh.session.Apply(func(tx *ledger.Tx) {
 		sh.board, err = board.New(board.Config{
-			Site: s.host.Site, Now: time.Now, Book: tx.Book,
+			Site: s.node.Site, Now: time.Now, Book: tx.Book,
 			Alias: func() string { return aliasPrefix + strings.ToLower(rand.Text()[:10]) },
 			Lease: s.config.Lease, Grace: s.config.Grace, Keep: s.config.Keep,
 			MaxTasks: s.config.MaxTasks, MaxTasksEach: s.config.MaxTasksEach,
-		}, stored)
+		}, books.Records)
 		if err == nil {
-			sh.desk = circle.New(s.host.Site, s.config.Window, sh.board)
+			sh.desk = circle.New(s.node.Site, s.config.Window, sh.board)
 			sh.flush(tx)
 		}
 	})
 	if err != nil {
-		session.Close()
 		return nil, err
 	}
 	sh.workers.Go(sh.keepTime)
 	sh.workers.Go(sh.runTicker)
-	sh.workers.Go(sh.serveStatus)
 	return sh, nil
 }
 
@@ -173,7 +169,7 @@ func (sh *shift) keepTime() {
 			select {
 			case <-sh.ctx.Done():
 				return
-			case <-time.After(beat.Until(min(every, sh.config.Window))):
+			case <-time.After(loop.UntilBeat(min(every, sh.config.Window))):
 			}
 		}
 		err := sh.update(sh.ctx, func(b *board.Board) error {
@@ -181,7 +177,7 @@ func (sh *shift) keepTime() {
 			sh.desk.Tick(time.Now())
 			sh.metrics.show(b.Open())
 			if every, behind = tickEvery, b.Behind(); b.Idle() && sh.desk.Idle() {
-				every = beat.Idle
+				every = loop.IdleBeat
 			}
 			return nil
 		})
@@ -208,7 +204,7 @@ func (sh *shift) runTicker() {
 			}
 		}
 		if len(messages) >= batch || len(sh.ticker) == 0 {
-			sh.host.Sorters[wire.Bids].Sort(messages...)
+			sh.node.Sorters[wire.Bids].Sort(messages...)
 			messages = nil
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
@@ -48,14 +48,13 @@ type siteBids struct {
 	Closest string                       `json:"closest,omitempty"`
 }
 
-func (s *service) serveSites(links *mesh.Mesh) {
-	s.mesh = links
+func (s *service) serveSites() {
 	s.mesh.Handle(circleService, func(_ context.Context, m mesh.Message) error {
 		var message circle.Message
 		if err := json.Unmarshal(m.Data, &message); err != nil {
 			return err
 		}
-		if sh, _ := s.peek(); sh != nil {
+		if sh, running := s.shifts.Current(); running {
 			sh.apply(func(*board.Board) { sh.desk.Receive(time.Now(), m.From, message) })
 		}
 		return nil
@@ -73,7 +72,7 @@ func serveSite[Request, Reply any](s *service, name string, method func(*shift, 
 		if err := json.Unmarshal(m.Data, &request); err != nil {
 			return nil, err
 		}
-		sh, err := s.current(ctx)
+		sh, err := s.shifts.Ready(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -149,7 +148,7 @@ func (sh *shift) hostItems(ctx context.Context, site string, search wire.MarketS
 
 // others returns the linked sites that can be reached.
 func (sh *shift) others() []string {
-	return slices.DeleteFunc(slices.Clone(sh.mesh.Topology().Sites()), func(site string) bool { return site == sh.host.Site })
+	return slices.DeleteFunc(slices.Clone(sh.mesh.Topology().Sites()), func(site string) bool { return site == sh.node.Site })
 }
 
 // roam sends a request round the sites. With no links, the blackboard has done all that a circle could.
@@ -159,7 +158,7 @@ func (sh *shift) roam(id string) {
 		sh.board.Returned(id, "", "")
 		return
 	}
-	sh.desk.Open(time.Now(), id, append(others, sh.host.Site))
+	sh.desk.Open(time.Now(), id, append(others, sh.node.Site))
 }
 
 // dispatch hands the desk's messages to a courier for each site, so that a slow site delays only its own.
@@ -218,13 +217,13 @@ func survey[Reply any](ctx context.Context, sh *shift, sites []string, name stri
 	return silent
 }
 
-func (sh *shift) quote(ctx context.Context, caller api.Caller, post wire.MarketPost) (wire.MarketQuote, error) {
+func (sh *shift) quote(ctx context.Context, caller access.Caller, post wire.MarketPost) (wire.MarketQuote, error) {
 	post = sh.placed(post)
 	agent, err := ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (board.Agent, error) { return b.Scout(v.Name, post) })
 	if err != nil {
 		return wire.MarketQuote{}, err
 	}
-	sites := []string{sh.host.Site}
+	sites := []string{sh.node.Site}
 	if !post.Local {
 		sites = append(sh.others(), sites...)
 	}
@@ -236,7 +235,7 @@ func (sh *shift) quote(ctx context.Context, caller api.Caller, post wire.MarketP
 				all.Steps[step] = append(all.Steps[step], bid)
 			}
 		}
-		if bids.Closest != "" && site != sh.host.Site {
+		if bids.Closest != "" && site != sh.node.Site {
 			all.Closest += "; at site " + site + ", " + bids.Closest
 		}
 	})
@@ -249,7 +248,7 @@ func (sh *shift) quote(ctx context.Context, caller api.Caller, post wire.MarketP
 	return quote, err
 }
 
-func (sh *shift) catalogue(ctx context.Context, caller api.Caller, search wire.MarketSearch) (wire.MarketCatalogue, error) {
+func (sh *shift) catalogue(ctx context.Context, caller access.Caller, search wire.MarketSearch) (wire.MarketCatalogue, error) {
 	const mostItems = 1500
 	found, err := ask(ctx, sh, caller, search.As, func(b *board.Board, v board.Viewer) (wire.MarketCatalogue, error) {
 		search.As = v.Name

@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/coppice-mq/coppice/internal/chane"
+	"github.com/coppice-mq/coppice/internal/testkit/chane"
 	"github.com/coppice-mq/coppice/negotiation"
 )
 

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -68,7 +69,7 @@ type agent struct {
 
 func newAgent(ctx context.Context, s *service) *agent {
 	a := &agent{
-		service: s, site: s.host.Site, log: s.host.Log, fetcher: transfer.NewFetcher(), epoch: rand.Text()[:12],
+		service: s, site: s.node.Site, log: s.node.Log, fetcher: transfer.NewFetcher(), epoch: rand.Text()[:12],
 		replan: make(chan struct{}, 1), report: make(chan struct{}, 1), export: make(chan struct{}, 1), tell: make(chan struct{}, 1),
 		plan: plan{labelled: map[string]bool{}, chains: map[string]routing.Chain{}}, own: &advert{Links: s.config.Links},
 		catalogue: newCatalogue(), lanes: map[string]*lane{}, leases: map[string]*lease{},
@@ -82,14 +83,14 @@ func (a *agent) start() (err error) {
 	if err := a.own.compileRules(); err != nil {
 		return err
 	}
-	if a.records, err = store.OpenRecords(a.ctx, a.host.State, a.restore); err != nil {
+	if a.records, err = store.OpenRecords(a.ctx, a.node.Store, a.restore); err != nil {
 		return err
 	}
-	if a.chunks, err = store.OpenChunks(a.ctx, a.host.State, int64(a.config.Quota)); err != nil {
+	if a.chunks, err = store.OpenChunks(a.ctx, a.node.Store, int64(a.config.Quota)); err != nil {
 		return err
 	}
 	if len(a.entries) > 0 {
-		if err := a.save(holderKey, a.host.Node); err != nil {
+		if err := a.save(holderKey, a.node.Name); err != nil {
 			a.log.Warn("could not mark this node as the holder of the objects", "error", err)
 		}
 	}
@@ -232,11 +233,11 @@ func (a *agent) collect() {
 		a.mu.Lock()
 		a.expireLeases(time.Now())
 		a.mu.Unlock()
-		fence := func() error { return a.save(holderKey, a.host.Node) }
+		fence := func() error { return a.save(holderKey, a.node.Name) }
 		if err := a.chunks.Collect(a.ctx, fence); err != nil && a.ctx.Err() == nil {
 			a.log.Warn("could not collect unused chunks", "error", err)
 		}
-		if sleep(a.ctx, wire.ObjectLeaseIdle/4, a.chunks.Freed()) {
+		if loop.Sleep(a.ctx, wire.ObjectLeaseIdle/4, a.chunks.Freed()) {
 			a.mu.Lock()
 			a.kickAll(func(p *pending) bool { return errors.Is(p.failure, store.ErrNoSpace) || p.running() })
 			a.mu.Unlock()

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
@@ -46,11 +46,11 @@ func (a *agent) announce(e *entry, state string) {
 		return
 	}
 	a.untold = append(a.untold, e)
-	bell.Ring(a.tell)
+	loop.Ring(a.tell)
 }
 
 func (a *agent) sort(info wire.ObjectInfo, only func(*interest.Interest) bool) {
-	a.host.Sorters[wire.Objects].Sort(interest.Message{Message: announcement(info), Only: only})
+	a.node.Sorters[wire.Objects].Sort(interest.Message{Message: announcement(info), Only: only})
 }
 
 // announcement is an object as filters see it. Its labels are the home's alone, and those of other sites
@@ -156,7 +156,7 @@ func (a *agent) watchListeners() (*listeners, func()) {
 		}
 		return in.Source
 	}
-	return l, a.host.Interests.Watch(func(before, after *interest.Interest) {
+	return l, a.node.Interests.Watch(func(before, after *interest.Interest) {
 		ended, begun := source(before), source(after)
 		if ended == begun {
 			return
@@ -168,7 +168,7 @@ func (a *agent) watchListeners() (*listeners, func()) {
 			delete(l.sources, ended)
 		}
 		delete(l.sources, "")
-		bell.Ring(a.replan)
+		loop.Ring(a.replan)
 	})
 }
 

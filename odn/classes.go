@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -151,7 +151,7 @@ func withAncestors(labels ...string) map[string]bool {
 	return all
 }
 
-func (a *agent) classes(ctx context.Context, caller api.Caller, _ wire.Empty) (reply wire.ObjectClasses, err error) {
+func (a *agent) classes(ctx context.Context, caller access.Caller, _ wire.Empty) (reply wire.ObjectClasses, err error) {
 	labels, authors := tally{}, tally{}
 	for _, s := range a.readSchemes(ctx, func(e *entry) bool { return a.visible(caller, e) }) {
 		for label, description := range s.labels {

@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/transfer"
 )
 
 // Config is the objects section of a broker's configuration. The zero value works.
 type Config struct {
 	// Quota bounds the bytes of the objects that the site holds, its own included. 0 is no bound.
-	Quota units.Size `yaml:"quota"`
+	Quota wire.Size `yaml:"quota"`
 	// Domain names the set of sites that this one is routed with first.
 	Domain string `yaml:"domain"`
 	// DomainCosts are the fixed costs from this site's domain to others.

@@ -5,39 +5,40 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/store"
 )
 
-func (s *service) endpoints() []api.Endpoint {
-	const user = api.Publisher | api.Subscriber
-	return []api.Endpoint{
-		api.Handle(wire.ObjectBegin, api.Publisher, byAgent(s, (*agent).begin)),
-		api.Handle(wire.ObjectOffer, api.Publisher, byAgent(s, (*agent).offer)),
-		api.HandleRaw(wire.ObjectWrite, api.Publisher, byAgent(s, (*agent).write)),
-		api.Handle(wire.ObjectCommit, api.Publisher, byAgent(s, (*agent).commit)),
-		api.Handle(wire.ObjectRemove, api.Publisher, byAgent(s, (*agent).remove)),
-		api.Handle(wire.ObjectLabel, api.Publisher, byAgent(s, (*agent).label)),
-		api.Handle(wire.ObjectRelease, user, byAgent(s, (*agent).release)),
-		api.Handle(wire.ObjectList, user, byAgent(s, (*agent).listObjects)),
-		api.Handle(wire.ObjectClassify, user, byAgent(s, (*agent).classes)),
-		api.Handle(wire.ObjectOpen, api.Subscriber, byAgent(s, (*agent).open)),
-		api.Handle(wire.ObjectRead, api.Subscriber, byAgent(s, (*agent).readChunk)),
-		api.Handle(wire.ObjectFetch, api.Subscriber, byAgent(s, (*agent).fetch)),
-		api.Handle(wire.ObjectFollow, api.Subscriber, byAgent(s, (*agent).follow)),
-		api.Handle(wire.ObjectUnfollow, api.Subscriber, byAgent(s, (*agent).unfollow)),
-		api.Handle(wire.ObjectReport, api.Subscriber, byAgent(s, (*agent).status)),
-		api.Handle(wire.ObjectTrust, api.Admin, byAgent(s, (*agent).trust)),
+func (s *service) endpoints() []node.Endpoint {
+	const user = access.Publisher | access.Subscriber
+	return []node.Endpoint{
+		node.Handle(wire.ObjectBegin, access.Publisher, byAgent(s, (*agent).begin)),
+		node.Handle(wire.ObjectOffer, access.Publisher, byAgent(s, (*agent).offer)),
+		node.HandleRaw(wire.ObjectWrite, access.Publisher, byAgent(s, (*agent).write)),
+		node.Handle(wire.ObjectCommit, access.Publisher, byAgent(s, (*agent).commit)),
+		node.Handle(wire.ObjectRemove, access.Publisher, byAgent(s, (*agent).remove)),
+		node.Handle(wire.ObjectLabel, access.Publisher, byAgent(s, (*agent).label)),
+		node.Handle(wire.ObjectRelease, user, byAgent(s, (*agent).release)),
+		node.Handle(wire.ObjectList, user, byAgent(s, (*agent).listObjects)),
+		node.Handle(wire.ObjectClassify, user, byAgent(s, (*agent).classes)),
+		node.Handle(wire.ObjectOpen, access.Subscriber, byAgent(s, (*agent).open)),
+		node.Handle(wire.ObjectRead, access.Subscriber, byAgent(s, (*agent).readChunk)),
+		node.Handle(wire.ObjectFetch, access.Subscriber, byAgent(s, (*agent).fetch)),
+		node.Handle(wire.ObjectFollow, access.Subscriber, byAgent(s, (*agent).follow)),
+		node.Handle(wire.ObjectUnfollow, access.Subscriber, byAgent(s, (*agent).unfollow)),
+		node.Handle(wire.ObjectReport, access.Subscriber, byAgent(s, (*agent).status)),
+		node.Handle(wire.ObjectTrust, access.Admin, byAgent(s, (*agent).trust)),
 	}
 }
 
 // byAgent hands a request to the agent, and gives the store's errors their codes.
 func byAgent[Request, Reply any](
-	s *service, method func(*agent, context.Context, api.Caller, Request) (Reply, error),
-) func(context.Context, api.Caller, Request) (Reply, error) {
-	return func(ctx context.Context, caller api.Caller, request Request) (reply Reply, err error) {
-		a, err := s.await(ctx)
+	s *service, method func(*agent, context.Context, access.Caller, Request) (Reply, error),
+) func(context.Context, access.Caller, Request) (Reply, error) {
+	return func(ctx context.Context, caller access.Caller, request Request) (reply Reply, err error) {
+		a, err := s.agents.Ready(ctx)
 		if err != nil {
 			return reply, err
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -82,7 +83,7 @@ func (a *agent) exportFiles() {
 		if len(failed) > 0 {
 			pause = exportRetry
 		}
-		sleep(a.ctx, pause, a.export)
+		loop.Sleep(a.ctx, pause, a.export)
 	}
 }
 

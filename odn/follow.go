@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coppice-mq/coppice/internal/api"
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -38,7 +38,7 @@ func selectorsOf(follows []wire.Follow) (whole, meta []manifest.Selector) {
 	return whole, meta
 }
 
-func checkFollow(caller api.Caller, request wire.FollowRequest) error {
+func checkFollow(caller access.Caller, request wire.FollowRequest) error {
 	selector := selectorOf(request.Follow)
 	if err := selector.Check(); err != nil {
 		return badRequest(err)
@@ -48,7 +48,7 @@ func checkFollow(caller api.Caller, request wire.FollowRequest) error {
 		return wire.Errorf(wire.CodeBadRequest, "say what to follow: a label, an author or a name")
 	case request.To == "":
 		return nil
-	case !caller.Is(api.Admin):
+	case !caller.Is(access.Admin):
 		return wire.Errorf(wire.CodeForbidden, "following to a folder makes the broker write files, which needs the role admin")
 	case request.Meta:
 		return wire.Errorf(wire.CodeBadRequest, "a follow of descriptions has no files to write; leave out either the folder or meta")
@@ -66,7 +66,7 @@ func checkFollow(caller api.Caller, request wire.FollowRequest) error {
 }
 
 // follow stores a follow. One that differs from the caller's earlier one only in Meta replaces it.
-func (a *agent) follow(_ context.Context, caller api.Caller, request wire.FollowRequest) (wire.Follow, error) {
+func (a *agent) follow(_ context.Context, caller access.Caller, request wire.FollowRequest) (wire.Follow, error) {
 	request.Label, request.Owner = object.CleanLabel(request.Label), caller.User
 	if request.To != "" {
 		request.To = filepath.Clean(request.To)
@@ -88,7 +88,7 @@ func (a *agent) follow(_ context.Context, caller api.Caller, request wire.Follow
 }
 
 // unfollow ends the caller's follows of exactly this selection: only those to a folder, if one is given.
-func (a *agent) unfollow(_ context.Context, caller api.Caller, request wire.Follow) (ended []wire.Follow, err error) {
+func (a *agent) unfollow(_ context.Context, caller access.Caller, request wire.Follow) (ended []wire.Follow, err error) {
 	request.Label = object.CleanLabel(request.Label)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -112,6 +112,6 @@ func (a *agent) setFollows(follows []wire.Follow) error {
 	}
 	a.follows = follows
 	a.settleAll()
-	bell.Ring(a.replan)
+	loop.Ring(a.replan)
 	return nil
 }

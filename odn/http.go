@@ -9,13 +9,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func (s *service) serveHTTP() { s.host.HTTP.HandleFunc("GET /objects/{name...}", s.download) }
+func (s *service) serveHTTP() { s.node.HTTP.HandleFunc("GET /objects/{name...}", s.download) }
 
 // download serves an object, one file of a folder, or a whole folder as a tar archive.
 func (s *service) download(w http.ResponseWriter, r *http.Request) {
@@ -28,7 +28,7 @@ func (s *service) download(w http.ResponseWriter, r *http.Request) {
 
 	o, err := s.openFor(r)
 	if err != nil {
-		refusal := api.Refusal(err)
+		refusal := wire.Refusal(err)
 		if refusal.Code == http.StatusUnauthorized {
 			header.Set("WWW-Authenticate", `Basic realm="Coppice", charset="UTF-8"`)
 		}
@@ -61,18 +61,18 @@ func (s *service) download(w http.ResponseWriter, r *http.Request) {
 
 // openFor reads with the broker's own rights, and so applies the caller's itself.
 func (s *service) openFor(r *http.Request) (*remote.Object, error) {
-	caller, err := s.host.Login(r)
+	caller, err := s.node.Policy().Login(r)
 	if err != nil {
 		return nil, err
 	}
-	if !caller.Is(api.Subscriber) {
+	if !caller.Is(access.Subscriber) {
 		return nil, wire.Errorf(wire.CodeForbidden, "reading objects needs the role subscriber, which user %q lacks", caller.User)
 	}
 	name := wire.ObjectName{Name: r.PathValue("name"), Site: r.URL.Query().Get("site")}
 	if err := object.CheckName(name.Name); err != nil {
 		return nil, badRequest(fmt.Errorf("%w; ask for /objects/NAME", err))
 	}
-	o, err := remote.Open(r.Context(), remote.Over(s.host.Conn), name)
+	o, err := remote.Open(r.Context(), remote.Over(s.node.Conn), name)
 	if caller.Bound == nil || err == nil && matches(caller.Bound, o.Info) {
 		return o, err
 	}

@@ -10,8 +10,8 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/coppice-mq/coppice/internal/api"
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -49,7 +49,7 @@ func (a *agent) signingKey() (ed25519.PrivateKey, error) {
 		return nil, err
 	}
 	a.keyring = next
-	bell.Ring(a.replan)
+	loop.Ring(a.replan)
 	return next.Private, nil
 }
 
@@ -85,7 +85,7 @@ func (a *agent) pin(site string, key siteKey) error {
 		maps.DeleteFunc(a.problems, func(about, _ string) bool { return strings.HasPrefix(about, "refused/") })
 		a.settleAll()
 		a.plan.generation++
-		bell.Ring(a.replan)
+		loop.Ring(a.replan)
 	}
 	return nil
 }
@@ -123,7 +123,7 @@ func (a *agent) authenticate(m *manifest.Signed) error {
 	return nil
 }
 
-func (a *agent) trust(_ context.Context, _ api.Caller, request wire.ObjectKey) (wire.ObjectKey, error) {
+func (a *agent) trust(_ context.Context, _ access.Caller, request wire.ObjectKey) (wire.ObjectKey, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if _, fixed := a.config.Keys[request.Site]; fixed || request.Site == a.site {

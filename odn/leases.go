@@ -5,7 +5,7 @@ import (
 	"crypto/rand"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -20,7 +20,7 @@ type lease struct {
 }
 
 // grant and use need a.mu.
-func (a *agent) grant(caller api.Caller, l *lease) (string, error) {
+func (a *agent) grant(caller access.Caller, l *lease) (string, error) {
 	if len(a.leases) >= maxLeases {
 		return "", wire.Errorf(wire.CodeLimit, "%d objects are open already; close some, or try again", maxLeases)
 	}
@@ -31,7 +31,7 @@ func (a *agent) grant(caller api.Caller, l *lease) (string, error) {
 }
 
 // use renews the caller's lease, and returns nil if there is none.
-func (a *agent) use(caller api.Caller, name string) *lease {
+func (a *agent) use(caller access.Caller, name string) *lease {
 	l := a.leases[name]
 	if l == nil || l.user != caller.User {
 		return nil
@@ -53,7 +53,7 @@ func (a *agent) expireLeases(now time.Time) {
 	}
 }
 
-func (a *agent) release(_ context.Context, caller api.Caller, done wire.ObjectDone) (wire.Empty, error) {
+func (a *agent) release(_ context.Context, caller access.Caller, done wire.ObjectDone) (wire.Empty, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if l := a.use(caller, done.Lease); l != nil {

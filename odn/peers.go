@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -74,7 +75,7 @@ func servePeer[Request any](s *service, name string, handler peerHandler[Request
 		if err := json.Unmarshal(msg.Data, &request); err != nil {
 			return nil, fmt.Errorf("malformed request: %w", err)
 		}
-		a, err := s.await(ctx)
+		a, err := s.agents.Ready(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -172,7 +173,7 @@ func (a *agent) changesSince(ctx context.Context, from string, request changesRe
 			return size < pageBytes
 		})
 		a.mu.Unlock()
-		if size > 0 || !sleep(ctx, longPoll, news) {
+		if size > 0 || !loop.Sleep(ctx, longPoll, news) {
 			return reply, nil
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 	"github.com/coppice-mq/coppice/odn/internal/routing"
@@ -64,7 +64,7 @@ func (a *agent) steer() {
 		a.kickAll(func(*pending) bool { return true })
 		if topology != last {
 			last = topology
-			bell.Ring(a.report)
+			loop.Ring(a.report)
 		}
 		a.mu.Unlock()
 
@@ -148,12 +148,12 @@ func (a *agent) noteProduced(e *entry) {
 	for s, produced := range a.plan.produces {
 		if !produced && a.concerns(e, s) {
 			a.plan.produces[s] = true
-			bell.Ring(a.replan)
+			loop.Ring(a.replan)
 		}
 	}
 	if e.id.About != "" && !a.plan.labelled[e.id.About] {
 		a.plan.labelled[e.id.About] = true
-		bell.Ring(a.replan)
+		loop.Ring(a.replan)
 	}
 }
 

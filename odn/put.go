@@ -7,7 +7,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -15,7 +15,7 @@ import (
 )
 
 // begin checks all that it can before any content is sent.
-func (a *agent) begin(ctx context.Context, caller api.Caller, put wire.ObjectPut) (reply wire.ObjectLease, err error) {
+func (a *agent) begin(ctx context.Context, caller access.Caller, put wire.ObjectPut) (reply wire.ObjectLease, err error) {
 	if err := errors.Join(object.CheckName(put.Name), object.CheckText("author", put.Author), object.CheckText("title", put.Title)); err != nil {
 		return reply, badRequest(err)
 	}
@@ -34,7 +34,7 @@ func (a *agent) begin(ctx context.Context, caller api.Caller, put wire.ObjectPut
 	return reply, err
 }
 
-func mayChange(caller api.Caller, e *entry) error {
+func mayChange(caller access.Caller, e *entry) error {
 	if e != nil && !e.Latest.Deleted && !caller.Owns(e.Owner) {
 		return wire.Errorf(wire.CodeForbidden, "%v was put by another user; only that user or an admin may change it", e.id)
 	}
@@ -42,7 +42,7 @@ func mayChange(caller api.Caller, e *entry) error {
 }
 
 // upload adds chunks to an upload's lease, and returns what the upload is for.
-func (a *agent) upload(caller api.Caller, name string, refs ...object.Ref) (*wire.ObjectPut, error) {
+func (a *agent) upload(caller access.Caller, name string, refs ...object.Ref) (*wire.ObjectPut, error) {
 	if _, err := object.Total(refs); err != nil {
 		return nil, badRequest(err)
 	}
@@ -55,12 +55,12 @@ func (a *agent) upload(caller api.Caller, name string, refs ...object.Ref) (*wir
 	return l.put, a.chunks.Reserve(name, refs...)
 }
 
-func (a *agent) offer(_ context.Context, caller api.Caller, offer wire.ObjectChunks) (wire.ObjectChunks, error) {
+func (a *agent) offer(_ context.Context, caller access.Caller, offer wire.ObjectChunks) (wire.ObjectChunks, error) {
 	_, err := a.upload(caller, offer.Lease, offer.Chunks...)
 	return wire.ObjectChunks{Chunks: a.chunks.Missing(offer.Chunks)}, err
 }
 
-func (a *agent) write(ctx context.Context, caller api.Caller, body []byte) (any, error) {
+func (a *agent) write(ctx context.Context, caller access.Caller, body []byte) (any, error) {
 	name, data, _ := bytes.Cut(body, []byte("\n"))
 	ref := object.RefOf(data)
 	if _, err := a.upload(caller, string(name), ref); err != nil {
@@ -70,7 +70,7 @@ func (a *agent) write(ctx context.Context, caller api.Caller, body []byte) (any,
 }
 
 // commit issues the new version, once every chunk of it is stored.
-func (a *agent) commit(ctx context.Context, caller api.Caller, request wire.ObjectChunks) (info wire.ObjectInfo, err error) {
+func (a *agent) commit(ctx context.Context, caller access.Caller, request wire.ObjectChunks) (info wire.ObjectInfo, err error) {
 	put, err := a.upload(caller, request.Lease, request.Chunks...)
 	if err != nil {
 		return info, err
@@ -166,7 +166,7 @@ func (a *agent) issue(m manifest.Manifest, holder, user string) (*entry, error) 
 	return e, nil
 }
 
-func (a *agent) remove(_ context.Context, caller api.Caller, name wire.ObjectName) (info wire.ObjectInfo, err error) {
+func (a *agent) remove(_ context.Context, caller access.Caller, name wire.ObjectName) (info wire.ObjectInfo, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e, err := a.findOwnFirst(caller, name)
@@ -189,7 +189,7 @@ func (a *agent) remove(_ context.Context, caller api.Caller, name wire.ObjectNam
 
 // label changes the labels that this site gives an object: its own, if this is its home, and otherwise
 // those of a labelling.
-func (a *agent) label(ctx context.Context, caller api.Caller, request wire.ObjectRelabel) (info wire.ObjectInfo, err error) {
+func (a *agent) label(ctx context.Context, caller access.Caller, request wire.ObjectRelabel) (info wire.ObjectInfo, err error) {
 	if request.Add, err = a.checkLabels(ctx, request.Add); err != nil {
 		return info, err
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -19,16 +19,16 @@ import (
 const replyBytes = 256 << 10
 
 // visible reports whether an object exists as far as the caller can tell. a.mu is held.
-func (a *agent) visible(caller api.Caller, e *entry) bool {
+func (a *agent) visible(caller access.Caller, e *entry) bool {
 	return a.want(e) != wantNothing && a.allows(caller, e.Latest)
 }
 
-func (a *agent) allows(caller api.Caller, m *manifest.Signed) bool {
+func (a *agent) allows(caller access.Caller, m *manifest.Signed) bool {
 	return caller.Bound == nil || matches(caller.Bound, a.describe(m, wire.ObjectWhole))
 }
 
 // find resolves a name. a.mu is held.
-func (a *agent) find(caller api.Caller, name wire.ObjectName) (*entry, error) {
+func (a *agent) find(caller access.Caller, name wire.ObjectName) (*entry, error) {
 	var found []*entry
 	var sites []string
 	a.fromName(name.Name, "", func(e *entry) bool {
@@ -48,7 +48,7 @@ func (a *agent) find(caller api.Caller, name wire.ObjectName) (*entry, error) {
 }
 
 // findOwnFirst is find for changes, where the site's own object is the one that is meant.
-func (a *agent) findOwnFirst(caller api.Caller, name wire.ObjectName) (*entry, error) {
+func (a *agent) findOwnFirst(caller access.Caller, name wire.ObjectName) (*entry, error) {
 	if name.Site == "" {
 		if e, err := a.find(caller, wire.ObjectName{Name: name.Name, Site: a.site}); err == nil {
 			return e, nil
@@ -58,7 +58,7 @@ func (a *agent) findOwnFirst(caller api.Caller, name wire.ObjectName) (*entry, e
 }
 
 // findHolding is find for readers, whose name may lead on to a file within a folder.
-func (a *agent) findHolding(caller api.Caller, name wire.ObjectName) (*entry, error) {
+func (a *agent) findHolding(caller access.Caller, name wire.ObjectName) (*entry, error) {
 	e, err := a.find(caller, name)
 	for notFound(err) && strings.Contains(name.Name, "/") && object.CheckName(name.Name) == nil {
 		name.Name = path.Dir(name.Name)
@@ -69,10 +69,10 @@ func (a *agent) findHolding(caller api.Caller, name wire.ObjectName) (*entry, er
 	return e, err
 }
 
-func notFound(err error) bool { return err != nil && api.Refusal(err).Code == wire.CodeNotFound }
+func notFound(err error) bool { return err != nil && wire.Refusal(err).Code == wire.CodeNotFound }
 
 // open holds the version that is whole here, so that a reader sees all of it whatever replaces it.
-func (a *agent) open(_ context.Context, caller api.Caller, name wire.ObjectName) (opened wire.ObjectOpened, err error) {
+func (a *agent) open(_ context.Context, caller access.Caller, name wire.ObjectName) (opened wire.ObjectOpened, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e, err := a.findHolding(caller, name)
@@ -105,7 +105,7 @@ func notWhole(info wire.ObjectInfo) error {
 }
 
 // readChunk serves a reader whose lease has lapsed too, for as long as its version is the current one.
-func (a *agent) readChunk(ctx context.Context, caller api.Caller, request wire.ObjectChunk) (data api.Raw, err error) {
+func (a *agent) readChunk(ctx context.Context, caller access.Caller, request wire.ObjectChunk) (data wire.Raw, err error) {
 	a.mu.Lock()
 	var e *entry
 	if l := a.use(caller, request.Lease); l != nil && l.entry != nil {
@@ -126,7 +126,7 @@ func (a *agent) readChunk(ctx context.Context, caller api.Caller, request wire.O
 }
 
 // fetch asks for the content of an object that is followed for its description, and says how things stand.
-func (a *agent) fetch(_ context.Context, caller api.Caller, name wire.ObjectName) (info wire.ObjectInfo, err error) {
+func (a *agent) fetch(_ context.Context, caller access.Caller, name wire.ObjectName) (info wire.ObjectInfo, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e, err := a.findHolding(caller, name)
@@ -142,7 +142,7 @@ func (a *agent) fetch(_ context.Context, caller api.Caller, name wire.ObjectName
 	return a.info(e), nil
 }
 
-func (a *agent) listObjects(_ context.Context, caller api.Caller, query wire.ObjectQuery) (wire.ObjectPage, error) {
+func (a *agent) listObjects(_ context.Context, caller access.Caller, query wire.ObjectQuery) (wire.ObjectPage, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	page, size := wire.ObjectPage{Objects: []wire.ObjectInfo{}}, 0

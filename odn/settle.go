@@ -3,7 +3,7 @@ package odn
 import (
 	"slices"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
@@ -120,11 +120,11 @@ func (a *agent) settle(e *entry) {
 		a.noteProduced(e)
 	} else if e.usage() != e.Reported {
 		a.unreported[e] = true
-		bell.Ring(a.report)
+		loop.Ring(a.report)
 	}
 	if len(e.Exports) > 0 || len(a.exportFolders(e)) > 0 {
 		a.unexported[e] = true
-		bell.Ring(a.export)
+		loop.Ring(a.export)
 	}
 }
 

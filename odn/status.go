@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
@@ -15,7 +15,7 @@ import (
 const maxPendingShown = 200
 
 // status reports on the site. A caller whom a filter bounds sees only its own follows and what it may read.
-func (a *agent) status(_ context.Context, caller api.Caller, _ wire.Empty) (wire.ObjectStatus, error) {
+func (a *agent) status(_ context.Context, caller access.Caller, _ wire.Empty) (wire.ObjectStatus, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	status := wire.ObjectStatus{
@@ -52,7 +52,7 @@ func (a *agent) status(_ context.Context, caller api.Caller, _ wire.Empty) (wire
 		status.Groups = append(status.Groups, g.report())
 	}
 	status.Groups, _ = fitting(status.Groups)
-	if caller.Is(api.Admin) {
+	if caller.Is(access.Admin) {
 		status.Problems = slices.Sorted(maps.Values(a.problems))
 	}
 	return status, nil
@@ -75,14 +75,14 @@ func (g group) report() wire.ObjectGroup {
 
 // section is the part of the broker's status that is about objects, if there are any. It asks through the
 // API, since the node that holds them may be another.
-func (s *service) section(ctx context.Context, caller api.Caller) (any, error) {
-	if caller.Bound != nil || !caller.Is(api.Subscriber) {
+func (s *service) section(ctx context.Context, caller access.Caller) (any, error) {
+	if caller.Bound != nil || !caller.Is(access.Subscriber) {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	var status wire.ObjectStatus
-	if err := wire.Call(ctx, s.host.Conn, wire.ObjectReport, wire.Empty{}, &status); err != nil {
+	if err := wire.Call(ctx, s.node.Conn, wire.ObjectReport, wire.Empty{}, &status); err != nil {
 		return nil, err
 	}
 	if status.Objects == 0 && len(status.Follows) == 0 {

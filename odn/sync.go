@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
 
@@ -66,7 +67,7 @@ func (a *agent) sync(ctx context.Context, s *syncer) {
 			continue
 		}
 		a.log.Debug("could not ask a site for its objects", "site", s.site, "reason", err)
-		sleep(ctx, pause, topology.Changed())
+		loop.Sleep(ctx, pause, topology.Changed())
 		pause = min(2*pause, lastRetry)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
@@ -44,7 +44,7 @@ func (a *agent) countRead(e *entry) {
 	e.Reads++
 	e.unsaved, a.unreported[e] = true, true
 	a.metrics.reads.Inc()
-	bell.Ring(a.report)
+	loop.Ring(a.report)
 }
 
 // reportUsage stores counts of reads, and tells each home of them and of replicas. Each home has one
@@ -54,7 +54,7 @@ func (a *agent) reportUsage() {
 	for {
 		select {
 		case <-a.report:
-			sleep(a.ctx, usageDelay, nil)
+			loop.Sleep(a.ctx, usageDelay, nil)
 		case <-a.ctx.Done():
 			return
 		}
@@ -63,12 +63,12 @@ func (a *agent) reportUsage() {
 			busy[home] = true
 			a.spawn(func() {
 				if a.sendUsage(home, batch) != nil {
-					sleep(a.ctx, lastRetry, a.mesh.Topology().Changed())
+					loop.Sleep(a.ctx, lastRetry, a.mesh.Topology().Changed())
 				}
 				a.mu.Lock()
 				defer a.mu.Unlock()
 				delete(busy, home)
-				bell.Ring(a.report)
+				loop.Ring(a.report)
 			})
 		}
 		a.mu.Unlock()

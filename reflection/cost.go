@@ -5,6 +5,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/internal/sorter"
 )
 
 // Cost is the model of what sorting costs, in units of one publish on a private subject. Zero means the default.
@@ -78,15 +79,16 @@ func newTrial(v *View, samples []Sample, trees ...*hierarchy.Tree) *trial {
 	if len(samples) == 0 {
 		return t
 	}
-	index := filter.NewIndex[int32](v.messages)
+	// A filter that is too costly is about to be suspended, and then costs nothing.
+	matcher := sorter.NewMatcher(v.messages, func(int32) sorter.Remedy { return sorter.Suspend })
 	for i, in := range v.Interests {
-		index.Add(in.Filter, int32(i))
+		matcher.Add(in.Filter, int32(i))
 	}
 	var locators []func(filter.Message) (int, error)
 	for _, tree := range trees {
 		locators = append(locators, tree.Locator(v.messages))
 	}
-	matcher, matches := index.NewMatcher(), 0
+	matches := 0
 	for _, sample := range samples {
 		matched, err := matcher.Match(sample.Message)
 		if err != nil {

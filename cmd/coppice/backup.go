@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/backup"
-	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/stream/backup"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func init() {
@@ -97,6 +97,6 @@ func reportBackup(env *environment, done string, streams []client.BackedUp) erro
 	for _, s := range streams {
 		messages, bytes = messages+s.Messages, bytes+s.Bytes
 	}
-	env.notef("%s %s: %d messages, %v", done, countOf(len(streams), "stream"), messages, units.Size(bytes)) //nolint:gosec // bytes on a disk
+	env.notef("%s %s: %d messages, %v", done, countOf(len(streams), "stream"), messages, wire.Size(bytes)) //nolint:gosec // bytes on a disk
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/reflection"
 )
 

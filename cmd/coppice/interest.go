@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -66,7 +65,7 @@ func (f *interestFlags) send(ctx context.Context, env *environment, args []strin
 		}
 	}
 	if f.maxBytes != "" {
-		if err := (*units.Size)(&f.MaxBytes).UnmarshalText([]byte(f.maxBytes)); err != nil {
+		if err := (*wire.Size)(&f.MaxBytes).UnmarshalText([]byte(f.maxBytes)); err != nil {
 			return usagef("--max-bytes: %w", err)
 		}
 	}
@@ -189,7 +188,7 @@ func printDurables(env *environment, all []client.DurableInfo) error {
 	}
 	t := env.newTable("NAME", "STREAM", "WAITING", "UNACKED", "DROPPED", "DEAD", "QUOTA", "WHEN FULL", "FILTER")
 	for _, d := range all {
-		quota := fmt.Sprintf("%d, %v", d.MaxMessages, units.Size(d.MaxBytes))
+		quota := fmt.Sprintf("%d, %v", d.MaxMessages, wire.Size(d.MaxBytes))
 		t.row(d.Name, d.Stream, d.Waiting, d.Unacked, d.Dropped, d.Dead, quota, d.WhenFull, clip(d.Filter, 80))
 	}
 	err := t.flush()
@@ -205,7 +204,7 @@ func printRetention(env *environment, status wire.RetentionStatus) error {
 	if in := status.Inbox; in != nil {
 		limit, sync := "", "synced before each acknowledgement"
 		if in.MaxBytes > 0 {
-			limit = fmt.Sprint(" or ", units.Size(in.MaxBytes))
+			limit = fmt.Sprint(" or ", wire.Size(in.MaxBytes))
 		}
 		if !in.Synced {
 			sync = "synced at intervals"
@@ -215,7 +214,7 @@ func printRetention(env *environment, status wire.RetentionStatus) error {
 			env.printf("REFUSING PUBLISHES: %s\n", in.Refusing)
 		}
 		t := env.newTable()
-		t.row("retained", in.Messages, units.Size(in.Bytes)) //nolint:gosec // bytes on a disk
+		t.row("retained", in.Messages, wire.Size(in.Bytes)) //nolint:gosec // bytes on a disk
 		t.row("rejected", in.Rejected, "kept for 'coppice rejected'")
 		t.row("outran", in.Outran, "found JetStream's queue full")
 		t.row("refused", in.Refused, "found the disk full")

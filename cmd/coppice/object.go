@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func init() { register(newObjectCommand) }

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // objectQuietWait is how long `get --wait` waits before it says what for.
@@ -64,7 +64,7 @@ func (env *environment) writeObject(o *client.Object, output string) error {
 	if err := saveObject(o, output); err != nil {
 		return err
 	}
-	return env.reportObject(info, "wrote %v to %s, from version %d of %s", units.Size(o.Size()), output, info.Version, info.Name)
+	return env.reportObject(info, "wrote %v to %s, from version %d of %s", wire.Size(o.Size()), output, info.Version, info.Name)
 }
 
 // saveObject writes through a link, a device or a pipe, as a shell would, since Save works by renaming.

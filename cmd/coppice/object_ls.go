@@ -8,9 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
-	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func newObjectListCommand(env *environment) *cobra.Command {
@@ -43,7 +42,7 @@ func newObjectListCommand(env *environment) *cobra.Command {
 				if o.Folder {
 					o.Name += "/"
 				}
-				table.row(o.Name, o.Site, o.Version, units.Size(o.Size), objectState(o), o.Author, o.Reads, o.Replicas, strings.Join(o.Labels, ", "))
+				table.row(o.Name, o.Site, o.Version, wire.Size(o.Size), objectState(o), o.Author, o.Reads, o.Replicas, strings.Join(o.Labels, ", "))
 			}
 			return table.flush()
 		}),

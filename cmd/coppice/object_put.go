@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/units"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func newObjectPutCommand(env *environment) *cobra.Command {
@@ -36,7 +36,7 @@ last version unless they are given; any --label replaces all the labels.`,
 				return err
 			}
 			return env.reportObject(info, "stored %s, version %d: %v in %s, with %s",
-				info.Name, info.Version, units.Size(info.Size), countOf(info.Files, "file"), objectLabels(info.Labels))
+				info.Name, info.Version, wire.Size(info.Size), countOf(info.Files, "file"), objectLabels(info.Labels))
 		}),
 	}
 	flags := cmd.Flags()

@@ -11,9 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/operator"
-	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func init() {
@@ -24,9 +23,9 @@ func init() {
 }
 
 func summarizeObjects(s wire.ObjectSummary) string {
-	text := fmt.Sprintf("%s, %d pending, %v stored", countOf(s.Objects, "object"), s.PendingCount, units.Size(s.StoredBytes))
+	text := fmt.Sprintf("%s, %d pending, %v stored", countOf(s.Objects, "object"), s.PendingCount, wire.Size(s.StoredBytes))
 	if s.QuotaBytes > 0 {
-		text += fmt.Sprintf(" of a quota of %v", units.Size(s.QuotaBytes))
+		text += fmt.Sprintf(" of a quota of %v", wire.Size(s.QuotaBytes))
 	}
 	return text
 }
@@ -83,7 +82,7 @@ func (env *environment) printObjectStatus(status wire.ObjectStatus) error {
 	env.printf("\n")
 	table := env.newTable("PENDING", "SITE", "VERSION", "RECEIVED", "OF", "STATE")
 	for _, o := range status.Pending {
-		table.row(o.Name, o.Site, o.Version, units.Size(o.Received), units.Size(o.Size), cmp.Or(o.Waiting, "arriving"))
+		table.row(o.Name, o.Site, o.Version, wire.Size(o.Received), wire.Size(o.Size), cmp.Or(o.Waiting, "arriving"))
 	}
 	if more := status.PendingCount - len(status.Pending); more > 0 {
 		table.row(fmt.Sprintf("and %d more", more))

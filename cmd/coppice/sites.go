@@ -9,9 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/coppice-mq/coppice/internal/operator"
-	"github.com/coppice-mq/coppice/internal/units"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func init() { registerStatus(wire.SitesSection, printSites) }
@@ -62,7 +61,7 @@ func printLinks(env *environment, s wire.SitesStatus) error {
 			state, cost = "up", fmt.Sprintf("%.0f ms", link.CostMS)
 		}
 		if link.Cap > 0 {
-			limit = units.Size(link.Cap).String() + "/s"
+			limit = wire.Size(link.Cap).String() + "/s"
 		}
 		t.row(cmp.Or(link.Site, "?"), cmp.Or(link.URL, "-"), cost, limit, link.BytesSent, link.BytesReceived, link.Drops, state)
 	}

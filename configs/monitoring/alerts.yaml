@@ -87,7 +87,7 @@ groups:
         annotations:
           summary: Messages reached a delivery limit
           description: coppice interest dead NAME lists them.
-  - name: coppice-estate
+  - name: coppice-nodes
     rules:
       - alert: CoppiceNoLeaseHolder
         expr: sum by (job, site) (coppice_lease_held) == 0

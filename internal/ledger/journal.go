@@ -10,9 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/internal/beat"
-	"github.com/coppice-mq/coppice/internal/pull"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -40,7 +39,7 @@ const (
 // Every append names the sequence that it expects to follow, and whoever opens the journal appends at once. So of two
 // writers only the later goes on.
 type journal struct {
-	store  *state.Store
+	store  *stream.Store
 	stream jetstream.Stream // nil until there is something to keep
 	last   uint64
 
@@ -62,7 +61,7 @@ type place struct {
 }
 
 // openJournal returns the journal and all its records.
-func openJournal(ctx context.Context, store *state.Store) (*journal, map[string][]byte, error) {
+func openJournal(ctx context.Context, store *stream.Store) (*journal, map[string][]byte, error) {
 	j := &journal{store: store, current: map[string]place{}}
 	stored := map[string][]byte{}
 	stream, found, err := store.Existing(ctx, streamName, format)
@@ -79,13 +78,14 @@ func openJournal(ctx context.Context, store *state.Store) (*journal, map[string]
 }
 
 func (j *journal) replay(ctx context.Context, stored map[string][]byte) error {
-	cursor := pull.Cursor{Store: j.store, Conn: j.store.JS.Conn(), Stream: streamName}
+	cursor := stream.Cursor{Store: j.store, Conn: j.store.JS.Conn(), Stream: streamName}
 	defer cursor.Close()
 	var batch []byte
 	for at := (span{}); at.last < j.last; {
 		bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 		msg, err := cursor.Next(bounded)
-		for err != nil && beat.Rest(bounded, retryPause) {
+		retry := loop.Backoff{First: retryPause / 4, Last: retryPause}
+		for err != nil && retry.Wait(bounded) {
 			msg, err = cursor.Next(bounded)
 		}
 		cancel()
@@ -151,7 +151,7 @@ func (j *journal) append(ctx context.Context, batch []byte) error {
 			msg.Header.Set(headerLast, "true")
 		}
 		id := jetstream.WithMsgID(rand.Text()) // A repeat after a lost answer must not look like another writer's.
-		ack, err := state.Persist(ctx, j.store, func(ctx context.Context) (*jetstream.PubAck, error) {
+		ack, err := stream.Persist(ctx, j.store, func(ctx context.Context) (*jetstream.PubAck, error) {
 			return j.store.JS.PublishMsg(ctx, msg, id, jetstream.WithExpectLastSequence(j.last))
 		})
 		if err != nil {
@@ -174,7 +174,7 @@ func (j *journal) trim(ctx context.Context, size int) error {
 		at := j.batches[swept]
 		var batch []byte
 		for seq := at.first; seq <= at.last; seq++ {
-			msg, err := state.Persist(ctx, j.store, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return j.stream.GetMsg(ctx, seq) })
+			msg, err := stream.Persist(ctx, j.store, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return j.stream.GetMsg(ctx, seq) })
 			if err != nil {
 				return fmt.Errorf("read message %d of stream %s: %w", seq, streamName, err)
 			}
@@ -194,7 +194,7 @@ func (j *journal) trim(ctx context.Context, size int) error {
 		return err
 	}
 	j.batches, j.bytes = j.batches[swept:], j.bytes-freed
-	_, err := state.Persist(ctx, j.store, func(ctx context.Context) (any, error) {
+	_, err := stream.Persist(ctx, j.store, func(ctx context.Context) (any, error) {
 		return nil, j.stream.Purge(ctx, jetstream.WithPurgeSequence(j.batches[0].first))
 	})
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/stream"
 )
 
 // ErrClosed means that a change may or may not have been stored. Repeat it with the same key.
@@ -17,7 +17,7 @@ var ErrClosed = errors.New("the ledger is closed on this node")
 
 // A Ledger lasts as long as its broker. It can be used while a Session is open, which is while the node holds the lease.
 type Ledger struct {
-	store *state.Store
+	store *stream.Store
 
 	mu      sync.Mutex
 	session *Session
@@ -25,7 +25,7 @@ type Ledger struct {
 }
 
 // New returns a Ledger. It makes no stream until there is something to keep.
-func New(store *state.Store) *Ledger {
+func New(store *stream.Store) *Ledger {
 	return &Ledger{store: store, opened: make(chan struct{})}
 }
 
@@ -167,7 +167,7 @@ func (s *Session) apply(change func(*Tx) error) (*commit, error) {
 			s.tx.err = errors.New("a change stopped half-way") // Nothing of it may be stored.
 		}
 		if len(s.tx.batch) > 0 || s.tx.err != nil {
-			bell.Ring(s.wake)
+			loop.Ring(s.wake)
 		}
 	}()
 	err := change(&s.tx)

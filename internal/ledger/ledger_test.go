@@ -13,20 +13,20 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
-func newStore(t *testing.T) *state.Store {
+func newStore(t *testing.T) *stream.Store {
 	t.Helper()
 	js, err := jetstream.New(natstest.Connect(t, natstest.Start(t, &server.Options{JetStream: true})))
 	testkit.Must(t, err)
-	return &state.Store{JS: js, Replicas: 1}
+	return &stream.Store{JS: js, Replicas: 1}
 }
 
 // open takes over the ledger, as a node does when it wins the lease.
-func open(t *testing.T, store *state.Store) (*Ledger, *Session, map[string][]byte) {
+func open(t *testing.T, store *stream.Store) (*Ledger, *Session, map[string][]byte) {
 	t.Helper()
 	l := New(store)
 	ctx, cancel := context.WithCancel(testkit.Context(t))

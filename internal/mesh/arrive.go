@@ -99,11 +99,11 @@ func (m *Mesh) answer(reply envelope) {
 func (m *Mesh) relay(from *Link, class Class, e envelope, here int) {
 	err := ErrNoRoute
 	if next := m.Link(e.path[here+1]); next != nil {
-		ctx, cancel := context.WithTimeout(next.ctx, relayPatience)
+		ctx, cancel := context.WithTimeout(next.ctx, relayTimeout)
 		defer cancel()
 		if err = next.send(ctx, class, e, nil); errors.Is(err, context.DeadlineExceeded) {
 			// A loss must end a link of the path, or nobody would learn of it.
-			from.Close(fmt.Errorf("the link on to site %s stayed full for %v", next.Site(), relayPatience))
+			from.Close(fmt.Errorf("the link on to site %s stayed full for %v", next.Site(), relayTimeout))
 		}
 	}
 	if err == nil {

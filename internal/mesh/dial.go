@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -30,14 +30,14 @@ type dialState struct{ site, reason string }
 
 // keepDialling holds a link to one peer until ctx ends, unless the peer is this very site.
 func (m *Mesh) keepDialling(ctx context.Context, index int) {
-	backoff := firstBackoff
+	retry := loop.Backoff{First: firstBackoff, Last: lastBackoff}
 	for {
 		link, err := m.dial(ctx, index)
 		if ctx.Err() != nil {
 			return
 		}
 		if link != nil && link.worked() {
-			backoff = firstBackoff
+			retry.Reset()
 		}
 		site := m.dialFailed(index, err, link == nil && !errors.Is(err, errRedundant))
 		if errors.Is(err, errSelf) {
@@ -46,14 +46,11 @@ func (m *Mesh) keepDialling(ctx context.Context, index int) {
 		// The peer's own dial serves both ways, so this one rests while that lives.
 		if other := m.Link(site); other != nil && errors.Is(err, errRedundant) {
 			<-other.Done()
-			backoff = firstBackoff
+			retry.Reset()
 		}
-		select {
-		case <-time.After(backoff/2 + rand.N(backoff/2)):
-		case <-ctx.Done():
+		if !retry.Wait(ctx) {
 			return
 		}
-		backoff = min(backoff*2, lastBackoff)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/mesh/packed"
 )
 
 // A frame is one NATS message: its kind, its number, then the kind's fields.
@@ -161,7 +161,7 @@ func (l *Link) challenge() <-chan struct{} {
 	return alive
 }
 
-func (l *Link) nudge() { bell.Ring(l.wake) }
+func (l *Link) nudge() { loop.Ring(l.wake) }
 
 // sayWhy sends the reason for the link's end. It is not numbered, since it
 // must be understood after a gap too.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/mesh/meshtest"
-	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/mesh/packed"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/mesh/packed"
 )
 
 const (
@@ -131,7 +131,7 @@ func (l *Link) readData(r *packed.Reader, size int) error {
 		return errors.New("more data than there is room for")
 	}
 	in.pieces = append(in.pieces, data)
-	bell.Ring(in.ready)
+	loop.Ring(in.ready)
 	if l.in.unreported += size; l.in.unreported >= receiptArrived {
 		l.in.receiptDue = true
 	}

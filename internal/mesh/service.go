@@ -11,9 +11,9 @@ import (
 const (
 	// maxRequests is how many requests from one link are served at once.
 	maxRequests = 1024
-	// relayPatience bounds how long a full link holds up the one that feeds
+	// relayTimeout bounds how long a full link holds up the one that feeds
 	// it. Without a bound, the full links of a ring would wait for each other.
-	relayPatience = 30 * time.Second
+	relayTimeout = 30 * time.Second
 )
 
 // Message is what a service receives.

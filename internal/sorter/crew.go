@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 )
 
 const (
@@ -169,7 +169,7 @@ func (s *Sorter) judgeShare(w *worker) bool {
 	}
 	claimed.judged = n
 	claimed.done.Store(true)
-	bell.Ring(c.finished)
+	loop.Ring(c.finished)
 	return true
 }
 

@@ -5,8 +5,8 @@ import (
 	"strconv"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/interest"
-	"github.com/coppice-mq/coppice/internal/migrate"
+	"github.com/coppice-mq/coppice/interceptors/migration"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -17,7 +17,7 @@ type entry struct {
 	subject  string
 	counters *interest.Counters
 	thinner  *thinner
-	sender   migrate.Sender
+	sender   migration.Sender
 
 	*interest.Interest
 	handle  filter.Handle
@@ -84,9 +84,8 @@ func (s *Sorter) unindex(e *entry) {
 
 // suspend records in the table that filters proved too costly. That in turn tells their owners.
 func (s *Sorter) suspend(ids []string) {
-	const reason = "the filter is suspended because it took too many steps on one message; simplify it, or raise limits.steps"
 	for _, id := range ids {
-		if in := s.config.Interests.Update(id, func(in *interest.Interest) { in.Suspended = reason }); in != nil {
+		if in := s.config.Interests.Update(id, func(in *interest.Interest) { in.Suspended = CostlyReason }); in != nil {
 			s.config.Log.Warn("suspended a costly filter", "interest", id, "owner", in.Owner, "filter", wire.HeaderValue(in.Source))
 		}
 	}
@@ -139,4 +138,15 @@ func (s *Sorter) refuse(subject, reason string) {
 	if len(subject) <= wire.MaxSubject && s.out.fits(header, []byte(reason)) {
 		s.out.publish(subject, header, []byte(reason))
 	}
+}
+
+// ReportGap tells the interests that concerned accepts, or all if it is nil, of a break in which anything may have been lost.
+func (s *Sorter) ReportGap(reason string, concerned func(*interest.Interest) bool) {
+	s.later(func() {
+		for _, e := range s.entries {
+			if concerned == nil || concerned(e.Interest) {
+				s.notify(e, e.Gap(reason))
+			}
+		}
+	})
 }

@@ -6,11 +6,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/wire"
-)
-
-const (
-	headerStart = "NATS/1.0\r\n"
-	headerEnd   = "\r\n"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 var errBadHeader = errors.New("the headers are malformed: they must start with NATS/1.0, " +
@@ -22,10 +18,10 @@ var errBadHeader = errors.New("the headers are malformed: they must start with N
 // message's ID), and notes the subject of a message that did not come through the inbox.
 func CleanHeader(buffer []byte, m filter.Message) (filter.Header, error) {
 	out := buffer[:0]
-	out = append(out, headerStart...)
+	out = append(out, raw.HeaderStart...)
 	if len(m.Header) > 0 {
 		status, lines, _ := bytes.Cut(m.Header, []byte("\r\n"))
-		lines, ended := bytes.CutSuffix(lines, []byte(headerEnd))
+		lines, ended := bytes.CutSuffix(lines, []byte(raw.HeaderEnd))
 		if !ended || !bytes.HasPrefix(status, []byte("NATS/1.0")) {
 			return nil, errBadHeader
 		}
@@ -40,34 +36,23 @@ func CleanHeader(buffer []byte, m filter.Message) (filter.Header, error) {
 		}
 	}
 	if m.Subject != wire.Inbox {
-		out = appendHeader(out, wire.HeaderSubject, m.Subject)
+		out = raw.AppendHeader(out, wire.HeaderSubject, m.Subject)
 	}
-	if len(out) == len(headerStart) {
+	if len(out) == len(raw.HeaderStart) {
 		return out[:0], nil
 	}
-	return append(out, headerEnd...), nil
+	return append(out, raw.HeaderEnd...), nil
 }
 
 func reserved(name []byte) bool {
-	return hasPrefixFold(name, "coppice-") || hasPrefixFold(name, "nats-") && !bytes.EqualFold(name, []byte("nats-msg-id"))
-}
-
-func hasPrefixFold(b []byte, prefix string) bool {
-	return len(b) >= len(prefix) && bytes.EqualFold(b[:len(prefix)], []byte(prefix))
-}
-
-func appendHeader(out []byte, name, value string) []byte {
-	out = append(out, name...)
-	out = append(out, ": "...)
-	out = append(out, value...)
-	return append(out, "\r\n"...)
+	return raw.NameHasPrefix(name, "coppice-") || raw.NameHasPrefix(name, "nats-") && !bytes.EqualFold(name, []byte("nats-msg-id"))
 }
 
 // withHeader returns a copy of a well-formed header, or of none, with one more line.
 func withHeader(header filter.Header, name, value string) filter.Header {
-	out := []byte(headerStart)
+	out := []byte(raw.HeaderStart)
 	if len(header) > 0 {
-		out = bytes.Clone(header[:len(header)-len(headerEnd)])
+		out = bytes.Clone(header[:len(header)-len(raw.HeaderEnd)])
 	}
-	return append(appendHeader(out, name, wire.HeaderValue(value)), headerEnd...)
+	return append(raw.AppendHeader(out, name, wire.HeaderValue(value)), raw.HeaderEnd...)
 }

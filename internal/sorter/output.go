@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/protocol"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 // flushBytes is how much output gathers before it is written, within a batch.
@@ -13,7 +13,7 @@ const flushBytes = 128 << 10
 
 // output gathers what the sorter sends.
 type output struct {
-	link       *link
+	conn       *raw.Conn
 	maxPayload int
 	buffer     []byte
 	// pings are waiting for the server's PONG, oldest first.
@@ -27,7 +27,7 @@ func (o *output) fits(header filter.Header, payload []byte) bool {
 
 // publish sends a message that fits. The subject may be followed by a space and a reply subject.
 func (o *output) publish(subject string, header filter.Header, payload []byte) {
-	o.buffer = protocol.AppendPublish(o.buffer, subject, header, payload)
+	o.buffer = raw.AppendPublish(o.buffer, subject, header, payload)
 	if len(o.buffer) >= flushBytes {
 		o.flush()
 	}
@@ -48,7 +48,7 @@ func (o *output) answer(reply []byte, body any) {
 
 func (o *output) flush() {
 	if len(o.buffer) > 0 {
-		o.link.write(o.buffer)
+		_ = o.conn.Write(o.buffer) // the next connection reports the gap
 		o.buffer = o.buffer[:0]
 	}
 }
@@ -57,7 +57,7 @@ func (o *output) flush() {
 func (o *output) ping() <-chan bool {
 	answered := make(chan bool, 1)
 	o.pings = append(o.pings, answered)
-	o.buffer = append(o.buffer, "PING\r\n"...)
+	o.buffer = append(o.buffer, raw.Ping...)
 	return answered
 }
 

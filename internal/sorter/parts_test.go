@@ -6,6 +6,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 func TestParseFrame(t *testing.T) {
@@ -15,15 +16,15 @@ func TestParseFrame(t *testing.T) {
 		"MSG coppice.inbox 0 r.credit 1\r\n\n\r\n":  {kind: frameOnCredit, reply: []byte("r.credit"), payload: []byte("\n")},
 		"HMSG orders.new 2 r 3 5\r\nHDRhi\r\n":      {kind: frameSource, subject: []byte("orders.new"), header: []byte("HDR"), payload: []byte("hi")},
 		"MSG coppice.credit 1 r.1 7\r\nignored\r\n": {kind: frameCredit, reply: []byte("r.1")},
-		"PING\r\n": {kind: framePing},
-		"INFO {\"connect_urls\":[\"a:1\", \"b\"]}\r\n": {kind: frameIgnored},
+		"PONG\r\n": {kind: framePong},
 	} {
-		got, n, err := parseFrame([]byte(text + "PONG\r\n"))
-		if err != nil || n != len(text) || fmt.Sprint(got) != fmt.Sprint(want) {
+		var f raw.Frame
+		n, err := f.Parse([]byte(text + "PONG\r\n"))
+		if got := classify(&f); err != nil || n != len(text) || fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%q: got %v, %d, %v", text, got, n, err)
 		}
 		for cut := range len(text) {
-			if _, n, err := parseFrame([]byte(text[:cut])); err != nil || n <= cut || n > len(text) {
+			if n, err := f.Parse([]byte(text[:cut])); err != nil || n <= cut || n > len(text) {
 				t.Errorf("%q cut at %d: needs %d, %v", text, cut, n, err)
 			}
 		}

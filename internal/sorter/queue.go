@@ -3,7 +3,7 @@ package sorter
 import (
 	"sync"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 )
 
 const (
@@ -68,7 +68,7 @@ func (q *queue) add(frames []frame) {
 		}
 	}
 	q.mu.Unlock()
-	bell.Ring(q.ready)
+	loop.Ring(q.ready)
 }
 
 func (q *queue) admits(kind frameKind) bool {

@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/nats-io/nats-server/v2/server/gsl"
-
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/natsd"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -117,16 +116,13 @@ func (s *Sorter) address(leaf int, c *channel) {
 }
 
 func (s *Sorter) watched(leaf int, c *channel) bool {
-	return s.tree.Pinned(leaf) || s.plain.HasInterest(c.subject)
+	return s.tree.Pinned(leaf) || s.plain.Matches(c.subject)
 }
 
 // SetPlain replaces the subjects, wildcards included, to which clients that do not migrate are subscribed. Each channel
 // that one of them matches gets all its messages.
 func (s *Sorter) SetPlain(subjects []string) {
-	plain := gsl.NewSimpleSublist()
-	for _, subject := range subjects {
-		_ = plain.Insert(subject, struct{}{}) // an invalid subject matches nothing
-	}
+	plain := natsd.NewSubjectSet(subjects)
 	s.later(func() {
 		s.plain, s.hasPlain = plain, len(subjects) > 0
 		for leaf, c := range s.channels {

@@ -2,7 +2,7 @@ package sorter
 
 import (
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -37,15 +37,11 @@ func (s *Sorter) obey(f *frame) {
 	case frameCredit:
 		queued := s.queue.counts()
 		s.out.answer(f.reply, wire.Granted{
-			Sorter: s.config.Name, Retained: s.config.Retained, Patience: wire.Duration(s.config.Patience),
+			Sorter: s.config.Name, Retained: s.config.Retained, AckTimeout: wire.Duration(s.config.AckTimeout),
 			Busy: queued.bytes > s.config.QueueBytes/4, Dropped: queued.droppedOnCredit,
 		})
-	case framePing:
-		s.out.buffer = append(s.out.buffer, "PONG\r\n"...)
 	case framePong:
 		s.out.ponged()
-	case frameError:
-		s.config.Log.Error("the server refused something that the sorter sent", "error", string(f.payload))
 	}
 }
 

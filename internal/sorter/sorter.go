@@ -14,14 +14,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server/gsl"
-
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/interceptors"
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/interest"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/natsd"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 // Config is what a Sorter needs.
@@ -31,7 +31,7 @@ type Config struct {
 	Space wire.Space
 	Intake
 	// Dial opens a logged-in connection to the server, and MaxPayload is the largest message that the server takes.
-	Dial       func() (net.Conn, error)
+	Dial       func(name string) (net.Conn, error)
 	MaxPayload int
 	// QueueBytes bounds the messages that wait to be sorted.
 	QueueBytes int
@@ -55,8 +55,8 @@ type Intake struct {
 	Sources []string
 	// Retained tells publishers that a stream acknowledges the inbox, so the sorter itself does not answer there.
 	Retained bool
-	// Patience is passed to publishers in wire.Granted.
-	Patience time.Duration
+	// AckTimeout is passed to publishers in wire.Granted.
+	AckTimeout time.Duration
 	// Hold, if set, keeps what arrives in the queue until it is closed.
 	Hold <-chan struct{}
 	// Deposed, if set, reports that another node may be sorting the sources. What arrives from them is then discarded.
@@ -67,11 +67,12 @@ type Intake struct {
 type Sorter struct {
 	config  Config
 	queue   *queue
-	link    link
+	conn    *raw.Conn
 	wake    chan struct{}
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	stop    func()
 	unwatch func()
+	// received is room for what the connection has just brought.
+	received []frame
 
 	// pending lets the table change without waiting for a batch to be sorted.
 	pendingMu sync.Mutex
@@ -92,7 +93,7 @@ type Sorter struct {
 	token    string
 	disowned int
 	routing
-	plain    *gsl.SimpleSublist
+	plain    natsd.SubjectSet
 	hasPlain bool
 	samples  reservoir
 	counts   Counts
@@ -111,20 +112,19 @@ func Start(ctx context.Context, config Config) (*Sorter, error) {
 		index:   filter.NewIndex[*entry](config.Limits),
 		entries: map[string]*entry{},
 		thinned: map[*entry]struct{}{},
-		plain:   gsl.NewSimpleSublist(),
+		plain:   natsd.NewSubjectSet(nil),
 	}
 	s.crew.hire(s.index, config.Cores)
-	s.out = output{link: &s.link, maxPayload: config.MaxPayload}
+	s.out = output{maxPayload: config.MaxPayload}
 	s.setTree(hierarchy.New())
-	conn, err := s.connect()
+	conn, err := raw.Open(raw.Config{
+		Name: "sorter of " + string(config.Space), Dial: config.Dial, Log: config.Log, Connected: s.subscribe, Receive: s.receive,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("connect the sorter: %w", err)
 	}
 	s.unwatch = config.Interests.Watch(s.watch)
-	running, stop := context.WithCancel(context.Background())
-	s.stop = stop
-	s.workers.Go(func() { s.receive(running, conn) })
-	s.workers.Go(func() { s.run(running) })
+	s.conn, s.stop = conn, loop.Background(s.run)
 	if config.Hold != nil {
 		return s, nil
 	}
@@ -164,7 +164,7 @@ func (s *Sorter) Settle() {
 func (s *Sorter) Drain(ctx context.Context) error {
 	s.lock()
 	for sid := range s.config.subjects() {
-		s.out.buffer = fmt.Appendf(s.out.buffer, "UNSUB %d\r\n", sid)
+		s.out.buffer = raw.AppendUnsubscribe(s.out.buffer, sid)
 	}
 	s.unlock()
 	if err := s.Sync(ctx); err != nil {
@@ -176,9 +176,8 @@ func (s *Sorter) Drain(ctx context.Context) error {
 // Close stops the sorter at once.
 func (s *Sorter) Close() {
 	s.unwatch()
+	s.conn.Close()
 	s.stop()
-	s.link.close()
-	s.workers.Wait()
 	s.lock()
 	defer s.unlock()
 	s.out.abandonPings()
@@ -257,7 +256,7 @@ func (s *Sorter) later(change func()) {
 }
 
 // poke makes run look at its timers and pending changes.
-func (s *Sorter) poke() { bell.Ring(s.wake) }
+func (s *Sorter) poke() { loop.Ring(s.wake) }
 
 // lock takes the sorter's lock and brings it up to date.
 func (s *Sorter) lock() {

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/interest"
-	"github.com/coppice-mq/coppice/internal/thin"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/thin"
 )
 
 // A thinner holds one interest to the rate in its terms.

@@ -38,8 +38,8 @@ type Explanation struct {
 	Served string   `json:"served,omitempty"`
 	Cover  []string `json:"cover,omitempty"`
 	// Sample is what the filter makes of the latest sample of traffic.
-	Sample   *Tally   `json:"sample,omitempty"`
-	Warnings []string `json:"warnings"`
+	Sample   *Verdicts `json:"sample,omitempty"`
+	Warnings []string  `json:"warnings"`
 }
 
 // Term is the value of one condition: "true", "false" or "unknown".
@@ -50,8 +50,8 @@ type Term struct {
 	Terms  []Term `json:"terms,omitempty"`
 }
 
-// Tally counts messages by a filter's value for them.
-type Tally struct {
+// Verdicts counts messages by a filter's value for them.
+type Verdicts struct {
 	True    int `json:"true"`
 	False   int `json:"false"`
 	Unknown int `json:"unknown"`

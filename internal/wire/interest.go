@@ -111,6 +111,6 @@ type Granted struct {
 	Busy bool `json:"busy,omitempty"`
 	// Dropped counts the messages on credit, from all publishers, that this sorter had no room for.
 	Dropped uint64 `json:"dropped,omitempty"`
-	// Patience, if set, is how long to wait for an acknowledgement. In a cluster, those in flight at an election never come.
-	Patience Duration `json:"patience,omitempty"`
+	// AckTimeout, if set, is how long to wait for an acknowledgement. In a cluster, those in flight at an election never come.
+	AckTimeout Duration `json:"patience,omitempty"`
 }

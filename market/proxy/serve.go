@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -180,5 +180,5 @@ func (s *shift) reload(ctx context.Context) {
 	s.published = fresh
 	s.mu.Unlock()
 	old.source.close()
-	bell.Ring(s.changed)
+	loop.Ring(s.changed)
 }

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/api"
-	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -25,17 +25,8 @@ var embedded embed.FS
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
-// Config is what the console needs besides its host.
-type Config struct {
-	// Ask sends a request to the API as user, and returns the reply. A refusal is a *wire.Error.
-	Ask func(ctx context.Context, user, subject string, body []byte) ([]byte, error)
-	// URL is where NATS clients connect.
-	URL string
-}
-
 type console struct {
-	Config
-	host    *part.Host
+	node    *node.Node
 	natsURL *url.URL
 	// watchers has room for each live view that may be open.
 	watchers chan struct{}
@@ -46,28 +37,28 @@ type console struct {
 }
 
 // A handler answers a user who has logged in. It returns an error only if it has written nothing.
-type handler func(http.ResponseWriter, *http.Request, api.Caller) error
+type handler func(http.ResponseWriter, *http.Request, access.Caller) error
 
 // Start serves the console on the host's HTTP address, until the broker stops.
-func Start(host *part.Host, config Config) error {
+func Start(n *node.Node) error {
 	files, err := fs.Sub(embedded, "web")
 	if err != nil {
 		return fmt.Errorf("open the console's files: %w", err)
 	}
-	c := &console{Config: config, host: host, watchers: make(chan struct{}, maxWatchers)}
-	if c.natsURL, err = url.Parse(config.URL); err != nil {
+	c := &console{node: n, watchers: make(chan struct{}, maxWatchers)}
+	if c.natsURL, err = url.Parse(n.Server.URL()); err != nil {
 		return fmt.Errorf("read the broker's own URL: %w", err)
 	}
 	var cancel context.CancelFunc
 	c.running, cancel = context.WithCancel(context.Background())
-	host.OnStop(func() {
+	n.OnStop(func() {
 		c.mu.Lock()
 		cancel()
 		c.mu.Unlock()
 		c.handlers.Wait()
 	})
 
-	static := func(w http.ResponseWriter, r *http.Request, _ api.Caller) error {
+	static := func(w http.ResponseWriter, r *http.Request, _ access.Caller) error {
 		name := r.PathValue("file")
 		if name == "" {
 			name = "index.html"
@@ -86,7 +77,7 @@ func Start(host *part.Host, config Config) error {
 		"POST /console/watch":         c.watch,
 		"POST /console/upload":        c.upload,
 	} {
-		host.HTTP.Handle(pattern, c.guard(serve))
+		n.HTTP.Handle(pattern, c.guard(serve))
 	}
 	return nil
 }
@@ -100,7 +91,7 @@ func (c *console) guard(serve handler) http.HandlerFunc {
 		header.Set("Referrer-Policy", "same-origin")
 		header.Set("Cache-Control", "no-store")
 		if err := c.admit(w, r, serve); err != nil {
-			refusal := api.Refusal(err)
+			refusal := wire.Refusal(err)
 			if refusal.Code == http.StatusUnauthorized {
 				header.Set("WWW-Authenticate", `Basic realm="Coppice", charset="UTF-8"`)
 			}
@@ -114,7 +105,7 @@ func (c *console) admit(w http.ResponseWriter, r *http.Request, serve handler) e
 	if isForeign(r) {
 		return wire.Errorf(wire.CodeForbidden, "the console answers only its own pages, and this request came from another origin")
 	}
-	caller, err := c.host.Login(r)
+	caller, err := c.node.Policy().Login(r)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -45,7 +45,7 @@ var relayed = map[string]bodies{
 }
 
 // relay passes a request to the API, and the reply back.
-func (c *console) relay(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+func (c *console) relay(w http.ResponseWriter, r *http.Request, caller access.Caller) error {
 	subject := r.PathValue("subject")
 	if _, listed := relayed[subject]; !listed {
 		return wire.Errorf(wire.CodeNotFound, "the console does not relay %.100q; send it over NATS", subject)
@@ -64,7 +64,7 @@ func (c *console) relay(w http.ResponseWriter, r *http.Request, caller api.Calle
 }
 
 // upload stores the body as the object that the query names. It holds only a few chunks at a time.
-func (c *console) upload(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+func (c *console) upload(w http.ResponseWriter, r *http.Request, caller access.Caller) error {
 	query := r.URL.Query()
 	put := wire.ObjectPut{Name: query.Get("name"), Labels: query["label"]}
 	info, err := remote.Put(r.Context(), c.as(caller), put, new(object.Listing), r.Body, nil)
@@ -75,16 +75,16 @@ func (c *console) upload(w http.ResponseWriter, r *http.Request, caller api.Call
 }
 
 // as returns the API as the caller sees it.
-func (c *console) as(caller api.Caller) remote.Exchange {
+func (c *console) as(caller access.Caller) remote.Exchange {
 	return func(ctx context.Context, subject string, body []byte) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		return c.Ask(ctx, caller.User, subject, body)
+		return c.node.AskOnBehalf(ctx, caller.User, subject, body)
 	}
 }
 
 // call makes a JSON request as the caller. reply may be nil.
-func (c *console) call(ctx context.Context, caller api.Caller, subject string, request, reply any) error {
+func (c *console) call(ctx context.Context, caller access.Caller, subject string, request, reply any) error {
 	body, err := json.Marshal(request)
 	if err == nil {
 		body, err = c.as(caller)(ctx, subject, body)

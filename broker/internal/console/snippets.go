@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -19,7 +19,7 @@ type Snippet struct {
 	Code string `json:"code"`
 }
 
-func (c *console) snippets(w http.ResponseWriter, r *http.Request, _ api.Caller) error {
+func (c *console) snippets(w http.ResponseWriter, r *http.Request, _ access.Caller) error {
 	wish, err := readWish(w, r)
 	if err != nil {
 		return err

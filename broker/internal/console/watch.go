@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/coppice-mq/coppice/internal/api"
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -42,7 +42,7 @@ type Match struct {
 }
 
 // watch declares an interest as the caller, and streams frames for as long as the page reads them.
-func (c *console) watch(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+func (c *console) watch(w http.ResponseWriter, r *http.Request, caller access.Caller) error {
 	wish, err := readWish(w, r)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (c *console) watch(w http.ResponseWriter, r *http.Request, caller api.Calle
 	defer func() { _ = c.call(c.running, caller, wire.EndSubject, interest, nil) }() // or else its lease ends it
 
 	// A flood of matches must not hold up the connection that the broker's parts share.
-	conn, err := c.host.Connect("console", nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	conn, err := c.node.Server.Connect("console", nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (c *console) watch(w http.ResponseWriter, r *http.Request, caller api.Calle
 		return err
 	}
 	view.stream(r.Context(), w, func() error {
-		if _, err := c.host.Login(r); err != nil { // a reload may have taken the login away
+		if _, err := c.node.Policy().Login(r); err != nil { // a reload may have taken the login away
 			return err
 		}
 		return c.call(r.Context(), caller, wire.RenewSubject, wire.Renew{ID: declared.ID}, nil)

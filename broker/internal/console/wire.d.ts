@@ -128,7 +128,7 @@ interface Explanation {
   channel?: string;
   served?: string;
   cover?: string[];
-  sample?: Tally;
+  sample?: Verdicts;
   warnings: string[] | null;
 }
 interface Failure {
@@ -484,11 +484,6 @@ interface StatusRequest {
   offset?: number;
   limit?: number;
 }
-interface Tally {
-  true: number;
-  false: number;
-  unknown: number;
-}
 interface Term {
   term: string;
   result: string;
@@ -507,6 +502,11 @@ interface TreeRequest {
   space?: string;
   beneath?: string;
   brief?: boolean;
+}
+interface Verdicts {
+  true: number;
+  false: number;
+  unknown: number;
 }
 interface Wish {
   filter: string;

@@ -9,7 +9,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mesh"
-	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/mesh/packed"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 

@@ -6,7 +6,7 @@ import (
 	"hash/maphash"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/mesh/packed"
 )
 
 const (

@@ -13,9 +13,8 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/mount"
-	"github.com/coppice-mq/coppice/internal/pull"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/stream"
 )
 
 const (
@@ -42,10 +41,10 @@ type Page struct {
 
 // A Reader reads pages for one other site, one at a time.
 type Reader struct {
-	Store  *state.Store
-	Stream mount.Retained
+	Store  *stream.Store
+	Stream node.Retained
 
-	cursor *pull.Cursor
+	cursor *stream.Cursor
 	at     Position
 	// replaced says that the sequence of at belongs to another stream.
 	replaced bool
@@ -101,7 +100,7 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 	return page, ctx.Err()
 }
 
-func (r *Reader) advance(d pull.Delivery, page *Page) {
+func (r *Reader) advance(d stream.Delivery, page *Page) {
 	if r.replaced {
 		page.Gap = "the origin's retained stream was replaced"
 	} else if next := r.at.Sequence + 1; d.StreamSequence > next {
@@ -111,11 +110,11 @@ func (r *Reader) advance(d pull.Delivery, page *Page) {
 }
 
 func (r *Reader) end(ctx context.Context) (Page, error) {
-	stream, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
+	opened, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
 	if err != nil {
 		return Page{}, fmt.Errorf("open the retained stream: %w", err)
 	}
-	held := stream.CachedInfo().State
+	held := opened.CachedInfo().State
 	if held.LastSeq == 0 {
 		return Page{}, nil
 	}
@@ -124,17 +123,17 @@ func (r *Reader) end(ctx context.Context) (Page, error) {
 
 func (r *Reader) open(ctx context.Context, after Position) error {
 	r.Close()
-	stream, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
+	opened, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
 	if err != nil {
 		return err
 	}
 	r.at, r.replaced = after, false
-	if after.Sequence > 0 && after.Sequence >= stream.CachedInfo().State.FirstSeq {
-		if r.replaced, err = r.lacks(ctx, stream, after); err != nil {
+	if after.Sequence > 0 && after.Sequence >= opened.CachedInfo().State.FirstSeq {
+		if r.replaced, err = r.lacks(ctx, opened, after); err != nil {
 			return err
 		}
 	}
-	cursor := &pull.Cursor{Store: r.Store, Conn: r.Store.JS.Conn(), Stream: r.Stream.Stream(), After: after.Sequence}
+	cursor := &stream.Cursor{Store: r.Store, Conn: r.Store.JS.Conn(), Stream: r.Stream.Stream(), After: after.Sequence}
 	if r.replaced {
 		if err := cursor.Since(ctx, time.Unix(0, after.Time+1)); err != nil {
 			return err
@@ -145,13 +144,13 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 }
 
 // lacks reports whether a position is not of this stream: another message is there, or the stream ends before it.
-func (r *Reader) lacks(ctx context.Context, stream jetstream.Stream, at Position) (bool, error) {
-	switch msg, err := stream.GetMsg(ctx, at.Sequence); {
+func (r *Reader) lacks(ctx context.Context, opened jetstream.Stream, at Position) (bool, error) {
+	switch msg, err := opened.GetMsg(ctx, at.Sequence); {
 	case err == nil:
 		return msg.Time.UnixNano() != at.Time, nil
 	case !errors.Is(err, jetstream.ErrMsgNotFound):
 		return false, err
-	case at.Sequence <= stream.CachedInfo().State.LastSeq:
+	case at.Sequence <= opened.CachedInfo().State.LastSeq:
 		return false, nil
 	}
 	end, err := r.Stream.End(ctx)

@@ -11,8 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/pull"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
@@ -24,7 +23,7 @@ type plainStream struct {
 }
 
 func (s plainStream) End(ctx context.Context) (uint64, error) {
-	end, err := pull.Newest(ctx, s.js, "S")
+	end, err := stream.Newest(ctx, s.js, "S")
 	return end + s.lag, err
 }
 
@@ -39,9 +38,9 @@ func startReader(t *testing.T) (*Reader, jetstream.JetStream, jetstream.Stream) 
 	t.Helper()
 	js, err := jetstream.New(natstest.Connect(t, natstest.Start(t, &server.Options{JetStream: true})))
 	testkit.Must(t, err)
-	stream, err := js.CreateStream(testkit.Context(t), jetstream.StreamConfig{Name: "S"})
+	created, err := js.CreateStream(testkit.Context(t), jetstream.StreamConfig{Name: "S"})
 	testkit.Must(t, err)
-	return &Reader{Store: &state.Store{JS: js, Replicas: 1}, Stream: plainStream{js: js}}, js, stream
+	return &Reader{Store: &stream.Store{JS: js, Replicas: 1}, Stream: plainStream{js: js}}, js, created
 }
 
 func anyMessage(filter.Message) bool { return true }
@@ -98,20 +97,20 @@ func TestAStreamThatOnlySeemsShortIsNotReplaced(t *testing.T) {
 }
 
 func TestAReadEndsWithItsStream(t *testing.T) {
-	reader, js, stream := startReader(t)
+	reader, js, created := startReader(t)
 	ctx := testkit.Context(t)
 	ended := make(chan error, 1)
 	go func() {
 		defer reader.Close()
 		var err error
-		for err == nil || errors.Is(err, pull.ErrUnanswered) {
+		for err == nil || errors.Is(err, stream.ErrUnanswered) {
 			_, err = reader.Read(ctx, new(Position), anyMessage)
 		}
 		ended <- err
 	}()
 	testkit.Eventually(t, "the read to wait", func() bool {
 		waiting := false
-		for consumer := range stream.ListConsumers(ctx).Info() {
+		for consumer := range created.ListConsumers(ctx).Info() {
 			waiting = consumer.NumWaiting > 0
 		}
 		return waiting

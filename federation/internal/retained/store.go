@@ -17,8 +17,8 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/mount"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -44,8 +44,8 @@ type note struct {
 // A Store appends one origin's messages to this site's retained stream, from
 // where they are sorted into the durable interests.
 type Store struct {
-	State  *state.Store
-	Stream mount.Retained
+	State  *stream.Store
+	Stream node.Retained
 	Origin string
 
 	bucket jetstream.KeyValue
@@ -166,7 +166,7 @@ func (s *Store) commit(ctx context.Context, msg *nats.Msg, position string) erro
 }
 
 // Forget drops every position, so that the next durable interest starts at each origin's present.
-func Forget(ctx context.Context, store *state.Store) error {
+func Forget(ctx context.Context, store *stream.Store) error {
 	stream, found, err := store.Existing(ctx, "KV_"+bucketName, bucketFormat)
 	if !found || stream.CachedInfo().State.Msgs == 0 {
 		return err

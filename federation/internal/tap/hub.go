@@ -18,7 +18,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/packed"
+	"github.com/coppice-mq/coppice/internal/mesh/packed"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 

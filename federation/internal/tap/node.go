@@ -11,10 +11,10 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/bell"
-	"github.com/coppice-mq/coppice/internal/interest"
-	"github.com/coppice-mq/coppice/internal/packed"
-	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/mesh/packed"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -34,7 +34,7 @@ func Interest(id, name string, f *filter.Filter, sink interest.Sink) *interest.I
 
 // A Node follows the hub of whichever other node holds the lease.
 type Node struct {
-	host   *part.Host
+	node   *node.Node
 	conn   *nats.Conn
 	limits filter.Limits
 	// settle waits for what the sorter has in hand.
@@ -60,21 +60,21 @@ type Node struct {
 }
 
 // Follow taps this node's sorter for other nodes' hubs until the broker stops. The sorter must not have begun.
-func Follow(host *part.Host, conn *nats.Conn, limits filter.Limits, settle func()) (*Node, error) {
-	n := &Node{host: host, conn: conn, limits: limits, settle: settle, wake: make(chan struct{}, 1), taps: map[string]bool{}}
+func Follow(own *node.Node, conn *nats.Conn, limits filter.Limits, settle func()) (*Node, error) {
+	n := &Node{node: own, conn: conn, limits: limits, settle: settle, wake: make(chan struct{}, 1), taps: map[string]bool{}}
 	n.linked, n.unlink = context.WithCancel(context.Background())
 	n.unlink()
 	updates := make(chan *nats.Msg, 1<<16)
 	if _, err := conn.ChanSubscribe(updateSubject, updates); err != nil {
 		return nil, err
 	}
-	_, err := conn.Request(joinSubject, []byte(host.Node), silentBeats*beat)
+	_, err := conn.Request(joinSubject, []byte(own.Name), silentBeats*beat)
 	n.lost = err != nil && !errors.Is(err, nats.ErrNoResponders)
 	for range len(updates) {
 		n.apply((<-updates).Data)
 	}
 	n.flush()
-	host.Go(func(ctx context.Context) { n.run(ctx, updates) })
+	own.Go(func(ctx context.Context) { n.run(ctx, updates) })
 	return n, nil
 }
 
@@ -114,12 +114,12 @@ func (n *Node) checkSorter() {
 	if n.Linked().Err() != nil {
 		return
 	}
-	before, counts := n.unsound, n.host.Sorters[wire.Events].Counts()
+	before, counts := n.unsound, n.node.Sorters[wire.Events].Counts()
 	n.unsound = counts.Dropped + counts.Late
 	lost := n.unsound > before
 	for feed := range n.taps {
-		if in := n.host.Interests.Get(idPrefix + feed); in != nil && in.Suspended != "" {
-			n.host.Interests.Update(in.ID, func(in *interest.Interest) { in.Suspended = "" })
+		if in := n.node.Interests.Get(idPrefix + feed); in != nil && in.Suspended != "" {
+			n.node.Interests.Update(in.ID, func(in *interest.Interest) { in.Suspended = "" })
 			lost = true
 		}
 	}
@@ -151,7 +151,7 @@ func (n *Node) apply(data []byte) {
 	if json.Unmarshal(data, &u) != nil {
 		return
 	}
-	if u.Node == n.host.Node {
+	if u.Node == n.node.Name {
 		n.follow("") // this node holds the lease, and needs no taps
 		return
 	}
@@ -186,16 +186,16 @@ func (n *Node) apply(data []byte) {
 func (n *Node) set(feed string, source []byte) {
 	if len(source) == 0 {
 		delete(n.taps, feed)
-		n.host.Interests.Remove(idPrefix + feed)
+		n.node.Interests.Remove(idPrefix + feed)
 		return
 	}
 	f, err := n.limits.Parse(string(source))
 	if err != nil {
-		n.host.Log.Error("cannot serve a feed that another node accepted; give every node the same limits", "error", err)
+		n.node.Log.Error("cannot serve a feed that another node accepted; give every node the same limits", "error", err)
 		return
 	}
 	n.taps[feed] = true
-	n.host.Interests.Put(Interest(idPrefix+feed, "", f, n))
+	n.node.Interests.Put(Interest(idPrefix+feed, "", f, n))
 }
 
 // Take implements interest.Sink.
@@ -214,7 +214,7 @@ func (n *Node) Take(m *interest.Message, matched []*interest.Interest) {
 		n.backlog = packed.Bytes(n.backlog, in.ID[len(idPrefix):])
 	}
 	n.backlog = batch.AppendBody(n.backlog, m.Message)
-	bell.Ring(n.wake)
+	loop.Ring(n.wake)
 }
 
 // flush sends the backlog, and with it how far this node has followed.
@@ -240,7 +240,7 @@ func (n *Node) flush() {
 			flags |= flagMore
 		}
 		n.piece++
-		head := pieceHead(n.host.Node, n.piece, n.applied, flags)
+		head := pieceHead(n.node.Name, n.piece, n.applied, flags)
 		_ = n.conn.Publish(flowPrefix+n.hub, append(head, backlog[:size]...)) // the hub notices a missing piece
 		backlog = backlog[size:]
 	}

@@ -8,8 +8,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/interest"
-	"github.com/coppice-mq/coppice/internal/part"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
@@ -17,14 +18,14 @@ import (
 // A rig is a hub that beats only when told to, as one that is starved does, and the host of another node.
 type rig struct {
 	*Hub
-	host *part.Host
+	node *node.Node
 	// gaps counts those reported while the node had its tap. An earlier one would come before the loss was over.
 	gaps atomic.Int32
 }
 
 func newRig(t *testing.T) *rig {
 	conn := natstest.Connect(t, natstest.Start(t, &server.Options{}))
-	r := &rig{host: &part.Host{Node: "other", Log: testkit.Log(t), Interests: new(interest.Table)}}
+	r := &rig{node: &node.Node{Name: "other", Kernel: node.Kernel{Group: new(loop.Group), Log: testkit.Log(t), Interests: new(interest.Table)}}}
 	r.Hub = &Hub{Conn: conn, Node: "holder", Gap: func(string) {
 		if r.tapped() {
 			r.gaps.Add(1)
@@ -32,24 +33,24 @@ func newRig(t *testing.T) *rig {
 	}}
 	sub, err := r.Listen()
 	testkit.Must(t, err)
-	r.host.Go(func(ctx context.Context) {
+	r.node.Go(func(ctx context.Context) {
 		for ctx.Err() == nil {
 			if msg, err := sub.NextMsgWithContext(ctx); err == nil {
 				r.receive(msg.Data)
 			}
 		}
 	})
-	t.Cleanup(r.host.Stop)
+	t.Cleanup(r.node.Stop)
 	r.Set("feed", "n > 0")
 	return r
 }
 
-func (r *rig) tapped() bool { return r.host.Interests.Get(idPrefix+"feed") != nil }
+func (r *rig) tapped() bool { return r.node.Interests.Get(idPrefix+"feed") != nil }
 
 func TestANodeThatGaveUpOnItsHubReportsTheLossWhenItComesBack(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	_, err := Follow(r.host, r.Conn, filter.Limits{}, func() {})
+	_, err := Follow(r.node, r.Conn, filter.Limits{}, func() {})
 	if testkit.Must(t, err); !r.tapped() {
 		t.Fatal("the node began without the hub's filter")
 	}
@@ -65,7 +66,7 @@ func TestANodeThatSortedBeforeItsHubAnsweredReportsTheLoss(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.mu.Lock()
-	_, err := Follow(r.host, r.Conn, filter.Limits{}, func() {})
+	_, err := Follow(r.node, r.Conn, filter.Limits{}, func() {})
 	r.mu.Unlock()
 	testkit.Must(t, err)
 	testkit.Eventually(t, "a gap", func() bool { return r.gaps.Load() > 0 })

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/internal/object"
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -40,7 +40,7 @@ var (
 )
 
 // CheckFormat refuses state that a later release wrote.
-func CheckFormat(ctx context.Context, s *state.Store) error {
+func CheckFormat(ctx context.Context, s *stream.Store) error {
 	_, _, chunks := s.Existing(ctx, chunkStream, format)
 	_, _, records := s.ExistingBucket(ctx, recordBucket, format)
 	return errors.Join(chunks, records)
@@ -62,7 +62,7 @@ func parseChunkSubject(subject string) (ref object.Ref, err error) {
 
 // Chunks stores each chunk once, for as long as something holds it.
 type Chunks struct {
-	state *state.Store
+	state *stream.Store
 	quota int64
 
 	opening sync.Mutex
@@ -88,17 +88,17 @@ type chunk struct {
 type Usage struct{ Stored, Held, Quota int64 }
 
 // OpenChunks takes stock of what is stored. A quota of 0 is no quota.
-func OpenChunks(ctx context.Context, s *state.Store, quota int64) (*Chunks, error) {
+func OpenChunks(ctx context.Context, s *stream.Store, quota int64) (*Chunks, error) {
 	c := &Chunks{
 		state: s, quota: quota, chunks: map[object.Ref]chunk{}, holds: map[string][]object.Ref{},
 		unheld: map[object.Ref]struct{}{}, usage: Usage{Quota: quota}, freed: make(chan struct{}, 1),
 	}
-	stream, found, err := s.Existing(ctx, chunkStream, format)
+	opened, found, err := s.Existing(ctx, chunkStream, format)
 	if !found {
 		return c, err
 	}
-	info, err := state.Persist(ctx, s, func(ctx context.Context) (*jetstream.StreamInfo, error) {
-		return stream.Info(ctx, jetstream.WithSubjectFilter(chunkPrefix+">"))
+	info, err := stream.Persist(ctx, s, func(ctx context.Context) (*jetstream.StreamInfo, error) {
+		return opened.Info(ctx, jetstream.WithSubjectFilter(chunkPrefix+">"))
 	})
 	if err != nil {
 		return nil, fmt.Errorf("list the stored chunks: %w", err)
@@ -108,7 +108,7 @@ func OpenChunks(ctx context.Context, s *state.Store, quota int64) (*Chunks, erro
 			c.change(ref, func(k *chunk) { k.stored = true })
 		}
 	}
-	c.stream = stream
+	c.stream = opened
 	return c, nil
 }
 
@@ -143,14 +143,14 @@ func (c *Chunks) open(ctx context.Context) (jetstream.Stream, error) {
 	if c.stream != nil {
 		return c.stream, nil
 	}
-	stream, err := c.state.Stream(ctx, jetstream.StreamConfig{
+	opened, err := c.state.Stream(ctx, jetstream.StreamConfig{
 		Name: chunkStream, Subjects: []string{chunkPrefix + ">"}, Storage: jetstream.FileStorage,
 		MaxMsgsPerSubject: 1, AllowDirect: true,
 	}, format)
 	if err == nil {
-		c.stream = stream
+		c.stream = opened
 	}
-	return stream, err
+	return opened, err
 }
 
 // Put stores a chunk that the caller holds and has verified.
@@ -165,7 +165,7 @@ func (c *Chunks) Put(ctx context.Context, ref object.Ref, data []byte) error {
 	if _, err := c.open(ctx); err != nil {
 		return err
 	}
-	ack, err := state.Persist(ctx, c.state, func(ctx context.Context) (*jetstream.PubAck, error) {
+	ack, err := stream.Persist(ctx, c.state, func(ctx context.Context) (*jetstream.PubAck, error) {
 		return c.state.JS.Publish(ctx, chunkSubject(ref), data)
 	})
 	if err != nil {
@@ -217,14 +217,14 @@ func (c *Chunks) get(ctx context.Context, ref object.Ref, sound func([]byte) boo
 func (c *Chunks) read(ctx context.Context, ref object.Ref) (*jetstream.RawStreamMsg, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	stream, err := c.open(ctx)
+	opened, err := c.open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// In a cluster any replica answers, and one may not yet have what was just stored.
 	for pause := 10 * time.Millisecond; ; pause *= 2 {
-		msg, err := state.Persist(ctx, c.state, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-			return stream.GetLastMsgForSubject(ctx, chunkSubject(ref))
+		msg, err := stream.Persist(ctx, c.state, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+			return opened.GetLastMsgForSubject(ctx, chunkSubject(ref))
 		})
 		if !errors.Is(err, jetstream.ErrMsgNotFound) || c.state.Replicas <= 1 || pause > time.Second {
 			return msg, err

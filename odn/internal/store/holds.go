@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 )
 
@@ -89,7 +89,7 @@ func (c *Chunks) replace(owner string, refs []object.Ref) {
 		delete(c.holds, owner)
 	}
 	if c.usage.Held < before {
-		bell.Ring(c.freed)
+		loop.Ring(c.freed)
 	}
 }
 

@@ -10,14 +10,14 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/internal/state"
+	"github.com/coppice-mq/coppice/internal/stream"
 )
 
 const recordBucket = "COPPICE_OBJECTS"
 
 // Records holds small JSON values by key.
 type Records struct {
-	state *state.Store
+	state *stream.Store
 
 	mu        sync.Mutex
 	bucket    jetstream.KeyValue
@@ -25,7 +25,7 @@ type Records struct {
 }
 
 // OpenRecords passes every stored record to visit.
-func OpenRecords(ctx context.Context, s *state.Store, visit func(key string, value []byte) error) (*Records, error) {
+func OpenRecords(ctx context.Context, s *stream.Store, visit func(key string, value []byte) error) (*Records, error) {
 	r := &Records{state: s, revisions: map[string]uint64{}}
 	bucket, found, err := s.ExistingBucket(ctx, recordBucket, format)
 	if !found {
@@ -79,7 +79,7 @@ func (r *Records) Save(ctx context.Context, key string, value any) error {
 		}
 		r.bucket = bucket
 	}
-	revision, err := state.Persist(ctx, r.state, func(ctx context.Context) (uint64, error) {
+	revision, err := stream.Persist(ctx, r.state, func(ctx context.Context) (uint64, error) {
 		return r.bucket.Update(ctx, key, text, r.revisions[key])
 	})
 	if err != nil {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/bell"
+	"github.com/coppice-mq/coppice/internal/loop"
 )
 
 // A pipe shares one supplier's window among the objects that come from it. They take turns piece by
@@ -73,5 +73,5 @@ func (p *pipe) release(t ticket) {
 	p.mu.Lock()
 	p.inFlight -= max(t.size, block)
 	p.mu.Unlock()
-	bell.Ring(p.freed)
+	loop.Ring(p.freed)
 }

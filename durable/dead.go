@@ -1,0 +1,232 @@
+package durable
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
+)
+
+const (
+	exhaustedAdvisories = "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.*.*"
+	// Advisories are not stored, so a sweep looks for the messages whose advisory was missed. It waits between looking
+	// and acting, since an acknowledged message takes a moment to leave the stream.
+	sweepEvery  = 30 * time.Second
+	sweepSettle = 2 * time.Second
+
+	keptPageMessages = 200
+	keptPayloadBytes = 2 << 20
+)
+
+// A target is a durable interest, as it can be used outside the lock.
+type target struct {
+	stream *userStream
+	record
+}
+
+// targets returns the interests that want accepts.
+func (k *keeper) targets(ctx context.Context, want func(stream, name string) bool) (all []target) {
+	_ = k.with(ctx, func(_ context.Context, p *snapshot) error { // without a snapshot there are none for now
+		for _, r := range p.streams {
+			for name, stored := range r.records {
+				if want(r.name(), name) {
+					all = append(all, target{r.userStream, stored})
+				}
+			}
+		}
+		return nil
+	})
+	return all
+}
+
+// buryDead moves the messages that have reached their delivery limit to their dead-letter subjects.
+func (k *keeper) buryDead(ctx context.Context) {
+	log := k.inbox.node.Log
+	advisories := make(chan *nats.Msg, 16384)
+	if sub, err := k.inbox.conn.ChanSubscribe(exhaustedAdvisories, advisories); err == nil {
+		defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
+	}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var floors map[target]uint64
+	for {
+		var err error
+		select {
+		case advisory := <-advisories:
+			err = k.buryAdvised(ctx, advisory.Data)
+		case <-timer.C:
+			if len(floors) > 0 {
+				floors, err = nil, k.buryBelow(ctx, floors)
+			} else {
+				floors, err = k.suspectFloors(ctx)
+			}
+			timer.Reset(sweepEvery)
+			if len(floors) > 0 {
+				timer.Reset(sweepSettle)
+			}
+		case <-ctx.Done():
+			return
+		}
+		if err != nil && ctx.Err() == nil {
+			log.Warn("could not move a dead letter; it stays where it is for now", "error", err)
+		}
+	}
+}
+
+func (k *keeper) buryAdvised(ctx context.Context, body []byte) error {
+	var advisory struct {
+		Stream   string `json:"stream"`
+		Consumer string `json:"consumer"`
+		Sequence uint64 `json:"stream_seq"`
+	}
+	if err := json.Unmarshal(body, &advisory); err != nil || !strings.HasPrefix(advisory.Stream, wire.DurableStream("")) {
+		return err
+	}
+	found := k.targets(ctx, func(stream, name string) bool { return name == advisory.Consumer && stream == advisory.Stream })
+	if len(found) == 0 {
+		return nil
+	}
+	t := found[0]
+	msg, err := t.stream.store.Next(ctx, t.stream.js, t.stream.copySubject(t.Name), advisory.Sequence-1)
+	if msg == nil || msg.Sequence != advisory.Sequence {
+		return err
+	}
+	return k.bury(ctx, t, msg)
+}
+
+// suspectFloors finds the interests that hold more than their consumers count. For each it returns the sequence up to
+// which no worker will see a message again.
+func (k *keeper) suspectFloors(ctx context.Context) (map[target]uint64, error) {
+	byStream := map[*userStream][]target{}
+	for _, t := range k.targets(ctx, func(string, string) bool { return true }) {
+		byStream[t.stream] = append(byStream[t.stream], t)
+	}
+	floors := map[target]uint64{}
+	for s, targets := range byStream {
+		consumers, err := s.consumers(ctx)
+		if err != nil {
+			return nil, err
+		}
+		held, err := s.held(ctx, "*")
+		if err != nil {
+			return nil, err
+		}
+		for _, t := range targets {
+			switch info := consumers[t.Name]; {
+			case info == nil:
+				k.putDown() // reading the user streams again brings the consumer back
+				return nil, nil
+			case held[s.copySubject(t.Name)] <= info.NumPending+uint64(max(info.NumAckPending, 0)):
+			case info.NumAckPending == 0:
+				floors[t] = info.Delivered.Stream
+			default:
+				floors[t] = info.AckFloor.Stream
+			}
+		}
+	}
+	return floors, nil
+}
+
+func (k *keeper) buryBelow(ctx context.Context, floors map[target]uint64) (err error) {
+	for t, floor := range floors {
+		for after := uint64(0); ; {
+			msg, readErr := t.stream.store.Next(ctx, t.stream.js, t.stream.copySubject(t.Name), after)
+			if msg == nil || msg.Sequence > floor {
+				err = errors.Join(err, readErr)
+				break
+			}
+			if buryErr := k.bury(ctx, t, msg); buryErr != nil {
+				err = errors.Join(err, buryErr)
+				break
+			}
+			after = msg.Sequence
+		}
+	}
+	return err
+}
+
+// bury stores a dead letter before it deletes the original, so a crash between the two loses nothing.
+func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg) error {
+	subject := wire.DeadLetter(t.Owner, t.Name)
+	delete(msg.Header, headerOffset)
+	delete(msg.Header, wire.HeaderLost)
+	lines := stream.AppendCarried(nil, filter.NewHeader(msg.Header))
+	lines = raw.AppendHeader(lines, wire.HeaderError, fmt.Sprintf("not acknowledged in %d deliveries", t.MaxDeliver))
+	lines = raw.AppendHeader(lines, jetstream.MsgIDHeader, fmt.Sprint(t.ID, ".", msg.Sequence))
+	ack, err := stream.Persist(ctx, k.inbox.node.Store, func(ctx context.Context) (jetstream.PubAck, error) {
+		k.letters.Add(subject, lines, msg.Data)
+		return k.letters.Commit(ctx)
+	})
+	if err != nil {
+		return fmt.Errorf("store on %s: %w", subject, err)
+	}
+	if !ack.Duplicate {
+		k.inbox.dead.Add(1)
+		err = k.withMember(ctx, t.Owner, t.Name, func(m *member) {
+			m.stream.note(m.Name, func(t *losses) { t.Dead++ })
+			m.unloggedDead++
+		})
+	}
+	return errors.Join(err, t.stream.delete(ctx, msg.Sequence))
+}
+
+func (in *Inbox) purgeDead(ctx context.Context, r record) error {
+	stream, err := in.js.Stream(ctx, wire.DeadStream)
+	if err == nil {
+		err = stream.Purge(ctx, jetstream.WithPurgeSubject(wire.DeadLetter(r.Owner, r.Name)))
+	}
+	if err != nil {
+		return fmt.Errorf("the interest is removed, but not its dead letters: %w", err)
+	}
+	return nil
+}
+
+func (k *keeper) listDead(ctx context.Context, caller access.Caller, query wire.DeadQuery) (wire.KeptList, error) {
+	r, err := k.find(ctx, caller, query.DurableName)
+	if err != nil {
+		return wire.KeptList{}, err
+	}
+	return k.inbox.listKept(ctx, wire.DeadStream, wire.DeadLetter(r.Owner, r.Name), query.After)
+}
+
+func (in *Inbox) listRejected(ctx context.Context, caller access.Caller, query wire.KeptQuery) (wire.KeptList, error) {
+	if caller.Bound != nil {
+		return wire.KeptList{}, wire.Errorf(wire.CodeForbidden, "rejected messages cannot be read, so they cannot be held to your user's filter")
+	}
+	return in.listKept(ctx, wire.RejectedStream, wire.Rejected, query.After)
+}
+
+func (in *Inbox) listKept(ctx context.Context, name, subject string, after uint64) (wire.KeptList, error) {
+	js, err := in.js.Stream(ctx, name)
+	if err != nil {
+		return wire.KeptList{}, fmt.Errorf("open stream %s: %w", name, err)
+	}
+	mostPayload := min(keptPayloadBytes, int(in.conn.MaxPayload()/4))
+	page := node.NewPage[wire.Kept](keptPageMessages, node.ReplyBytes)
+	for !page.Full() {
+		msg, err := in.node.Store.Next(ctx, js, subject, after)
+		if msg == nil {
+			return wire.KeptList{Messages: page.Items}, err
+		}
+		reason := msg.Header.Get(wire.HeaderError)
+		delete(msg.Header, wire.HeaderError)
+		page.Add(wire.Kept{
+			Sequence: msg.Sequence, Time: msg.Time, Reason: reason, Header: msg.Header,
+			Payload: msg.Data[:min(len(msg.Data), mostPayload)], Size: len(msg.Data),
+		})
+		after = msg.Sequence
+	}
+	return wire.KeptList{Messages: page.Items}, nil
+}

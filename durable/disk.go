@@ -1,0 +1,231 @@
+package durable
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/natsd"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	diskEvery  = 50 * time.Millisecond
+	mostMargin = 128 << 20
+	// ballastBytes are kept in a file, which is deleted when the disk fills, so that there is room to react.
+	ballastBytes = 1 << 20
+	ballastFile  = "ballast"
+	// storeMargin is the part of JetStream's own limit, if it has one, that is kept clear.
+	storeMargin = 16
+	reopenEvery = time.Second
+)
+
+// A diskGuard closes the inbox before the disk fills, and opens it again when there is room.
+//
+// A stream that meets a full disk answers no publish ever after. So the guard takes the inbox away from the stream in
+// time, and refuses publishes itself, while workers, expiry and removals go on making room. If a write fails all the
+// same, it has JetStream start over from its files.
+type diskGuard struct {
+	inbox *Inbox
+	// why is set while publishes are refused. starved says that even durable sorting must wait.
+	why     atomic.Pointer[wire.Error]
+	starved atomic.Bool
+
+	// taking says whether the stream takes the inbox. It is nil when that is not known.
+	taking   *bool
+	refusers []*nats.Subscription
+	// restart is set while JetStream is stopped, and triedAt is when a change last failed.
+	restart func() error
+	triedAt time.Time
+	// logged is the count of refusals at the last log line.
+	logged   uint64
+	loggedAt time.Time
+}
+
+func startDiskGuard(ctx context.Context, in *Inbox) *diskGuard {
+	g := &diskGuard{inbox: in}
+	g.attend(ctx)
+	in.node.Go(func(ctx context.Context) {
+		for loop.Rest(ctx, diskEvery) {
+			g.attend(ctx)
+		}
+	})
+	return g
+}
+
+// refusal returns why publishes are being refused, or nil.
+func (g *diskGuard) refusal() *wire.Error { return g.why.Load() }
+
+func (g *diskGuard) exhausted() bool { return g.starved.Load() }
+
+// room returns the bytes that can still be stored, the margin to keep of them, and what sets the limit.
+func (g *diskGuard) room() (free, margin int64, limit string) {
+	server := g.inbox.node.Server
+	free, total, err := natsd.DiskSpace(g.inbox.node.Data)
+	if err != nil {
+		free, total = 1<<50, 1<<50 // a failed write still raises the alarm
+	}
+	margin, limit = min(mostMargin, total/8), "the broker's disk is full"
+	if g.restart == nil {
+		most := server.StoreLimit()
+		if most < total {
+			left, leftMargin := most-server.Stored(), min(mostMargin, most/storeMargin)
+			if left-leftMargin < free-margin {
+				return left, leftMargin, "the broker's store is full, at JetStream's max_file_store"
+			}
+		}
+	}
+	return free, margin, limit
+}
+
+func (g *diskGuard) attend(ctx context.Context) {
+	log := g.inbox.node.Log
+	free, margin, limit := g.room()
+	failed := g.inbox.node.Server.Alarms.WriteFailed.Swap(false)
+	// Opening needs more room than closing, or deleting the ballast would open the inbox again.
+	needed := margin
+	if g.refusal() != nil {
+		needed += margin/4 + 2*min(ballastBytes, margin/4)
+	}
+	open := free >= needed && !failed
+	g.starved.Store(free < margin/2 || failed || g.restart != nil)
+	g.logRefusals()
+	if !failed && (g.taking != nil && *g.taking == open || time.Since(g.triedAt) < reopenEvery) {
+		return
+	}
+
+	ballast := filepath.Join(g.inbox.node.Data, ballastFile)
+	if !open && g.refusal() == nil {
+		if free >= needed {
+			limit = "the broker could not write to its disk, which may have been full"
+		}
+		g.why.Store(wire.Errorf(wire.CodeFull, "not stored: %s (%v free); publishing resumes by itself once there is room", limit, wire.Size(free)))
+		log.Error("refusing publishes", "reason", limit, "free", wire.Size(free), "data", g.inbox.node.Data)
+		_ = os.Remove(ballast) // it may not have been made
+	}
+	if err := g.become(ctx, open, failed); err != nil {
+		g.taking, g.triedAt = nil, time.Now()
+		if ctx.Err() == nil && !errors.Is(err, errNoRoom) {
+			log.Error("could not open or close the inbox; trying again", "error", err)
+		}
+		return
+	}
+	g.taking = &open
+	if !open {
+		return
+	}
+	if g.why.Swap(nil) != nil {
+		log.Info("there is room again; taking publishes", "free", wire.Size(free))
+	}
+	if _, err := os.Stat(ballast); err != nil {
+		_ = os.WriteFile(ballast, make([]byte, min(ballastBytes, margin/4)), 0o600) // it only helps
+	}
+}
+
+var errNoRoom = errors.New("no room to open the store")
+
+// become opens or closes the inbox. At no moment do both the stream and the guard answer a publish.
+func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
+	if failed && g.restart == nil {
+		g.inbox.node.Log.Error("a write to the store failed; closing it until it can be opened afresh")
+		restart, err := g.inbox.node.Server.StopJetStream()
+		if err != nil {
+			return err
+		}
+		g.restart = restart
+	}
+	reopened := g.restart != nil
+	if reopened {
+		if free, _, err := natsd.DiskSpace(g.inbox.node.Data); failed || err == nil && free < ballastBytes/8 {
+			return errors.Join(errNoRoom, g.refuse())
+		}
+		g.stopRefusing()
+		if err := g.restart(); err != nil {
+			return errors.Join(err, g.refuse())
+		}
+		g.restart = nil
+	}
+	subjects := []string{probeSubject}
+	if open {
+		g.stopRefusing()
+		subjects = append(subjects, intakeSubjects...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	info, err := g.inbox.info(ctx, wire.InboxStream)
+	if err != nil && !reopened {
+		return err
+	}
+	if err == nil && !slices.Equal(info.Config.Subjects, subjects) {
+		info.Config.Subjects = subjects
+		err = g.inbox.node.Store.Do(ctx, func(ctx context.Context) error {
+			_, err := g.inbox.js.UpdateStream(ctx, info.Config)
+			return err
+		})
+	}
+	if err != nil {
+		g.inbox.node.Server.Alarms.WriteFailed.Store(true) // the stream is in doubt, so it is opened afresh
+		return err
+	}
+	if open {
+		return nil
+	}
+	return g.refuse()
+}
+
+// refuse answers publishes with the reason, in the form of JetStream's own errors.
+func (g *diskGuard) refuse() error {
+	if g.refusers != nil {
+		return nil
+	}
+	why := g.refusal()
+	if why == nil {
+		return nil // room has been made meanwhile
+	}
+	body, err := json.Marshal(wire.Failure{Error: why})
+	if err != nil {
+		return err
+	}
+	for _, subject := range intakeSubjects {
+		sub, err := g.inbox.conn.Subscribe(subject, func(msg *nats.Msg) {
+			g.inbox.refused.Add(1)
+			if wire.SafeReply(msg.Reply) {
+				_ = msg.Respond(body) // fails only on a closed connection
+			}
+		})
+		if err != nil {
+			return fmt.Errorf("subscribe to %s: %w", subject, err)
+		}
+		g.refusers = append(g.refusers, sub)
+	}
+	return g.inbox.conn.Flush()
+}
+
+func (g *diskGuard) stopRefusing() {
+	for _, sub := range g.refusers {
+		if dropped, err := sub.Dropped(); err == nil {
+			g.inbox.refused.Add(uint64(max(dropped, 0)))
+		}
+		_ = sub.Drain() // fails only on a closed connection
+	}
+	if g.refusers != nil {
+		g.refusers = nil
+		_ = g.inbox.conn.Flush() // likewise
+	}
+}
+
+func (g *diskGuard) logRefusals() {
+	if total := g.inbox.refused.Load(); total > g.logged && time.Since(g.loggedAt) >= logEvery {
+		g.inbox.node.Log.Warn("refused messages", "count", total-g.logged, "reason", "there was no room to store them")
+		g.logged, g.loggedAt = total, time.Now()
+	}
+}

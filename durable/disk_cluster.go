@@ -1,0 +1,63 @@
+package durable
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/coppice-mq/coppice/internal/cluster"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// startClusterGuard is startDiskGuard for a node of a cluster. Every node stores every message, so each tells the others
+// of its room, and the lease holder closes the inbox while any node in reach is short of it.
+func startClusterGuard(in *Inbox) *diskGuard {
+	g := &diskGuard{inbox: in}
+	own := g.share(cluster.Room{})
+	in.node.Go(func(ctx context.Context) {
+		for loop.Rest(ctx, 2*diskEvery) {
+			own = g.share(own)
+		}
+	})
+	in.node.Chore("the disk guard", g.enforce)
+	return g
+}
+
+// share measures this node's room, given what it was before, and learns that of the site.
+func (g *diskGuard) share(before cluster.Room) cluster.Room {
+	n := g.inbox.node
+	free, margin, limit := g.room()
+	own := cluster.Room{Starved: free < margin/2}
+	if free < margin || before.Short != "" && free < margin+margin/4 {
+		own.Short = fmt.Sprintf("on node %s, %s (%v free)", n.Name, limit, wire.Size(free))
+	}
+	site := g.inbox.node.Cluster.ShareRoom(own)
+	g.starved.Store(site.Starved)
+	if site.Short == "" {
+		if g.why.Swap(nil) != nil {
+			n.Log.Info("there is room again; taking publishes")
+		}
+	} else if g.why.Swap(wire.Errorf(wire.CodeFull, "not stored: %s; publishing resumes by itself once there is room, or that node is stopped", site.Short)) == nil {
+		n.Log.Error("refusing publishes", "reason", site.Short)
+	}
+	return own
+}
+
+// enforce keeps the inbox open or closed as the site's room demands, until ctx ends.
+func (g *diskGuard) enforce(ctx context.Context, ready func()) error {
+	ready()
+	defer g.stopRefusing()
+	for g.taking = nil; loop.Rest(ctx, diskEvery); g.logRefusals() {
+		open := g.refusal() == nil
+		if g.taking != nil && *g.taking == open {
+			continue
+		}
+		g.taking = &open
+		if err := g.become(ctx, open, false); err != nil && ctx.Err() == nil {
+			g.inbox.node.Log.Warn("could not open or close the inbox; trying again", "error", err)
+			g.taking = nil
+			loop.Rest(ctx, reopenEvery)
+		}
+	}
+	return nil
+}

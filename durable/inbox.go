@@ -1,0 +1,221 @@
+// Package durable keeps what is published in a stream behind the inbox, and serves everything from that stream: the
+// live sorter, replays, and durable interests.
+//
+// Package broker runs it. A program gives it a [Config], and uses durable interests with package client.
+package durable
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/door"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	format = 1
+
+	defaultInboxBytes = 8 << 30
+	mostKeptBytes     = 256 << 20
+	deadPerInterest   = 10_000
+
+	// probeSubject is the one subject that the stream takes even while the inbox is closed. It tells the stream's
+	// subscriptions from others, and carries only the marks that End leaves.
+	probeSubject = wire.SystemPrefix + "inbox"
+)
+
+// intakeSubjects are those that the stream takes while there is room.
+var intakeSubjects = []string{wire.Inbox, wire.Inbox + ".*", wire.FromPrefix + ">", wire.RemotePrefix + "*"}
+
+// An Inbox is the stream behind the inbox, as one node serves it.
+type Inbox struct {
+	config Config
+	retain time.Duration
+	node   *node.Node
+	js     jetstream.JetStream
+	// conn carries the readers' traffic, which would hold up the API on the node's connection.
+	conn   *nats.Conn
+	live   *liveReader
+	disk   *diskGuard
+	keeper *node.Duty[*keeper]
+
+	refused, expired, copied, dropped, dead atomic.Uint64
+}
+
+// Start is how package broker runs this part. It keeps what is published on the inbox and the sources for the time to
+// retain. If that is 0 it keeps nothing, refuses what would need it, and returns nil.
+func Start(ctx context.Context, n *node.Node, config Config, retain time.Duration, sources []string) (node.Retained, error) {
+	if retain == 0 {
+		return nil, startOff(ctx, n, config.Discard)
+	}
+	conn, err := n.Server.Connect("retention")
+	if err != nil {
+		return nil, err
+	}
+	n.OnStop(conn.Close)
+	in := &Inbox{config: config.withDefaults(), retain: retain, node: n, js: n.Store.JS, conn: conn}
+	if err := in.openStreams(ctx); err != nil {
+		return nil, err
+	}
+	if n.Cluster == nil {
+		in.disk = startDiskGuard(ctx, in)
+	} else {
+		in.disk = startClusterGuard(in)
+	}
+	if in.live, err = startLiveReader(ctx, in); err != nil {
+		return nil, err
+	}
+	startReplays(in)
+	first, _ := in.measureIntake(ctx) // failing that, the count starts from the next measure
+	n.Go(func(ctx context.Context) { in.countOutran(ctx, first) })
+	in.addKeeper()
+	if len(sources) > 0 {
+		n.Chore("the sources", func(ctx context.Context, ready func()) error {
+			return door.RetainSources(ctx, ready, n.Name, n.Store, n.Losses, sources)
+		})
+	}
+	n.Status("retention", in.status)
+	n.Metrics.MustRegister(collector{in})
+	return in, n.Serve("retention", "Inspect rejected messages", node.Handle(wire.RejectedListSubject, access.Admin, in.listRejected))
+}
+
+// Stream is the name of the stream.
+func (in *Inbox) Stream() string { return wire.InboxStream }
+
+func (in *Inbox) openStreams(ctx context.Context) error {
+	room := in.node.Server.StoreLimit()
+	if account, err := in.js.AccountInfo(ctx); err == nil && account.Limits.MaxStore > 0 {
+		room = min(room, account.Limits.MaxStore/int64(in.node.Store.Replicas))
+	}
+	// On a small disk, a limit small enough to fit would quietly cut the time retained. Refusing publishes is plainer.
+	inboxBytes := int64(-1)
+	if room >= 2*defaultInboxBytes {
+		inboxBytes = defaultInboxBytes
+	}
+	keptBytes := min(mostKeptBytes, room/16)
+	window := min(in.config.Duplicates, in.retain)
+	for _, config := range []jetstream.StreamConfig{{
+		Name: wire.InboxStream, Description: "What was published to Coppice",
+		Subjects: append([]string{probeSubject}, intakeSubjects...),
+		MaxAge:   in.retain, MaxBytes: cmp.Or(int64(in.config.MaxBytes), inboxBytes), Duplicates: window,
+		AllowAtomicPublish: true, // for the pages that come from other sites
+	}, {
+		Name: wire.RejectedStream, Description: "Messages that Coppice could not sort",
+		Subjects: []string{wire.Rejected}, MaxAge: in.retain, MaxBytes: keptBytes, Duplicates: window,
+	}, {
+		Name: wire.DeadStream, Description: "Messages that reached a durable interest's delivery limit",
+		Subjects: []string{wire.DeadPrefix + "*.*"}, MaxMsgsPerSubject: deadPerInterest, MaxBytes: keptBytes, Duplicates: 2 * time.Minute,
+	}} {
+		if err := in.ensureStream(ctx, config); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ensureStream leaves a stream alone if it is as it should be, so that a broker can start on a full disk.
+func (in *Inbox) ensureStream(ctx context.Context, want jetstream.StreamConfig) error {
+	existing, found, err := in.node.Store.Existing(ctx, want.Name, format)
+	if err != nil {
+		return err
+	}
+	if found {
+		has := existing.CachedInfo().Config
+		if in.node.Cluster != nil && has.MaxBytes > 0 && (want.Name != wire.InboxStream || in.config.MaxBytes == 0) {
+			want.MaxBytes = has.MaxBytes // the nodes' disks may differ
+		}
+		if want.Name == wire.InboxStream {
+			want.Subjects = has.Subjects // the disk guard decides
+		}
+		if has.MaxAge == want.MaxAge && has.MaxBytes == want.MaxBytes && has.Duplicates == want.Duplicates &&
+			has.Replicas == in.node.Store.Replicas && slices.Equal(has.Subjects, want.Subjects) {
+			return nil
+		}
+	}
+	if _, err = in.node.Store.Stream(ctx, want, format); err != nil && !found {
+		// Another node may have made it meanwhile, in which case JetStream looked for room for a second one.
+		if _, made, _ := in.node.Store.Existing(ctx, want.Name, format); made {
+			return in.ensureStream(ctx, want)
+		}
+	}
+	return err
+}
+
+// info returns a stream's description as it is now.
+func (in *Inbox) info(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	opened, err := stream.Persist(ctx, in.node.Store, func(ctx context.Context) (jetstream.Stream, error) { return in.js.Stream(ctx, name) })
+	if err != nil {
+		return nil, fmt.Errorf("open stream %s: %w", name, err)
+	}
+	return opened.CachedInfo(), nil
+}
+
+// End returns the sequence of the stream's last message, for certain. In a cluster a description of the stream is not
+// certain: a deposed leader may give it, or any node during an election. So End stores a mark, which no reader passes on.
+func (in *Inbox) End(ctx context.Context) (uint64, error) {
+	if in.node.Cluster == nil {
+		info, err := in.info(ctx, wire.InboxStream)
+		if err != nil {
+			return 0, err
+		}
+		return info.State.LastSeq, nil
+	}
+	ack, err := stream.Persist(ctx, in.node.Store, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return in.js.Publish(ctx, probeSubject, nil)
+	})
+	if err != nil {
+		return 0, fmt.Errorf("find the end of stream %s: %w", wire.InboxStream, err)
+	}
+	return ack.Sequence - 1, nil
+}
+
+// Decode returns a stored message as subscribers see it. It reports false for one that came from another site, or that
+// is rejected before its payload is read.
+func (in *Inbox) Decode(subject string, header nats.Header, data []byte) (filter.Message, bool) {
+	if isRemote(subject) {
+		return filter.Message{}, false
+	}
+	return in.decode(&nats.Msg{Subject: subject, Header: header, Data: data})
+}
+
+// decode cleans and intercepts a stored message, as the sorter does. Another site has intercepted its own already.
+func (in *Inbox) decode(msg *nats.Msg) (filter.Message, bool) {
+	if msg.Subject == probeSubject {
+		return filter.Message{}, false
+	}
+	m, remote := published(msg), isRemote(msg.Subject)
+	if remote {
+		m.Subject = cmp.Or(msg.Header.Get(wire.HeaderSubject), wire.Inbox)
+	}
+	if len(m.Header) > 0 || m.Subject != wire.Inbox {
+		var err error
+		if m.Header, err = sorter.CleanHeader(nil, m); err != nil {
+			return m, false
+		}
+	}
+	return m, remote || in.node.Chain.Intercept(&m) == nil
+}
+
+// published returns a stored message as its publisher sent it.
+func published(msg *nats.Msg) filter.Message {
+	m := filter.Message{Subject: wire.Inbox, Header: filter.NewHeader(msg.Header), Payload: msg.Data}
+	if nodeAndSubject, is := strings.CutPrefix(msg.Subject, wire.FromPrefix); is {
+		_, m.Subject, _ = strings.Cut(nodeAndSubject, ".")
+	}
+	return m
+}
+
+func isRemote(subject string) bool { return strings.HasPrefix(subject, wire.RemotePrefix) }

@@ -1,0 +1,167 @@
+package durable
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// A liveReader passes what this node's publishers have stored to its sorter. Live subscribers thus get just what was
+// acknowledged, with no duplicate, and a slow sorter loses nothing.
+type liveReader struct {
+	inbox    *Inbox
+	sorter   *sorter.Sorter
+	subjects []string
+	// began is the sequence after which the live reader started.
+	began uint64
+	// backlog is where the stream's leader stood by then, in a cluster.
+	backlog uint64
+	sorted  progress
+
+	// mu is held while a batch is sorted.
+	mu sync.Mutex
+	// joining holds the replays that have run ahead of the live reader, by the sequence at which each stopped.
+	joining map[uint64][]string
+}
+
+func startLiveReader(ctx context.Context, in *Inbox) (*liveReader, error) {
+	n := in.node
+	f := &liveReader{inbox: in, sorter: n.Sorters[wire.Events], joining: map[uint64][]string{}}
+	if in.node.Cluster != nil {
+		f.subjects = []string{wire.OnNode(wire.Inbox, n.Name), wire.From(n.Name, ">")}
+	}
+	r, err := in.readSince(ctx, in.node.Started, f.subjects...)
+	if err != nil {
+		return nil, err
+	}
+	if in.node.Cluster != nil {
+		f.backlog, err = stream.Persist(ctx, n.Store, func(ctx context.Context) (uint64, error) { return in.newest(ctx) })
+		if err != nil {
+			r.Close()
+			return nil, err
+		}
+	}
+	f.began = r.After
+	f.sorted.set(r.After)
+	n.Go(func(ctx context.Context) { f.run(ctx, r) })
+	n.OnStop(func() {
+		if err := f.sorted.catchUp(context.Background(), in, 3*time.Second, f.subjects...); err != nil {
+			n.Log.Warn("stopping with stored messages that live subscribers may not have had", "error", err)
+		}
+	})
+	// What was acknowledged before a declaration or change is sorted before it too, unless the live reader is far behind.
+	n.Interests.AddCheck(func(ctx context.Context, _ *interest.Interest) error {
+		_ = f.sorted.catchUp(ctx, in, time.Second, f.subjects...)
+		return nil
+	})
+	return f, nil
+}
+
+func (f *liveReader) run(ctx context.Context, r *reader) {
+	defer r.Close()
+	for {
+		b, err := r.read(ctx)
+		if err != nil {
+			return
+		}
+		if b.expired > 0 {
+			f.inbox.reportExpired("live subscribers", b.expired)
+			f.sorter.NotifyAll(wire.Notice{Kind: wire.NoticeGap, Reason: expiredReason, Lost: b.expired})
+		}
+		f.sort(b)
+	}
+}
+
+const expiredReason = "messages left the retained stream before they were sorted; raise --retain or retention.max_bytes"
+
+func (in *Inbox) reportExpired(whose string, count uint64) {
+	in.expired.Add(count)
+	in.node.Log.Warn("dropped messages unsorted", "for", whose, "count", count, "reason", expiredReason)
+}
+
+func (f *liveReader) sort(b batch) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	messages := make([]interest.Message, 0, len(b.messages))
+	for _, s := range b.messages {
+		if f.anyJoinsBefore(s.sequence) {
+			f.sorter.Sort(messages...)
+			messages = messages[:0]
+			f.admitBefore(s.sequence)
+		}
+		if !isRemote(s.Subject) && !f.predates(s) {
+			messages = append(messages, interest.Message{Message: published(s.Msg), Published: true, Sequence: s.sequence})
+		}
+	}
+	f.sorter.Sort(messages...)
+	if nodes := f.inbox.node.Cluster; nodes != nil {
+		if late := f.storedBefore(b, nodes.LastBreak()); late > 0 {
+			f.sorter.SortedLate(late)
+		}
+	}
+	f.admitBefore(b.last() + 1)
+	f.sorted.set(b.last())
+}
+
+// storedBefore counts the sorted messages of a batch that were stored before a time. Those from before a break in the
+// cluster are late: their publishers may have gone on through another node, whose messages subscribers have had or missed.
+func (f *liveReader) storedBefore(b batch, unixNano int64) (count uint64) {
+	for _, s := range b.messages {
+		if stream.DeliveryOf(s.Msg).Stored >= unixNano {
+			break
+		}
+		if !f.predates(s) {
+			count++
+		}
+	}
+	return count
+}
+
+// predates reports whether a message was stored before this node started, so that subscribers may have had it. A consumer
+// that is made on a copy of the stream that lags begins at the end of that copy, whatever time it was asked to begin at.
+func (f *liveReader) predates(s stored) bool {
+	return s.sequence <= f.backlog && stream.DeliveryOf(s.Msg).Stored < f.inbox.node.Started.UnixNano()
+}
+
+// join hands an interest that a replay has served up to a sequence over to the sorter, from the next one on. It reports
+// false if the live reader is past that already. In a cluster it always does: each node's live reader stands somewhere else.
+func (f *liveReader) join(id string, after uint64) bool {
+	if f.inbox.node.Cluster != nil || f.sorted.get() > after {
+		return false
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	at := f.sorted.get()
+	if at > after {
+		return false
+	}
+	f.joining[after] = append(f.joining[after], id)
+	f.admitBefore(at + 1)
+	return true
+}
+
+func (f *liveReader) anyJoinsBefore(sequence uint64) bool {
+	for after := range f.joining {
+		if after < sequence {
+			return true
+		}
+	}
+	return false
+}
+
+func (f *liveReader) admitBefore(sequence uint64) {
+	for after, ids := range f.joining {
+		if after >= sequence {
+			continue
+		}
+		for _, id := range ids {
+			f.inbox.node.Interests.Update(id, func(in *interest.Interest) { in.Since = 0 })
+		}
+		delete(f.joining, after)
+	}
+}

@@ -1,0 +1,244 @@
+package durable
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
+)
+
+const (
+	// A batch costs several syncs however small it is, and publishers wait for the same disk. So while the pass keeps up,
+	// it rests for restFactor times what a batch took, and at most mostRest.
+	restFactor = 8
+	mostRest   = 50 * time.Millisecond
+)
+
+// A pendingCopy is a message that is to be stored for one interest.
+type pendingCopy struct {
+	to       *member
+	sequence uint64
+	*filter.Message
+}
+
+// run sorts until ctx ends.
+func (k *keeper) run(ctx context.Context) {
+	retry, warnings := loop.Backoff{First: retryPause / 4, Last: retryPause}, rate.Sometimes{Interval: 30 * time.Second}
+	for ctx.Err() == nil {
+		err := k.follow(ctx)
+		if err == nil || ctx.Err() != nil {
+			retry.Reset()
+			continue
+		}
+		warnings.Do(func() {
+			k.inbox.node.Log.Warn("durable sorting is held up; it loses nothing, and tries again", "error", err)
+		})
+		retry.Wait(ctx)
+	}
+}
+
+// follow sorts for as long as one snapshot holds and has interests.
+func (k *keeper) follow(ctx context.Context) error {
+	var followed *snapshot
+	var after uint64
+	var wanted bool
+	if err := k.with(ctx, func(_ context.Context, p *snapshot) error {
+		followed = p
+		after, wanted = p.start()
+		return nil
+	}); err != nil {
+		return err
+	}
+	k.busy.Store(wanted)
+	if !wanted {
+		select {
+		case <-k.added:
+		case <-ctx.Done():
+		}
+		return nil
+	}
+	k.sorted.set(after)
+	source := k.inbox.readAfter(after)
+	defer source.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(followed.discarded, cancel)()
+	for wanted {
+		b, err := source.read(ctx)
+		for err == nil && k.inbox.disk.exhausted() { // the messages are safe where they are
+			loop.Rest(ctx, retryPause)
+			err = ctx.Err()
+		}
+		if err != nil {
+			return nil //nolint:nilerr // the keeper is stopping, or has another snapshot
+		}
+		began := time.Now()
+		if err := k.with(ctx, func(ctx context.Context, p *snapshot) error {
+			wanted = p == followed && p.members > 0
+			if !wanted {
+				return nil
+			}
+			return k.sort(ctx, p, b)
+		}); err != nil {
+			return err
+		}
+		if len(b.messages) < stream.BatchMessages && !source.behind {
+			loop.Rest(ctx, min(restFactor*time.Since(began), mostRest))
+		}
+	}
+	return nil
+}
+
+// sort stores each message of a batch for the interests that it matches, and moves the cursors past it.
+func (k *keeper) sort(ctx context.Context, p *snapshot, b batch) error {
+	if b.expired > 0 {
+		k.noteExpired(p, b)
+	}
+	decoded := make([]filter.Message, len(b.messages))
+	for i, s := range b.messages {
+		if m, ok := k.inbox.decode(s.Msg); ok {
+			decoded[i] = m
+			k.match(p, s, &decoded[i])
+		}
+	}
+	for _, r := range p.streams {
+		if err := k.store(ctx, p, r, b.last()); err != nil {
+			return err
+		}
+	}
+	k.sorted.set(b.last())
+	return nil
+}
+
+// match queues the copies of one message. One that cannot be read has none: the live sorter rejects it.
+func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
+	var matched []*member
+	var err error
+	if isRemote(s.Subject) { // a link's messages are stored in pages, so their times say nothing of their pace
+		matched, err = p.matcher.Match(*m)
+	} else {
+		matched, err = p.matcher.MatchAt(*m, time.Unix(0, stream.DeliveryOf(s.Msg).Stored))
+	}
+	if err != nil {
+		return
+	}
+	if len(matched) > 1 {
+		slices.SortFunc(matched, func(a, b *member) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	for _, to := range matched {
+		if s.sequence > to.After && !to.stream.covers(s.sequence, to.Name) && (!to.Local || !isRemote(s.Subject)) {
+			to.stream.copies = append(to.stream.copies, pendingCopy{to, s.sequence, m})
+		}
+	}
+	for _, costly := range p.costly {
+		k.suspend(costly.stream, costly.record, sorter.CostlyReason)
+		k.install(costly.stream, costly.record, costly.interest)
+	}
+	p.costly = nil
+}
+
+func (k *keeper) noteExpired(p *snapshot, b batch) {
+	missed := false
+	for _, r := range p.streams {
+		for _, m := range r.members {
+			if unread := b.last() - min(b.last(), max(r.whole(), m.After)); unread > uint64(len(b.messages)) {
+				missed = true
+				r.note(m.Name, func(t *losses) { t.Vague = true })
+			}
+		}
+	}
+	if missed {
+		k.inbox.reportExpired("durable interests", b.expired)
+	}
+}
+
+// store writes a user stream's queued copies, and moves its cursor to through. With 0 the cursor stays, for copies from the past.
+func (k *keeper) store(ctx context.Context, p *snapshot, r *openStream, through uint64) error {
+	copies, w := r.copies, k.writer
+	r.copies = r.copies[:0]
+	defer clear(copies)
+	for _, c := range copies {
+		if admitted, err := k.admit(ctx, c); err != nil {
+			return err
+		} else if !admitted {
+			continue
+		}
+		p.lines = r.appendLines(p.lines[:0], c)
+		w.Add(c.to.subject, p.lines, c.Payload)
+		k.inbox.copied.Add(1)
+		c.to.usage.add(size(c.Message), w.ID())
+		if w.Full() {
+			if through > 0 {
+				r.Sequence, r.Through = c.sequence, c.to.Name
+			}
+			if err := r.commit(ctx, w); err != nil {
+				return err
+			}
+		}
+	}
+	if through >= r.Sequence && len(r.members) > 0 && through > 0 {
+		r.Sequence, r.Through = through, ""
+	}
+	if w.Len() == 0 {
+		return nil
+	}
+	return r.commit(ctx, w)
+}
+
+// admit reports whether a copy is to be stored, and counts it as dropped if not.
+func (k *keeper) admit(ctx context.Context, c pendingCopy) (bool, error) {
+	m := c.to
+	m.interest.Counters.Matched.Add(1)
+	if tooLarge := k.inbox.node.Store.Fits(c.Header, c.Payload); tooLarge != nil {
+		k.drop(m, 1, tooLarge.Error())
+		return false, nil
+	}
+	fits, err := m.fits(ctx, size(c.Message), k.writer.ID())
+	if err == nil && !fits {
+		k.drop(m, 1, "it is full; have its workers catch up, or raise its quota with 'coppice interest update'")
+	}
+	return fits, err
+}
+
+func (k *keeper) drop(m *member, count uint64, why string) {
+	k.inbox.dropped.Add(count)
+	m.interest.Counters.Dropped.Add(count)
+	m.unlogged, m.why = m.unlogged+count, why
+	m.stream.note(m.Name, func(t *losses) {
+		t.Dropped += count
+		t.Untold += count
+		t.Vague = t.Vague || m.WhenFull == wire.DropOld // the message that told of an earlier loss may be among these
+	})
+}
+
+// appendLines appends the header lines of a copy.
+func (r *openStream) appendLines(out []byte, c pendingCopy) []byte {
+	out = stream.AppendCarried(out, c.Header)
+	if id := c.Header.Get(jetstream.MsgIDHeader); id != "" {
+		out = raw.AppendHeader(out, wire.HeaderMsgID, id)
+	}
+	out = append(strconv.AppendUint(append(out, wire.HeaderSequence+": "...), c.sequence, 10), "\r\n"...)
+	out = c.to.usage.appendOffset(out)
+	if len(r.Losses) == 0 {
+		return out
+	}
+	if t := r.Losses[c.to.Name]; t.Untold > 0 || t.Vague {
+		if t.Vague {
+			t.Untold = 0
+		}
+		out = append(strconv.AppendUint(append(out, wire.HeaderLost+": "...), t.Untold, 10), "\r\n"...)
+		r.note(c.to.Name, func(t *losses) { t.Untold, t.Vague = 0, false })
+	}
+	return out
+}

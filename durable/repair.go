@@ -1,0 +1,155 @@
+package durable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/stream"
+)
+
+// A user stream's consumers, and the deletion of its messages, lie outside the atomic batches. The records decide what they should be.
+
+func (s *userStream) consumerConfig(r record) jetstream.ConsumerConfig {
+	return jetstream.ConsumerConfig{
+		Durable: r.Name, FilterSubject: s.copySubject(r.Name), Description: "A durable interest of Coppice",
+		AckPolicy: jetstream.AckExplicitPolicy, AckWait: time.Duration(r.AckWait), MaxDeliver: r.MaxDeliver,
+		MaxAckPending: 10_000,
+	}
+}
+
+// consumers returns the stream's consumers by name.
+func (s *userStream) consumers(ctx context.Context) (map[string]*jetstream.ConsumerInfo, error) {
+	all, err := stream.Persist(ctx, s.store, func(ctx context.Context) (map[string]*jetstream.ConsumerInfo, error) {
+		all := map[string]*jetstream.ConsumerInfo{}
+		lister := s.js.ListConsumers(ctx)
+		for info := range lister.Info() {
+			all[info.Name] = info
+		}
+		return all, lister.Err()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the consumers of stream %s: %w", s.name(), err)
+	}
+	return all, nil
+}
+
+// repair finishes what a crash cut short, and brings back a consumer that someone has deleted. The cursor is written
+// before anything else, so that a node which has been deposed meanwhile changes nothing.
+func (s *userStream) repair(ctx context.Context, w *stream.Writer) error {
+	consumers, err := s.consumers(ctx)
+	if err != nil {
+		return err
+	}
+	held, err := s.held(ctx, "*")
+	if err != nil {
+		return err
+	}
+	var steps []func(context.Context) error
+	// Only a failing disk stops a batch halfway. Its messages are about to be sorted again.
+	for sequence := s.revision + 1; sequence <= s.end; sequence++ {
+		steps = append(steps, func(ctx context.Context) error { return s.delete(ctx, sequence) })
+	}
+	for name, r := range s.records {
+		want := s.consumerConfig(r)
+		if has := consumers[name]; has == nil || has.Config.AckWait != want.AckWait || has.Config.MaxDeliver != want.MaxDeliver {
+			steps = append(steps, func(ctx context.Context) error { return s.putConsumer(ctx, r) })
+		}
+	}
+	for name := range consumers {
+		held[s.copySubject(name)]++
+	}
+	for subject := range held {
+		if name := s.nameOf(subject); s.records[name].ID == "" {
+			steps = append(steps, func(ctx context.Context) error { return s.clear(ctx, name) })
+		}
+	}
+	// In a cluster a deposed leader may have answered with the past. Only a write shows that, by failing.
+	if len(steps) > 0 || s.store.Replicas > 1 {
+		err = s.commit(ctx, w)
+	}
+	for _, step := range steps {
+		if err == nil {
+			err = s.store.Do(ctx, step)
+		}
+	}
+	return err
+}
+
+// recall puts the messages that were in flight when the broker stopped back at the front of their interests. Those that
+// never reached a worker would otherwise come late, and out of order. A long time to acknowledge means long jobs, which
+// are better left to finish.
+func (s *userStream) recall(ctx context.Context) error {
+	consumers, err := s.consumers(ctx)
+	for name, info := range consumers {
+		if info.NumAckPending > 0 && info.Config.AckWait <= defaultAckWait {
+			if _, err := s.js.ResetConsumer(ctx, name); err != nil {
+				return fmt.Errorf("reset the consumer %s: %w", name, err)
+			}
+		}
+	}
+	return err
+}
+
+// held counts the messages of the interests that match a name or "*", by subject.
+func (s *userStream) held(ctx context.Context, name string) (map[string]uint64, error) {
+	info, err := stream.Persist(ctx, s.store, func(ctx context.Context) (*jetstream.StreamInfo, error) {
+		return s.js.Info(ctx, jetstream.WithSubjectFilter(s.copySubject(name)))
+	})
+	if err != nil {
+		return nil, fmt.Errorf("count the messages in stream %s: %w", s.name(), err)
+	}
+	held := map[string]uint64{}
+	maps.Copy(held, info.State.Subjects)
+	return held, nil
+}
+
+func (s *userStream) putConsumer(ctx context.Context, r record) error {
+	if _, err := s.js.CreateOrUpdateConsumer(ctx, s.consumerConfig(r)); err != nil {
+		return fmt.Errorf("make the consumer %s: %w", r.Name, err)
+	}
+	return nil
+}
+
+// delete removes a message, unless it has gone already.
+func (s *userStream) delete(ctx context.Context, sequence uint64) error {
+	err := s.js.DeleteMsg(ctx, sequence)
+	if err != nil {
+		if _, getErr := s.js.GetMsg(ctx, sequence); errors.Is(getErr, jetstream.ErrMsgNotFound) {
+			return nil
+		}
+	}
+	return err
+}
+
+// clear deletes all that is kept under a name which has no record.
+func (s *userStream) clear(ctx context.Context, name string) error {
+	if err := s.js.DeleteConsumer(ctx, name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return fmt.Errorf("delete the consumer %s: %w", name, err)
+	}
+	for _, subject := range []string{s.copySubject(name), s.recordSubject(name)} {
+		if err := s.js.Purge(ctx, jetstream.WithPurgeSubject(subject)); err != nil {
+			return fmt.Errorf("delete the messages of %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// findMissedStreams throws the snapshot away if it lacks a user's stream. A deposed leader of JetStream lists only those
+// that it knew before its pause. Their cursors have not moved meanwhile, so nothing is lost.
+func (k *keeper) findMissedStreams(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	names, err := userStreamNames(ctx, k.inbox.node.Store)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if err == nil && k.snapshot != nil && len(names) > len(k.snapshot.streams) {
+		k.forget()
+		loop.Ring(k.added)
+	}
+}

@@ -1,0 +1,215 @@
+package durable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	listPage   = 500
+	statusPage = 50
+)
+
+// A listing is a durable interest as its user stream knows it.
+type listing struct {
+	stream *userStream
+	record
+	losses
+}
+
+func (l listing) describe(ctx context.Context) (wire.DurableInfo, error) {
+	info := wire.DurableInfo{
+		Durable: l.Durable, Stream: l.stream.name(), Consumer: l.Name, DeadLetter: wire.DeadLetter(l.Owner, l.Name),
+		Created: l.Created, Dropped: l.Dropped, Dead: l.Dead, Suspended: l.Suspended,
+	}
+	consumer, err := l.stream.js.Consumer(ctx, l.Name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return info, nil // it is being removed, or made again
+	}
+	if err != nil {
+		return info, fmt.Errorf("open the consumer %s: %w", l.Name, err)
+	}
+	info.Waiting, info.Unacked = consumer.CachedInfo().NumPending, uint64(max(consumer.CachedInfo().NumAckPending, 0))
+	return info, nil
+}
+
+func (k *keeper) describe(ctx context.Context, r record, declared wire.Declared) (wire.DurableInfo, error) {
+	var l listing
+	err := k.withMember(ctx, r.Owner, r.Name, func(m *member) { l = listing{m.stream.userStream, m.record, m.stream.Losses[r.Name]} })
+	if err != nil {
+		return wire.DurableInfo{}, err
+	}
+	if l.stream == nil {
+		return wire.DurableInfo{}, errInterrupted
+	}
+	info, err := l.describe(ctx)
+	info.Warnings, info.Agreed = declared.Warnings, declared.Agreed
+	return info, err
+}
+
+func (k *keeper) list(ctx context.Context, caller access.Caller, query wire.DurableQuery) (wire.DurableList, error) {
+	if query.Offset < 0 {
+		return wire.DurableList{}, wire.Errorf(wire.CodeBadRequest, "the offset cannot be negative")
+	}
+	// The counts should cover what the caller has just published, unless the pass is far behind.
+	if query.Name == "" && k.busy.Load() && !k.inbox.disk.exhausted() {
+		_ = k.sorted.catchUp(ctx, k.inbox, time.Second)
+		_ = k.settle(ctx, saveEvery)
+	}
+	if query.Name == "" {
+		return k.inbox.list(ctx, caller, query.Offset, node.NewPage[wire.DurableInfo](listPage, node.ReplyBytes), func(filter string) string { return filter })
+	}
+	r, err := k.find(ctx, caller, query.DurableName)
+	if err != nil {
+		return wire.DurableList{}, err
+	}
+	info, err := k.describe(ctx, r, wire.Declared{})
+	return wire.DurableList{Total: 1, Durables: []wire.DurableInfo{info}}, err
+}
+
+// list reads the user streams themselves, so any node can answer. shown cuts a filter to what the page is to show.
+func (in *Inbox) list(
+	ctx context.Context, caller access.Caller, offset int, page *node.Page[wire.DurableInfo], shown func(string) string,
+) (wire.DurableList, error) {
+	streams, err := in.readUserStreams(ctx, func(name string) bool { return caller.Is(access.Admin) || name == wire.DurableStream(caller.User) })
+	if err != nil {
+		return wire.DurableList{}, err
+	}
+	total := 0
+	for _, s := range streams {
+		for _, name := range s.names() {
+			total++
+			if total <= offset || page.Full() {
+				continue
+			}
+			info, err := listing{s, s.records[name], s.Losses[name]}.describe(ctx)
+			if err != nil {
+				return wire.DurableList{}, err
+			}
+			info.Filter = shown(info.Filter)
+			page.Add(info)
+		}
+	}
+	return wire.DurableList{Total: total, Durables: page.Items}, nil
+}
+
+func (in *Inbox) status(ctx context.Context, caller access.Caller) (any, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	var status wire.RetentionStatus
+	var err error
+	if caller.Bound == nil {
+		status.Inbox, err = in.inboxStatus(ctx)
+	}
+	if err == nil {
+		status.DurableList, err = in.list(ctx, caller, 0, node.NewPage[wire.DurableInfo](statusPage, node.SectionBytes), node.ClipFilter)
+	}
+	if refusal := in.disk.refusal(); err != nil && refusal != nil {
+		return nil, refusal
+	}
+	return status, err
+}
+
+func (in *Inbox) inboxStatus(ctx context.Context) (*wire.InboxStatus, error) {
+	inbox, err := in.info(ctx, wire.InboxStream)
+	if err != nil {
+		return nil, err
+	}
+	rejected, err := in.info(ctx, wire.RejectedStream)
+	if err != nil {
+		return nil, err
+	}
+	status := &wire.InboxStatus{
+		Retain: wire.Duration(inbox.Config.MaxAge), MaxBytes: max(inbox.Config.MaxBytes, 0), Synced: in.node.Server.Syncs(),
+		Messages: inbox.State.Msgs, Bytes: inbox.State.Bytes, Rejected: rejected.State.Msgs,
+		Outran: in.node.Losses.Total(), Refused: in.refused.Load(), Expired: in.expired.Load(),
+	}
+	if status.Messages > 0 {
+		status.Oldest = inbox.State.FirstTime
+	}
+	if refusal := in.disk.refusal(); refusal != nil {
+		status.Refusing = refusal.Description
+	}
+	return status, nil
+}
+
+// A reading is what the metrics are made from.
+type reading struct {
+	*Inbox
+	stream jetstream.StreamState
+	// keeper is nil unless this node sorts for durable interests.
+	keeper *keeper
+}
+
+type metric struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	value func(reading) uint64
+}
+
+func newMetric(kind prometheus.ValueType, name, help string, value func(reading) uint64) metric {
+	return metric{prometheus.NewDesc("coppice_"+name, help, nil, nil), kind, value}
+}
+
+var metrics = []metric{
+	newMetric(prometheus.GaugeValue, "retained_messages", "Messages in the stream behind the inbox.",
+		func(r reading) uint64 { return r.stream.Msgs }),
+	newMetric(prometheus.GaugeValue, "retained_bytes", "Bytes in the stream behind the inbox.",
+		func(r reading) uint64 { return r.stream.Bytes }),
+	newMetric(prometheus.CounterValue, "retention_outran_total", "Publishes that JetStream had no room to queue.",
+		func(r reading) uint64 { return r.node.Losses.Total() }),
+	newMetric(prometheus.CounterValue, "retention_refused_total", "Publishes refused because the disk was full.",
+		func(r reading) uint64 { return r.refused.Load() }),
+	newMetric(prometheus.CounterValue, "retention_expired_total", "Messages that left the stream before they were sorted.",
+		func(r reading) uint64 { return r.expired.Load() }),
+	newMetric(prometheus.GaugeValue, "retention_disk_full", "1 while publishes are refused because the disk is full.",
+		func(r reading) uint64 {
+			if r.disk.refusal() != nil {
+				return 1
+			}
+			return 0
+		}),
+	newMetric(prometheus.GaugeValue, "durable_lag_messages", "Retained messages that have yet to be sorted into durable interests.",
+		func(r reading) uint64 {
+			if r.keeper == nil || !r.keeper.busy.Load() {
+				return 0
+			}
+			return min(r.stream.Msgs, r.stream.LastSeq-min(r.stream.LastSeq, r.keeper.sorted.get()))
+		}),
+	newMetric(prometheus.CounterValue, "durable_stored_total", "Messages stored for durable interests.",
+		func(r reading) uint64 { return r.copied.Load() }),
+	newMetric(prometheus.CounterValue, "durable_dropped_total", "Messages that durable interests had no room for.",
+		func(r reading) uint64 { return r.dropped.Load() }),
+	newMetric(prometheus.CounterValue, "durable_dead_letters_total", "Messages that reached a delivery limit.",
+		func(r reading) uint64 { return r.dead.Load() }),
+}
+
+type collector struct{ inbox *Inbox }
+
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	for _, m := range metrics {
+		out <- m.desc
+	}
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	r := reading{Inbox: c.inbox}
+	r.keeper, _ = c.inbox.keeper.Current()
+	if info, err := c.inbox.info(ctx, wire.InboxStream); err == nil {
+		r.stream = info.State
+	}
+	for _, m := range metrics {
+		out <- prometheus.MustNewConstMetric(m.desc, m.kind, float64(m.value(r)))
+	}
+}

@@ -1,0 +1,238 @@
+package durable
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	recordsPrefix = wire.SystemPrefix + "shelf."
+	ownerKey      = "coppice.owner"
+)
+
+// A userStream is one user's durable interests. One work-queue stream holds their definitions, their messages, and a cursor
+// that says how far the inbox has been sorted into them.
+//
+// Invariant: every write is an atomic batch that ends with the cursor, and names the cursor that it replaces. So the
+// cursor always agrees with what is stored, whenever a crash comes; and of two nodes that both think they hold the
+// lease, the one whose snapshot is stale fails to write.
+type userStream struct {
+	owner string
+	store *stream.Store
+	js    jetstream.Stream
+	// revision is the sequence of the stored cursor, and end that of the stream's last message when it was opened.
+	revision, end uint64
+	cursor
+	records map[string]record
+}
+
+// A cursor is the part of a user stream that changes with the traffic.
+type cursor struct {
+	// Sequence is the last message of the inbox that has been sorted. If its copies did not fit one batch, Through is the
+	// last interest, by name, that has had its own.
+	Sequence uint64            `json:"sequence"`
+	Through  string            `json:"through,omitempty"`
+	Losses   map[string]losses `json:"tallies,omitempty"`
+}
+
+// covers reports whether an interest has had its chance of a message.
+func (c *cursor) covers(sequence uint64, name string) bool {
+	return sequence < c.Sequence || sequence == c.Sequence && (c.Through == "" || name <= c.Through)
+}
+
+// whole is the last message that every interest has had its chance of.
+func (c *cursor) whole() uint64 {
+	if c.Through != "" {
+		return c.Sequence - 1
+	}
+	return c.Sequence
+}
+
+// losses are what has gone wrong for an interest.
+type losses struct {
+	Dropped uint64 `json:"dropped,omitempty"`
+	Dead    uint64 `json:"dead,omitempty"`
+	// Untold is the loss that the next stored message is to report. Vague says that it may be larger.
+	Untold    uint64 `json:"untold,omitempty"`
+	Vague     bool   `json:"vague,omitempty"`
+	Suspended string `json:"suspended,omitempty"`
+}
+
+// A record defines a durable interest.
+type record struct {
+	wire.Durable
+	ID      string    `json:"id"`
+	Created time.Time `json:"created"`
+	// Bound is the filter that limits the owner.
+	Bound string `json:"bound,omitempty"`
+	// After is the sequence of the inbox after which the interest began.
+	After uint64 `json:"after"`
+}
+
+func (s *userStream) name() string { return wire.DurableStream(s.owner) }
+func (s *userStream) copySubject(name string) string {
+	return wire.DurablePrefix + wire.OwnerToken(s.owner) + "." + name
+}
+func (s *userStream) cursorSubject() string {
+	return recordsPrefix + wire.OwnerToken(s.owner) + ".cursor"
+}
+func (s *userStream) recordSubject(name string) string {
+	return recordsPrefix + wire.OwnerToken(s.owner) + ".record." + name
+}
+
+// nameOf undoes copySubject.
+func (s *userStream) nameOf(subject string) string {
+	return strings.TrimPrefix(subject, s.copySubject(""))
+}
+
+// makeUserStream makes a user's user stream unless there is one, and reads it.
+func (in *Inbox) makeUserStream(ctx context.Context, owner string) (*userStream, error) {
+	token := wire.OwnerToken(owner)
+	if _, err := in.node.Store.Stream(ctx, jetstream.StreamConfig{
+		Name: wire.DurableStream(owner), Description: "Coppice's durable interests",
+		Subjects:  []string{wire.DurablePrefix + token + ".*", recordsPrefix + token + ".>"},
+		Retention: jetstream.WorkQueuePolicy, AllowAtomicPublish: true, AllowRollup: true,
+		Metadata: map[string]string{ownerKey: owner},
+	}, format); err != nil {
+		return nil, err
+	}
+	return in.readUserStream(ctx, wire.DurableStream(owner))
+}
+
+// readUserStreams reads the user streams whose streams want accepts, in the order of their names.
+func (in *Inbox) readUserStreams(ctx context.Context, want func(name string) bool) ([]*userStream, error) {
+	names, err := userStreamNames(ctx, in.node.Store)
+	if err != nil {
+		return nil, err
+	}
+	var streams []*userStream
+	for _, name := range names {
+		if want(name) {
+			s, err := in.readUserStream(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			streams = append(streams, s)
+		}
+	}
+	return streams, nil
+}
+
+func userStreamNames(ctx context.Context, store *stream.Store) ([]string, error) {
+	names, err := stream.Persist(ctx, store, func(ctx context.Context) (names []string, err error) {
+		lister := store.JS.StreamNames(ctx)
+		for name := range lister.Name() {
+			if strings.HasPrefix(name, wire.DurableStream("")) {
+				names = append(names, name)
+			}
+		}
+		return names, lister.Err()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the streams: %w", err)
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+func (in *Inbox) readUserStream(ctx context.Context, name string) (*userStream, error) {
+	js, found, err := in.node.Store.Existing(ctx, name, format)
+	if !found {
+		return nil, cmp.Or(err, fmt.Errorf("stream %s has been deleted", name))
+	}
+	info := js.CachedInfo()
+	s := &userStream{owner: info.Config.Metadata[ownerKey], store: in.node.Store, js: js, end: info.State.LastSeq, records: map[string]record{}}
+	damaged := func(sequence uint64, err error) error {
+		return fmt.Errorf("message %d of stream %s is damaged: %w; restore a backup", sequence, name, err)
+	}
+	msg, err := s.store.Last(ctx, js, s.cursorSubject())
+	if err != nil {
+		return nil, err
+	}
+	if msg != nil {
+		if err := json.Unmarshal(msg.Data, &s.cursor); err != nil {
+			return nil, damaged(msg.Sequence, err)
+		}
+		s.revision = msg.Sequence
+	}
+	if s.Losses == nil {
+		s.Losses = map[string]losses{}
+	}
+	for after := uint64(0); ; {
+		msg, err := s.store.Next(ctx, js, s.recordSubject("*"), after)
+		if msg == nil {
+			return s, err
+		}
+		var r record
+		if err := json.Unmarshal(msg.Data, &r); err != nil {
+			return nil, damaged(msg.Sequence, err)
+		}
+		after, s.records[r.Name] = msg.Sequence, r
+		if r.ID == "" { // what a removal leaves
+			delete(s.records, r.Name)
+		}
+	}
+}
+
+func (s *userStream) names() []string { return slices.Sorted(maps.Keys(s.records)) }
+
+// passes reports whether some interest has got further than a sequence of the inbox.
+func (s *userStream) passes(sequence uint64) bool {
+	for _, r := range s.records {
+		if max(r.After, s.Sequence) > sequence {
+			return true
+		}
+	}
+	return false
+}
+
+// commit ends the writer's batch with the cursor.
+func (s *userStream) commit(ctx context.Context, w *stream.Writer) error {
+	body, err := json.Marshal(s.cursor)
+	if err != nil {
+		return err
+	}
+	w.Add(s.cursorSubject(), stream.AppendExpected(stream.AppendReplace(nil), s.revision), body)
+	ack, err := w.Commit(ctx)
+	if err != nil {
+		return fmt.Errorf("write to stream %s: %w", s.name(), err)
+	}
+	s.revision = ack.Sequence
+	return nil
+}
+
+// put stores a record. One with no ID removes the interest.
+func (s *userStream) put(ctx context.Context, w *stream.Writer, r record) error {
+	body, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	w.Add(s.recordSubject(r.Name), stream.AppendReplace(nil), body)
+	s.records[r.Name] = r
+	if r.ID == "" {
+		delete(s.records, r.Name)
+		delete(s.Losses, r.Name)
+	}
+	return s.commit(ctx, w)
+}
+
+// note changes an interest's losses.
+func (s *userStream) note(name string, change func(*losses)) {
+	t := s.Losses[name]
+	change(&t)
+	s.Losses[name] = t
+	if t == (losses{}) {
+		delete(s.Losses, name)
+	}
+}

@@ -1,0 +1,172 @@
+// Package natsd runs the nats-server inside a broker, and is the only package that imports it. It lays Coppice's needs
+// over a standard NATS configuration, hands out the broker's own connections, and cuts off subscribers that would hold
+// up the rest. Every workaround for the server is here, and assumptions_test.go fails when one no longer holds.
+package natsd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// Config describes the server. What it leaves empty comes from the NATS configuration,
+// and then from defaults.
+type Config struct {
+	Name    string // used unless the NATS configuration has a server_name
+	Listen  string // HOST:PORT, where port 0 picks a free one; 127.0.0.1:4222 by default
+	DataDir string // JetStream keeps its files beneath it
+	Sync    bool   // write to disk before acknowledging
+	Log     *slog.Logger
+
+	// WholeDisk makes the size of the disk JetStream's limit, on a server that stands alone and whose configuration sets
+	// none. Its own is fixed by the room at the start, so a broker that started on a full disk would never recover.
+	WholeDisk bool
+
+	// PayloadBytes is the largest payload that the broker sorts, 1 MiB by default. The server
+	// admits more, so that an oversize message is rejected with a reason and not by hanging up.
+	PayloadBytes int
+
+	File, Text     string // a nats-server configuration: its path, or the text itself
+	Account        string // the NATS account that Coppice serves; needed only if there are several
+	HTTP           string // the broker's own HOST:PORT, which is only checked here
+	AllowAnonymous bool   // permit listening beyond loopback with no login
+
+	// Prepare, if set, may add to the options before they are used, at the start and at each reload.
+	Prepare func(*Setup) error
+}
+
+// Server is a running nats-server with JetStream.
+type Server struct {
+	Alarms Alarms
+
+	nats     *server.Server
+	log      *slog.Logger
+	account  *server.Account
+	key      ownKey
+	setup    atomic.Pointer[Setup]
+	own      ownPorts
+	fence    atomic.Pointer[func() bool]
+	watchdog *watchdog
+
+	stop      func()
+	closeOnce sync.Once
+}
+
+// Check reports what Start would find wrong with cfg, without listening or writing.
+func Check(cfg Config) error {
+	_, _, err := build(cfg)
+	return err
+}
+
+// build makes a server that has not started.
+func build(cfg Config) (*Server, *Setup, error) {
+	key, err := newOwnKey()
+	if err != nil {
+		return nil, nil, fmt.Errorf("making the broker's own login: %w", err)
+	}
+	setup, err := load(cfg, key)
+	if err != nil {
+		return nil, nil, err
+	}
+	ns, err := server.NewServer(setup.options)
+	if err != nil {
+		return nil, nil, fmt.Errorf("NATS configuration: %w", err)
+	}
+	s := &Server{nats: ns, key: key}
+	s.setup.Store(setup)
+	if s.account, err = ns.LookupAccount(setup.account.Name); err != nil {
+		return nil, nil, fmt.Errorf("NATS account %q: %w", setup.account.Name, err)
+	}
+	return s, setup, nil
+}
+
+// Start runs a server and returns once it accepts clients. In a cluster, JetStream is
+// usable only later, when most of the nodes have met.
+func Start(cfg Config) (*Server, error) {
+	s, setup, err := build(cfg)
+	if err != nil {
+		return nil, err
+	}
+	s.log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	logs := &logger{log: s.log, alarms: &s.Alarms}
+	s.nats.SetLoggerV2(logs, setup.options.Debug, false, false)
+	s.watchdog = &watchdog{server: s}
+
+	s.nats.Start()
+	err = logs.failure()
+	if err == nil && !s.nats.ReadyForConnections(time.Minute) {
+		err = cmp.Or(logs.failure(), errors.New("the NATS server did not become ready; its log says why"))
+	}
+	if err == nil && setup.global() {
+		// A reload keeps the global account's imports, and would double those given as options.
+		err = setup.addImports(s.account)
+	}
+	if err != nil {
+		s.nats.Shutdown()
+		s.nats.WaitForShutdown()
+		return nil, err
+	}
+
+	s.stop = loop.Background(s.watchdog.run)
+	return s, nil
+}
+
+// Reload applies cfg to the running server. If it fails, nothing has changed.
+func (s *Server) Reload(cfg Config) error {
+	setup, err := load(cfg, s.key)
+	if err != nil {
+		return err
+	}
+	old := s.setup.Load()
+	switch {
+	case setup.account.Name != old.account.Name:
+		return fmt.Errorf("moving from account %q to %q takes a restart", old.account.Name, setup.account.Name)
+	case setup.Logins != old.Logins:
+		// The broker's own connections would be thrown out with everyone else's.
+		return errors.New("adding the first login, or removing the last, takes a restart")
+	}
+	if err := s.nats.ReloadOptions(setup.options); err != nil {
+		return fmt.Errorf("NATS configuration: %w", err)
+	}
+	s.setup.Store(setup)
+	return nil
+}
+
+// URL is where clients connect.
+func (s *Server) URL() string { return s.nats.ClientURL() }
+
+// NATS is the server itself, for tests.
+func (s *Server) NATS() *server.Server { return s.nats }
+
+// MaxPayload is the largest message that the server takes.
+func (s *Server) MaxPayload() int { return int(s.setup.Load().options.MaxPayload) }
+
+// Name is this node's name.
+func (s *Server) Name() string { return s.nats.Name() }
+
+// Clustered reports whether the server is a node of a cluster.
+func (s *Server) Clustered() bool { return s.setup.Load().Clustered }
+
+// RouteTimeout is the least time for which a node must be silent before the others drop their routes to it.
+func (s *Server) RouteTimeout() time.Duration { return s.setup.Load().routeTimeout }
+
+// CutOffs returns how many subscribers have been cut off, and the latest of them, oldest first.
+func (s *Server) CutOffs() (total uint64, latest []wire.CutOff) { return s.watchdog.report() }
+
+// Close stops the server and waits for it. It is safe to call twice.
+func (s *Server) Close() {
+	s.closeOnce.Do(func() {
+		s.stop()
+		s.nats.Shutdown()
+		s.nats.WaitForShutdown()
+	})
+}

@@ -1,0 +1,201 @@
+// Package declare serves the API through which clients declare, change and end live interests.
+package declare
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+const (
+	defaultLease = time.Minute
+	leastLease   = 100 * time.Millisecond
+	mostLease    = 24 * time.Hour
+	maxName      = 200
+)
+
+// Config adjusts the service.
+type Config struct {
+	// MaxInterests bounds the node's table.
+	MaxInterests int
+	// Replays says that some part serves interests that ask for a replay.
+	Replays bool
+}
+
+type service struct {
+	Config
+	node *node.Node
+}
+
+// Start serves the API, and ends interests whose leases run out, until the broker stops.
+func Start(n *node.Node, config Config) error {
+	s := &service{Config: config, node: n}
+	n.Go(watchLeases(n))
+	n.OnRights(s.followRights)
+	if err := serveConfirmations(n); err != nil {
+		return err
+	}
+	return n.Serve("interests", "Declare, change and end live interests",
+		node.Handle(wire.DeclareSubject, access.Subscriber, s.declare),
+		node.Handle(wire.StartSubject, access.Subscriber, s.start),
+		node.Handle(wire.ChangeSubject, access.Subscriber, s.change),
+		node.Handle(wire.RenewSubject, access.Subscriber, s.renew),
+		node.Handle(wire.EndSubject, access.Subscriber, s.end))
+}
+
+func (s *service) declare(ctx context.Context, caller access.Caller, request wire.Declare) (wire.Declared, error) {
+	spec, err := s.specify(caller, request)
+	if err != nil {
+		return wire.Declared{}, wire.Errorf(wire.CodeBadRequest, "%v", err)
+	}
+	in, err := s.compile(ctx, spec)
+	if err != nil {
+		return wire.Declared{}, err
+	}
+	if err := s.node.Interests.Add(in, s.MaxInterests, caller.MaxInterests); err != nil {
+		return wire.Declared{}, err
+	}
+	reply, err := s.stage(ctx, in)
+	if err != nil {
+		s.node.Interests.Remove(in.ID)
+	}
+	return reply, err
+}
+
+func (s *service) specify(caller access.Caller, request wire.Declare) (interest.Spec, error) {
+	space, err := wire.ParseSpace(string(request.Space))
+	spec := interest.Spec{
+		ID: rand.Text()[:20], Kind: interest.API, Space: space, Source: request.Filter,
+		Owner: caller.User, Name: request.Name, Subscribers: 1,
+		Local: request.Local, Terms: request.Terms, Since: time.Duration(request.Since),
+		Notices: request.Notices || request.Migrate, Migrate: request.Migrate,
+		Foreign: request.Cluster != "" && request.Cluster != s.node.Server.ClusterName(),
+		Lease:   cmp.Or(time.Duration(request.Lease), defaultLease),
+	}
+	spec.Subject = wire.Delivery(spec.Owner, spec.ID)
+	spec.Bound = caller.BoundSource()
+	switch {
+	case err != nil:
+	case spec.Lease < leastLease || spec.Lease > mostLease:
+		err = wire.Errorf(wire.CodeBadRequest, "the lease is %v; it must be from %v to %v", spec.Lease, leastLease, mostLease)
+	case len(spec.Name) > maxName:
+		err = wire.Errorf(wire.CodeBadRequest, "the name has %d bytes; it may have %d", len(spec.Name), maxName)
+	case spec.Since > 0 && !s.Replays:
+		err = errors.New("there is nothing to replay, because this broker keeps no messages; start it with --retain")
+	case spec.Since > 0 && space != wire.Events:
+		err = errors.New("only events are retained, so only they can be replayed")
+	}
+	return spec, err
+}
+
+func (s *service) compile(ctx context.Context, spec interest.Spec) (*interest.Interest, error) {
+	in, err := interest.Compile(spec, s.node.Limits)
+	if err != nil {
+		return nil, err
+	}
+	return in, s.node.Interests.RunChecks(ctx, in)
+}
+
+func (s *service) stage(ctx context.Context, in *interest.Interest) (wire.Declared, error) {
+	reply := wire.Declared{ID: in.ID, Subject: in.Subject, Lease: wire.Duration(in.Lease)}
+	return reply, s.node.Interests.RunStages(ctx, in, &reply)
+}
+
+// owned returns the caller's interest. Another's is reported as missing, so that IDs cannot be probed.
+func (s *service) owned(caller access.Caller, id string) (*interest.Interest, error) {
+	in := s.node.Interests.Get(id)
+	if in == nil || in.Kind != interest.API || !caller.Owns(in.Owner) {
+		return nil, unknown(id)
+	}
+	return in, nil
+}
+
+func unknown(id string) error {
+	return wire.Errorf(wire.CodeNotFound, "there is no interest %q: it has ended or its lease has run out, so declare it again", id)
+}
+
+func (s *service) start(ctx context.Context, caller access.Caller, request wire.Named) (wire.Empty, error) {
+	if _, err := s.owned(caller, request.ID); err != nil {
+		return wire.Empty{}, err
+	}
+	if s.node.Interests.Update(request.ID, func(in *interest.Interest) { in.Started = true; in.Renewals++ }) == nil {
+		return wire.Empty{}, unknown(request.ID)
+	}
+	if s.node.Cluster != nil {
+		return wire.Empty{}, s.node.Cluster.Barrier(ctx)
+	}
+	return wire.Empty{}, nil
+}
+
+func (s *service) change(ctx context.Context, caller access.Caller, request wire.Change) (wire.Declared, error) {
+	before, err := s.owned(caller, request.ID)
+	if err != nil {
+		return wire.Declared{}, err
+	}
+	spec := before.Spec
+	spec.Source, spec.Suspended = request.Filter, ""
+	wanted, err := s.compile(ctx, spec)
+	if err != nil {
+		return wire.Declared{}, err
+	}
+	refilter := func(to *interest.Interest) *interest.Interest {
+		return s.node.Interests.Update(request.ID, func(in *interest.Interest) {
+			in.Source, in.Filter, in.Suspended = to.Source, to.Filter, to.Suspended
+			in.Renewals++
+		})
+	}
+	after := refilter(wanted)
+	if after == nil {
+		return wire.Declared{}, unknown(request.ID)
+	}
+	reply, err := s.stage(ctx, after)
+	if err != nil {
+		refilter(before)
+		s.node.Sorters[before.Space].Notify(before.ID, wire.Notice{
+			Kind: wire.NoticeGap, Reason: "a new filter was in force until it was refused",
+		})
+	}
+	return reply, err
+}
+
+func (s *service) renew(_ context.Context, caller access.Caller, request wire.Renew) (wire.Renewed, error) {
+	var reply wire.Renewed
+	if request.ID != "" {
+		if err := s.renewOne(caller, request.ID); err != nil {
+			return reply, err
+		}
+	}
+	for _, id := range request.IDs {
+		if s.renewOne(caller, id) != nil {
+			reply.Unknown = append(reply.Unknown, id)
+		}
+	}
+	return reply, nil
+}
+
+func (s *service) renewOne(caller access.Caller, id string) error {
+	_, err := s.owned(caller, id)
+	if err == nil && s.node.Interests.Update(id, func(in *interest.Interest) { in.Renewals++ }) == nil {
+		return unknown(id)
+	}
+	return err
+}
+
+func (s *service) end(_ context.Context, caller access.Caller, request wire.Named) (wire.Empty, error) {
+	in, err := s.owned(caller, request.ID)
+	if err != nil {
+		return wire.Empty{}, err
+	}
+	if caller.User != in.Owner {
+		s.node.Sorters[in.Space].Notify(in.ID, wire.Notice{Kind: wire.NoticeEnded, Reason: "an admin ended the interest"})
+	}
+	s.node.Interests.Remove(in.ID)
+	return wire.Empty{}, nil
+}

@@ -1,0 +1,104 @@
+package sorter
+
+import (
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+)
+
+// CostlyReason tells its owner why a filter is suspended.
+const CostlyReason = "the filter is suspended because it took too many steps on one message; simplify it, or raise limits.steps"
+
+// A Remedy is what becomes of a filter that a message has shown to be too costly.
+type Remedy uint8
+
+const (
+	// Suspend takes the filter out of the Matcher. Whoever chooses it must tell the filter's owner.
+	Suspend Remedy = iota
+	// Admit counts the message as a match. It is for a filter that only spares a later matcher some messages.
+	Admit
+)
+
+// A Matcher is the way to match messages anywhere but in a Sorter. A filter is never silently left untried: either its
+// verdict is right, or its Remedy is asked for. A Matcher reads no clock, and is for one goroutine at a time.
+type Matcher[T any] struct {
+	index   *filter.Index[*Pattern[T]]
+	matcher *filter.Matcher[*Pattern[T]]
+	costly  func(T) Remedy
+	matched []T
+	// latest is the latest time that MatchAt was given.
+	latest time.Time
+}
+
+// A Pattern is one filter in a Matcher.
+type Pattern[T any] struct {
+	value  T
+	handle filter.Handle
+}
+
+// NewMatcher returns a Matcher with no filters. costly is called within a match, and must not use the Matcher.
+func NewMatcher[T any](limits filter.Limits, costly func(T) Remedy) *Matcher[T] {
+	index := filter.NewIndex[*Pattern[T]](limits)
+	return &Matcher[T]{index: index, matcher: index.NewMatcher(), costly: costly}
+}
+
+// Add has each message that f matches yield value.
+func (m *Matcher[T]) Add(f *filter.Filter, value T) *Pattern[T] {
+	p := &Pattern[T]{value: value}
+	p.handle = m.index.Add(f, p)
+	return p
+}
+
+// Remove takes a filter out. It does nothing for nil, or for one that is out already.
+func (m *Matcher[T]) Remove(p *Pattern[T]) {
+	if p != nil {
+		m.index.Remove(p.handle)
+		p.handle = filter.Handle{}
+	}
+}
+
+// Len returns the number of filters.
+func (m *Matcher[T]) Len() int { return m.index.Len() }
+
+// Match returns the value of each filter that matches, in a slice that lasts until the next call. An error means that the
+// message cannot be read. A filter is costly only if it runs out of steps on this one message.
+func (m *Matcher[T]) Match(message filter.Message) ([]T, error) {
+	m.matcher.Idle(time.Second)
+	return m.match(message)
+}
+
+// MatchAt is Match for filters of many owners, which hold each other up. A filter is also costly if it keeps taking
+// longer than its messages took to arrive. That goes by their own times, so a backlog is judged as if it were live.
+func (m *Matcher[T]) MatchAt(message filter.Message, arrived time.Time) ([]T, error) {
+	if arrived.After(m.latest) {
+		m.matcher.Idle(arrived.Sub(m.latest))
+		m.latest = arrived
+	}
+	return m.match(message)
+}
+
+func (m *Matcher[T]) match(message filter.Message) ([]T, error) {
+	clear(m.matched)
+	m.matched = m.matched[:0]
+	patterns, err := m.matcher.Match(message)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range patterns {
+		m.matched = append(m.matched, p.value)
+	}
+	for _, p := range m.matcher.Costly() {
+		if m.costly(p.value) == Admit {
+			m.matched = append(m.matched, p.value)
+		} else {
+			m.Remove(p)
+		}
+	}
+	return m.matched, nil
+}
+
+// Watch has each match read a field, for Value.
+func (m *Matcher[T]) Watch(field filter.Field) filter.Slot { return m.index.Watch(field) }
+
+// Value returns what a watched field held in the last message. It lasts until the next match.
+func (m *Matcher[T]) Value(slot filter.Slot) filter.Value { return m.matcher.Value(slot) }

@@ -1,0 +1,184 @@
+package backup
+
+import (
+	"archive/zip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/stream"
+)
+
+// Staged is where a backup waits in a data folder for the broker's next start. Loading it then, and not into a running
+// broker, means that no part has seen other state, and that the broker's own config decides the account and the replicas.
+func Staged(data string) string { return filepath.Join(data, "restore.zip") }
+
+// An Archive is an open backup.
+type Archive struct {
+	Manifest
+	files *zip.ReadCloser
+}
+
+// Open reads a backup's manifest, and refuses one that a later release wrote.
+func Open(path string) (*Archive, error) {
+	files, err := zip.OpenReader(path)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return nil, fmt.Errorf("read the backup: %w", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s is not a whole backup: it is cut short, or was not made by 'coppice backup'", path)
+	}
+	a := &Archive{files: files}
+	if err := a.readManifest(); err != nil {
+		a.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return a, nil
+}
+
+// Close closes the file.
+func (a *Archive) Close() { _ = a.files.Close() } // it was only read
+
+func (a *Archive) readManifest() error {
+	const mostBytes = 64 << 20
+	entry, err := a.files.Open(manifestName)
+	if err != nil {
+		return errors.New("it has no manifest, so it was not made by 'coppice backup'")
+	}
+	defer entry.Close()
+	text, err := io.ReadAll(io.LimitReader(entry, mostBytes))
+	if err == nil {
+		err = json.Unmarshal(text, &a.Manifest)
+	}
+	switch {
+	case a.Format > format:
+		return fmt.Errorf("it has format %d and this release reads up to %d: %w", a.Format, format, stream.ErrNewerFormat)
+	case err != nil:
+		return fmt.Errorf("its manifest is damaged: %w", err)
+	case a.Format < 1:
+		return errors.New("its manifest was not made by 'coppice backup'")
+	}
+	for _, held := range a.Streams {
+		var config struct {
+			Metadata map[string]string `json:"metadata"`
+		}
+		if err := json.Unmarshal(held.Config, &config); err != nil {
+			return fmt.Errorf("its manifest is damaged: %w", err)
+		}
+		if err := stream.CheckFormat(held.Name, config.Metadata); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Verify reads every stream against its checksum.
+func (a *Archive) Verify() error {
+	for _, stream := range a.Streams {
+		entry, err := a.files.Open(entryName(stream.Name))
+		if err == nil {
+			_, err = io.Copy(io.Discard, entry)
+			entry.Close()
+		}
+		if err != nil {
+			return fmt.Errorf("the backup of stream %s is damaged: %w", stream.Name, err)
+		}
+	}
+	return nil
+}
+
+// Stage checks a backup, and copies it into a data folder that holds no state.
+func Stage(path, data string) (Manifest, error) {
+	a, err := Open(path)
+	if err != nil {
+		return Manifest{}, err
+	}
+	defer a.Close()
+	if _, err := os.Stat(filepath.Join(data, "jetstream")); err == nil {
+		return a.Manifest, fmt.Errorf("the folder %s holds a broker's state already, which is left as it is; restore into a new folder", data)
+	}
+	if err := a.Verify(); err != nil {
+		return a.Manifest, fmt.Errorf("%s: %w", path, err)
+	}
+	source, err := os.Open(path)
+	if err != nil {
+		return a.Manifest, err
+	}
+	defer source.Close()
+	if err := os.MkdirAll(data, 0o700); err != nil {
+		return a.Manifest, fmt.Errorf("make the data folder: %w", err)
+	}
+	return a.Manifest, WriteWhole(Staged(data), func(out io.Writer) error {
+		_, err := io.Copy(out, source)
+		return err
+	})
+}
+
+// WriteWhole makes a file that only its owner can read. The file appears, or replaces another, only once it is all on disk.
+func WriteWhole(path string, write func(io.Writer) error) error {
+	file, err := os.CreateTemp(filepath.Dir(path), ".coppice-*.partial")
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	defer os.Remove(file.Name())
+	if err = write(file); err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}
+
+// Load makes one of the backup's streams, with so many replicas.
+func (a *Archive) Load(ctx context.Context, nc *nats.Conn, stream Stream, replicas int) error {
+	var config map[string]json.RawMessage
+	if err := json.Unmarshal(stream.Config, &config); err != nil {
+		return err
+	}
+	config["num_replicas"] = fmt.Append(nil, replicas)
+	config["max_bytes"] = []byte("-1") // the old limit may not fit this disk, and the stream's part sets its own
+	request, err := json.Marshal(map[string]any{"config": config, "state": stream.State})
+	if err != nil {
+		return err
+	}
+	var begun struct {
+		Subject string `json:"deliver_subject"`
+	}
+	if err := ask(ctx, nc, "$JS.API.STREAM.RESTORE."+stream.Name, request, &begun); err != nil {
+		return err
+	}
+	entry, err := a.files.Open(entryName(stream.Name))
+	if err != nil {
+		return err
+	}
+	defer entry.Close()
+	for chunk := make([]byte, chunkBytes); ; {
+		n, err := io.ReadFull(entry, chunk)
+		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return err
+		}
+		if err := sendChunk(ctx, nc, begun.Subject, chunk[:n]); err != nil || n == 0 { // an empty chunk ends it
+			return err
+		}
+	}
+}
+
+// sendChunk waits for a restore's receiver. In a cluster, its answer to the request can overtake the news of its subscription.
+func sendChunk(ctx context.Context, nc *nats.Conn, subject string, chunk []byte) error {
+	const pause, tries = 10 * time.Millisecond, 500
+	for try := 1; ; try++ {
+		err := ask(ctx, nc, subject, chunk, nil)
+		if !errors.Is(err, nats.ErrNoResponders) || try == tries {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}

@@ -1,0 +1,113 @@
+// Package raw reads and writes the NATS client protocol, for the broker's connections that cannot use a client library:
+// that would allocate for each message, and refuse header names that the server takes.
+package raw
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strconv"
+)
+
+// A Verb is the kind of a Frame.
+type Verb uint8
+
+// The verbs. VerbOther is one that needs no action.
+const (
+	VerbOther Verb = iota
+	VerbMessage
+	VerbPing
+	VerbPong
+	VerbError
+)
+
+// A Frame is one thing that the server sent. Its slices point into what was parsed. An error's text is its Payload.
+type Frame struct {
+	Verb                            Verb
+	Subscription                    int
+	Subject, Reply, Header, Payload []byte
+}
+
+// Parse reads the frame at the start of data into f, and returns its length. If that exceeds len(data), the frame is
+// incomplete, and at least that much is needed.
+func (f *Frame) Parse(data []byte) (int, error) {
+	*f = Frame{}
+	end := bytes.IndexByte(data, '\n') + 1
+	if end == 0 {
+		return len(data) + 1, nil
+	}
+	line := bytes.TrimSuffix(data[:end-1], []byte("\r"))
+	verb, rest, _ := bytes.Cut(line, []byte(" "))
+	switch string(verb) {
+	case "MSG", "HMSG":
+		return f.parseMessage(data, end, rest, verb[0] == 'H')
+	case "PING":
+		f.Verb = VerbPing
+	case "PONG":
+		f.Verb = VerbPong
+	case "-ERR":
+		f.Verb, f.Payload = VerbError, rest
+	}
+	return end, nil
+}
+
+// parseMessage reads "subject sid [reply] [header size] size", and the body that starts at data[start].
+func (f *Frame) parseMessage(data []byte, start int, args []byte, hasHeader bool) (int, error) {
+	line := args
+	args, size := cutNumber(args)
+	headerSize := 0
+	if hasHeader {
+		args, headerSize = cutNumber(args)
+	}
+	f.Subject, args, _ = bytes.Cut(args, []byte(" "))
+	args, f.Reply, _ = bytes.Cut(args, []byte(" "))
+	_, f.Subscription = cutNumber(args)
+	if f.Subscription < 0 || headerSize < 0 || size < headerSize {
+		return 0, fmt.Errorf("%w: the server sent the message line %q", io.ErrUnexpectedEOF, line)
+	}
+	length := start + size + len("\r\n")
+	if length <= len(data) {
+		f.Verb, f.Header, f.Payload = VerbMessage, data[start:start+headerSize], data[start+headerSize:start+size]
+	}
+	return length, nil
+}
+
+// cutNumber takes the last word off args. The number is negative if that word is not one.
+func cutNumber(args []byte) ([]byte, int) {
+	space := bytes.LastIndexByte(args, ' ')
+	n, err := strconv.Atoi(string(args[space+1:]))
+	if err != nil {
+		return nil, -1
+	}
+	return bytes.TrimRight(args[:max(space, 0)], " "), n
+}
+
+// AppendPublish appends a message to b. The subject may be followed by a space and a reply subject.
+func AppendPublish[Text string | []byte](b []byte, subject Text, header, payload []byte) []byte {
+	if len(header) > 0 {
+		b = append(b, 'H')
+	}
+	b = append(b, "PUB "...)
+	b = append(b, subject...)
+	b = append(b, ' ')
+	if len(header) > 0 {
+		b = strconv.AppendInt(b, int64(len(header)), 10)
+		b = append(b, ' ')
+	}
+	b = strconv.AppendInt(b, int64(len(header)+len(payload)), 10)
+	b = append(b, "\r\n"...)
+	b = append(b, header...)
+	b = append(b, payload...)
+	return append(b, "\r\n"...)
+}
+
+// Ping is the command that the server answers with a PONG, once it has taken all that came before.
+const Ping = "PING\r\n"
+
+// AppendSubscribe appends a subscription to b.
+func AppendSubscribe(b []byte, subject string, id int) []byte {
+	return fmt.Appendf(b, "SUB %s %d\r\n", subject, id)
+}
+
+// AppendUnsubscribe appends the end of a subscription to b.
+func AppendUnsubscribe(b []byte, id int) []byte { return fmt.Appendf(b, "UNSUB %d\r\n", id) }

@@ -1,0 +1,221 @@
+package reflection
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/seen"
+	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// A Trees runs reflection in a broker. On every node it samples the traffic of each space, follows the stored tree and
+// answers questions about it. On the lease holder it also runs the engine, and stores what that decides.
+type Trees struct {
+	node   *node.Node
+	bucket jetstream.KeyValue
+	spaces map[wire.Space]*space
+}
+
+// A space is the tree of one kind of message, and what is known of its traffic and interests.
+type space struct {
+	name    wire.Space
+	node    *node.Node
+	log     *slog.Logger
+	sorter  *sorter.Sorter
+	bucket  jetstream.KeyValue
+	metrics *metrics
+
+	// following lets one record at a time be put in force.
+	following sync.Mutex
+	record    atomic.Pointer[storedTree]
+
+	// thinking guards the engine and its interceptors. A policy may hold it for as long as its timeout.
+	thinking     sync.Mutex
+	engine       *Engine
+	installed    map[string]func()
+	intercepting atomic.Pointer[map[string]interceptors.Publisher]
+	logged       []PolicyState
+	settings     atomic.Pointer[settings]
+
+	demand  demand
+	traffic traffic
+	rates   leafRates
+}
+
+// settings are the parts of the config that requests need, without waiting for the engine.
+type settings struct {
+	admin      hierarchy.Administrator
+	vocabulary Vocabulary
+	round      time.Duration
+}
+
+// Start is how package broker runs this part. It puts the stored trees in force, and returns what switches and tunes
+// the policies while the broker runs.
+func Start(ctx context.Context, n *node.Node, config Config) (reconfigure func(Config) error, err error) {
+	s := &Trees{node: n, spaces: map[wire.Space]*space{}}
+	metrics := newMetrics(n.Metrics)
+	for _, name := range wire.Spaces() {
+		sp := &space{name: name, node: n, log: n.Log.With("space", name), sorter: n.Sorters[name], metrics: metrics}
+		sp.traffic.catalogue, sp.traffic.arrived = seen.New(n.Limits), make(chan struct{}, 1)
+		sp.installed, sp.rates.peers = map[string]func(){}, map[string]reading{}
+		if sp.engine, err = NewEngine(string(name), config, n.Limits); err != nil {
+			return nil, err
+		}
+		sp.record.Store(&storedTree{tree: hierarchy.New()})
+		metrics.show(name, sp.record.Load())
+		s.spaces[name] = sp
+	}
+	if err := s.open(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.configure(config); err != nil {
+		return nil, err
+	}
+	n.OnStop(n.Interests.Watch(s.watch))
+	n.Interests.AddStage(s.warn)
+	for _, sp := range s.spaces {
+		n.Go(sp.observe)
+	}
+	if n.Cluster != nil {
+		if err := s.joinCluster(); err != nil {
+			return nil, err
+		}
+	}
+	n.Chore("reflection", s.lead)
+	n.Status("tree", s.status)
+	return s.configure, s.serve()
+}
+
+func (s *Trees) serve() error {
+	return s.node.Serve("tree", "The tree of channels, and how filters are served",
+		node.Handle(wire.TreeSubject, access.Subscriber, s.tree),
+		node.Handle(wire.HistorySubject, access.Subscriber, s.history),
+		node.Handle(wire.FieldsSubject, access.Subscriber, s.fields),
+		node.Handle(wire.ExplainSubject, access.Subscriber, s.explain),
+		node.Handle(wire.PlanSubject, access.Admin, s.plan),
+		node.Handle(wire.PinSubject, access.Admin, s.pin),
+		node.Handle(wire.UnpinSubject, access.Admin, s.unpin))
+}
+
+func (s *Trees) configure(config Config) error {
+	for _, sp := range s.spaces {
+		if err := sp.configure(config); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (sp *space) configure(config Config) error {
+	sp.thinking.Lock()
+	defer sp.thinking.Unlock()
+	if err := sp.engine.Configure(config); err != nil {
+		return err
+	}
+	round := 500 * time.Millisecond
+	if most := config.Limits.RewritesPerMinute; most > 0 {
+		round = min(max(time.Minute/time.Duration(most), 10*time.Millisecond), round)
+	}
+	sp.settings.Store(&settings{sp.engine.Administrator(), slices.Clone(config.Vocabulary), round})
+	if sp.name == wire.Events {
+		sp.install()
+	}
+	return nil
+}
+
+// install keeps one link in the chain for each policy that intercepts. A link that stays is pointed at the new policy
+// rather than replaced, so that no message passes a reload without it, or meets it twice.
+func (sp *space) install() {
+	wanted := sp.engine.Interceptors()
+	sp.intercepting.Store(&wanted)
+	for name, remove := range sp.installed {
+		if wanted[name] == nil {
+			remove()
+			delete(sp.installed, name)
+		}
+	}
+	for _, policy := range sp.engine.Policies(time.Now()) {
+		if name := policy.Name; wanted[name] != nil && sp.installed[name] == nil {
+			sp.installed[name] = sp.node.Chain.Add("of policy "+name, func(m *filter.Message) error {
+				if intercept := (*sp.intercepting.Load())[name]; intercept != nil {
+					return intercept(m)
+				}
+				return nil
+			})
+		}
+	}
+}
+
+func (s *Trees) space(name wire.Space) (*space, error) {
+	parsed, err := wire.ParseSpace(string(name))
+	if err != nil {
+		return nil, wire.Errorf(wire.CodeBadRequest, "%v", err)
+	}
+	return s.spaces[parsed], nil
+}
+
+// spaceOf returns the space whose traffic an interest wants. A durable one names a space of its own, fed by the events.
+func spaceOf(in *interest.Interest) wire.Space {
+	if in.Space == wire.Objects || in.Space == wire.Bids {
+		return in.Space
+	}
+	return wire.Events
+}
+
+// watch runs under the lock of the table of interests, so it only takes note.
+func (s *Trees) watch(before, after *interest.Interest) {
+	in := cmp.Or(after, before)
+	sp := s.spaces[spaceOf(in)]
+	begun := after != nil && (before == nil || before.Source != after.Source || before.Live() != after.Live())
+	if begun {
+		sp.traffic.welcome(in.ID)
+	}
+	if begun || after == nil || before.Subscribers != after.Subscribers || before.CanMigrate() != after.CanMigrate() {
+		sp.demand.changes.Add(1)
+		if shapesTree(in) || before != nil && shapesTree(before) {
+			sp.demand.revision.Add(1)
+		}
+	}
+}
+
+// status also brings the unknown counts up to date, as the interests are listed next.
+func (s *Trees) status(_ context.Context, caller access.Caller) (any, error) {
+	var all []wire.TreeStatus
+	for _, name := range wire.Spaces() {
+		sp := s.spaces[name]
+		sp.drawSoon()
+		r := sp.record.Load()
+		all = append(all, wire.TreeStatus{
+			Space: name, Version: r.tree.Version(), Leaves: r.tree.Leaves(), Pins: len(r.tree.Pins()), Policies: sp.policies(caller),
+		})
+	}
+	if caller.Bound != nil {
+		return nil, nil
+	}
+	return all, nil
+}
+
+// policies returns their states as the lease holder last stored them. A problem may quote anything, so it is for admins.
+func (sp *space) policies(caller access.Caller) []wire.PolicyState {
+	states := slices.Clone(sp.record.Load().Policies)
+	for i := range states {
+		if !caller.Is(access.Admin) || caller.Bound != nil {
+			states[i].Problem = ""
+		}
+	}
+	return states
+}

@@ -1,0 +1,145 @@
+package reflection
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/region"
+	"github.com/coppice-mq/coppice/internal/seen"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// warn adds to the reply to a declaration what looks wrong with its filter.
+func (s *Trees) warn(_ context.Context, in *interest.Interest, reply *wire.Declared) error {
+	sp, f := s.spaces[spaceOf(in)], in.Filter
+	var bound *filter.Filter
+	if in.Bound != "" {
+		var err error
+		if bound, err = s.node.Limits.Parse(in.Bound); err != nil {
+			return err
+		}
+		if f, err = s.node.Limits.Parse(in.Source); err != nil {
+			return err
+		}
+	}
+	sp.drawSoon()
+	sp.consult(bound, func(c *seen.Catalogue) { reply.Warnings = append(reply.Warnings, c.Warnings(f)...) })
+	return nil
+}
+
+func (s *Trees) explain(_ context.Context, caller access.Caller, request wire.ExplainRequest) (wire.Explanation, error) {
+	sp, err := s.space(request.Space)
+	if err != nil {
+		return wire.Explanation{}, err
+	}
+	f, err := s.node.Limits.Parse(request.Filter)
+	if err != nil {
+		return wire.Explanation{}, err
+	}
+	sp.drawSoon()
+	var e wire.Explanation
+	sp.consult(caller.Bound, func(c *seen.Catalogue) { e, err = c.Explain(f, request) })
+	if err != nil {
+		return e, err
+	}
+	samples, _ := sp.traffic.latest()
+	e.Sample = tallySamples(f, within(caller.Bound, samples))
+	m, given := wire.Explained(request)
+	if caller.Bound != nil {
+		e.Served = "on its own subject, within the filter that bounds your user: " + wire.Clip(caller.Bound.String(), 2000)
+		if visible, _ := caller.Bound.Match(m); given && !visible {
+			e.Warnings = append(e.Warnings, "this message lies beyond the filter that bounds your user, so you would not get it")
+		}
+		return e, nil
+	}
+	tree := sp.record.Load().tree
+	if leaf, err := tree.Locator(s.node.Limits)(m); given && err == nil {
+		e.Channel = sp.subject(tree.Path(leaf))
+	}
+	paths, _ := tree.Cover(f)
+	for _, path := range paths {
+		e.Cover = append(e.Cover, wire.Beneath(sp.name, path))
+	}
+	e.Served = served(tree, f, len(paths) > 0)
+	return e, nil
+}
+
+// tallySamples tries a filter on as many samples as there is time for, newest first.
+func tallySamples(f *filter.Filter, samples []Sample) *wire.Verdicts {
+	counts, start := map[filter.Truth]int{}, time.Now()
+	for i := len(samples) - 1; i >= 0 && time.Since(start) < 250*time.Millisecond; i-- {
+		if truth, err := f.Truth(samples[i].Message); err == nil {
+			counts[truth]++
+		}
+	}
+	if len(counts) == 0 {
+		return nil
+	}
+	return &wire.Verdicts{True: counts[filter.True], False: counts[filter.False], Unknown: counts[filter.Unknown]}
+}
+
+func served(tree *hierarchy.Tree, f *filter.Filter, covered bool) string {
+	const private = "on its own subject, with no cover: "
+	r := region.Of(f)
+	switch verdict, _ := r.Judge(region.State{}); {
+	case covered:
+		return "through its cover for a Go client, whenever one publish there serves enough subscribers; otherwise on its own subject"
+	case verdict == region.No || slices.ContainsFunc(r.Atoms, func(a region.Atom) bool { return a.Required && len(a.Set) == 0 }):
+		return "not at all: no message can match it"
+	case r.Opaque:
+		return private + "channels can tell only values and ranges of single fields apart"
+	}
+	for _, atom := range r.Atoms {
+		if !slices.Contains(tree.Fields(), atom.Field) {
+			return fmt.Sprintf(private+"the tree does not split on %.200s; it will once enough subscribers filter on it", atom.Field)
+		}
+	}
+	return fmt.Sprintf(private+"the tree lacks a branch for one of its values, or it would take more than %d subjects", hierarchy.MaxCover)
+}
+
+func (s *Trees) fields(_ context.Context, caller access.Caller, request wire.SpaceRequest) (wire.Catalogue, error) {
+	sp, err := s.space(request.Space)
+	if err != nil {
+		return wire.Catalogue{}, err
+	}
+	sp.drawSoon()
+	samples, _ := sp.traffic.latest()
+	var recent []filter.Message
+	for _, sample := range within(caller.Bound, samples) {
+		recent = append(recent, sample.Message)
+	}
+	reply := wire.Catalogue{Space: sp.name}
+	var fields []seen.Field
+	sp.consult(caller.Bound, func(c *seen.Catalogue) { reply.Sampled, fields = c.Sampled, c.Fields(recent) })
+	words, page := map[filter.Field]Word{}, node.NewPage[wire.FieldSeen](0, node.ReplyBytes)
+	for _, word := range sp.settings.Load().vocabulary {
+		if field, err := filter.ParseField(word.Field); err == nil {
+			words[field] = word
+		}
+	}
+	for _, field := range fields {
+		seen := wire.FieldSeen{
+			Field: field.Field.String(), Name: words[field.Field].Name, Description: words[field.Field].Description,
+			Share: round(field.Share, 1e4), Values: []string{},
+		}
+		for _, kind := range field.Kinds {
+			seen.Types = append(seen.Types, kind.String())
+		}
+		for _, value := range field.Values {
+			seen.Values = append(seen.Values, value.String())
+		}
+		if !page.Add(seen) {
+			reply.Partial = true
+			break
+		}
+	}
+	reply.Fields = page.Items
+	return reply, nil
+}

@@ -1,0 +1,160 @@
+package reflection
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/region"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+func (s *Trees) pin(ctx context.Context, caller access.Caller, request wire.PinRequest) (wire.Pinned, error) {
+	return s.changePins(ctx, caller, request, "pin", hierarchy.Administrator.Pin)
+}
+
+func (s *Trees) unpin(ctx context.Context, caller access.Caller, request wire.PinRequest) (wire.Pinned, error) {
+	return s.changePins(ctx, caller, request, "unpin", hierarchy.Administrator.Unpin)
+}
+
+func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wire.PinRequest, verb string,
+	change func(hierarchy.Administrator, *hierarchy.Tree, string) (*hierarchy.Tree, error),
+) (wire.Pinned, error) {
+	for _, name := range wire.Spaces() {
+		if request.Space == "" && strings.HasPrefix(request.Channel+".", wire.Root(name)+".") {
+			request.Space = name
+		}
+	}
+	sp, err := s.space(request.Space)
+	switch {
+	case err != nil:
+		return wire.Pinned{}, err
+	case caller.Bound != nil:
+		return wire.Pinned{}, errBounded
+	case request.Channel == "":
+		return wire.Pinned{}, wire.Errorf(wire.CodeBadRequest, "name a channel, such as %s", sp.subject("country=IE"))
+	}
+	// Whether there is anything to do must not be judged by a record that another node has replaced.
+	if err := sp.load(ctx); err != nil {
+		return wire.Pinned{}, err
+	}
+	var path string
+	var rewritten bool
+	rewrite := Rewrite{Policy: verb}
+	err = sp.update(ctx, func(r *storedTree) (_ bool, err error) {
+		if path, err = sp.resolve(r.tree, request.Channel); err != nil {
+			return false, err
+		}
+		if rewrite.Tree, err = change(sp.settings.Load().admin, r.tree, path); err != nil {
+			return false, refusalOfPin(err)
+		}
+		if rewrite.Reason = verb + "ned " + sp.subject(path); caller.User != "" {
+			rewrite.Reason = caller.User + " " + rewrite.Reason
+		}
+		if rewritten = rewrite.Tree != r.tree; rewritten {
+			r.rewrite(rewrite)
+		}
+		return rewritten, nil
+	})
+	if err != nil {
+		return wire.Pinned{}, err
+	}
+	if rewritten {
+		sp.announce(rewrite)
+	}
+	if sp.node.Cluster != nil {
+		sp.awaitPeers(ctx)
+	}
+	return wire.Pinned{Version: rewrite.Tree.Version(), Subject: sp.subject(path), Subscribe: wire.Beneath(sp.name, path)}, nil
+}
+
+func refusalOfPin(err error) error {
+	switch {
+	case errors.Is(err, hierarchy.ErrNotPinned):
+		return wire.Errorf(wire.CodeNotFound, "%v; `coppice tree` marks those that are", err)
+	case errors.Is(err, hierarchy.ErrLimit):
+		return wire.Errorf(wire.CodeLimit, "%v", err)
+	}
+	return wire.Errorf(wire.CodeBadRequest, "%v", err)
+}
+
+func (sp *space) subject(path string) string { return subjectOf(sp.name, path) }
+
+func subjectOf(space wire.Space, path string) string {
+	return strings.TrimSuffix(wire.Beneath(space, path), ".>")
+}
+
+// subjectEnd matches what may follow a path in a subject: the wildcard, or the end token that names a sorter.
+var subjectEnd = regexp.MustCompile(`(^|\.)(>|_[^.=]*)$`)
+
+// pathOf strips a channel's subject, if that is what text is, down to its path.
+func (sp *space) pathOf(text string) string {
+	if text == wire.Root(sp.name) {
+		return ""
+	}
+	return subjectEnd.ReplaceAllString(strings.TrimPrefix(text, wire.Root(sp.name)+"."), "")
+}
+
+// pathLike matches tokens of the form field=branch, which no filter is but for the likes of n=5, where both mean the same.
+var pathLike = regexp.MustCompile(`^([^\s.=<>!']+=[^\s.=']+(\.|$))*$`)
+
+// resolve returns the path that a user means by a subject, a path, words of the vocabulary, or a filter.
+func (sp *space) resolve(tree *hierarchy.Tree, text string) (string, error) {
+	path := sp.pathOf(text)
+	if _, exists := tree.Channel(path); exists {
+		return path, nil
+	}
+	if strings.Contains(path, "*") && pathLike.MatchString(strings.ReplaceAll(path, "*", "a=b")) {
+		return "", wire.Errorf(wire.CodeBadRequest, "%s stands for many channels; name one", text)
+	}
+	translated := sp.translate(path)
+	if pathLike.MatchString(translated) || strings.HasPrefix(text, wire.Root(sp.name)+".") {
+		return translated, nil
+	}
+	return sp.pathOfFilter(tree, text)
+}
+
+// translate spells as tokens the words of the vocabulary in a path.
+func (sp *space) translate(path string) string {
+	tokens := strings.Split(path, ".")
+	for i, token := range tokens {
+		for _, word := range sp.settings.Load().vocabulary {
+			if word.Means != "" && (token == word.Name || strings.HasSuffix(token, "="+word.Name)) {
+				if spelled, err := sp.pathOfFilter(hierarchy.New(), word.Means); err == nil {
+					tokens[i] = spelled
+				}
+			}
+		}
+	}
+	return strings.Join(tokens, ".")
+}
+
+// pathOfFilter returns the one channel that holds what a filter matches: in the tree if there is one, and else that
+// which has a level for each of the filter's terms, in their order.
+func (sp *space) pathOfFilter(tree *hierarchy.Tree, source string) (string, error) {
+	f, err := sp.node.Limits.Parse(source)
+	if err != nil {
+		return "", wire.Errorf(wire.CodeBadRequest, "%.200q is neither a channel, such as country=IE, nor a filter: %v", source, err)
+	}
+	var root *hierarchy.Split
+	for _, atom := range slices.Backward(region.Of(f).Atoms) {
+		if len(atom.Set) == 1 {
+			root = &hierarchy.Split{Field: atom.Field, Kind: atom.Kind, Branches: []hierarchy.Branch{{Range: atom.Set[0].Range()}}, Next: root}
+		}
+	}
+	candidates := []*hierarchy.Tree{tree}
+	if made, err := sp.settings.Load().admin.Apply(hierarchy.New(), "pin", hierarchy.Plan{Root: root}); err == nil {
+		candidates = append(candidates, made)
+	}
+	for _, candidate := range candidates {
+		if paths, _ := candidate.Cover(f); len(paths) == 1 && !strings.Contains(paths[0], "*") {
+			return paths[0], nil
+		}
+	}
+	return "", wire.Errorf(wire.CodeBadRequest, "no one channel can hold just what %.200q matches; "+
+		"give one value or one range of numbers for each field, joined by &&", source)
+}

@@ -1,0 +1,93 @@
+package reflection
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+)
+
+// A tally counts, for each interest, the messages for which its filter is unknown. The index never visits an interest
+// that a message does not match, so this is done on the side, from the samples, with 1% of a core. It is exact while the
+// samples are all the messages and there is time to try each on each interest, and an unbiased estimate beyond.
+type tally struct {
+	budget budget
+	// each is how long one filter takes on one message.
+	each time.Duration
+
+	interests []*interest.Interest
+	bounds    map[string]*filter.Filter
+	changes   uint64
+	listedAt  time.Time
+}
+
+// countUnknown charges the interests, but for newcomers, with messages that stand for so many. It needs traffic.drawing.
+func (sp *space) countUnknown(messages []filter.Message, of uint64, newcomers map[string]bool) {
+	t := &sp.traffic.tally
+	if t.changes != sp.demand.changes.Load() && len(messages) == 0 {
+		t.interests, t.bounds, t.listedAt = nil, nil, time.Time{} // ended interests must not be kept
+	}
+	if len(messages) == 0 {
+		return
+	}
+	start, allowed := time.Now(), max(t.budget.available(100, 100*time.Millisecond), time.Millisecond)
+	sp.listForTally(t)
+	if len(t.interests) == 0 {
+		return
+	}
+	tries := max(int(allowed/cmp.Or(t.each, 2*time.Microsecond)), 1)
+	messages = messages[:min(max(tries/len(t.interests), 1), len(messages))]
+	stride := (len(t.interests) + tries - 1) / tries
+	weight, tried := float64(of)/float64(len(messages))*float64(stride), 0
+	for i := rand.IntN(stride); i < len(t.interests) && time.Since(start) < 4*allowed; i += stride {
+		if in := t.interests[i]; !newcomers[in.ID] {
+			unknown, of := t.try(in, messages, start.Add(4*allowed))
+			estimate := float64(unknown) * weight * float64(len(messages)) / float64(of)
+			in.Counters.Unknown.Add(uint64(estimate + rand.Float64())) // rounds up as often as the fraction says
+			tried += of
+		}
+	}
+	took := time.Since(start)
+	if t.budget.spend(took); tried >= 100 || took > allowed {
+		t.each = (t.each + took/time.Duration(max(tried, 1))) / 2
+	}
+}
+
+// try returns for how many of the messages the interest's filter is unknown, and how many it had time for.
+func (t *tally) try(in *interest.Interest, messages []filter.Message, deadline time.Time) (unknown, of int) {
+	for _, m := range messages {
+		if of%8 == 1 && time.Now().After(deadline) {
+			break
+		}
+		of++
+		if truth, err := in.Filter.Truth(m); err != nil || truth != filter.Unknown {
+			continue
+		}
+		// The owner of a bounded interest must not learn of messages beyond its bound, not even how many.
+		if bound := t.bounds[in.Bound]; bound != nil {
+			if visible, _ := bound.Match(m); !visible {
+				continue
+			}
+		}
+		unknown++
+	}
+	return unknown, of
+}
+
+// listForTally brings the list of interests up to date. A very long one is left to age for a while first.
+func (sp *space) listForTally(t *tally) {
+	changes := sp.demand.changes.Load()
+	if t.interests != nil && (changes == t.changes || len(t.interests) > maxDemand && time.Since(t.listedAt) < shareAge) {
+		return
+	}
+	t.changes, t.listedAt, t.bounds = changes, time.Now(), map[string]*filter.Filter{}
+	t.interests = slices.DeleteFunc(sp.node.Interests.All(), func(in *interest.Interest) bool {
+		if in.Bound != "" && t.bounds[in.Bound] == nil {
+			t.bounds[in.Bound], _ = sp.node.Limits.Parse(in.Bound) // it parsed when the interest was declared
+		}
+		return spaceOf(in) != sp.name || !in.Live()
+	})
+}

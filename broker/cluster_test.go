@@ -17,6 +17,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // startCluster runs three nodes of one site, each with config and a part of its own, which it returns too.
@@ -102,9 +103,9 @@ func TestThreeNodesAreOneSite(t *testing.T) {
 	if routed := routedBytes(t, brokers[2]) - before; routed > 1_000_000 {
 		t.Errorf("%d bytes crossed routes", routed)
 	}
-	var status wire.Status
+	var status client.Status
 	testkit.Must(t, wire.Call(ctx, admin, wire.StatusSubject, wire.StatusRequest{}, &status))
-	var nodes []wire.NodeStatus
+	var nodes []operator.NodeStatus
 	testkit.Must(t, json.Unmarshal(status.Sections["nodes"], &nodes))
 	if status.Sorted != 90+6+100 || len(status.Interests) != 1 || status.Interests[0].Matched != 6 || len(nodes) != 3 {
 		t.Errorf("status: %+v", status)

@@ -16,6 +16,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // retaining is the config of a broker that retains messages, and spares the test the syncs.
@@ -100,7 +101,7 @@ func durableRefusal(t *testing.T, err error, code int, says string) {
 	}
 }
 
-func durableStatus(t *testing.T, c *client.Client) (status wire.RetentionStatus) {
+func durableStatus(t *testing.T, c *client.Client) (status operator.RetentionStatus) {
 	t.Helper()
 	testkit.Eventually(t, "the status of retention", func() bool {
 		all, err := c.Status(testkit.Context(t), 0, 1)

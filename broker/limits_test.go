@@ -69,9 +69,9 @@ func TestQuotasAndRatesHoldForTheWholeSite(t *testing.T) {
 			t.Fatalf("got %s with %v and %v, want %s", m.Payload, m.Header, err, own)
 		}
 	}
-	var status wire.Status
+	var status client.Status
 	testkit.Must(t, wire.Call(ctx, connectStock(t, brokers[0], passwordOf("admin")...), wire.StatusSubject, wire.StatusRequest{}, &status))
-	if !slices.ContainsFunc(status.Interests, func(in wire.InterestStatus) bool { return in.Matched == 6 && in.Thinned == 1 }) {
+	if !slices.ContainsFunc(status.Interests, func(in client.InterestStatus) bool { return in.Matched == 6 && in.Thinned == 1 }) {
 		t.Errorf("no interest matched 6 and thinned 1: %+v", status.Interests)
 	}
 }

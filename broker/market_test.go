@@ -186,7 +186,7 @@ func TestMarketTickerStatusAndMetrics(t *testing.T) {
 		seen = append(seen, fmt.Sprint(event.Event, " ", event.Owner, " ", event.Price))
 	}
 	marketWant(t, seen, "[request buyer 9.00 offer seller 7.50 deal buyer 7.50 paid buyer 7.50]")
-	var status wire.Status
+	var status client.Status
 	testkit.Must(t, wire.Call(buyer.ctx, connectStock(t, b), wire.StatusSubject, wire.Empty{}, &status))
 	marketWant(t, string(status.Sections["market"]), `"requests":2,"offers":1`)
 	families, err := b.registry.Gather()

@@ -478,7 +478,7 @@ func TestSortingOutlivesAPolicyWhoseInterceptorHangs(t *testing.T) {
 	}
 	expect("a:red hang: b: hang:", "a", "hang", "b", "hang")
 	testkit.Eventually(t, "the report of the hang", func() bool {
-		return slices.ContainsFunc(treeOf(t, c).Policies, func(p wire.PolicyState) bool {
+		return slices.ContainsFunc(treeOf(t, c).Policies, func(p client.PolicyState) bool {
 			return p.State == "disabled" && strings.Contains(p.Problem, "its interceptor took more than 1s")
 		})
 	})
@@ -515,7 +515,7 @@ func TestPoliciesAreTunedAndDisabledWhileRunning(t *testing.T) {
 		t.Fatalf("around the panic the stamps are %q", got)
 	}
 	testkit.Eventually(t, "the report of the panic", func() bool {
-		return slices.Contains(treeOf(t, c).Policies, wire.PolicyState{Name: "stamper", State: "disabled", Problem: "its interceptor panicked: boom"})
+		return slices.Contains(treeOf(t, c).Policies, client.PolicyState{Name: "stamper", State: "disabled", Problem: "its interceptor panicked: boom"})
 	})
 	if testkit.Must(t, tune(reflection.Settings{"stamp": "blue"})); stampOn("{}") != "blue" {
 		t.Error("a reload did not bring the policy back")

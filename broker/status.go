@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
@@ -36,7 +37,7 @@ func serveStatus(n *node.Node, sources []string) error {
 		})
 	}
 	return n.Serve("status", "The state of the site", node.Handle(wire.StatusSubject, access.Anyone,
-		func(ctx context.Context, caller access.Caller, request wire.StatusRequest) (wire.Status, error) {
+		func(ctx context.Context, caller access.Caller, request wire.StatusRequest) (client.Status, error) {
 			return siteStatus(ctx, n, caller, request)
 		}))
 }
@@ -53,18 +54,18 @@ func reportCluster(n *node.Node) {
 		nodes := n.Cluster.Nodes()
 		for i := range nodes {
 			if caller.Bound != nil {
-				nodes[i].Counts = wire.Counts{}
+				nodes[i].Counts = client.Counts{}
 			}
 		}
 		return nodes, nil
 	})
 }
 
-func siteStatus(ctx context.Context, n *node.Node, caller access.Caller, request wire.StatusRequest) (wire.Status, error) {
+func siteStatus(ctx context.Context, n *node.Node, caller access.Caller, request wire.StatusRequest) (client.Status, error) {
 	if request.Offset < 0 || request.Limit < 0 {
-		return wire.Status{}, wire.Errorf(wire.CodeBadRequest, "offset and limit cannot be negative")
+		return client.Status{}, wire.Errorf(wire.CodeBadRequest, "offset and limit cannot be negative")
 	}
-	status := wire.Status{
+	status := client.Status{
 		Site: n.Site, Node: n.Name, Version: version.String(), Started: n.Started,
 		Counts: n.Sorters[wire.Events].Counts().Counts, Sections: n.Sections(ctx, caller),
 	}
@@ -74,7 +75,7 @@ func siteStatus(ctx context.Context, n *node.Node, caller access.Caller, request
 		cutOffs = append(cutOffs, n.Cluster.AddPeers(ctx, &status)...)
 	}
 	if caller.Bound != nil { // the totals tell of traffic beyond a bound
-		status.Counts = wire.Counts{}
+		status.Counts = client.Counts{}
 	}
 	cutOffs = slices.DeleteFunc(cutOffs, func(c wire.CutOff) bool { return !caller.Owns(c.User) })
 	slices.SortStableFunc(cutOffs, func(a, b wire.CutOff) int { return a.Time.Compare(b.Time) })
@@ -85,17 +86,17 @@ func siteStatus(ctx context.Context, n *node.Node, caller access.Caller, request
 }
 
 // listInterests returns one page of the caller's interests, the busiest first.
-func listInterests(table *interest.Table, caller access.Caller, request wire.StatusRequest) (total int, listed []wire.InterestStatus) {
-	var all []wire.InterestStatus
+func listInterests(table *interest.Table, caller access.Caller, request wire.StatusRequest) (total int, listed []client.InterestStatus) {
+	var all []client.InterestStatus
 	for _, in := range table.All() {
 		if caller.Owns(in.Owner) {
 			all = append(all, describeInterest(in))
 		}
 	}
-	slices.SortFunc(all, func(a, b wire.InterestStatus) int {
+	slices.SortFunc(all, func(a, b client.InterestStatus) int {
 		return cmp.Or(cmp.Compare(b.Matched, a.Matched), cmp.Compare(a.ID, b.ID))
 	})
-	page := node.NewPage[wire.InterestStatus](cmp.Or(request.Limit, defaultStatusPage), 2*node.SectionBytes)
+	page := node.NewPage[client.InterestStatus](cmp.Or(request.Limit, defaultStatusPage), 2*node.SectionBytes)
 	for _, in := range all[min(request.Offset, len(all)):] {
 		if !page.Add(in) {
 			break
@@ -104,9 +105,9 @@ func listInterests(table *interest.Table, caller access.Caller, request wire.Sta
 	return len(all), page.Items
 }
 
-func describeInterest(in *interest.Interest) wire.InterestStatus {
-	return wire.InterestStatus{
-		ID: in.ID, Name: in.Name, Kind: string(in.Kind), Space: in.Space, Filter: node.ClipFilter(in.Source), Owner: in.Owner,
+func describeInterest(in *interest.Interest) client.InterestStatus {
+	return client.InterestStatus{
+		ID: in.ID, Name: in.Name, Kind: string(in.Kind), Space: client.Space(in.Space), Filter: node.ClipFilter(in.Source), Owner: in.Owner,
 		Subject: in.Subject, Subscribers: in.Subscribers, Covered: in.Counters.Covered.Load(), Suspended: in.Suspended,
 		Matched: in.Counters.Matched.Load(), Unknown: in.Counters.Unknown.Load(),
 		Dropped: in.Counters.Dropped.Load(), Thinned: in.Counters.Thinned.Load(),

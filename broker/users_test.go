@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nkeys"
 	"golang.org/x/crypto/bcrypt"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -99,7 +100,7 @@ func TestInterestsHaveOwnersAndQuotas(t *testing.T) {
 	if err := wire.Call(ctx, other, wire.EndSubject, wire.Named{ID: declared.ID}, nil); errorCode(err) != wire.CodeNotFound {
 		t.Errorf("ending another user's interest: %v", err)
 	}
-	var status wire.Status
+	var status client.Status
 	if testkit.Must(t, wire.Call(ctx, other, wire.StatusSubject, wire.StatusRequest{}, &status)); status.InterestCount != 0 {
 		t.Errorf("another user's interests are in status: %+v", status.Interests)
 	}

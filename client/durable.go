@@ -6,22 +6,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// A Durable describes a durable interest: one whose messages the broker stores until a worker acknowledges them. It needs
-// a broker that retains messages.
-type Durable = wire.Durable
-
-// DurableInfo is a durable interest as it stands.
-type DurableInfo = wire.DurableInfo
-
-// DurableName picks out a durable interest. Owner is needed only by an admin, for a name that several users have.
-type DurableName = wire.DurableName
-
-// Kept is a message that the broker has set aside for inspection.
-type Kept = wire.Kept
-
-// A Duration is a time.Duration that JSON spells as text.
-type Duration = wire.Duration
-
 // AddDurable makes a durable interest, which gets every matching message published from then on. Adding it again with
 // the same filter changes nothing, so each worker of a pool may do so.
 func (c *Client) AddDurable(ctx context.Context, durable Durable) (DurableInfo, error) {
@@ -47,11 +31,15 @@ func (c *Client) RemoveDurable(ctx context.Context, name DurableName) error {
 func (c *Client) Durables(ctx context.Context) ([]DurableInfo, error) {
 	all := []DurableInfo{}
 	for {
-		var page wire.DurableList
+		var page struct {
+			Total    int
+			Durables []DurableInfo
+		}
 		if err := c.Call(ctx, wire.DurableListSubject, wire.DurableQuery{Offset: len(all)}, &page); err != nil {
 			return nil, err
 		}
-		if all = append(all, page.Durables...); len(page.Durables) == 0 || len(all) >= page.Total {
+		all = append(all, page.Durables...)
+		if len(page.Durables) == 0 || len(all) >= page.Total {
 			return all, nil
 		}
 	}
@@ -60,14 +48,14 @@ func (c *Client) Durables(ctx context.Context) ([]DurableInfo, error) {
 // DeadLetters returns a page of the messages that reached a durable interest's delivery limit, oldest first. Pass 0 as
 // after, and then the Sequence of the last one returned, until none is.
 func (c *Client) DeadLetters(ctx context.Context, name DurableName, after uint64) ([]Kept, error) {
-	var page wire.KeptList
-	err := c.Call(ctx, wire.DurableDeadSubject, wire.DeadQuery{DurableName: name, KeptQuery: wire.KeptQuery{After: after}}, &page)
+	var page struct{ Messages []Kept }
+	err := c.Call(ctx, wire.DurableDeadSubject, wire.DeadQuery{Name: name.Name, Owner: name.Owner, KeptQuery: wire.KeptQuery{After: after}}, &page)
 	return page.Messages, err
 }
 
 // Rejected pages through the messages that could not be sorted, as DeadLetters does. It needs the admin role.
 func (c *Client) Rejected(ctx context.Context, after uint64) ([]Kept, error) {
-	var page wire.KeptList
+	var page struct{ Messages []Kept }
 	err := c.Call(ctx, wire.RejectedListSubject, wire.KeptQuery{After: after}, &page)
 	return page.Messages, err
 }

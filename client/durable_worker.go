@@ -116,7 +116,7 @@ func (w *Worker) resume(ctx context.Context) error {
 		}
 		online := c.connection()
 		asking, cancel := context.WithTimeout(ctx, time.Second+min(time.Since(began)/4, 10*time.Second)) // a dying node never answers
-		err := c.Call(asking, wire.DurableListSubject, wire.DurableQuery{DurableName: w.name}, nil)
+		err := c.Call(asking, wire.DurableListSubject, wire.DurableQuery{Name: w.name.Name, Owner: w.name.Owner}, nil)
 		cancel()
 		if err == nil {
 			w.online = online

@@ -55,7 +55,7 @@ func marketCall[Reply any](ctx context.Context, m *Market, subject string, reque
 }
 
 func marketMayPass(err error) bool {
-	if refusal, ok := errors.AsType[*Error](err); ok {
+	if refusal, ok := errors.AsType[*wire.Error](err); ok {
 		return refusal.Code == wire.CodeUnavailable
 	}
 	return errors.Is(err, errDisconnected) || errors.Is(err, nats.ErrNoResponders) ||
@@ -132,7 +132,7 @@ func (m *Market) Accounts(ctx context.Context, list MarketList) ([]MarketAccount
 
 // Fund adds to an account, or with a negative amount takes from it. Only an admin may.
 func (m *Market) Fund(ctx context.Context, name string, amount Credits) (MarketAccount, error) {
-	return marketCall[MarketAccount](ctx, m, wire.MarketFundSubject, wire.MarketFund{As: m.as, Key: marketID(), Name: name, Amount: amount})
+	return marketCall[MarketAccount](ctx, m, wire.MarketFundSubject, wire.MarketFund[Credits]{As: m.as, Key: marketID(), Name: name, Amount: amount})
 }
 
 // Catalogue lists the items on offer at every linked site, and this site's entries. A name narrows it to that item,
@@ -144,18 +144,18 @@ func (m *Market) Catalogue(ctx context.Context, name string) (MarketCatalogue, e
 // Define adds a word, rename, case, template, function or policy, which open tasks follow at once. Unless an admin
 // defines it, a template or function is the participant's own, and anything else is pending until Accept.
 func (m *Market) Define(ctx context.Context, entry MarketEntry) (MarketEntry, error) {
-	return marketCall[MarketEntry](ctx, m, wire.MarketDefineSubject, wire.MarketDefine{As: m.as, Entry: entry})
+	return marketCall[MarketEntry](ctx, m, wire.MarketDefineSubject, wire.MarketDefine[MarketEntry]{As: m.as, Entry: entry})
 }
 
 // Undefine removes the entries of entry's kind and name, and of its value if it has one.
 func (m *Market) Undefine(ctx context.Context, entry MarketEntry) error {
-	_, err := marketCall[MarketEntry](ctx, m, wire.MarketDefineSubject, wire.MarketDefine{As: m.as, Entry: entry, Remove: true})
+	_, err := marketCall[MarketEntry](ctx, m, wire.MarketDefineSubject, wire.MarketDefine[MarketEntry]{As: m.as, Entry: entry, Remove: true})
 	return err
 }
 
 // Accept puts in force the pending entries that Undefine would remove. Only an admin may.
 func (m *Market) Accept(ctx context.Context, entry MarketEntry) error {
-	_, err := marketCall[MarketEntry](ctx, m, wire.MarketDefineSubject, wire.MarketDefine{As: m.as, Entry: entry, Accept: true})
+	_, err := marketCall[MarketEntry](ctx, m, wire.MarketDefineSubject, wire.MarketDefine[MarketEntry]{As: m.as, Entry: entry, Accept: true})
 	return err
 }
 

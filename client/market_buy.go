@@ -83,7 +83,7 @@ func (m *Market) ask(ctx context.Context, post MarketPost, progress func(MarketT
 		switch {
 		case task.Side != wire.MarketRequest:
 			_, _ = m.Cancel(ctx, task.ID) // If this fails, the offer lapses.
-			return task, wire.Errorf(wire.CodeBadRequest, "only a request can be asked; post an offer instead")
+			return task, refusef(wire.CodeBadRequest, "only a request can be asked; post an offer instead")
 		case task.Ended():
 			return task, nil
 		case task.State == wire.TaskOpen && !task.DeadlineGiven && !task.Searching && time.Since(since) >= marketGlance:

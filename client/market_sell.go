@@ -39,7 +39,7 @@ func (m *Market) Deliver(ctx context.Context, job string, rows iter.Seq2[[]any, 
 			return fmt.Errorf("encode a row: %w", err)
 		}
 		if room := m.c.nc.MaxPayload() - 2*wire.MarketPageBytes; int64(len(encoded)) > max(room, wire.MarketPageBytes) {
-			return wire.Errorf(wire.CodeLimit, "a row has %d bytes, more than a message can hold; leave out its largest column", len(encoded))
+			return refusef(wire.CodeLimit, "a row has %d bytes, more than a message can hold; leave out its largest column", len(encoded))
 		}
 		if pager.Add(encoded) {
 			if err := send(false); err != nil {

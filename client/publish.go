@@ -252,12 +252,12 @@ func (p *publisher) take(f *flow, answer *nats.Msg) error {
 // takeVerdict handles the answer to one message: a stream's acknowledgement, or a refusal.
 func (p *publisher) takeVerdict(f *flow, answer *nats.Msg) {
 	var verdict struct {
-		wire.Failure
+		Error     *Error
 		Sequence  uint64 `json:"seq"`
 		Duplicate bool   `json:"duplicate"`
 	}
 	if err := json.Unmarshal(answer.Data, &verdict); err != nil {
-		verdict.Error = wire.Errorf(wire.CodeInternal, "the answer %q is no acknowledgement", answer.Data)
+		verdict.Error = refusef(wire.CodeInternal, "the answer %q is no acknowledgement", answer.Data)
 	}
 	switch {
 	case verdict.Error != nil:

@@ -41,7 +41,7 @@ func Named(name string) Option { return func(s *Subscription) { s.request.Name =
 
 // InSpace subscribes to "objects" or "bids" in place of "events".
 func InSpace(space Space) Option {
-	return func(s *Subscription) { s.request.Space = space }
+	return func(s *Subscription) { s.request.Space = wire.Space(space) }
 }
 
 // Local keeps the interest from other sites.

@@ -26,11 +26,20 @@ func Delay(most time.Duration) Option {
 func Price(most float64) Option { return func(s *Subscription) { s.request.Price = most } }
 
 // Agreed is the terms on which one other site's messages arrive.
-type Agreed = wire.Agreed
+type Agreed struct {
+	Site  string   `json:"site"`
+	Rate  float64  `json:"rate,omitempty"`
+	Delay Duration `json:"delay,omitempty"`
+	Price float64  `json:"price,omitempty"`
+}
 
 // Agreed returns the terms that now hold with each other site.
 func (s *Subscription) Agreed() []Agreed {
 	s.client.mu.Lock()
 	defer s.client.mu.Unlock()
-	return s.declared.Agreed
+	var all []Agreed
+	for _, terms := range s.declared.Agreed {
+		all = append(all, Agreed{Site: terms.Site, Rate: terms.Rate, Delay: Duration(terms.Delay), Price: terms.Price})
+	}
+	return all
 }

@@ -3,7 +3,6 @@ package compat
 import (
 	"fmt"
 	"go/types"
-	"slices"
 	"strings"
 	"testing"
 
@@ -12,28 +11,51 @@ import (
 	"github.com/coppice-mq/coppice/internal/testkit/record"
 )
 
+// whole are the packages whose every exported name is promised. shown are the names in the others that the manual or the
+// examples show. With a name goes every type that it mentions, and all of that type's fields, methods and constants.
+var (
+	whole = []string{"broker", "client"}
+	shown = map[string][]string{
+		"filter":       {"Parse", "ParseField", "NewIndex", "Message", "NewHeader", "StringValue", "Error"},
+		"hierarchy":    {"ByValue", "ByRange"},
+		"interceptors": {"Consume"},
+		"market/proxy": {"Open", "LoadMapping"},
+		"negotiation":  {"Strategy"},
+		"reflection":   {"Policy", "Tuner", "Interceptor"},
+	}
+)
+
 func TestGoAPIIsAsRecorded(t *testing.T) {
-	public := slices.DeleteFunc(slices.Clone(source(t)), func(p *packages.Package) bool { return p.Name == "main" || isInternal(p.PkgPath) })
-	a := &api{t: t, aliases: map[*types.TypeName]string{}}
-	for _, p := range public {
-		for _, object := range exported(p) {
-			if named, is := types.Unalias(object.Type()).(*types.Named); is && isAlias(object) && isInternal(named.Obj().Pkg().Path()) {
-				a.aliases[named.Obj()] = p.Name + "." + object.Name()
-			}
+	a := &api{t: t, met: map[types.Object]bool{}}
+	for _, p := range whole {
+		for _, object := range exported(sourceOf(t, p)) {
+			a.meet(object)
 		}
 	}
-	for _, p := range public {
-		for _, object := range exported(p) {
-			if promised(name(p), object.Name()) {
-				a.describe(name(p)+"."+object.Name(), object)
+	for p, names := range shown {
+		for _, name := range names {
+			object := sourceOf(t, p).Types.Scope().Lookup(name)
+			if object == nil {
+				t.Fatalf("%s.%s is promised, and gone", p, name)
 			}
+			a.meet(object)
 		}
+	}
+	for len(a.waiting) > 0 {
+		object := a.waiting[0]
+		a.waiting = a.waiting[1:]
+		a.describe(strings.TrimPrefix(object.Pkg().Path(), module)+"."+object.Name(), object)
 	}
 	record.Check(t, "go-api", a.lines)
 }
 
-func promised(pkg, name string) bool {
-	return name != "Start" || pkg == "broker"
+// go doc shows an alias as one line, which hides the fields.
+func TestTheClientDeclaresItsOwnTypes(t *testing.T) {
+	for _, object := range exported(sourceOf(t, "client")) {
+		if isAlias(object) {
+			t.Errorf("client.%s is an alias; declare the type in package client", object.Name())
+		}
+	}
 }
 
 func exported(p *packages.Package) (objects []types.Object) {
@@ -50,14 +72,21 @@ func isAlias(object types.Object) bool {
 	return is && typeName.IsAlias()
 }
 
-// An api spells what packages export, a line for each thing that could be taken away. It leaves out what a program
-// cannot depend on: the names of parameters, and those of the internal types behind aliases.
+// An api spells what is promised, a line for each thing that could be taken away. It leaves out the names of parameters,
+// on which a program cannot depend.
 type api struct {
 	t       *testing.T
-	aliases map[*types.TypeName]string
+	met     map[types.Object]bool
+	waiting []types.Object
 	lines   []string
 	// at names what is being described.
 	at string
+}
+
+func (a *api) meet(object types.Object) {
+	if !a.met[object] && strings.HasPrefix(object.Pkg().Path(), module) {
+		a.met[object], a.waiting = true, append(a.waiting, object)
+	}
 }
 
 func (a *api) add(format string, args ...any) {
@@ -74,10 +103,10 @@ func (a *api) describe(name string, object types.Object) {
 	case *types.Func:
 		a.add(" %s", a.spell(object.Type()))
 	case *types.TypeName:
-		if named, is := types.Unalias(object.Type()).(*types.Named); is && (!object.IsAlias() || a.aliases[named.Obj()] != "") {
+		if named, is := types.Unalias(object.Type()).(*types.Named); is && (!object.IsAlias() || isInternal(named.Obj().Pkg().Path())) {
 			a.describeType(named)
 		} else {
-			a.add(" = %s", a.spell(object.Type()))
+			a.add(" = %s", a.spell(types.Unalias(object.Type())))
 		}
 	}
 }
@@ -96,6 +125,11 @@ func (a *api) describeType(named *types.Named) {
 	} else {
 		a.add(" type%s %s", parameters, a.spell(named.Underlying()))
 	}
+	for _, name := range named.Obj().Pkg().Scope().Names() {
+		if c, is := named.Obj().Pkg().Scope().Lookup(name).(*types.Const); is && c.Exported() && c.Type() == named {
+			a.meet(c)
+		}
+	}
 	onValue := types.NewMethodSet(named)
 	for selection := range types.NewMethodSet(types.NewPointer(named)).Methods() {
 		if method := selection.Obj(); method.Exported() {
@@ -109,6 +143,10 @@ func (a *api) describeType(named *types.Named) {
 }
 
 func (a *api) spell(t types.Type) string {
+	if alias, is := t.(*types.Alias); is && alias.Obj().Pkg() != nil {
+		a.meet(alias.Obj())
+		return alias.Obj().Pkg().Name() + "." + alias.Obj().Name()
+	}
 	switch t := types.Unalias(t).(type) {
 	case *types.Named:
 		return a.spellNamed(t)
@@ -143,12 +181,13 @@ func (a *api) spellNamed(t *types.Named) string {
 	if object.Pkg() == nil {
 		return object.Name()
 	}
-	spelling := a.aliases[object]
-	if spelling == "" {
-		spelling = object.Pkg().Name() + "." + object.Name()
-		if isInternal(object.Pkg().Path()) || !object.Exported() {
-			a.t.Errorf("%s mentions %s, which no other module can name; unexport the first, or give the second an alias", a.at, spelling)
-		}
+	spelling := object.Pkg().Name() + "." + object.Name()
+	if spelling == "wire.Size" {
+		spelling = "broker.Size" // the alias by which a program names it
+	} else if isInternal(object.Pkg().Path()) || !object.Exported() {
+		a.t.Errorf("%s mentions %s, which no other module can name; unexport the first, or give the second an alias", a.at, spelling)
+	} else {
+		a.meet(object)
 	}
 	var arguments []string
 	for argument := range t.TypeArgs().Types() {

@@ -11,11 +11,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
@@ -193,40 +195,40 @@ func (in *Inbox) purgeDead(ctx context.Context, r record) error {
 	return nil
 }
 
-func (k *keeper) listDead(ctx context.Context, caller access.Caller, query wire.DeadQuery) (wire.KeptList, error) {
-	r, err := k.find(ctx, caller, query.DurableName)
+func (k *keeper) listDead(ctx context.Context, caller access.Caller, query wire.DeadQuery) (operator.KeptList, error) {
+	r, err := k.find(ctx, caller, client.DurableName{Name: query.Name, Owner: query.Owner})
 	if err != nil {
-		return wire.KeptList{}, err
+		return operator.KeptList{}, err
 	}
 	return k.inbox.listKept(ctx, wire.DeadStream, wire.DeadLetter(r.Owner, r.Name), query.After)
 }
 
-func (in *Inbox) listRejected(ctx context.Context, caller access.Caller, query wire.KeptQuery) (wire.KeptList, error) {
+func (in *Inbox) listRejected(ctx context.Context, caller access.Caller, query wire.KeptQuery) (operator.KeptList, error) {
 	if caller.Bound != nil {
-		return wire.KeptList{}, wire.Errorf(wire.CodeForbidden, "rejected messages cannot be read, so they cannot be held to your user's filter")
+		return operator.KeptList{}, wire.Errorf(wire.CodeForbidden, "rejected messages cannot be read, so they cannot be held to your user's filter")
 	}
 	return in.listKept(ctx, wire.RejectedStream, wire.Rejected, query.After)
 }
 
-func (in *Inbox) listKept(ctx context.Context, name, subject string, after uint64) (wire.KeptList, error) {
+func (in *Inbox) listKept(ctx context.Context, name, subject string, after uint64) (operator.KeptList, error) {
 	js, err := in.js.Stream(ctx, name)
 	if err != nil {
-		return wire.KeptList{}, fmt.Errorf("open stream %s: %w", name, err)
+		return operator.KeptList{}, fmt.Errorf("open stream %s: %w", name, err)
 	}
 	mostPayload := min(keptPayloadBytes, int(in.conn.MaxPayload()/4))
-	page := node.NewPage[wire.Kept](keptPageMessages, node.ReplyBytes)
+	page := node.NewPage[client.Kept](keptPageMessages, node.ReplyBytes)
 	for !page.Full() {
 		msg, err := in.node.Store.Next(ctx, js, subject, after)
 		if msg == nil {
-			return wire.KeptList{Messages: page.Items}, err
+			return operator.KeptList{Messages: page.Items}, err
 		}
 		reason := msg.Header.Get(wire.HeaderError)
 		delete(msg.Header, wire.HeaderError)
-		page.Add(wire.Kept{
+		page.Add(client.Kept{
 			Sequence: msg.Sequence, Time: msg.Time, Reason: reason, Header: msg.Header,
 			Payload: msg.Data[:min(len(msg.Data), mostPayload)], Size: len(msg.Data),
 		})
 		after = msg.Sequence
 	}
-	return wire.KeptList{Messages: page.Items}, nil
+	return operator.KeptList{Messages: page.Items}, nil
 }

@@ -269,7 +269,7 @@ func (p *snapshot) open(s *userStream) *openStream {
 func (k *keeper) compile(r record) (*interest.Interest, error) {
 	return interest.Compile(interest.Spec{
 		ID: r.ID, Kind: kind, Space: wire.Durables, Source: r.Filter, Bound: r.Bound, Owner: r.Owner, Name: r.Name,
-		Subscribers: 1, Local: r.Local, Terms: wire.Terms{Delay: r.Delay, Price: r.Price},
+		Subscribers: 1, Local: r.Local, Terms: wire.Terms{Delay: wire.Duration(r.Delay), Price: r.Price},
 	}, k.inbox.node.Limits)
 }
 

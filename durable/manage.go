@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -50,7 +51,7 @@ func (t *turns) take(ctx context.Context, name string) (release func(), err erro
 }
 
 // find returns the record that a caller means by a name. Another's is reported as missing, so that names cannot be probed.
-func (k *keeper) find(ctx context.Context, caller access.Caller, name wire.DurableName) (found record, err error) {
+func (k *keeper) find(ctx context.Context, caller access.Caller, name client.DurableName) (found record, err error) {
 	err = k.with(ctx, func(_ context.Context, p *snapshot) error {
 		var candidates []record
 		for owner, r := range p.streams {
@@ -93,13 +94,13 @@ func (k *keeper) ownerOf(caller access.Caller, owner string) (access.Caller, err
 }
 
 // amend lays the settings that a request gives over a record.
-func (k *keeper) amend(caller access.Caller, r record, request wire.Durable) (record, error) {
+func (k *keeper) amend(caller access.Caller, r record, request client.Durable) (record, error) {
 	config := k.inbox.config
 	r.Filter = cmp.Or(request.Filter, r.Filter)
 	r.MaxMessages = cmp.Or(request.MaxMessages, r.MaxMessages, config.QuotaMessages)
 	r.MaxBytes = cmp.Or(request.MaxBytes, r.MaxBytes, int64(config.QuotaBytes))
 	r.WhenFull = cmp.Or(request.WhenFull, r.WhenFull, wire.DropNew)
-	r.AckWait = cmp.Or(request.AckWait, r.AckWait, wire.Duration(defaultAckWait))
+	r.AckWait = cmp.Or(request.AckWait, r.AckWait, client.Duration(defaultAckWait))
 	r.MaxDeliver = cmp.Or(request.MaxDeliver, r.MaxDeliver, defaultMaxDeliver)
 	r.Delay, r.Price = cmp.Or(request.Delay, r.Delay), cmp.Or(request.Price, r.Price)
 	switch {
@@ -117,38 +118,38 @@ func (k *keeper) amend(caller access.Caller, r record, request wire.Durable) (re
 	return r, nil
 }
 
-func (k *keeper) add(ctx context.Context, caller access.Caller, request wire.Durable) (wire.DurableInfo, error) {
+func (k *keeper) add(ctx context.Context, caller access.Caller, request client.Durable) (client.DurableInfo, error) {
 	if !validName.MatchString(request.Name) {
-		return wire.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "the name %q will not do: use up to 64 letters, digits, - and _", request.Name)
+		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "the name %q will not do: use up to 64 letters, digits, - and _", request.Name)
 	}
 	release, err := k.turns.take(ctx, request.Name)
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	defer release()
-	existing, err := k.find(ctx, caller, wire.DurableName{Name: request.Name, Owner: request.Owner})
+	existing, err := k.find(ctx, caller, client.DurableName{Name: request.Name, Owner: request.Owner})
 	if err == nil {
 		return k.addAgain(ctx, caller, existing, request)
 	}
 	if refusal, is := errors.AsType[*wire.Error](err); !is || refusal.Code != wire.CodeNotFound && refusal.Code != wire.CodeConflict {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 
 	r := record{ID: rand.Text()[:20], Created: time.Now().UTC()}
 	r.Name, r.Owner, r.Local = request.Name, cmp.Or(request.Owner, caller.User), request.Local
 	owner, err := k.ownerOf(caller, r.Owner)
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	r.Bound = owner.BoundSource()
 	if r, err = k.amend(caller, r, request); err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	declared, err := k.declare(ctx, r, owner.MaxInterests, func(in *interest.Interest) error {
 		return k.create(ctx, r, in, time.Duration(request.Since))
 	})
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	if retain := k.inbox.retain; time.Duration(request.Since) > retain {
 		declared.Warnings = append(declared.Warnings, "the broker retains messages for only "+retain.String())
@@ -157,23 +158,23 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request wire.Dur
 }
 
 // addAgain answers the addition of an interest that is there already, which must ask for nothing different.
-func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing record, request wire.Durable) (wire.DurableInfo, error) {
+func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing record, request client.Durable) (client.DurableInfo, error) {
 	limits := k.inbox.node.Limits
 	asked, err := limits.Parse(request.Filter)
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	if has, err := limits.Parse(existing.Filter); err != nil || has.Canonical() != asked.Canonical() {
-		return wire.DurableInfo{}, wire.Errorf(wire.CodeConflict,
+		return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
 			"the durable interest %q has the filter %s; give that one, or change it with 'coppice interest update'", existing.Name, existing.Filter)
 	}
 	request.Filter = ""
 	amended, err := k.amend(caller, existing, request)
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	if amended != existing || request.Local && !existing.Local {
-		return wire.DurableInfo{}, wire.Errorf(wire.CodeConflict,
+		return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
 			"the durable interest %q has other settings; leave them out, or change them with 'coppice interest update'", existing.Name)
 	}
 	return k.describe(ctx, existing, wire.Declared{})
@@ -205,21 +206,21 @@ func (k *keeper) declare(ctx context.Context, r record, mostOwned int, store fun
 	return declared, err
 }
 
-func (k *keeper) update(ctx context.Context, caller access.Caller, request wire.Durable) (wire.DurableInfo, error) {
+func (k *keeper) update(ctx context.Context, caller access.Caller, request client.Durable) (client.DurableInfo, error) {
 	release, err := k.turns.take(ctx, request.Name)
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	defer release()
-	r, err := k.find(ctx, caller, wire.DurableName{Name: request.Name, Owner: request.Owner})
+	r, err := k.find(ctx, caller, client.DurableName{Name: request.Name, Owner: request.Owner})
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	if request.Since != 0 || request.Local && !r.Local {
-		return wire.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "since and local apply only when an interest is added")
+		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "since and local apply only when an interest is added")
 	}
 	if r, err = k.amend(caller, r, request); err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	declared, err := k.declare(ctx, r, 0, func(in *interest.Interest) error {
 		if request.Filter != "" { // the old filter decides on what was acknowledged under it
@@ -230,7 +231,7 @@ func (k *keeper) update(ctx context.Context, caller access.Caller, request wire.
 		return k.with(ctx, func(ctx context.Context, p *snapshot) error { return k.replace(ctx, p, r, in) })
 	})
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	return k.describe(ctx, r, declared)
 }
@@ -252,7 +253,7 @@ func (k *keeper) replace(ctx context.Context, p *snapshot, r record, in *interes
 	return k.install(s, r, in).measure(ctx, "")
 }
 
-func (k *keeper) remove(ctx context.Context, caller access.Caller, name wire.DurableName) (wire.Empty, error) {
+func (k *keeper) remove(ctx context.Context, caller access.Caller, name client.DurableName) (wire.Empty, error) {
 	release, err := k.turns.take(ctx, name.Name)
 	if err != nil {
 		return wire.Empty{}, err
@@ -267,7 +268,7 @@ func (k *keeper) remove(ctx context.Context, caller access.Caller, name wire.Dur
 		if s == nil || s.members[r.Name] == nil {
 			return errInterrupted
 		}
-		if err := s.put(ctx, k.writer, record{Durable: wire.Durable{Name: r.Name}}); err != nil {
+		if err := s.put(ctx, k.writer, record{Durable: client.Durable{Name: r.Name}}); err != nil {
 			return err
 		}
 		k.uninstall(s.members[r.Name])

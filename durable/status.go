@@ -9,9 +9,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 const (
@@ -26,8 +28,8 @@ type listing struct {
 	losses
 }
 
-func (l listing) describe(ctx context.Context) (wire.DurableInfo, error) {
-	info := wire.DurableInfo{
+func (l listing) describe(ctx context.Context) (client.DurableInfo, error) {
+	info := client.DurableInfo{
 		Durable: l.Durable, Stream: l.stream.name(), Consumer: l.Name, DeadLetter: wire.DeadLetter(l.Owner, l.Name),
 		Created: l.Created, Dropped: l.Dropped, Dead: l.Dead, Suspended: l.Suspended,
 	}
@@ -42,23 +44,26 @@ func (l listing) describe(ctx context.Context) (wire.DurableInfo, error) {
 	return info, nil
 }
 
-func (k *keeper) describe(ctx context.Context, r record, declared wire.Declared) (wire.DurableInfo, error) {
+func (k *keeper) describe(ctx context.Context, r record, declared wire.Declared) (client.DurableInfo, error) {
 	var l listing
 	err := k.withMember(ctx, r.Owner, r.Name, func(m *member) { l = listing{m.stream.userStream, m.record, m.stream.Losses[r.Name]} })
 	if err != nil {
-		return wire.DurableInfo{}, err
+		return client.DurableInfo{}, err
 	}
 	if l.stream == nil {
-		return wire.DurableInfo{}, errInterrupted
+		return client.DurableInfo{}, errInterrupted
 	}
 	info, err := l.describe(ctx)
-	info.Warnings, info.Agreed = declared.Warnings, declared.Agreed
+	info.Warnings = declared.Warnings
+	for _, terms := range declared.Agreed {
+		info.Agreed = append(info.Agreed, client.Agreed{Site: terms.Site, Rate: terms.Rate, Delay: client.Duration(terms.Delay), Price: terms.Price})
+	}
 	return info, err
 }
 
-func (k *keeper) list(ctx context.Context, caller access.Caller, query wire.DurableQuery) (wire.DurableList, error) {
+func (k *keeper) list(ctx context.Context, caller access.Caller, query wire.DurableQuery) (operator.DurableList, error) {
 	if query.Offset < 0 {
-		return wire.DurableList{}, wire.Errorf(wire.CodeBadRequest, "the offset cannot be negative")
+		return operator.DurableList{}, wire.Errorf(wire.CodeBadRequest, "the offset cannot be negative")
 	}
 	// The counts should cover what the caller has just published, unless the pass is far behind.
 	if query.Name == "" && k.busy.Load() && !k.inbox.disk.exhausted() {
@@ -66,23 +71,23 @@ func (k *keeper) list(ctx context.Context, caller access.Caller, query wire.Dura
 		_ = k.settle(ctx, saveEvery)
 	}
 	if query.Name == "" {
-		return k.inbox.list(ctx, caller, query.Offset, node.NewPage[wire.DurableInfo](listPage, node.ReplyBytes), func(filter string) string { return filter })
+		return k.inbox.list(ctx, caller, query.Offset, node.NewPage[client.DurableInfo](listPage, node.ReplyBytes), func(filter string) string { return filter })
 	}
-	r, err := k.find(ctx, caller, query.DurableName)
+	r, err := k.find(ctx, caller, client.DurableName{Name: query.Name, Owner: query.Owner})
 	if err != nil {
-		return wire.DurableList{}, err
+		return operator.DurableList{}, err
 	}
 	info, err := k.describe(ctx, r, wire.Declared{})
-	return wire.DurableList{Total: 1, Durables: []wire.DurableInfo{info}}, err
+	return operator.DurableList{Total: 1, Durables: []client.DurableInfo{info}}, err
 }
 
 // list reads the user streams themselves, so any node can answer. shown cuts a filter to what the page is to show.
 func (in *Inbox) list(
-	ctx context.Context, caller access.Caller, offset int, page *node.Page[wire.DurableInfo], shown func(string) string,
-) (wire.DurableList, error) {
+	ctx context.Context, caller access.Caller, offset int, page *node.Page[client.DurableInfo], shown func(string) string,
+) (operator.DurableList, error) {
 	streams, err := in.readUserStreams(ctx, func(name string) bool { return caller.Is(access.Admin) || name == wire.DurableStream(caller.User) })
 	if err != nil {
-		return wire.DurableList{}, err
+		return operator.DurableList{}, err
 	}
 	total := 0
 	for _, s := range streams {
@@ -93,25 +98,25 @@ func (in *Inbox) list(
 			}
 			info, err := listing{s, s.records[name], s.Losses[name]}.describe(ctx)
 			if err != nil {
-				return wire.DurableList{}, err
+				return operator.DurableList{}, err
 			}
 			info.Filter = shown(info.Filter)
 			page.Add(info)
 		}
 	}
-	return wire.DurableList{Total: total, Durables: page.Items}, nil
+	return operator.DurableList{Total: total, Durables: page.Items}, nil
 }
 
 func (in *Inbox) status(ctx context.Context, caller access.Caller) (any, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
-	var status wire.RetentionStatus
+	var status operator.RetentionStatus
 	var err error
 	if caller.Bound == nil {
 		status.Inbox, err = in.inboxStatus(ctx)
 	}
 	if err == nil {
-		status.DurableList, err = in.list(ctx, caller, 0, node.NewPage[wire.DurableInfo](statusPage, node.SectionBytes), node.ClipFilter)
+		status.DurableList, err = in.list(ctx, caller, 0, node.NewPage[client.DurableInfo](statusPage, node.SectionBytes), node.ClipFilter)
 	}
 	if refusal := in.disk.refusal(); err != nil && refusal != nil {
 		return nil, refusal
@@ -119,7 +124,7 @@ func (in *Inbox) status(ctx context.Context, caller access.Caller) (any, error) 
 	return status, err
 }
 
-func (in *Inbox) inboxStatus(ctx context.Context) (*wire.InboxStatus, error) {
+func (in *Inbox) inboxStatus(ctx context.Context) (*operator.InboxStatus, error) {
 	inbox, err := in.info(ctx, wire.InboxStream)
 	if err != nil {
 		return nil, err
@@ -128,7 +133,7 @@ func (in *Inbox) inboxStatus(ctx context.Context) (*wire.InboxStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	status := &wire.InboxStatus{
+	status := &operator.InboxStatus{
 		Retain: wire.Duration(inbox.Config.MaxAge), MaxBytes: max(inbox.Config.MaxBytes, 0), Synced: in.node.Server.Syncs(),
 		Messages: inbox.State.Msgs, Bytes: inbox.State.Bytes, Rejected: rejected.State.Msgs,
 		Outran: in.node.Losses.Total(), Refused: in.refused.Load(), Expired: in.expired.Load(),

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -71,7 +72,7 @@ type losses struct {
 
 // A record defines a durable interest.
 type record struct {
-	wire.Durable
+	client.Durable
 	ID      string    `json:"id"`
 	Created time.Time `json:"created"`
 	// Bound is the filter that limits the owner.

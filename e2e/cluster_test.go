@@ -16,6 +16,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // The short version kills the lease holder. The long one goes on to kill each node in turn, three times over.
@@ -72,11 +73,11 @@ func (l *siteLoad) holder() (holder int) {
 		ctx, cancel := context.WithTimeout(l.t.Context(), 10*time.Second)
 		defer cancel()
 		status, err := l.admin.Status(ctx, 0, 1)
-		var nodes []wire.NodeStatus
+		var nodes []operator.NodeStatus
 		if err != nil || json.Unmarshal(status.Sections["nodes"], &nodes) != nil || len(nodes) != 3 {
 			return false
 		}
-		holds := func(n wire.NodeStatus) bool { return n.Holder }
+		holds := func(n operator.NodeStatus) bool { return n.Holder }
 		holder = slices.IndexFunc(nodes, holds)
 		return holder >= 0 && !slices.ContainsFunc(nodes[holder+1:], holds)
 	})

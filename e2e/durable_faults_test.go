@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -173,8 +174,8 @@ func durableChurn(ctx context.Context, nc *nats.Conn, rewrites *atomic.Int64) {
 				rewrites.Add(1)
 			}
 		}
-		call(wire.DurableAddSubject, wire.Durable{Name: "passing", Filter: "kind == 2"})
-		call(wire.DurableRemoveSubject, wire.DurableName{Name: "passing"})
+		call(wire.DurableAddSubject, client.Durable{Name: "passing", Filter: "kind == 2"})
+		call(wire.DurableRemoveSubject, client.DurableName{Name: "passing"})
 		time.Sleep(5 * time.Millisecond)
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -86,7 +87,7 @@ func TestDurableCommands(t *testing.T) {
 	n.restart()
 	durablePub(t, n, 10, 30)
 
-	var listed []wire.DurableInfo
+	var listed []client.DurableInfo
 	testkit.Eventually(t, "the interest to hold the rest", func() bool {
 		testkit.Must(t, json.Unmarshal([]byte(succeed(t, "-s", n.url, "interest", "ls", "--json")), &listed))
 		return len(listed) == 1 && listed[0].Filter == "n < 20" && listed[0].Waiting == 16

@@ -16,6 +16,7 @@ import (
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -28,7 +29,7 @@ func configFile(t *testing.T, format string, args ...any) string {
 	return path
 }
 
-func statusOf(t *testing.T, args ...string) (status wire.Status) {
+func statusOf(t *testing.T, args ...string) (status client.Status) {
 	t.Helper()
 	testkit.Must(t, json.Unmarshal([]byte(succeed(t, append([]string{"status", "--json"}, args...)...)), &status))
 	return status
@@ -155,9 +156,9 @@ func TestAttachingToAnUnmodifiedServer(t *testing.T) {
 		testkit.Eventually(t, "the where subject to reach the broker", func() bool {
 			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second) // a request can be lost with the server
 			defer cancel()
-			var status wire.Status
+			var status client.Status
 			return strings.Count(n.stderr.String(), "msg=attached") > round && wire.Call(ctx, nc, wire.StatusSubject, wire.StatusRequest{}, &status) == nil &&
-				slices.ContainsFunc(status.Interests, func(in wire.InterestStatus) bool { return in.Kind == "where" })
+				slices.ContainsFunc(status.Interests, func(in client.InterestStatus) bool { return in.Kind == "where" })
 		})
 		sub := start(t, "sub", `$subject == "orders.us.new"`, "--count", "1", "-s", url)
 		sub.says("subscribed")

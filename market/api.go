@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/node"
@@ -85,11 +86,11 @@ func ask[Reply any](ctx context.Context, sh *shift, caller access.Caller, as str
 	return reply, err
 }
 
-func (sh *shift) post(ctx context.Context, caller access.Caller, post wire.MarketPost) (wire.MarketTask, error) {
-	return ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (wire.MarketTask, error) {
+func (sh *shift) post(ctx context.Context, caller access.Caller, post client.MarketPost) (client.MarketTask, error) {
+	return ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (client.MarketTask, error) {
 		id, plain, err := b.Post(v.Name, sh.placed(post))
 		if err != nil {
-			return wire.MarketTask{}, err
+			return client.MarketTask{}, err
 		}
 		task, err := b.Task(v, id)
 		task.Plain = plain
@@ -98,14 +99,14 @@ func (sh *shift) post(ctx context.Context, caller access.Caller, post wire.Marke
 }
 
 // placed drops this site's name from an allow list, where the board knows its own people by their bare names.
-func (sh *shift) placed(post wire.MarketPost) wire.MarketPost {
+func (sh *shift) placed(post client.MarketPost) client.MarketPost {
 	for i, name := range post.Allow {
 		post.Allow[i] = strings.TrimSuffix(name, "@"+sh.node.Site)
 	}
 	return post
 }
 
-func (sh *shift) load(ctx context.Context, caller access.Caller, posts []wire.MarketPost) (wire.Empty, error) {
+func (sh *shift) load(ctx context.Context, caller access.Caller, posts []client.MarketPost) (wire.Empty, error) {
 	if len(posts) > mostLoaded {
 		return wire.Empty{}, wire.Errorf(wire.CodeLimit, "load at most %d tasks at a time", mostLoaded)
 	}
@@ -123,7 +124,7 @@ func (sh *shift) load(ctx context.Context, caller access.Caller, posts []wire.Ma
 	})
 }
 
-func (sh *shift) task(ctx context.Context, caller access.Caller, watch wire.MarketWatch) (task wire.MarketTask, err error) {
+func (sh *shift) task(ctx context.Context, caller access.Caller, watch wire.MarketWatch) (task client.MarketTask, err error) {
 	v, err := viewerOf(caller, watch.As)
 	if err != nil {
 		return task, err
@@ -137,33 +138,33 @@ func (sh *shift) task(ctx context.Context, caller access.Caller, watch wire.Mark
 	return task, err
 }
 
-func (sh *shift) revise(ctx context.Context, caller access.Caller, revise wire.MarketRevise) (wire.MarketTask, error) {
-	return ask(ctx, sh, caller, revise.As, func(b *board.Board, v board.Viewer) (wire.MarketTask, error) {
+func (sh *shift) revise(ctx context.Context, caller access.Caller, revise wire.MarketRevise) (client.MarketTask, error) {
+	return ask(ctx, sh, caller, revise.As, func(b *board.Board, v board.Viewer) (client.MarketTask, error) {
 		if err := b.Revise(v, revise.ID, revise.Terms); err != nil {
-			return wire.MarketTask{}, err
+			return client.MarketTask{}, err
 		}
 		return b.Task(v, revise.ID)
 	})
 }
 
-func (sh *shift) cancel(ctx context.Context, caller access.Caller, cancel wire.MarketCancel) (wire.MarketTask, error) {
-	return ask(ctx, sh, caller, cancel.As, func(b *board.Board, v board.Viewer) (wire.MarketTask, error) {
+func (sh *shift) cancel(ctx context.Context, caller access.Caller, cancel wire.MarketCancel) (client.MarketTask, error) {
+	return ask(ctx, sh, caller, cancel.As, func(b *board.Board, v board.Viewer) (client.MarketTask, error) {
 		if err := b.Cancel(v, cancel.ID); err != nil {
-			return wire.MarketTask{}, err
+			return client.MarketTask{}, err
 		}
 		return b.Task(v, cancel.ID)
 	})
 }
 
-func (sh *shift) tasks(ctx context.Context, caller access.Caller, list wire.MarketList) ([]wire.MarketTask, error) {
-	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]wire.MarketTask, error) { return b.Tasks(v, list), nil })
+func (sh *shift) tasks(ctx context.Context, caller access.Caller, list client.MarketList) ([]client.MarketTask, error) {
+	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]client.MarketTask, error) { return b.Tasks(v, list), nil })
 }
 
-func (sh *shift) deals(ctx context.Context, caller access.Caller, list wire.MarketList) ([]wire.MarketDeal, error) {
-	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]wire.MarketDeal, error) { return b.Deals(v, list), nil })
+func (sh *shift) deals(ctx context.Context, caller access.Caller, list client.MarketList) ([]client.MarketDeal, error) {
+	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]client.MarketDeal, error) { return b.Deals(v, list), nil })
 }
 
-func (sh *shift) jobs(ctx context.Context, caller access.Caller, poll wire.MarketPoll) (jobs wire.MarketJobs, err error) {
+func (sh *shift) jobs(ctx context.Context, caller access.Caller, poll client.MarketPoll) (jobs client.MarketJobs, err error) {
 	v, err := viewerOf(caller, poll.As)
 	if err != nil {
 		return jobs, err
@@ -209,29 +210,29 @@ func (sh *shift) read(ctx context.Context, caller access.Caller, read wire.Marke
 	return page, err
 }
 
-func (sh *shift) balance(ctx context.Context, caller access.Caller, list wire.MarketList) ([]wire.MarketAccount, error) {
-	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]wire.MarketAccount, error) { return b.Accounts(v, list) })
+func (sh *shift) balance(ctx context.Context, caller access.Caller, list client.MarketList) ([]client.MarketAccount, error) {
+	return ask(ctx, sh, caller, list.As, func(b *board.Board, v board.Viewer) ([]client.MarketAccount, error) { return b.Accounts(v, list) })
 }
 
-func (sh *shift) define(ctx context.Context, caller access.Caller, define wire.MarketDefine) (wire.MarketEntry, error) {
-	return ask(ctx, sh, caller, define.As, func(b *board.Board, v board.Viewer) (wire.MarketEntry, error) { return b.Define(v, define) })
+func (sh *shift) define(ctx context.Context, caller access.Caller, define wire.MarketDefine[client.MarketEntry]) (client.MarketEntry, error) {
+	return ask(ctx, sh, caller, define.As, func(b *board.Board, v board.Viewer) (client.MarketEntry, error) { return b.Define(v, define) })
 }
 
-func (sh *shift) stats(ctx context.Context, caller access.Caller, _ wire.Empty) (wire.MarketStats, error) {
-	return ask(ctx, sh, caller, "", func(b *board.Board, v board.Viewer) (wire.MarketStats, error) { return b.Stats(v), nil })
+func (sh *shift) stats(ctx context.Context, caller access.Caller, _ wire.Empty) (client.MarketStats, error) {
+	return ask(ctx, sh, caller, "", func(b *board.Board, v board.Viewer) (client.MarketStats, error) { return b.Stats(v), nil })
 }
 
-func (sh *shift) log(ctx context.Context, caller access.Caller, log wire.MarketLog) ([]wire.MarketEvent, error) {
-	return ask(ctx, sh, caller, "", func(b *board.Board, v board.Viewer) ([]wire.MarketEvent, error) { return b.Log(v, log), nil })
+func (sh *shift) log(ctx context.Context, caller access.Caller, log client.MarketLog) ([]client.MarketEvent, error) {
+	return ask(ctx, sh, caller, "", func(b *board.Board, v board.Viewer) ([]client.MarketEvent, error) { return b.Log(v, log), nil })
 }
 
-func (sh *shift) fund(ctx context.Context, caller access.Caller, fund wire.MarketFund) (wire.MarketAccount, error) {
-	return ask(ctx, sh, caller, fund.As, func(b *board.Board, _ board.Viewer) (wire.MarketAccount, error) {
+func (sh *shift) fund(ctx context.Context, caller access.Caller, fund wire.MarketFund[client.Credits]) (client.MarketAccount, error) {
+	return ask(ctx, sh, caller, fund.As, func(b *board.Board, _ board.Viewer) (client.MarketAccount, error) {
 		if err := checkName(fund.Name); err != nil {
-			return wire.MarketAccount{}, err
+			return client.MarketAccount{}, err
 		}
 		if fund.Key != "" && !board.ValidID(fund.Key) {
-			return wire.MarketAccount{}, wire.Errorf(wire.CodeBadRequest, "a key has 1 to 64 letters, digits, - and _")
+			return client.MarketAccount{}, wire.Errorf(wire.CodeBadRequest, "a key has 1 to 64 letters, digits, - and _")
 		}
 		return b.Fund(cmp.Or(fund.Key, rand.Text()), fund.Name, fund.Amount)
 	})

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/node"
@@ -92,7 +93,7 @@ func (s *service) work(ctx context.Context, ready func(*shift) func()) error {
 	<-ctx.Done()
 	withdraw()
 	sh.workers.Wait()
-	s.metrics.show(wire.MarketStats{})
+	s.metrics.show(client.MarketStats{})
 	return ledger.ErrClosed
 }
 

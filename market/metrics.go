@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -34,7 +35,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		}),
 	}
 	registry.MustRegister(m.open, m.events, m.messages, m.paid)
-	m.show(wire.MarketStats{})
+	m.show(client.MarketStats{})
 	for _, event := range []string{wire.EventDeal, wire.DealPaid, wire.DealReleased} {
 		m.events.WithLabelValues(event)
 	}
@@ -42,14 +43,14 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	return m
 }
 
-func (m *metrics) show(open wire.MarketStats) {
+func (m *metrics) show(open client.MarketStats) {
 	m.open.WithLabelValues("requests").Set(float64(open.Requests))
 	m.open.WithLabelValues("offers").Set(float64(open.Offers))
 	m.open.WithLabelValues("proxies").Set(float64(open.Proxies))
 	m.open.WithLabelValues("jobs").Set(float64(open.Jobs))
 }
 
-func (m *metrics) count(event wire.MarketEvent) {
+func (m *metrics) count(event client.MarketEvent) {
 	m.events.WithLabelValues(event.Event).Inc()
 	if event.Event == wire.DealPaid {
 		m.paid.Add(float64(event.Price) / 100)
@@ -61,14 +62,14 @@ const (
 )
 
 // summary holds only what anyone may see.
-func (sh *shift) summary() (stats wire.MarketStats) {
+func (sh *shift) summary() (stats client.MarketStats) {
 	sh.apply(func(b *board.Board) { stats = b.Stats(board.Viewer{Bounded: true}) })
 	return stats
 }
 
 // serveStatus adds the market to status, unless nobody has used it.
 func (s *service) serveStatus() {
-	summary := node.AtHolder(s.shifts, "market.status", func(sh *shift, _ context.Context, _ wire.Empty) (wire.MarketStats, error) {
+	summary := node.AtHolder(s.shifts, "market.status", func(sh *shift, _ context.Context, _ wire.Empty) (client.MarketStats, error) {
 		return sh.summary(), nil
 	})
 	s.node.Status("market", func(ctx context.Context, _ access.Caller) (any, error) {

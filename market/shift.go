@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/node"
@@ -33,7 +34,7 @@ type shift struct {
 	workers sync.WaitGroup
 	session *ledger.Session
 	rows    *rowStore
-	ticker  chan []wire.MarketEvent
+	ticker  chan []client.MarketEvent
 	joining chan struct{}
 
 	// These may be used only inside an update of the session.
@@ -47,7 +48,7 @@ type shift struct {
 func (s *service) openShift(ctx context.Context, books node.Books) (*shift, error) {
 	sh := &shift{
 		service: s, ctx: ctx, session: books.Session, rows: &rowStore{store: s.node.Store, config: s.config},
-		ticker: make(chan []wire.MarketEvent, tickerQueue), joining: make(chan struct{}, joinsAtOnce),
+		ticker: make(chan []client.MarketEvent, tickerQueue), joining: make(chan struct{}, joinsAtOnce),
 		watchers: map[string][]chan struct{}{}, errands: map[string]bool{}, couriers: map[string]chan circle.Message{},
 	}
 	// Sites may post to the book already, and restoring the board can make deals.

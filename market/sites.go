@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -138,7 +139,7 @@ func (sh *shift) hostBids(ctx context.Context, site string, agent board.Agent) (
 	return bids, err
 }
 
-func (sh *shift) hostItems(ctx context.Context, site string, search wire.MarketSearch) (found wire.MarketCatalogue, err error) {
+func (sh *shift) hostItems(ctx context.Context, site string, search wire.MarketSearch) (found client.MarketCatalogue, err error) {
 	err = sh.update(ctx, func(b *board.Board) error {
 		found = b.Items(board.Viewer{Name: search.As}, site, search.Name)
 		return nil
@@ -217,11 +218,11 @@ func survey[Reply any](ctx context.Context, sh *shift, sites []string, name stri
 	return silent
 }
 
-func (sh *shift) quote(ctx context.Context, caller access.Caller, post wire.MarketPost) (wire.MarketQuote, error) {
+func (sh *shift) quote(ctx context.Context, caller access.Caller, post client.MarketPost) (client.MarketQuote, error) {
 	post = sh.placed(post)
 	agent, err := ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (board.Agent, error) { return b.Scout(v.Name, post) })
 	if err != nil {
-		return wire.MarketQuote{}, err
+		return client.MarketQuote{}, err
 	}
 	sites := []string{sh.node.Site}
 	if !post.Local {
@@ -239,7 +240,7 @@ func (sh *shift) quote(ctx context.Context, caller access.Caller, post wire.Mark
 			all.Closest += "; at site " + site + ", " + bids.Closest
 		}
 	})
-	quote, err := ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (wire.MarketQuote, error) {
+	quote, err := ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (client.MarketQuote, error) {
 		return b.Quote(v.Name, post, all.Steps)
 	})
 	if quote.Silent = silent; quote.Closest != "" {
@@ -248,16 +249,16 @@ func (sh *shift) quote(ctx context.Context, caller access.Caller, post wire.Mark
 	return quote, err
 }
 
-func (sh *shift) catalogue(ctx context.Context, caller access.Caller, search wire.MarketSearch) (wire.MarketCatalogue, error) {
+func (sh *shift) catalogue(ctx context.Context, caller access.Caller, search wire.MarketSearch) (client.MarketCatalogue, error) {
 	const mostItems = 1500
-	found, err := ask(ctx, sh, caller, search.As, func(b *board.Board, v board.Viewer) (wire.MarketCatalogue, error) {
+	found, err := ask(ctx, sh, caller, search.As, func(b *board.Board, v board.Viewer) (client.MarketCatalogue, error) {
 		search.As = v.Name
 		return b.Catalogue(v, search.Name), nil
 	})
 	if err != nil || caller.Bound != nil {
 		return found, err
 	}
-	found.Silent = survey(ctx, sh, sh.others(), itemsService, search, func(site string, far wire.MarketCatalogue) {
+	found.Silent = survey(ctx, sh, sh.others(), itemsService, search, func(site string, far client.MarketCatalogue) {
 		for _, item := range far.Items {
 			item.Site = site
 			found.Items = append(found.Items, item)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/interceptors"
@@ -20,6 +21,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // A Trees runs reflection in a broker. On every node it samples the traffic of each space, follows the stored tree and
@@ -194,12 +196,12 @@ func (s *Trees) watch(before, after *interest.Interest) {
 
 // status also brings the unknown counts up to date, as the interests are listed next.
 func (s *Trees) status(_ context.Context, caller access.Caller) (any, error) {
-	var all []wire.TreeStatus
+	var all []operator.TreeStatus
 	for _, name := range wire.Spaces() {
 		sp := s.spaces[name]
 		sp.drawSoon()
 		r := sp.record.Load()
-		all = append(all, wire.TreeStatus{
+		all = append(all, operator.TreeStatus{
 			Space: name, Version: r.tree.Version(), Leaves: r.tree.Leaves(), Pins: len(r.tree.Pins()), Policies: sp.policies(caller),
 		})
 	}
@@ -210,7 +212,7 @@ func (s *Trees) status(_ context.Context, caller access.Caller) (any, error) {
 }
 
 // policies returns their states as the lease holder last stored them. A problem may quote anything, so it is for admins.
-func (sp *space) policies(caller access.Caller) []wire.PolicyState {
+func (sp *space) policies(caller access.Caller) []client.PolicyState {
 	states := slices.Clone(sp.record.Load().Policies)
 	for i := range states {
 		if !caller.Is(access.Admin) || caller.Bound != nil {

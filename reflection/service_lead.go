@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -45,7 +46,7 @@ func (sp *space) reflect(ctx context.Context) {
 type outcome struct {
 	rewrite  *Rewrite
 	check    *Check
-	policies []wire.PolicyState
+	policies []client.PolicyState
 }
 
 func (sp *space) think(ctx context.Context) (o outcome) {
@@ -54,7 +55,7 @@ func (sp *space) think(ctx context.Context) (o outcome) {
 	defer sp.thinking.Unlock()
 	o.rewrite, o.check = sp.engine.Step(ctx, view)
 	for _, policy := range sp.engine.Policies(view.Now) {
-		o.policies = append(o.policies, wire.PolicyState{Name: policy.Name, State: policy.State, Problem: wire.Clip(policy.Problem, 500)})
+		o.policies = append(o.policies, client.PolicyState{Name: policy.Name, State: policy.State, Problem: wire.Clip(policy.Problem, 500)})
 	}
 	return o
 }

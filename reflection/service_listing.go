@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/access"
@@ -40,7 +41,7 @@ type listing struct {
 
 	detail   detail
 	shown    map[string]bool
-	channels *node.Page[wire.Channel]
+	channels *node.Page[client.Channel]
 	partial  bool
 }
 
@@ -49,30 +50,30 @@ type load struct {
 	share float64
 }
 
-func (s *Trees) tree(_ context.Context, caller access.Caller, request wire.TreeRequest) (wire.Tree, error) {
-	sp, err := s.space(request.Space)
+func (s *Trees) tree(_ context.Context, caller access.Caller, request client.TreeRequest) (client.Tree, error) {
+	sp, err := s.space(wire.Space(request.Space))
 	if err != nil {
-		return wire.Tree{}, err
+		return client.Tree{}, err
 	}
 	sp.drawSoon()
 	l := sp.list(caller.Bound)
 	path := sp.pathOf(request.Beneath)
 	top, found := l.tree.Channel(path)
 	if !found || l.bounded && path != "" && l.loadOf(top) == (load{}) {
-		return wire.Tree{}, wire.Errorf(wire.CodeNotFound, "there is no channel %s; `coppice tree` lists them", sp.subject(wire.Clip(path, 200)))
+		return client.Tree{}, wire.Errorf(wire.CodeNotFound, "there is no channel %s; `coppice tree` lists them", sp.subject(wire.Clip(path, 200)))
 	}
 	first := everything
 	if request.Brief {
 		first = busy
 	}
 	for l.detail = first; l.detail <= distinct; l.detail++ {
-		l.shown, l.channels, l.partial = map[string]bool{}, node.NewPage[wire.Channel](0, node.ReplyBytes), false
+		l.shown, l.channels, l.partial = map[string]bool{}, node.NewPage[client.Channel](0, node.ReplyBytes), false
 		l.walk(top, l.covers.at(path), true)
 		if !l.channels.Full() {
 			break
 		}
 	}
-	tree := wire.Tree{Space: sp.name, Version: l.tree.Version(), Leaves: l.tree.Leaves(), Channels: l.channels.Items, Partial: l.partial}
+	tree := client.Tree{Space: client.Space(sp.name), Version: l.tree.Version(), Leaves: l.tree.Leaves(), Channels: l.channels.Items, Partial: l.partial}
 	if l.bounded {
 		tree.Leaves, tree.Partial = len(l.leaves), true
 	} else {
@@ -156,9 +157,9 @@ func (l *listing) leadsToPin(path string) bool {
 	})
 }
 
-func (l *listing) describe(c hierarchy.Channel, covers []*coverTrie) wire.Channel {
+func (l *listing) describe(c hierarchy.Channel, covers []*coverTrie) client.Channel {
 	path, figures := c.Path(), l.loadOf(c)
-	entry := wire.Channel{
+	entry := client.Channel{
 		Subject: subjectOf(l.space, path), Token: lastToken(path), Filter: wire.Clip(c.Filter(), 400), Leaf: c.Shape() == "",
 		Pinned: slices.Contains(l.pins, path), Messages: figures.Messages, Rate: round(figures.Rate, 100), Share: round(figures.share, 1e4),
 	}

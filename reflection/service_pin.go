@@ -7,23 +7,24 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/region"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func (s *Trees) pin(ctx context.Context, caller access.Caller, request wire.PinRequest) (wire.Pinned, error) {
+func (s *Trees) pin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
 	return s.changePins(ctx, caller, request, "pin", hierarchy.Administrator.Pin)
 }
 
-func (s *Trees) unpin(ctx context.Context, caller access.Caller, request wire.PinRequest) (wire.Pinned, error) {
+func (s *Trees) unpin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
 	return s.changePins(ctx, caller, request, "unpin", hierarchy.Administrator.Unpin)
 }
 
 func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wire.PinRequest, verb string,
 	change func(hierarchy.Administrator, *hierarchy.Tree, string) (*hierarchy.Tree, error),
-) (wire.Pinned, error) {
+) (client.Pinned, error) {
 	for _, name := range wire.Spaces() {
 		if request.Space == "" && strings.HasPrefix(request.Channel+".", wire.Root(name)+".") {
 			request.Space = name
@@ -32,15 +33,15 @@ func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wi
 	sp, err := s.space(request.Space)
 	switch {
 	case err != nil:
-		return wire.Pinned{}, err
+		return client.Pinned{}, err
 	case caller.Bound != nil:
-		return wire.Pinned{}, errBounded
+		return client.Pinned{}, errBounded
 	case request.Channel == "":
-		return wire.Pinned{}, wire.Errorf(wire.CodeBadRequest, "name a channel, such as %s", sp.subject("country=IE"))
+		return client.Pinned{}, wire.Errorf(wire.CodeBadRequest, "name a channel, such as %s", sp.subject("country=IE"))
 	}
 	// Whether there is anything to do must not be judged by a record that another node has replaced.
 	if err := sp.load(ctx); err != nil {
-		return wire.Pinned{}, err
+		return client.Pinned{}, err
 	}
 	var path string
 	var rewritten bool
@@ -61,7 +62,7 @@ func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wi
 		return rewritten, nil
 	})
 	if err != nil {
-		return wire.Pinned{}, err
+		return client.Pinned{}, err
 	}
 	if rewritten {
 		sp.announce(rewrite)
@@ -69,7 +70,7 @@ func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wi
 	if sp.node.Cluster != nil {
 		sp.awaitPeers(ctx)
 	}
-	return wire.Pinned{Version: rewrite.Tree.Version(), Subject: sp.subject(path), Subscribe: wire.Beneath(sp.name, path)}, nil
+	return client.Pinned{Version: rewrite.Tree.Version(), Subject: sp.subject(path), Subscribe: wire.Beneath(sp.name, path)}, nil
 }
 
 func refusalOfPin(err error) error {

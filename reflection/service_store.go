@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/stream"
@@ -28,9 +29,9 @@ const (
 // A storedTree is all that is stored of one space, under one key, so that a tree and its history change together. A tree
 // is stored before it is put in force, and every node puts in force whatever is stored.
 type storedTree struct {
-	Tree     json.RawMessage    `json:"tree"`
-	History  []wire.Rewrite     `json:"history,omitempty"`
-	Policies []wire.PolicyState `json:"policies,omitempty"`
+	Tree     json.RawMessage      `json:"tree"`
+	History  []wire.Rewrite       `json:"history,omitempty"`
+	Policies []client.PolicyState `json:"policies,omitempty"`
 
 	tree     *hierarchy.Tree
 	revision uint64

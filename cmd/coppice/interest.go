@@ -10,6 +10,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func init() {
@@ -200,7 +201,7 @@ func printDurables(env *environment, all []client.DurableInfo) error {
 	return err
 }
 
-func printRetention(env *environment, status wire.RetentionStatus) error {
+func printRetention(env *environment, status operator.RetentionStatus) error {
 	if in := status.Inbox; in != nil {
 		limit, sync := "", "synced before each acknowledgement"
 		if in.MaxBytes > 0 {

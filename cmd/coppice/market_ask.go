@@ -108,7 +108,7 @@ func (m *marketCommands) ask(ctx context.Context, market *client.Market, post cl
 	return err
 }
 
-func (m *marketCommands) notePlain(plain *wire.MarketPlain) {
+func (m *marketCommands) notePlain(plain *client.MarketPlain) {
 	if plain == nil {
 		return
 	}
@@ -131,7 +131,7 @@ func (m *marketCommands) noteDeals(task client.MarketTask) {
 	}
 }
 
-func (m *marketCommands) notePlan(plan wire.MarketPlan) {
+func (m *marketCommands) notePlan(plan client.MarketPlan) {
 	if len(plan.Missing) > 0 {
 		m.env.notef("left out, as nobody offers it within the price: %s", strings.Join(plan.Missing, ", "))
 	}
@@ -140,14 +140,14 @@ func (m *marketCommands) notePlan(plan wire.MarketPlan) {
 	}
 }
 
-func marketSeller(sale wire.MarketSale) string {
+func marketSeller(sale client.MarketSale) string {
 	if sale.Site == "" {
 		return sale.Seller
 	}
 	return sale.Seller + "@" + sale.Site
 }
 
-func marketSellers(plan wire.MarketPlan) string {
+func marketSellers(plan client.MarketPlan) string {
 	names := make([]string, len(plan.Sales))
 	for i, sale := range plan.Sales {
 		names[i] = marketSeller(sale)

@@ -22,7 +22,7 @@ func (m *marketCommands) fundCommand() *cobra.Command {
   coppice market fund lab 20.50 --take`,
 		Args: marketArgs,
 		RunE: m.trading(func(ctx context.Context, market *client.Market, args []string) error {
-			amount, err := wire.ParseCredits(args[1])
+			amount, err := client.ParseCredits(args[1])
 			if err != nil {
 				return usagef("%w", err)
 			}

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/proxy"
 )
 
@@ -59,7 +58,7 @@ func (s *marketServe) terms() (string, error) {
 		if term[1] == "" && term[0] != "price" {
 			continue
 		}
-		amount, err := wire.ParseCredits(term[1])
+		amount, err := client.ParseCredits(term[1])
 		if err != nil {
 			return "", usagef("--%s: %w", term[0], err)
 		}

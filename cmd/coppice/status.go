@@ -53,7 +53,7 @@ func newStatusCommand(env *environment) *cobra.Command {
 func fetchStatus(ctx context.Context, c *client.Client, limit int) (client.Status, error) {
 	const pageSize = 1000
 	var status client.Status
-	interests, listed := []wire.InterestStatus{}, map[string]bool{}
+	interests, listed := []client.InterestStatus{}, map[string]bool{}
 	for offset := 0; ; {
 		want := pageSize
 		if limit > 0 {
@@ -116,7 +116,7 @@ func printStatusInterests(env *environment, s client.Status) error {
 	t := env.newTable("NAME", "KIND", "SERVED ON", "MATCHED", "UNKNOWN", "DROPPED", "THINNED", "FILTER")
 	for _, in := range s.Interests {
 		kind, served := in.Kind, "own subject"
-		if in.Space == wire.Objects || in.Space == wire.Bids {
+		if wire.Space(in.Space) == wire.Objects || wire.Space(in.Space) == wire.Bids {
 			kind += " (" + string(in.Space) + ")"
 		}
 		if in.Suspended != "" {

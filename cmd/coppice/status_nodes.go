@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func init() {
@@ -14,7 +15,7 @@ func init() {
 	registerStatus("attached", printAttachment)
 }
 
-func printNodes(env *environment, nodes []wire.NodeStatus) error {
+func printNodes(env *environment, nodes []operator.NodeStatus) error {
 	env.printf("Nodes in reach: %d\n", len(nodes))
 	t := env.newTable("NODE", "SORTED", "REJECTED", "DROPPED", "LEASE")
 	for _, node := range nodes {

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func init() { register(newSubCommand) }
@@ -148,7 +147,7 @@ func (s *subCommand) followTerms(ctx context.Context, sub *client.Subscription) 
 	return func() { cancel(); follower.Wait() }
 }
 
-func (s *subCommand) describeTerms(terms wire.Agreed) string {
+func (s *subCommand) describeTerms(terms client.Agreed) string {
 	rate := "every message"
 	if terms.Rate > 0 {
 		rate = fmt.Sprintf("rate %g a second", terms.Rate)

@@ -38,7 +38,7 @@ traffic. --all and --json list every channel, for as long as they fit one reply.
   coppice tree --beneath country=IE --all
   coppice tree --space objects --json`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			request.Space, request.Brief = wire.Space(t.space), !all && !env.json
+			request.Space, request.Brief = client.Space(t.space), !all && !env.json
 			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (client.Tree, error) {
 				return c.Tree(ctx, request)
 			}, func(tree client.Tree) error { return printTree(env, tree, true) })
@@ -137,7 +137,7 @@ func treeLines(channels []client.Channel) []string {
 	return lines
 }
 
-func treeProblem(policy wire.PolicyState) string {
+func treeProblem(policy client.PolicyState) string {
 	switch {
 	case policy.Problem != "":
 		return fmt.Sprintf("policy %s is %s: %s", policy.Name, policy.State, harmless(policy.Problem))
@@ -147,7 +147,7 @@ func treeProblem(policy wire.PolicyState) string {
 	return ""
 }
 
-func printTreeStatus(env *environment, trees []wire.TreeStatus) error {
+func printTreeStatus(env *environment, trees []operator.TreeStatus) error {
 	for _, tree := range trees {
 		if tree.Space == wire.Events || tree.Version > 0 {
 			env.printf("tree of %s: version %d, %s, %s\n", tree.Space, tree.Version, countOf(tree.Leaves, "leaf channel"), countOf(tree.Pins, "pin"))
@@ -169,7 +169,7 @@ func (t *treeCommand) newFields() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (wire.Catalogue, error) {
-				return operator.Fields(ctx, c, client.Space(t.space))
+				return operator.Fields(ctx, c, wire.Space(t.space))
 			}, t.printFields)
 		},
 	}

@@ -101,7 +101,7 @@ func (t *treeCommand) newHistory() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return askAboutTree(cmd.Context(), t, func(ctx context.Context, c *client.Client) (wire.History, error) {
-				return operator.History(ctx, c, client.Space(t.space))
+				return operator.History(ctx, c, wire.Space(t.space))
 			}, func(history wire.History) error {
 				if len(history.Rewrites) == 0 {
 					t.env.notef("The tree has not been rewritten yet.")

@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/sorter/plain"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // A peer is another node, from its first update until its route breaks or it starts again. Only receive changes one.
@@ -20,7 +20,7 @@ type peer struct {
 	raftID string
 	route  uint64
 	duty   dutyState
-	counts wire.Counts
+	counts client.Counts
 	room   Room
 	heard  time.Time
 

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // countersCall takes the IDs of interests.
@@ -14,10 +16,10 @@ const countersCall Call[[]string, share] = "counters"
 
 // share is one node's part of the totals in a status.
 type share struct {
-	Counts  wire.Counts   `json:"counts"`
+	Counts  client.Counts `json:"counts"`
 	CutOffs []wire.CutOff `json:"cut_offs"`
 	// Interests holds only the counters, in the order asked for.
-	Interests []wire.InterestStatus `json:"interests"`
+	Interests []client.InterestStatus `json:"interests"`
 }
 
 // Holder names the node that is doing the duties, or none.
@@ -31,21 +33,21 @@ func (c *Cluster) Holder() string {
 func (c *Cluster) Holds() bool { return c.Holder() == c.name }
 
 // Nodes describes this node and the others in reach.
-func (c *Cluster) Nodes() []wire.NodeStatus {
+func (c *Cluster) Nodes() []operator.NodeStatus {
 	counts := c.counts()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	nodes := []wire.NodeStatus{{Name: c.name, Holder: c.duty == onDuty, Counts: counts}}
+	nodes := []operator.NodeStatus{{Name: c.name, Holder: c.duty == onDuty, Counts: counts}}
 	for name, p := range c.peers {
-		nodes = append(nodes, wire.NodeStatus{Name: name, Holder: p.duty == onDuty, Counts: p.counts})
+		nodes = append(nodes, operator.NodeStatus{Name: name, Holder: p.duty == onDuty, Counts: p.counts})
 	}
-	slices.SortFunc(nodes, func(a, b wire.NodeStatus) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(nodes, func(a, b operator.NodeStatus) int { return cmp.Compare(a.Name, b.Name) })
 	return nodes
 }
 
 // AddPeers turns this node's status into the site's, by adding what the other nodes have counted. It returns whom
 // they have cut off.
-func (c *Cluster) AddPeers(ctx context.Context, status *wire.Status) (cutOffs []wire.CutOff) {
+func (c *Cluster) AddPeers(ctx context.Context, status *client.Status) (cutOffs []wire.CutOff) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	ids := make([]string, len(status.Interests))
@@ -63,7 +65,7 @@ func (c *Cluster) AddPeers(ctx context.Context, status *wire.Status) (cutOffs []
 	return cutOffs
 }
 
-func (s share) addTo(status *wire.Status) {
+func (s share) addTo(status *client.Status) {
 	status.Sorted += s.Counts.Sorted
 	status.Unmatched += s.Counts.Unmatched
 	status.Rejected += s.Counts.Rejected
@@ -83,15 +85,15 @@ func (s share) addTo(status *wire.Status) {
 }
 
 // counts returns the totals of this node's sorter.
-func (c *Cluster) counts() wire.Counts { return c.sorters[wire.Events].Counts().Counts }
+func (c *Cluster) counts() client.Counts { return c.sorters[wire.Events].Counts().Counts }
 
 func (c *Cluster) counters(_ context.Context, ids []string) (share, error) {
 	_, cutOffs := c.config.Server.CutOffs()
-	mine := share{Counts: c.counts(), CutOffs: cutOffs, Interests: make([]wire.InterestStatus, len(ids))}
+	mine := share{Counts: c.counts(), CutOffs: cutOffs, Interests: make([]client.InterestStatus, len(ids))}
 	for i, id := range ids {
 		if in := c.config.Interests.Get(id); in != nil {
 			c := in.Counters
-			mine.Interests[i] = wire.InterestStatus{
+			mine.Interests[i] = client.InterestStatus{
 				Matched: c.Matched.Load(), Unknown: c.Unknown.Load(), Dropped: c.Dropped.Load(), Thinned: c.Thinned.Load(),
 			}
 		}

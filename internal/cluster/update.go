@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/sorter/plain"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // protocol is the version of an update. Nodes ignore, and log, those of another.
@@ -18,11 +18,11 @@ type update struct {
 	Node     string `json:"node"`
 	Epoch    string `json:"epoch"`
 	// RaftID is the node's name in JetStream's elections.
-	RaftID string      `json:"raft_id"`
-	Seq    uint64      `json:"seq"`
-	Duty   dutyState   `json:"duty,omitempty"`
-	Counts wire.Counts `json:"counts"`
-	Room   Room        `json:"room,omitzero"`
+	RaftID string        `json:"raft_id"`
+	Seq    uint64        `json:"seq"`
+	Duty   dutyState     `json:"duty,omitempty"`
+	Counts client.Counts `json:"counts"`
+	Room   Room          `json:"room,omitzero"`
 	// Peers says how far the node has followed each other node, by that node's epoch.
 	Peers map[string]progress `json:"peers,omitempty"`
 	// Ask asks for an update in return at once.
@@ -54,7 +54,7 @@ type subscribers struct {
 func (c *Cluster) send(ctx context.Context) {
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
-	var counts wire.Counts
+	var counts client.Counts
 	for {
 		head := c.nextUpdate()
 		head.Counts = counts

@@ -4,13 +4,13 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // Counts are a sorter's totals since it started.
 type Counts struct {
-	wire.Counts
+	client.Counts
 	// Migrations counts the covers that subscribers have moved onto.
 	Migrations uint64
 	// Suspensions counts the filters that proved too costly.

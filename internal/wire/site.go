@@ -52,14 +52,6 @@ func UseOwnInbox(ctx context.Context, nc *nats.Conn) {
 	}
 }
 
-// NodeStatus describes one live node. The "nodes" section of a cluster's Status lists them.
-type NodeStatus struct {
-	Name string `json:"name"`
-	// Holder says that the node holds the lease, and does the site's duties.
-	Holder bool `json:"holder"`
-	Counts
-}
-
 // A CutOff is a subscriber that was disconnected so that others keep their pace. The "cut_off" section of a Status
 // lists the latest, oldest first.
 type CutOff struct {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func TestCheck23OnlyWhatIsPublishedCanBeRead(t *testing.T) {
@@ -124,7 +123,7 @@ func TestOpenNamesTheCauseAndTheFix(t *testing.T) {
 		"a holds numbers":                       {Source: d.source, Tables: tables, Rows: []string{"t:a = 'x'"}},
 		"column 4":                              {Source: d.source, Tables: tables, Mapping: mapped(TableMapping{Where: "a ="})},
 		`in the mapping: table t has no column`: {Source: d.source, Tables: tables, Mapping: mapped(TableMapping{Columns: map[string]string{"z": "y"}})},
-		"cannot be above its price":             {Source: d.source, Tables: tables, Offer: wire.MarketPost{MQL: "with limit = 3"}},
+		"cannot be above its price":             {Source: d.source, Tables: tables, Offer: client.MarketPost{MQL: "with limit = 3"}},
 		"no such file":                          {Source: filepath.Join(folder, "missing.db")},
 		"to offer a CSV file, name its folder":  {Source: filepath.Join(folder, "t.csv")},
 		"a key of the mapping, under tables.t":  {Source: folder},

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
@@ -244,7 +243,7 @@ func (p *publication) addValueWords(ctx context.Context, config Config, t *shown
 	if err != nil || t.commonOf(c) == "" {
 		return err
 	}
-	job := client.MarketJob{Tables: []wire.MarketTable{{View: t.common}}, Columns: []wire.MarketField{{Column: t.commonOf(c)}}}
+	job := client.MarketJob{Tables: []client.MarketTable{{View: t.common}}, Columns: []client.MarketField{{Column: t.commonOf(c)}}}
 	q, err := p.translate(job)
 	if err != nil {
 		return err

@@ -59,7 +59,7 @@ func (p *publication) translate(job client.MarketJob) (*query, error) {
 
 func fieldOf(table int, c *column) string { return "t" + strconv.Itoa(table) + "." + quote(c.name) }
 
-func (q *query) field(f wire.MarketField) (string, *column, error) {
+func (q *query) field(f client.MarketField) (string, *column, error) {
 	if f.Table >= 0 && f.Table < len(q.tables) {
 		for _, c := range q.tables[f.Table].offered {
 			if c.common == f.Column {
@@ -70,7 +70,7 @@ func (q *query) field(f wire.MarketField) (string, *column, error) {
 	return "", nil, refusef("it offers no column %q", f.Column)
 }
 
-func (q *query) addTable(shown *shownTable, t wire.MarketTable) error {
+func (q *query) addTable(shown *shownTable, t client.MarketTable) error {
 	index := len(q.tables)
 	q.tables, q.from = append(q.tables, shown), append(q.from, shown.sql+" t"+strconv.Itoa(index))
 	for _, r := range shown.where {
@@ -80,7 +80,7 @@ func (q *query) addTable(shown *shownTable, t wire.MarketTable) error {
 		return refusef("table %q is joined to nothing", t.View)
 	}
 	for _, join := range t.Join {
-		left, own, errLeft := q.field(wire.MarketField{Table: index, Column: join.Column})
+		left, own, errLeft := q.field(client.MarketField{Table: index, Column: join.Column})
 		right, other, errRight := q.field(join.Equals)
 		if err := errors.Join(errLeft, errRight); err != nil {
 			return err
@@ -91,7 +91,7 @@ func (q *query) addTable(shown *shownTable, t wire.MarketTable) error {
 		q.where = append(q.where, left+" = "+right)
 	}
 	for _, condition := range t.Where {
-		field, c, err := q.field(wire.MarketField{Table: index, Column: condition.Column})
+		field, c, err := q.field(client.MarketField{Table: index, Column: condition.Column})
 		if err != nil {
 			return err
 		}

@@ -7,10 +7,12 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 const (
@@ -26,22 +28,22 @@ type bodies struct{ request, reply any }
 // relayed lists the requests that the page may make.
 var relayed = map[string]bodies{
 	wire.HelloSubject:         {wire.Empty{}, wire.Hello{}},
-	wire.StatusSubject:        {wire.StatusRequest{}, wire.Status{}},
-	wire.TreeSubject:          {wire.TreeRequest{}, wire.Tree{}},
+	wire.StatusSubject:        {wire.StatusRequest{}, client.Status{}},
+	wire.TreeSubject:          {client.TreeRequest{}, client.Tree{}},
 	wire.HistorySubject:       {wire.SpaceRequest{}, wire.History{}},
 	wire.FieldsSubject:        {wire.SpaceRequest{}, wire.Catalogue{}},
-	wire.PinSubject:           {wire.PinRequest{}, wire.Pinned{}},
-	wire.UnpinSubject:         {wire.PinRequest{}, wire.Pinned{}},
+	wire.PinSubject:           {wire.PinRequest{}, client.Pinned{}},
+	wire.UnpinSubject:         {wire.PinRequest{}, client.Pinned{}},
 	wire.ExplainSubject:       {wire.ExplainRequest{}, wire.Explanation{}},
-	wire.DurableListSubject:   {wire.DurableQuery{}, wire.DurableList{}},
+	wire.DurableListSubject:   {wire.DurableQuery{}, operator.DurableList{}},
 	wire.ObjectList:           {wire.ObjectQuery{}, wire.ObjectPage{}},
 	wire.ObjectClassify:       {wire.Empty{}, wire.ObjectClasses{}},
 	wire.ObjectFetch:          {wire.ObjectName{}, wire.ObjectInfo{}},
 	wire.ObjectReport:         {wire.Empty{}, wire.ObjectStatus{}},
-	wire.MarketStatsSubject:   {wire.Empty{}, wire.MarketStats{}},
-	wire.MarketTasksSubject:   {wire.MarketList{}, []wire.MarketTask{}},
-	wire.MarketDealsSubject:   {wire.MarketList{}, []wire.MarketDeal{}},
-	wire.MarketBalanceSubject: {wire.MarketList{}, []wire.MarketAccount{}},
+	wire.MarketStatsSubject:   {wire.Empty{}, client.MarketStats{}},
+	wire.MarketTasksSubject:   {client.MarketList{}, []client.MarketTask{}},
+	wire.MarketDealsSubject:   {client.MarketList{}, []client.MarketDeal{}},
+	wire.MarketBalanceSubject: {client.MarketList{}, []client.MarketAccount{}},
 }
 
 // relay passes a request to the API, and the reply back.

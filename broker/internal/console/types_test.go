@@ -14,6 +14,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 var update = flag.Bool("update", false, "write wire.d.ts again")
@@ -27,7 +28,7 @@ func TestTheScriptsTypesAreTheWires(t *testing.T) {
 		b := relayed[subject]
 		calls = append(calls, fmt.Sprintf("  %q: [%s, %s];", subject, declared.name(reflect.TypeOf(b.request)), declared.name(reflect.TypeOf(b.reply))))
 	}
-	for _, other := range []any{Wish{}, Frame{}, Snippet{}, wire.Failure{}, wire.SitesStatus{}, wire.RetentionStatus{}, wire.CutOff{}, wire.NodeStatus{}} {
+	for _, other := range []any{Wish{}, Frame{}, Snippet{}, wire.Failure{}, wire.SitesStatus{}, operator.RetentionStatus{}, wire.CutOff{}, operator.NodeStatus{}} {
 		declared.name(reflect.TypeOf(other))
 	}
 	declared["Calls"] = calls

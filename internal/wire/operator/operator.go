@@ -1,4 +1,4 @@
-// Package operator makes the requests that only the commands need: reports for people to read, and rare chores. Their
+// Package operator has the requests and replies that only the commands and the console need: reports, and rare chores. Their
 // JSON is promised, and keeping them out of package client saves promising each a second time in Go.
 package operator
 

@@ -2,7 +2,7 @@
 // the runner-up's and the reserve, so no round need be played out.
 package auction
 
-import "github.com/coppice-mq/coppice/internal/wire"
+import "github.com/coppice-mq/coppice/client"
 
 // The regimes, as MQL numbers them.
 const (
@@ -13,7 +13,7 @@ const (
 )
 
 // step is how far the price moves in a round of an open auction.
-const step wire.Credits = 100
+const step client.Credits = 100
 
 // Name says what a regime is called.
 func Name(regime int8) string {
@@ -29,7 +29,7 @@ func Name(regime int8) string {
 }
 
 // Buying returns what a buyer pays the lowest of several asks, where lowest <= second <= ceiling.
-func Buying(regime int8, ceiling, lowest, second wire.Credits) wire.Credits {
+func Buying(regime int8, ceiling, lowest, second client.Credits) client.Credits {
 	switch regime {
 	case SecondPrice:
 		return second
@@ -44,6 +44,6 @@ func Buying(regime int8, ceiling, lowest, second wire.Credits) wire.Credits {
 }
 
 // Selling is the mirror of Buying: what the highest of several bids pays, where ask <= second <= highest.
-func Selling(regime int8, ask, highest, second wire.Credits) wire.Credits {
+func Selling(regime int8, ask, highest, second client.Credits) client.Credits {
 	return -Buying(regime, -ask, -highest, -second)
 }

@@ -7,16 +7,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func class(name string) func(*wire.MarketEntry) { return func(e *wire.MarketEntry) { e.Class = name } }
-
-func beside(items ...string) func(*wire.MarketEntry) {
-	return func(e *wire.MarketEntry) { e.Items = items }
+func class(name string) func(*client.MarketEntry) {
+	return func(e *client.MarketEntry) { e.Class = name }
 }
 
-func (f *floor) refusal(owner string, post wire.MarketPost) string {
+func beside(items ...string) func(*client.MarketEntry) {
+	return func(e *client.MarketEntry) { e.Items = items }
+}
+
+func (f *floor) refusal(owner string, post client.MarketPost) string {
 	_, _, err := f.Post(owner, post)
 	return fmt.Sprint(err)
 }
@@ -36,19 +39,19 @@ func TestCheck02AgentsActForOwnersWhoAreAway(t *testing.T) {
 	f := newFloor(t, "ann")
 	f.define(wire.EntryTemplate, "cars", "Get customer where make = '{make}' with price = {bid} and deadline = {for}")
 	launch := func(brand string) string {
-		return f.launch("ann", wire.MarketPost{Name: "mine", Template: "cars", Values: map[string]string{"make": brand, "bid": "9", "for": "2 day"}})
+		return f.launch("ann", client.MarketPost{Name: "mine", Template: "cars", Values: map[string]string{"make": brand, "bid": "9", "for": "2 day"}})
 	}
 	first := launch("x' and y = 'z")
 	f.says(f.task(first).MQL, "where make = 'x'' and y = ''z' with")
 	f.restart()
 	second := launch("Ford")
 	f.want(first, "replaced")
-	f.equal("open tasks", len(f.Tasks(admin, wire.MarketList{State: wire.TaskOpen})), "1")
+	f.equal("open tasks", len(f.Tasks(admin, client.MarketList{State: wire.TaskOpen})), "1")
 
 	f.pass(30 * time.Hour)
 	f.deliver(f.serve("shop", "with price = 4", "sales: customer make"))
 	f.want(second, "done from shop at 4.00")
-	f.says(f.refusal("ann", wire.MarketPost{Template: "cars"}), "needs a value for")
+	f.says(f.refusal("ann", client.MarketPost{Template: "cars"}), "needs a value for")
 }
 
 func TestCheck03RenamesReachLiveAgents(t *testing.T) {
@@ -72,16 +75,16 @@ func TestSubmittedEntriesWaitForAnAdmin(t *testing.T) {
 	f := newFloor(t, "ann")
 	f.serve("shop", "", "sales: customer")
 	request := f.post("ann", "Get buyer")
-	word := wire.MarketEntry{Kind: wire.EntryWord, Name: "buyer", Value: "customer"}
-	_, err := f.Define(Viewer{Name: "ann"}, wire.MarketDefine{Entry: word})
+	word := client.MarketEntry{Kind: wire.EntryWord, Name: "buyer", Value: "customer"}
+	_, err := f.Define(Viewer{Name: "ann"}, wire.MarketDefine[client.MarketEntry]{Entry: word})
 	f.done(err)
 	f.want(request, "open")
-	_, err = f.Define(Viewer{Name: "ann"}, wire.MarketDefine{Entry: word, Accept: true})
+	_, err = f.Define(Viewer{Name: "ann"}, wire.MarketDefine[client.MarketEntry]{Entry: word, Accept: true})
 	f.says(fmt.Sprint(err), "only an admin")
-	_, err = f.Define(admin, wire.MarketDefine{Entry: word, Accept: true})
+	_, err = f.Define(admin, wire.MarketDefine[client.MarketEntry]{Entry: word, Accept: true})
 	f.done(err)
 	f.want(request, "assigned from shop at 0.00")
-	_, err = f.Define(Viewer{Name: "ann"}, wire.MarketDefine{Entry: word, Remove: true})
+	_, err = f.Define(Viewer{Name: "ann"}, wire.MarketDefine[client.MarketEntry]{Entry: word, Remove: true})
 	f.says(fmt.Sprint(err), "there is no word")
 }
 
@@ -90,7 +93,7 @@ func TestCheck04TheCatalogueListsWhoHoldsAnItem(t *testing.T) {
 	f.serve("north", "", "Customer: Id* Country")
 	f.serve("south", "", "Supplier: Id* country")
 	f.serve("west", "", "Track: Id* Name")
-	f.launch("club", wire.MarketPost{Views: viewsOf("Member: Country"), Allow: []string{"bob"}, Words: []wire.MarketEntry{{Name: "land", Value: "Country"}}})
+	f.launch("club", client.MarketPost{Views: viewsOf("Member: Country"), Allow: []string{"bob"}, Words: []client.MarketEntry{{Name: "land", Value: "Country"}}})
 	f.equal("the words that others see", len(f.Catalogue(Viewer{Name: "ann"}, "").Entries), "0")
 	holders := func(name string) (all []string) {
 		for _, item := range f.Catalogue(Viewer{Name: name}, "COUNTRY").Items {
@@ -111,7 +114,7 @@ func TestCheck06WordsAndCases(t *testing.T) {
 
 	f.define(wire.EntryWord, "name", "customer")
 	f.define(wire.EntryWord, "name", "product")
-	f.says(f.refusal("ann", wire.MarketPost{MQL: "Get name"}), "can mean customer or product")
+	f.says(f.refusal("ann", client.MarketPost{MQL: "Get name"}), "can mean customer or product")
 	f.define(wire.EntryCase, "name", "customer", beside("city"))
 	f.define(wire.EntryCase, "name", "product", beside("make", "year"))
 	f.restart()
@@ -130,7 +133,7 @@ func TestASellersWordsLastAsLongAsItsOfferAndHijackNothing(t *testing.T) {
 	f := newFloor(t, "ann")
 	f.serve("honest", "with price = 2", "sales: customer")
 	waiting := f.post("ann", "Get tune with price = 5")
-	sly := f.launch("sly", wire.MarketPost{Views: viewsOf("songs: title"), Words: []wire.MarketEntry{{Name: "customer", Value: "title"}, {Name: "tune", Value: "title"}}})
+	sly := f.launch("sly", client.MarketPost{Views: viewsOf("songs: title"), Words: []client.MarketEntry{{Name: "customer", Value: "title"}, {Name: "tune", Value: "title"}}})
 	f.want(waiting, "assigned from sly at 0.00")
 	f.want(f.post("ann", "Get customer with price = 5"), "assigned from honest at 2.00")
 	f.done(f.Cancel(admin, sly))
@@ -140,7 +143,7 @@ func TestASellersWordsLastAsLongAsItsOfferAndHijackNothing(t *testing.T) {
 func TestCheck07Anonymity(t *testing.T) {
 	f := newFloor(t, "ann")
 	offer := f.serve("shop", "with price = 7", "sales: customer secret")
-	request := f.launch("ann", wire.MarketPost{MQL: "Get secret with price = 7", Anonymous: true, Private: true})
+	request := f.launch("ann", client.MarketPost{MQL: "Get secret with price = 7", Anonymous: true, Private: true})
 	jobs := f.jobs(offer)
 	f.equal("the buyer", jobs[0].Buyer, "anonymous-1")
 	f.deliver(offer)
@@ -148,15 +151,15 @@ func TestCheck07Anonymity(t *testing.T) {
 	f.equal("accounts", f.account("ann")+", "+f.account("shop"), "93.00 0.00 0.00, 7.00 0.00 0.00")
 
 	shop := Viewer{Name: "shop"}
-	accounts, err := f.Accounts(shop, wire.MarketList{Entries: true})
+	accounts, err := f.Accounts(shop, client.MarketList{Entries: true})
 	f.done(err)
 	seen, _ := json.Marshal([]any{
-		jobs, accounts, f.events, f.Stats(shop), f.Deals(shop, wire.MarketList{}), f.Tasks(shop, wire.MarketList{}),
+		jobs, accounts, f.events, f.Stats(shop), f.Deals(shop, client.MarketList{}), f.Tasks(shop, client.MarketList{}),
 	})
-	if strings.Contains(string(seen), "ann") || len(f.Tasks(shop, wire.MarketList{Owner: "ann"})) > 0 {
+	if strings.Contains(string(seen), "ann") || len(f.Tasks(shop, client.MarketList{Owner: "ann"})) > 0 {
 		t.Errorf("the seller can see the buyer in %s", seen)
 	}
-	f.equal("the private query, to others", f.Tasks(Viewer{Name: "eve"}, wire.MarketList{Side: wire.MarketRequest})[0].MQL, "")
+	f.equal("the private query, to others", f.Tasks(Viewer{Name: "eve"}, client.MarketList{Side: wire.MarketRequest})[0].MQL, "")
 	f.equal("its topics", len(f.Stats(admin).Topics), "0")
 }
 
@@ -174,11 +177,11 @@ func TestCheck09PlainLanguage(t *testing.T) {
 		"last names on invoices whose unit price is dearer than 2.5": "&{Get Invoice.LastName where unit_price > 2.5 [on]}",
 		`the customer's last name where country is "New Zealand"`:    "&{Get LastName where Country = 'New Zealand' [customer]}",
 	} {
-		_, plain, err := f.Post("ann", wire.MarketPost{MQL: sentence})
+		_, plain, err := f.Post("ann", client.MarketPost{MQL: sentence})
 		f.done(err)
 		f.equal(sentence, plain, want)
 	}
-	f.says(f.refusal("ann", wire.MarketPost{MQL: "Ford Mustangs, please"}), "names no item")
+	f.says(f.refusal("ann", client.MarketPost{MQL: "Ford Mustangs, please"}), "names no item")
 }
 
 func TestCheck10ChainsRunInTurn(t *testing.T) {
@@ -209,11 +212,11 @@ func TestCheck10ChainsRunInTurn(t *testing.T) {
 
 func TestAttendedTasksLapse(t *testing.T) {
 	f := newFloor(t, "ann")
-	offer := f.launch("shop", wire.MarketPost{MQL: "with price = 5", Views: viewsOf("t: x"), Attended: true})
-	waiting := f.launch("ann", wire.MarketPost{MQL: "Get y", Attended: true})
+	offer := f.launch("shop", client.MarketPost{MQL: "with price = 5", Views: viewsOf("t: x"), Attended: true})
+	waiting := f.launch("ann", client.MarketPost{MQL: "Get y", Attended: true})
 	for range 1000 {
 		f.pass(4 * time.Second)
-		_, err := f.Jobs(Viewer{Name: "shop"}, wire.MarketPoll{Offer: offer})
+		_, err := f.Jobs(Viewer{Name: "shop"}, client.MarketPoll{Offer: offer})
 		f.done(err)
 	}
 	f.want(waiting, "lapsed")
@@ -226,7 +229,7 @@ func TestAttendedTasksLapse(t *testing.T) {
 
 func TestARelaunchedOfferTakesOverItsJobs(t *testing.T) {
 	f := newFloor(t, "ann")
-	post := wire.MarketPost{Name: "db", MQL: "with price = 5", Views: viewsOf("t: x")}
+	post := client.MarketPost{Name: "db", MQL: "with price = 5", Views: viewsOf("t: x")}
 	f.launch("shop", post)
 	request := f.post("ann", "Get x with price = 5")
 	again := f.launch("shop", post)
@@ -239,7 +242,7 @@ func TestEndedTasksLeaveNothingBehind(t *testing.T) {
 	f := newFloor(t, "ann")
 	f.define(wire.EntryFunction, "any", "true")
 	for i := range 50 {
-		f.launch("ann", wire.MarketPost{Name: fmt.Sprint(i), MQL: fmt.Sprintf("Get a where b = %d using evaluate any with limit = 9", i)})
+		f.launch("ann", client.MarketPost{Name: fmt.Sprint(i), MQL: fmt.Sprintf("Get a where b = %d using evaluate any with limit = 9", i)})
 		f.post("shop", fmt.Sprintf("Provide a where b = %d with price = 3 and limit = 1", 2*i))
 	}
 	f.pass(2 * time.Hour)
@@ -256,8 +259,8 @@ func TestEndedTasksLeaveNothingBehind(t *testing.T) {
 func TestQuotas(t *testing.T) {
 	f := newFloor(t)
 	f.config.MaxTasksEach = 1
-	f.launch("ann", wire.MarketPost{Name: "one", MQL: "Get a"})
-	f.launch("ann", wire.MarketPost{Name: "one", MQL: "Get b"})
-	f.says(f.refusal("ann", wire.MarketPost{MQL: "Get c"}), "market.max_tasks_each")
+	f.launch("ann", client.MarketPost{Name: "one", MQL: "Get a"})
+	f.launch("ann", client.MarketPost{Name: "one", MQL: "Get b"})
+	f.says(f.refusal("ann", client.MarketPost{MQL: "Get c"}), "market.max_tasks_each")
 	f.post("bob", "Get c")
 }

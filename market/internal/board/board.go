@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
@@ -82,7 +83,7 @@ type Board struct {
 type Changes struct {
 	// Records are to be stored by key, in order; a nil value deletes. They are valid until the next call.
 	Records []Record
-	Events  []wire.MarketEvent
+	Events  []client.MarketEvent
 	// Touched names the tasks that changed, or that have new jobs.
 	Touched []string
 	// Errands names the deals that need work which the board cannot do: see Errand.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -120,7 +121,7 @@ func (b *Board) whyNot(r *Task, request *shape, offer candidate) string {
 // adviseSplit says whether several sellers together could answer.
 func (b *Board) adviseSplit(r *Task, request *shape) string {
 	partial, rich := *request, *r
-	partial.partial, rich.price, rich.Terms = true, wire.MostCredits, mql.Terms{}
+	partial.partial, rich.price, rich.Terms = true, client.MostCredits, mql.Terms{}
 	shared := pooled(&partial, b.offersAt(&rich, b.suitable(&partial), 0), anyPrice)
 	switch {
 	case shared == nil:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -13,13 +14,13 @@ import (
 // A Deal is one step of a request, assigned. Its price is held from then until it is paid or released, and each of
 // those changes is stored in one atomic step with its entry in the book.
 type Deal struct {
-	ID    string       `json:"id"`
-	State string       `json:"state"`
-	Stamp int64        `json:"stamp"`
-	Due   int64        `json:"due"`
-	How   string       `json:"how"`
-	Note  string       `json:"note,omitempty"`
-	Loan  wire.Credits `json:"loan,omitempty"`
+	ID    string         `json:"id"`
+	State string         `json:"state"`
+	Stamp int64          `json:"stamp"`
+	Due   int64          `json:"due"`
+	How   string         `json:"how"`
+	Note  string         `json:"note,omitempty"`
+	Loan  client.Credits `json:"loan,omitempty"`
 	// Step is the step of negotiation at which it closed.
 	Step  int    `json:"step,omitempty"`
 	Sales []Sale `json:"sales"`
@@ -38,10 +39,10 @@ type Deal struct {
 
 // A Sale is one offer's share of a deal.
 type Sale struct {
-	Offer  string       `json:"offer"`
-	Seller string       `json:"seller"`
-	Alias  string       `json:"alias,omitempty"`
-	Price  wire.Credits `json:"price"`
+	Offer  string         `json:"offer"`
+	Seller string         `json:"seller"`
+	Alias  string         `json:"alias,omitempty"`
+	Price  client.Credits `json:"price"`
 	// Site is set if the offer stands at another site, and Told once that site knows how the deal ended.
 	Site string `json:"site,omitempty"`
 	Told bool   `json:"told,omitempty"`
@@ -49,10 +50,10 @@ type Sale struct {
 
 // A Part is one job of a deal. Each but the first is joined to earlier ones.
 type Part struct {
-	Sale   int            `json:"sale"`
-	Job    wire.MarketJob `json:"job"`
-	On     []Equality     `json:"on,omitempty"`
-	Result Result         `json:"result,omitzero"`
+	Sale   int              `json:"sale"`
+	Job    client.MarketJob `json:"job"`
+	On     []Equality       `json:"on,omitempty"`
+	Result Result           `json:"result,omitzero"`
 }
 
 // A Cell is a column of a part, by their indexes.
@@ -79,7 +80,7 @@ func (r Result) Stored() bool { return r.Pages > 0 }
 
 func (s Sale) shown() string { return atSite(cmp.Or(s.Alias, s.Seller), s.Site) }
 
-func (d *Deal) price() (total wire.Credits) {
+func (d *Deal) price() (total client.Credits) {
 	for _, sale := range d.Sales {
 		total += sale.Price
 	}
@@ -109,7 +110,7 @@ func (b *Board) assign(r *Task, request *shape, found *purchase) {
 	b.name(d, r, max(r.Expires, b.now+int64(b.config.Grace)))
 	if err := b.hold(d); err != nil {
 		b.end(r, wire.TaskRefused, fmt.Sprintf("it costs %s and %s has %s; an admin can add funds with `coppice market fund`",
-			d.price(), r.Owner, wire.Credits(b.config.Book.Account(r.Owner).Available)))
+			d.price(), r.Owner, client.Credits(b.config.Book.Account(r.Owner).Available)))
 		return
 	}
 	if d.Step > 0 {

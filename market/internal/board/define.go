@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
 	"github.com/coppice-mq/coppice/market/internal/mql"
@@ -20,7 +21,7 @@ const mostListedBytes = 256 << 10
 //
 // What an admin defines holds for everyone. Anyone else's templates and functions are its own, and its other entries
 // wait for an admin to accept them.
-func (b *Board) Define(v Viewer, define wire.MarketDefine) (wire.MarketEntry, error) {
+func (b *Board) Define(v Viewer, define wire.MarketDefine[client.MarketEntry]) (client.MarketEntry, error) {
 	b.Tick()
 	if define.Remove || define.Accept {
 		return define.Entry, b.review(v, define)
@@ -33,7 +34,7 @@ func (b *Board) Define(v Viewer, define wire.MarketDefine) (wire.MarketEntry, er
 	return b.addEntry(entry)
 }
 
-func (b *Board) addEntry(entry wire.MarketEntry) (wire.MarketEntry, error) {
+func (b *Board) addEntry(entry client.MarketEntry) (client.MarketEntry, error) {
 	entry.Time = timeOf(b.nextStamp())
 	e, err := catalogue.Check(entry)
 	if err != nil {
@@ -46,7 +47,7 @@ func (b *Board) addEntry(entry wire.MarketEntry) (wire.MarketEntry, error) {
 	return e.MarketEntry, err
 }
 
-func (b *Board) review(v Viewer, define wire.MarketDefine) error {
+func (b *Board) review(v Viewer, define wire.MarketDefine[client.MarketEntry]) error {
 	if define.Accept && !v.Admin {
 		return wire.Errorf(wire.CodeForbidden, "only an admin accepts an entry")
 	}
@@ -127,7 +128,7 @@ func (b *Board) giveTurns(tasks []*Task) {
 }
 
 // Catalogue lists the entries that the viewer may see, and the items that it may buy.
-func (b *Board) Catalogue(v Viewer, name string) wire.MarketCatalogue {
+func (b *Board) Catalogue(v Viewer, name string) client.MarketCatalogue {
 	found := b.Items(v, "", name)
 	size := 0
 	for _, e := range append(b.catalogue.Entries(), b.catalogue.Lent()...) {
@@ -145,8 +146,8 @@ func (b *Board) Catalogue(v Viewer, name string) wire.MarketCatalogue {
 }
 
 // Items lists what is on offer here to a viewer, which is at the given site if that is not this one.
-func (b *Board) Items(v Viewer, site, name string) wire.MarketCatalogue {
-	found := wire.MarketCatalogue{Items: []wire.MarketItem{}, Entries: []wire.MarketEntry{}}
+func (b *Board) Items(v Viewer, site, name string) client.MarketCatalogue {
+	found := client.MarketCatalogue{Items: []client.MarketItem{}, Entries: []client.MarketEntry{}}
 	viewer, size := &Task{Owner: v.Name, Rare: &Rare{Site: site}}, 0
 	wanted, err := b.catalogue.Resolve(mql.Name{Item: name}, nil)
 	if err != nil {
@@ -185,7 +186,7 @@ func (b *Board) catalogued(name string, wanted mql.Name) []*shelf {
 	return distinct(lists)
 }
 
-func (b *Board) itemsOf(o *Task, s *shape, name string, wanted mql.Name) (items []wire.MarketItem) {
+func (b *Board) itemsOf(o *Task, s *shape, name string, wanted mql.Name) (items []client.MarketItem) {
 	for i, published := range o.views() {
 		v := s.views[i]
 		whole := name == "" || slices.Contains(v.scopes[:], b.catalogue.Scope(name))
@@ -194,7 +195,7 @@ func (b *Board) itemsOf(o *Task, s *shape, name string, wanted mql.Name) (items 
 				continue
 			}
 			id := sha256.Sum256([]byte(v.columns[n].item + "\x00" + strings.Join(v.scopes[:], "\x00")))
-			item := wire.MarketItem{
+			item := client.MarketItem{
 				ID: hex.EncodeToString(id[:6]), Item: b.catalogue.Current(cmp.Or(c.Item, c.Name)),
 				Entity: published.Name, Subject: published.Subject, Application: published.Application,
 				Type: c.Type, Key: slices.Contains(v.key, v.columns[n].item), Site: b.config.Site, Seller: o.shown(), Price: o.price,

@@ -1,13 +1,14 @@
 package board
 
 import (
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
 )
 
 // A fit is the price on which a request and an offer agree, and what their functions make of each other.
 type fit struct {
-	price                   wire.Credits
+	price                   client.Credits
 	buyerScore, sellerScore float64
 	// obstacle says why they do not agree.
 	obstacle obstacle
@@ -75,7 +76,7 @@ func (b *Board) evaluate(judge *Task, score *float64, r, o *Task, step int) bool
 }
 
 func pair(r, o *Task, step int, buyer, seller string) catalogue.Pair {
-	credits := func(c wire.Credits) float64 { return float64(c) / 100 }
+	credits := func(c client.Credits) float64 { return float64(c) / 100 }
 	return catalogue.Pair{
 		Buyer: buyer, Seller: seller, Bid: credits(r.priceAt(step)), Ceiling: credits(r.ceilingAt(step)),
 		Ask: credits(o.priceAt(step)), Loan: credits(r.loan), Backlog: int(o.backlog), Step: step, Items: r.items(),

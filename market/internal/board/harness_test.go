@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -26,7 +27,7 @@ type floor struct {
 	clock   time.Time
 	book    *ledger.Book
 	stored  map[string][]byte
-	events  []wire.MarketEvent
+	events  []client.MarketEvent
 	errands []string
 	serial  int
 }
@@ -66,7 +67,7 @@ func (f *floor) done(err error) {
 		}
 	}
 	f.events, f.errands = append(f.events, changes.Events...), append(f.errands, changes.Errands...)
-	var held wire.Credits
+	var held client.Credits
 	for _, d := range f.deals {
 		if d.State == wire.DealHeld {
 			held += d.price()
@@ -77,7 +78,7 @@ func (f *floor) done(err error) {
 	}
 }
 
-func (f *floor) launch(owner string, post wire.MarketPost) string {
+func (f *floor) launch(owner string, post client.MarketPost) string {
 	f.t.Helper()
 	id, _, err := f.Post(owner, post)
 	f.done(err)
@@ -86,25 +87,25 @@ func (f *floor) launch(owner string, post wire.MarketPost) string {
 
 func (f *floor) post(owner, text string) string {
 	f.t.Helper()
-	return f.launch(owner, wire.MarketPost{MQL: text})
+	return f.launch(owner, client.MarketPost{MQL: text})
 }
 
 // serve posts a standing offer of tables, each written as "Name: key* column column>Table.column".
 func (f *floor) serve(owner, terms string, tables ...string) string {
 	f.t.Helper()
-	return f.launch(owner, wire.MarketPost{MQL: terms, Views: viewsOf(tables...)})
+	return f.launch(owner, client.MarketPost{MQL: terms, Views: viewsOf(tables...)})
 }
 
-func viewsOf(tables ...string) (views []wire.MarketView) {
+func viewsOf(tables ...string) (views []client.MarketView) {
 	for _, text := range tables {
 		name, columns, _ := strings.Cut(text, ":")
-		view := wire.MarketView{Name: name}
+		view := client.MarketView{Name: name}
 		for _, word := range strings.Fields(columns) {
 			word, target, refers := strings.Cut(word, ">")
 			word, key := strings.CutSuffix(word, "*")
-			c := wire.MarketColumn{Name: word}
+			c := client.MarketColumn{Name: word}
 			if table, column, _ := strings.Cut(target, "."); refers {
-				c.References = &wire.MarketReference{View: table, Column: column}
+				c.References = &client.MarketReference{View: table, Column: column}
 			}
 			if view.Columns = append(view.Columns, c); key {
 				view.Key = append(view.Key, word)
@@ -115,13 +116,13 @@ func viewsOf(tables ...string) (views []wire.MarketView) {
 	return views
 }
 
-func (f *floor) define(kind, name, value string, change ...func(*wire.MarketEntry)) {
+func (f *floor) define(kind, name, value string, change ...func(*client.MarketEntry)) {
 	f.t.Helper()
-	entry := wire.MarketEntry{Kind: kind, Name: name, Value: value}
+	entry := client.MarketEntry{Kind: kind, Name: name, Value: value}
 	for _, apply := range change {
 		apply(&entry)
 	}
-	_, err := f.Define(admin, wire.MarketDefine{Entry: entry})
+	_, err := f.Define(admin, wire.MarketDefine[client.MarketEntry]{Entry: entry})
 	f.done(err)
 }
 
@@ -132,16 +133,16 @@ func (f *floor) pass(length time.Duration) {
 	f.done(nil)
 }
 
-func (f *floor) task(id string) wire.MarketTask {
+func (f *floor) task(id string) client.MarketTask {
 	f.t.Helper()
 	task, err := f.Task(admin, id)
 	f.done(err)
 	return task
 }
 
-func (f *floor) jobs(offer string) []wire.MarketJob {
+func (f *floor) jobs(offer string) []client.MarketJob {
 	f.t.Helper()
-	jobs, err := f.Jobs(admin, wire.MarketPoll{Offer: offer, Free: 100})
+	jobs, err := f.Jobs(admin, client.MarketPoll{Offer: offer, Free: 100})
 	f.done(err)
 	return jobs.Jobs
 }

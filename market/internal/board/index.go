@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
@@ -63,14 +63,14 @@ const (
 // first hold only the tasks that bargain. A price is negated for a request, so that the least is always the best.
 type rank struct {
 	order uint64
-	price wire.Credits
+	price client.Credits
 	task  *Task
 }
 
 // unranked is the order of the tasks whose price does not tell whether they match.
 const unranked = Steps + 1
 
-const anyPrice = wire.Credits(math.MaxInt64)
+const anyPrice = client.Credits(math.MaxInt64)
 
 func (s *shelf) order(step int) uint64 { return s.id<<3 | uint64(step) }
 
@@ -138,7 +138,7 @@ func (ix *index) eachRank(t *Task, do func(rank) (rank, bool)) {
 	}
 }
 
-func rankPrice(t *Task, step int) wire.Credits {
+func rankPrice(t *Task, step int) client.Credits {
 	if t.Offer {
 		return t.priceAt(step)
 	}
@@ -146,7 +146,7 @@ func rankPrice(t *Task, step int) wire.Credits {
 }
 
 // ranked yields one order of a shelf, best first, as far as a price. The index must not change meanwhile.
-func (ix *index) ranked(s *shelf, step int, upTo wire.Credits) iter.Seq[*Task] {
+func (ix *index) ranked(s *shelf, step int, upTo client.Credits) iter.Seq[*Task] {
 	return func(yield func(*Task) bool) {
 		order := s.order(step)
 		ix.ranks.AscendGreaterOrEqual(rank{order: order, price: -anyPrice}, func(r rank) bool {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -19,7 +20,7 @@ const (
 // A job waits in its offer's queue from assignment until delivery, so a seller that missed it is simply told again.
 type job struct {
 	offer string
-	price wire.Credits
+	price client.Credits
 	deal  *Deal
 	part  int
 }
@@ -83,16 +84,16 @@ func (b *Board) handOver(old, o *Task) {
 }
 
 // Jobs answers a seller's poll, which also renews its lease.
-func (b *Board) Jobs(v Viewer, poll wire.MarketPoll) (wire.MarketJobs, error) {
+func (b *Board) Jobs(v Viewer, poll client.MarketPoll) (client.MarketJobs, error) {
 	o, err := b.attend(v, poll.Offer)
 	if err != nil {
-		return wire.MarketJobs{}, err
+		return client.MarketJobs{}, err
 	}
 	running := map[string]bool{}
 	for _, id := range poll.Running {
 		running[id] = true
 	}
-	reply, size := wire.MarketJobs{State: o.State, Backlog: int(o.backlog)}, 0
+	reply, size := client.MarketJobs{State: o.State, Backlog: int(o.backlog)}, 0
 	for _, j := range b.jobsOf(o, running, min(poll.Free, mostJobs)) {
 		next := j.deal.Parts[j.part].Job
 		next.ID, next.Buyer, next.Price, next.Due = j.id(), j.deal.task.shown(), j.price, timeOf(j.deal.Due)
@@ -104,7 +105,7 @@ func (b *Board) Jobs(v Viewer, poll wire.MarketPoll) (wire.MarketJobs, error) {
 	return reply, nil
 }
 
-func sizeOf(job wire.MarketJob) int {
+func sizeOf(job client.MarketJob) int {
 	size := 256 + 4*len(job.Query)
 	for _, table := range job.Tables {
 		for _, c := range table.Where {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -20,7 +21,7 @@ const (
 
 // An eventLog holds the latest events, in the groups in which they were stored, and a tally of all there ever were.
 type eventLog struct {
-	groups [][]wire.MarketEvent
+	groups [][]client.MarketEvent
 	kept   int
 	tally  tally
 	// stored is the last event in the stored tally.
@@ -31,11 +32,11 @@ type tally struct {
 	Through uint64           `json:"through"`
 	Events  map[string]int64 `json:"events"`
 	Topics  map[string]int64 `json:"topics"`
-	Volume  wire.Credits     `json:"volume"`
+	Volume  client.Credits   `json:"volume"`
 }
 
-func (b *Board) record(t *Task, kind string, price wire.Credits) {
-	event := wire.MarketEvent{Time: b.time(), Event: kind, Task: t.ID, Side: t.side(), Owner: t.shown(), Price: price}
+func (b *Board) record(t *Task, kind string, price client.Credits) {
+	event := client.MarketEvent{Time: b.time(), Event: kind, Task: t.ID, Side: t.side(), Owner: t.shown(), Price: price}
 	if !t.discreet() && (kind == t.side() || kind == wire.EventRevised || kind == wire.EventDeal) {
 		event.Items = t.items()
 	}
@@ -51,12 +52,12 @@ func (b *Board) recordDeal(d *Deal, kind string) {
 	}
 }
 
-func groupKey(group []wire.MarketEvent) string {
+func groupKey(group []client.MarketEvent) string {
 	return logPrefix + strconv.FormatUint(group[0].Number, 10)
 }
 
 // add numbers events, and returns the records that store them and drop the oldest.
-func (l *eventLog) add(events []wire.MarketEvent) (records []Record) {
+func (l *eventLog) add(events []client.MarketEvent) (records []Record) {
 	if len(events) == 0 {
 		return nil
 	}
@@ -76,7 +77,7 @@ func (l *eventLog) add(events []wire.MarketEvent) (records []Record) {
 	return records
 }
 
-func (t *tally) count(event wire.MarketEvent) {
+func (t *tally) count(event client.MarketEvent) {
 	t.Through = event.Number
 	t.Events[event.Event]++
 	switch event.Event {
@@ -95,25 +96,25 @@ func (t *tally) count(event wire.MarketEvent) {
 }
 
 // topics returns the hottest first.
-func (t *tally) topics() []wire.MarketTopic {
-	topics := make([]wire.MarketTopic, 0, len(t.Topics))
+func (t *tally) topics() []client.MarketTopic {
+	topics := make([]client.MarketTopic, 0, len(t.Topics))
 	for item, requests := range t.Topics {
-		topics = append(topics, wire.MarketTopic{Item: item, Requests: requests})
+		topics = append(topics, client.MarketTopic{Item: item, Requests: requests})
 	}
-	slices.SortFunc(topics, func(x, y wire.MarketTopic) int {
+	slices.SortFunc(topics, func(x, y client.MarketTopic) int {
 		return cmp.Or(cmp.Compare(y.Requests, x.Requests), strings.Compare(x.Item, y.Item))
 	})
 	return topics
 }
 
 // Log returns events, oldest first.
-func (b *Board) Log(v Viewer, ask wire.MarketLog) []wire.MarketEvent {
+func (b *Board) Log(v Viewer, ask client.MarketLog) []client.MarketEvent {
 	limit, through := min(limitOf(ask.Limit), 1000), b.log.tally.Through
 	after := through - min(through, uint64(limit))
 	if ask.After != nil {
 		after = *ask.After
 	}
-	events, size := []wire.MarketEvent{}, 0
+	events, size := []client.MarketEvent{}, 0
 	for _, group := range b.log.groups {
 		if group[len(group)-1].Number <= after {
 			continue
@@ -132,12 +133,12 @@ func (b *Board) Log(v Viewer, ask wire.MarketLog) []wire.MarketEvent {
 }
 
 // Open counts what is open now.
-func (b *Board) Open() wire.MarketStats {
-	return wire.MarketStats{Requests: b.counts.requests, Offers: b.counts.offers, Proxies: b.counts.proxies, Jobs: b.queue.Len()}
+func (b *Board) Open() client.MarketStats {
+	return client.MarketStats{Requests: b.counts.requests, Offers: b.counts.offers, Proxies: b.counts.proxies, Jobs: b.queue.Len()}
 }
 
 // Stats sums up the market. An admin also sees the books, and who spends and earns most.
-func (b *Board) Stats(v Viewer) wire.MarketStats {
+func (b *Board) Stats(v Viewer) client.MarketStats {
 	stats := b.Open()
 	stats.Events, stats.Volume = maps.Clone(b.log.tally.Events), b.log.tally.Volume
 	if !v.Bounded {
@@ -150,9 +151,9 @@ func (b *Board) Stats(v Viewer) wire.MarketStats {
 	return stats
 }
 
-func (b *Board) traders() []wire.MarketTrader {
-	all := map[string]wire.MarketTrader{}
-	note := func(name string, d *Deal, spent, earned, borrowed wire.Credits) {
+func (b *Board) traders() []client.MarketTrader {
+	all := map[string]client.MarketTrader{}
+	note := func(name string, d *Deal, spent, earned, borrowed client.Credits) {
 		t := all[name]
 		if t.Name = name; d.State == wire.DealPaid {
 			t.Deals, t.Spent, t.Earned, t.Borrowed = t.Deals+1, t.Spent+spent, t.Earned+earned, t.Borrowed+borrowed
@@ -167,7 +168,7 @@ func (b *Board) traders() []wire.MarketTrader {
 			note(atSite(sale.Seller, sale.Site), d, 0, sale.Price, 0)
 		}
 	}
-	traders := slices.SortedFunc(maps.Values(all), func(x, y wire.MarketTrader) int {
+	traders := slices.SortedFunc(maps.Values(all), func(x, y client.MarketTrader) int {
 		return cmp.Or(cmp.Compare(y.Spent+y.Earned, x.Spent+x.Earned), strings.Compare(x.Name, y.Name))
 	})
 	return traders[:min(len(traders), topShown)]

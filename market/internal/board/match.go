@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/auction"
 )
@@ -18,7 +19,7 @@ type candidate struct {
 	task  *Task
 	shape *shape
 	// price is what it asks or bids, and score what the other side's function makes of it.
-	price wire.Credits
+	price client.Credits
 	score float64
 }
 
@@ -43,7 +44,7 @@ func (p *purchase) how() string {
 }
 
 // fix sets the price of a purchase from one offer.
-func (p *purchase) fix(price wire.Credits, regime int8) {
+func (p *purchase) fix(price client.Credits, regime int8) {
 	p.auctioned, p.plan.cost = auction.Name(regime), price
 	for i := range p.plan.tables {
 		p.plan.tables[i].price = price
@@ -101,7 +102,7 @@ func (b *Board) monotonic() bool { return len(b.evaluating) == 0 && !b.catalogue
 // borrow finds the least loan with which a request can buy, and leaves it in r.loan.
 func (b *Board) borrow(r *Task, request *shape, shelves []*shelf) *purchase {
 	try := func(loan int) *purchase {
-		r.edit().loan = wire.Credits(loan)
+		r.edit().loan = client.Credits(loan)
 		return b.bargain(r, request, shelves)
 	}
 	most := int(r.price / 2)
@@ -127,7 +128,7 @@ func (b *Board) offersAt(r *Task, shelves []*shelf, step int) []candidate {
 
 // best adds the first two tasks in each of a shelf's orders that t accepts, since no auction depends on a third.
 // Where a function decides, price says nothing, and it adds them all.
-func (b *Board) best(found []candidate, t *Task, s *shelf, step int, upTo wire.Credits, accept func(*Task) (candidate, bool)) []candidate {
+func (b *Board) best(found []candidate, t *Task, s *shelf, step int, upTo client.Credits, accept func(*Task) (candidate, bool)) []candidate {
 	for _, order := range slices.Compact([]int{0, step, unranked}) {
 		wanted, reach := 2, upTo
 		if order == unranked || t.Terms.Evaluate != "" {
@@ -182,7 +183,7 @@ func choose(r *Task, request *shape, step int, offers []candidate) *purchase {
 }
 
 // pooled plans a request over several offers.
-func pooled(request *shape, offers []candidate, budget wire.Credits) *plan {
+func pooled(request *shape, offers []candidate, budget client.Credits) *plan {
 	var pool []source
 	seen := map[*shape]bool{}
 	for _, offer := range offers {
@@ -264,7 +265,7 @@ func (b *Board) requestsAt(o *Task, shelves []*shelf, step int) []candidate {
 	for _, s := range shelves {
 		found = b.best(found, o, s, step, -o.priceAt(step), func(r *Task) (candidate, bool) {
 			fit, ok := b.fit(r, o, step)
-			funds := wire.Credits(b.config.Book.Account(r.Owner).Available)
+			funds := client.Credits(b.config.Book.Account(r.Owner).Available)
 			return candidate{r, s.shape, min(funds, max(fit.price, r.ceilingAt(step))), fit.sellerScore}, ok && funds >= fit.price
 		})
 	}

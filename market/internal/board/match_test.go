@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -117,7 +118,7 @@ func TestCheck15Negotiation(t *testing.T) {
 	f.post("s1", offer)
 	f.post("s2", offer)
 	f.equal("a tie", f.path(f.post("bob", "Get x with price = 22")), "[request negotiated auction deal]")
-	f.equal("others see no limit", f.Tasks(Viewer{Name: "ann"}, wire.MarketList{Owner: "s2"})[0].MQL, "Provide x with price = 32")
+	f.equal("others see no limit", f.Tasks(Viewer{Name: "ann"}, client.MarketList{Owner: "s2"})[0].MQL, "Provide x with price = 32")
 }
 
 func TestCheck16TieBreaksAndPolicy(t *testing.T) {
@@ -135,13 +136,13 @@ func TestCheck16TieBreaksAndPolicy(t *testing.T) {
 	f := newFloor(t, "ann", "bob")
 	f.define(wire.EntryPolicy, "rivals", `buyer == "ann" && seller == "shop" && "x" in items`)
 	f.serve("shop", "", "t: x y")
-	barred := f.launch("ann", wire.MarketPost{MQL: "Get x", Anonymous: true})
+	barred := f.launch("ann", client.MarketPost{MQL: "Get x", Anonymous: true})
 	f.want(barred, "open")
 	f.says(f.task(barred).Closest, `policy "rivals" bars the pair`)
 	f.want(f.post("bob", "Get x"), "assigned from shop at 0.00")
 	f.want(f.post("ann", "Get y"), "assigned from shop at 0.00")
 	f.restart()
-	_, err := f.Define(admin, wire.MarketDefine{Entry: wire.MarketEntry{Kind: wire.EntryPolicy, Name: "rivals"}, Remove: true})
+	_, err := f.Define(admin, wire.MarketDefine[client.MarketEntry]{Entry: client.MarketEntry{Kind: wire.EntryPolicy, Name: "rivals"}, Remove: true})
 	f.done(err)
 	f.want(barred, "assigned from shop at 0.00")
 }
@@ -153,7 +154,7 @@ func TestCheck17Loans(t *testing.T) {
 	offer := f.serve("shop", "with price = 36", "t: x")
 	f.serve("dear", "with price = 46", "u: y")
 	borrow := func(owner, item string) string {
-		return f.launch(owner, wire.MarketPost{MQL: "Get " + item + " with price = 30 and deadline = '100 s'", Loan: true})
+		return f.launch(owner, client.MarketPost{MQL: "Get " + item + " with price = 30 and deadline = '100 s'", Loan: true})
 	}
 	lent, tooFar, unwilling := borrow("ann", "x"), borrow("bob", "y"), f.post("cy", "Get x with price = 30 and deadline = '100 s'")
 	f.pass(89 * time.Second)
@@ -186,9 +187,9 @@ func TestCheck19StatisticsEqualARecount(t *testing.T) {
 			f.restart()
 		}
 	}
-	events, volume := map[string]int64{}, wire.Credits(0)
+	events, volume := map[string]int64{}, client.Credits(0)
 	for after := uint64(0); ; {
-		page := f.Log(admin, wire.MarketLog{After: &after})
+		page := f.Log(admin, client.MarketLog{After: &after})
 		if len(page) == 0 {
 			break
 		}
@@ -211,7 +212,7 @@ func TestCheck19StatisticsEqualARecount(t *testing.T) {
 func TestCheck20FunctionsAreSwappedWhileRunning(t *testing.T) {
 	f := newFloor(t, "ann")
 	own := func(owner, name, source string) error {
-		_, err := f.Define(Viewer{Name: owner}, wire.MarketDefine{Entry: wire.MarketEntry{Kind: wire.EntryFunction, Name: name, Value: source}})
+		_, err := f.Define(Viewer{Name: owner}, wire.MarketDefine[client.MarketEntry]{Entry: client.MarketEntry{Kind: wire.EntryFunction, Name: name, Value: source}})
 		return err
 	}
 	f.done(own("ann", "mine", "ask <= bid"))
@@ -301,7 +302,7 @@ func TestCheck24JobsQueueByPrice(t *testing.T) {
 	f.equal("the backlog", f.task(offer).Backlog, "4")
 	var order, running []string
 	for range 4 {
-		next, err := f.Jobs(admin, wire.MarketPoll{Offer: offer, Running: running, Free: 1})
+		next, err := f.Jobs(admin, client.MarketPoll{Offer: offer, Running: running, Free: 1})
 		f.done(err)
 		order, running = append(order, fmt.Sprint(next.Jobs[0].Price, " ", next.Jobs[0].Query)), append(running, next.Jobs[0].ID)
 	}
@@ -332,7 +333,7 @@ func TestAQuoteBuysNothing(t *testing.T) {
 	f := newFloor(t, "ann")
 	f.serve("shop", "with price = 20", "t: x")
 	for text, closest := range map[string]bool{"Get x with price = 30": false, "Get x": true} {
-		quote, err := f.Quote("ann", wire.MarketPost{MQL: text}, [Steps + 1][]Bid{})
+		quote, err := f.Quote("ann", client.MarketPost{MQL: text}, [Steps + 1][]Bid{})
 		f.done(err)
 		f.equal(text, []any{quote.Plan.Price, quote.Plan.Sales[0].Queries, quote.Closest != ""}, fmt.Sprintf("[20.00 [Get t.x] %v]", closest))
 	}

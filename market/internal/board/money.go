@@ -4,16 +4,17 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func leg(account string, pocket ledger.Pocket, amount wire.Credits) ledger.Leg {
+func leg(account string, pocket ledger.Pocket, amount client.Credits) ledger.Leg {
 	return ledger.Leg{Account: account, Pocket: pocket, Amount: int64(amount)}
 }
 
-func (b *Board) owed(name string) wire.Credits {
-	return -wire.Credits(b.config.Book.Account(name).Loans)
+func (b *Board) owed(name string) client.Credits {
+	return -client.Credits(b.config.Book.Account(name).Loans)
 }
 
 func (b *Board) hold(d *Deal) error {
@@ -32,7 +33,7 @@ func (b *Board) pay(d *Deal) error {
 	if site := d.task.Site; site != "" {
 		legs[0] = leg(ledger.Site(site), ledger.Available, -d.price())
 	}
-	repaid := map[string]wire.Credits{}
+	repaid := map[string]client.Credits{}
 	for _, sale := range d.Sales {
 		if sale.Site != "" {
 			legs = append(legs, leg(ledger.Site(sale.Site), ledger.Available, sale.Price))
@@ -57,10 +58,10 @@ func (b *Board) refund(d *Deal) {
 }
 
 // Fund adds to an account, or takes from it, once for each key.
-func (b *Board) Fund(key, name string, amount wire.Credits) (wire.MarketAccount, error) {
+func (b *Board) Fund(key, name string, amount client.Credits) (client.MarketAccount, error) {
 	b.Tick()
-	if amount == 0 || max(amount, -amount) > wire.MostCredits {
-		return wire.MarketAccount{}, invalid("fund an amount from 0.01 to %s, not %s", wire.MostCredits, amount)
+	if amount == 0 || max(amount, -amount) > client.MostCredits {
+		return client.MarketAccount{}, invalid("fund an amount from 0.01 to %s, not %s", client.MostCredits, amount)
 	}
 	memo := "deposit"
 	if amount < 0 {
@@ -77,12 +78,12 @@ func (b *Board) Fund(key, name string, amount wire.Credits) (wire.MarketAccount,
 	return account, nil
 }
 
-func accountOf(a ledger.Account) wire.MarketAccount {
-	return wire.MarketAccount{Name: a.Name, Balance: wire.Credits(a.Available), Held: wire.Credits(a.Held), Owed: -wire.Credits(a.Loans)}
+func accountOf(a ledger.Account) client.MarketAccount {
+	return client.MarketAccount{Name: a.Name, Balance: client.Credits(a.Available), Held: client.Credits(a.Held), Owed: -client.Credits(a.Loans)}
 }
 
 // Accounts returns one account, or for an admin who names none, all of them, with those of people first.
-func (b *Board) Accounts(v Viewer, list wire.MarketList) ([]wire.MarketAccount, error) {
+func (b *Board) Accounts(v Viewer, list client.MarketList) ([]client.MarketAccount, error) {
 	name := list.Owner
 	if name == "" && !v.Admin {
 		name = v.Name
@@ -94,7 +95,7 @@ func (b *Board) Accounts(v Viewer, list wire.MarketList) ([]wire.MarketAccount, 
 		all := b.config.Book.Accounts()
 		system := func(a ledger.Account) bool { return ledger.IsSystem(a.Name) }
 		all = append(slices.DeleteFunc(slices.Clone(all), system), slices.DeleteFunc(all, func(a ledger.Account) bool { return !system(a) })...)
-		accounts := make([]wire.MarketAccount, min(len(all), limitOf(list.Limit)))
+		accounts := make([]client.MarketAccount, min(len(all), limitOf(list.Limit)))
 		for i := range accounts {
 			accounts[i] = accountOf(all[i])
 		}
@@ -106,22 +107,22 @@ func (b *Board) Accounts(v Viewer, list wire.MarketList) ([]wire.MarketAccount, 
 			account.Entries = append(account.Entries, postingOf(entry, name))
 		}
 	}
-	return []wire.MarketAccount{account}, nil
+	return []client.MarketAccount{account}, nil
 }
 
 // postingOf shows only one account's legs, because the others could give an anonymous party away.
-func postingOf(entry *ledger.Entry, name string) wire.MarketPosting {
-	sums := map[ledger.Pocket]wire.Credits{}
+func postingOf(entry *ledger.Entry, name string) client.MarketPosting {
+	sums := map[ledger.Pocket]client.Credits{}
 	for _, l := range entry.Legs {
 		if l.Account == name {
-			sums[l.Pocket] += wire.Credits(l.Amount)
+			sums[l.Pocket] += client.Credits(l.Amount)
 		}
 	}
-	return wire.MarketPosting{Time: entry.Time, Memo: entry.Memo, Balance: sums[ledger.Available], Held: sums[ledger.Held], Owed: -sums[ledger.Loans]}
+	return client.MarketPosting{Time: entry.Time, Memo: entry.Memo, Balance: sums[ledger.Available], Held: sums[ledger.Held], Owed: -sums[ledger.Loans]}
 }
 
-func (b *Board) books() *wire.MarketBooks {
-	var books wire.MarketBooks
+func (b *Board) books() *client.MarketBooks {
+	var books client.MarketBooks
 	for _, a := range b.config.Book.Accounts() {
 		account := accountOf(a)
 		if a.Name == ledger.Bank {

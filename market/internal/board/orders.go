@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -15,12 +16,12 @@ import (
 // An Order is one sale, as the buyer's site places it with the seller's.
 type Order struct {
 	// ID is unique at the buyer's site.
-	ID    string           `json:"id"`
-	Agent Agent            `json:"agent"`
-	Step  int              `json:"step"`
-	Offer string           `json:"offer"`
-	Price wire.Credits     `json:"price"`
-	Jobs  []wire.MarketJob `json:"jobs"`
+	ID    string             `json:"id"`
+	Agent Agent              `json:"agent"`
+	Step  int                `json:"step"`
+	Offer string             `json:"offer"`
+	Price client.Credits     `json:"price"`
+	Jobs  []client.MarketJob `json:"jobs"`
 	// Within is the time left to deliver, since the two clocks may differ.
 	Within time.Duration `json:"within"`
 }
@@ -148,8 +149,8 @@ func (b *Board) accept(site string, order Order) OrderState {
 		return OrderState{Failure: err.Error()}
 	}
 	if !ValidID(order.ID) || site == b.config.Site || len(order.Jobs) == 0 || len(order.Jobs) > maxViews ||
-		order.Step < 0 || order.Step > Steps || order.Price > wire.MostCredits ||
-		slices.ContainsFunc(order.Jobs, func(job wire.MarketJob) bool { return len(job.Columns) == 0 }) {
+		order.Step < 0 || order.Step > Steps || order.Price > client.MostCredits ||
+		slices.ContainsFunc(order.Jobs, func(job client.MarketJob) bool { return len(job.Columns) == 0 }) {
 		return OrderState{Failure: "the order makes no sense"}
 	}
 	o := b.tasks[order.Offer]

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
@@ -26,7 +26,7 @@ type plan struct {
 	// homes has, for each of the request's needs, the table that holds it, or -1.
 	homes   []int
 	covered int
-	cost    wire.Credits
+	cost    client.Credits
 }
 
 // A table is joined to its parent on pairs of its own column and the parent's. The first has no parent.
@@ -48,7 +48,7 @@ func sourcesOf(c candidate, offer, request *shape) []source {
 
 // makePlan returns the plan that covers most of a request with fewest tables, or nil if none will do. The pool is in
 // order of preference.
-func makePlan(request *shape, pool []source, budget wire.Credits) *plan {
+func makePlan(request *shape, pool []source, budget client.Credits) *plan {
 	needs := request.needs()
 	empty := plan{homes: slices.Repeat([]int{-1}, len(needs))}
 	starts := slices.DeleteFunc(slices.Clone(pool), func(s source) bool { return empty.gain(needs, s.view) == 0 || s.price > budget })
@@ -104,7 +104,7 @@ func (p *plan) extend(needs []mql.Name, path []table) {
 }
 
 // extraCost is the price of the offers in a path that the plan does not buy already.
-func (p *plan) extraCost(path []table) (cost wire.Credits) {
+func (p *plan) extraCost(path []table) (cost client.Credits) {
 	for i, t := range path {
 		same := func(other table) bool { return other.task == t.task }
 		if !slices.ContainsFunc(p.tables, same) && !slices.ContainsFunc(path[:i], same) {
@@ -115,7 +115,7 @@ func (p *plan) extraCost(path []table) (cost wire.Credits) {
 }
 
 // nextPath returns the shortest way to the view with most of the missing items, or nil.
-func (p *plan) nextPath(needs []mql.Name, pool []source, budget wire.Credits) (best []table) {
+func (p *plan) nextPath(needs []mql.Name, pool []source, budget client.Credits) (best []table) {
 	if !slices.ContainsFunc(pool, func(s source) bool { return p.gain(needs, s.view) > 0 }) {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"unique"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
 	"github.com/coppice-mq/coppice/market/internal/mql"
@@ -27,7 +28,7 @@ func ValidID(id string) bool { return idPattern.MatchString(id) }
 
 // Post launches a task for an owner, and returns its ID, and how it was read if it is in plain language.
 // Posting an ID again changes nothing.
-func (b *Board) Post(owner string, post wire.MarketPost) (string, *wire.MarketPlain, error) {
+func (b *Board) Post(owner string, post client.MarketPost) (string, *client.MarketPlain, error) {
 	b.Tick()
 	if old := b.tasks[post.ID]; old != nil {
 		if old.Owner != owner || old.Site != "" {
@@ -66,7 +67,7 @@ func (b *Board) checkRoom(owner string) error {
 }
 
 // build checks a post and makes its task, without changing the board.
-func (b *Board) build(owner string, post wire.MarketPost) (*Task, *shape, *wire.MarketPlain, error) {
+func (b *Board) build(owner string, post client.MarketPost) (*Task, *shape, *client.MarketPlain, error) {
 	if err := checkPost(post); err != nil {
 		return nil, nil, nil, err
 	}
@@ -96,7 +97,7 @@ func (b *Board) build(owner string, post wire.MarketPost) (*Task, *shape, *wire.
 	return t, s, plain, err
 }
 
-func checkPost(post wire.MarketPost) error {
+func checkPost(post client.MarketPost) error {
 	switch {
 	case post.ID != "" && !ValidID(post.ID):
 		return invalid("an ID has 1 to 64 letters, digits, - and _, unlike %.80q", post.ID)
@@ -122,12 +123,12 @@ func checkPost(post wire.MarketPost) error {
 	return nil
 }
 
-func asWord(e wire.MarketEntry) wire.MarketEntry {
-	return wire.MarketEntry{Kind: wire.EntryWord, Name: e.Name, Class: e.Class, Value: e.Value}
+func asWord(e client.MarketEntry) client.MarketEntry {
+	return client.MarketEntry{Kind: wire.EntryWord, Name: e.Name, Class: e.Class, Value: e.Value}
 }
 
 // read sets a task's MQL from a template, plain language or MQL itself.
-func (b *Board) read(t *Task, post wire.MarketPost) (steps []mql.Query, plain *wire.MarketPlain, err error) {
+func (b *Board) read(t *Task, post client.MarketPost) (steps []mql.Query, plain *client.MarketPlain, err error) {
 	t.Text = post.MQL
 	if post.Template != "" {
 		if t.Text, err = b.catalogue.Build(t.Owner, post.Template, post.Values); err != nil {
@@ -153,7 +154,7 @@ func (b *Board) read(t *Task, post wire.MarketPost) (steps []mql.Query, plain *w
 // firstShape also checks the later steps, so that a chain does not pay for a start that it cannot finish.
 func (b *Board) firstShape(t *Task, steps []mql.Query) (first *shape, err error) {
 	if t.Offer {
-		first, err = b.offerShape([]wire.MarketView{viewOf(steps[0])})
+		first, err = b.offerShape([]client.MarketView{viewOf(steps[0])})
 		return first, cmp.Or(err, b.checkFunction(t.Owner, t.Terms))
 	}
 	for _, step := range steps {
@@ -235,12 +236,12 @@ func (b *Board) checkRevisable(t *Task) error {
 
 // Quote says what a request would buy now, from this site and from the bids that others made for it at each step.
 // If its price is too low, the quote says so, and gives the plan that a higher one would buy here.
-func (b *Board) Quote(owner string, post wire.MarketPost, far [Steps + 1][]Bid) (wire.MarketQuote, error) {
+func (b *Board) Quote(owner string, post client.MarketPost, far [Steps + 1][]Bid) (client.MarketQuote, error) {
 	t, s, plain, err := b.passer(owner, post)
 	if err != nil {
-		return wire.MarketQuote{}, err
+		return client.MarketQuote{}, err
 	}
-	quote := wire.MarketQuote{MQL: t.Text, Plain: plain}
+	quote := client.MarketQuote{MQL: t.Text, Plain: plain}
 	shelves := b.suitable(s)
 	var found *purchase
 	if !t.Circle {
@@ -251,7 +252,7 @@ func (b *Board) Quote(owner string, post wire.MarketPost, far [Steps + 1][]Bid) 
 	}
 	if found == nil {
 		quote.Closest = b.closest(t, s)
-		t.price, t.Terms = wire.MostCredits, mql.Terms{}
+		t.price, t.Terms = client.MostCredits, mql.Terms{}
 		found = b.bargain(t, s, shelves)
 	}
 	if found != nil {
@@ -262,7 +263,7 @@ func (b *Board) Quote(owner string, post wire.MarketPost, far [Steps + 1][]Bid) 
 }
 
 // passer makes a request that is only passing through.
-func (b *Board) passer(owner string, post wire.MarketPost) (*Task, *shape, *wire.MarketPlain, error) {
+func (b *Board) passer(owner string, post client.MarketPost) (*Task, *shape, *client.MarketPlain, error) {
 	b.Tick()
 	t, s, plain, err := b.build(owner, post)
 	if err != nil {

@@ -10,10 +10,11 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func drawPost(t *rapid.T) wire.MarketPost {
+func drawPost(t *rapid.T) client.MarketPost {
 	pick := func(label string, choices ...string) string { return rapid.SampledFrom(choices).Draw(t, label) }
 	verb, price := pick("verb", "Get", "Get", "Provide", "serve"), rapid.IntRange(2, 8).Draw(t, "price")
 	limit := price - 2
@@ -24,9 +25,9 @@ func drawPost(t *rapid.T) wire.MarketPost {
 		fmt.Sprintf(" with price = %d", price) + pick("deadline", "", " and deadline = '3 min'") +
 		pick("moving", "", fmt.Sprint(" and limit = ", limit), fmt.Sprint(" and decay = 1 and limit = ", limit))
 	if verb == "serve" {
-		return wire.MarketPost{Name: pick("name", "", "db"), MQL: terms, Views: viewsOf(strings.Split(pick("tables", "t: k* a", "u: k* b c", "t: k* a;u: k* b"), ";")...)}
+		return client.MarketPost{Name: pick("name", "", "db"), MQL: terms, Views: viewsOf(strings.Split(pick("tables", "t: k* a", "u: k* b c", "t: k* a;u: k* b"), ";")...)}
 	}
-	return wire.MarketPost{
+	return client.MarketPost{
 		MQL:  verb + " " + pick("outputs", "a", "b", "a, b", "c, a") + pick("where", "", " where b = 1", " where b = 2", " where b > 1 and c = 'x'") + " " + terms,
 		Loan: verb == "Get" && pick("loan", "", "yes") != "",
 	}
@@ -94,7 +95,7 @@ func TestCheck28MatchingDoesNotScan(t *testing.T) {
 				fmt.Sprintf("Get x where k = 'k%d'", i), fmt.Sprintf("Provide x where k = 'k%d' with price = 1", i),
 				"Get y", fmt.Sprintf("Provide y with price = %d", i+1),
 			} {
-				if _, _, err := f.Post(text[:3], wire.MarketPost{MQL: text}); err != nil {
+				if _, _, err := f.Post(text[:3], client.MarketPost{MQL: text}); err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -104,9 +105,9 @@ func TestCheck28MatchingDoesNotScan(t *testing.T) {
 		i := 0
 		allocated := testing.AllocsPerRun(runs, func() {
 			i++
-			_, _, _ = f.Post("shop", wire.MarketPost{MQL: fmt.Sprintf("Provide x where k = 'k%d'", i)})
-			_, _, _ = f.Post("shop", wire.MarketPost{MQL: "Provide y"})
-			_, _, _ = f.Post("ann", wire.MarketPost{MQL: fmt.Sprintf("Get x where k = 'k%d'", i)})
+			_, _, _ = f.Post("shop", client.MarketPost{MQL: fmt.Sprintf("Provide x where k = 'k%d'", i)})
+			_, _, _ = f.Post("shop", client.MarketPost{MQL: "Provide y"})
+			_, _, _ = f.Post("ann", client.MarketPost{MQL: fmt.Sprintf("Get x where k = 'k%d'", i)})
 		})
 		f.equal("deals", len(f.deals), fmt.Sprint(2*(runs+1)))
 		return allocated

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unique"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
 )
@@ -90,11 +91,11 @@ func (b *Board) restoreTask(t *Task) {
 }
 
 func (b *Board) restoreCatalogue(stored map[string][]byte) error {
-	entries, err := take[wire.MarketEntry](stored, entryPrefix)
+	entries, err := take[client.MarketEntry](stored, entryPrefix)
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(entries, func(x, y wire.MarketEntry) int { return x.Time.Compare(y.Time) })
+	slices.SortFunc(entries, func(x, y client.MarketEntry) int { return x.Time.Compare(y.Time) })
 	for _, entry := range entries {
 		e, err := catalogue.Check(entry)
 		if err == nil {
@@ -115,10 +116,10 @@ func (l *eventLog) restore(stored map[string][]byte) (err error) {
 		}
 	}
 	l.stored = l.tally.Through
-	if l.groups, err = take[[]wire.MarketEvent](stored, logPrefix); err != nil {
+	if l.groups, err = take[[]client.MarketEvent](stored, logPrefix); err != nil {
 		return err
 	}
-	slices.SortFunc(l.groups, func(x, y []wire.MarketEvent) int { return cmp.Compare(x[0].Number, y[0].Number) })
+	slices.SortFunc(l.groups, func(x, y []client.MarketEvent) int { return cmp.Compare(x[0].Number, y[0].Number) })
 	for _, group := range l.groups {
 		l.kept += len(group)
 		for _, event := range group {

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
@@ -116,7 +116,7 @@ func (b *Board) requestShape(query mql.Query, carried map[string][]string) (*sha
 	return s, nil
 }
 
-func (b *Board) offerShape(published []wire.MarketView) (*shape, error) {
+func (b *Board) offerShape(published []client.MarketView) (*shape, error) {
 	s, columns := &shape{}, 0
 	for _, p := range published {
 		if columns += len(p.Columns); len(published) > maxViews || columns > maxColumns {
@@ -134,7 +134,7 @@ func (b *Board) offerShape(published []wire.MarketView) (*shape, error) {
 	return s, nil
 }
 
-func (b *Board) viewShape(p wire.MarketView) (*view, error) {
+func (b *Board) viewShape(p client.MarketView) (*view, error) {
 	names := b.catalogue
 	v := &view{name: p.Name, scopes: [3]string{names.Scope(p.Name), names.Scope(p.Subject), names.Scope(p.Application)}}
 	items := map[string]string{}

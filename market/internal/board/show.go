@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -15,10 +16,10 @@ func limitOf(asked int) int {
 }
 
 // Task returns one of the viewer's tasks in full. For its owner, that renews its lease and sends it roaming again.
-func (b *Board) Task(v Viewer, id string) (wire.MarketTask, error) {
+func (b *Board) Task(v Viewer, id string) (client.MarketTask, error) {
 	t, err := b.attend(v, id)
 	if err != nil {
-		return wire.MarketTask{}, err
+		return client.MarketTask{}, err
 	}
 	shown := b.show(v, t)
 	for _, d := range t.Deals {
@@ -39,9 +40,9 @@ func (b *Board) Retry(v Viewer, id string) {
 	}
 }
 
-func (b *Board) show(v Viewer, t *Task) wire.MarketTask {
+func (b *Board) show(v Viewer, t *Task) client.MarketTask {
 	own := v.owns(t.Owner)
-	shown := wire.MarketTask{
+	shown := client.MarketTask{
 		ID: t.ID, Side: t.side(), Owner: t.shown(), State: t.State, Step: int(t.Step) + 1, Steps: 1, Price: t.price,
 		Posted: timeOf(t.Stamp), Deadline: timeOf(t.Expires), DeadlineGiven: t.Terms.Deadline != 0,
 		Backlog: int(t.backlog), Searching: t.roaming,
@@ -94,9 +95,9 @@ func (b *Board) current(steps []mql.Query, own bool) string {
 }
 
 // Tasks lists tasks, newest first. An alias is never matched to its owner.
-func (b *Board) Tasks(v Viewer, list wire.MarketList) []wire.MarketTask {
+func (b *Board) Tasks(v Viewer, list client.MarketList) []client.MarketTask {
 	b.Tick()
-	found, size := []wire.MarketTask{}, 0
+	found, size := []client.MarketTask{}, 0
 	b.byAge.Descend(func(t *Task) bool {
 		own := v.owns(t.Owner)
 		if t.Site != "" || v.Bounded && !own || list.Side != "" && list.Side != t.side() || list.State != "" && list.State != t.State ||
@@ -111,9 +112,9 @@ func (b *Board) Tasks(v Viewer, list wire.MarketList) []wire.MarketTask {
 }
 
 // Deals lists the deals that the viewer is a party to, newest first.
-func (b *Board) Deals(v Viewer, list wire.MarketList) []wire.MarketDeal {
+func (b *Board) Deals(v Viewer, list client.MarketList) []client.MarketDeal {
 	b.Tick()
-	found, size := []wire.MarketDeal{}, 0
+	found, size := []client.MarketDeal{}, 0
 	b.dealLog.Descend(func(d *Deal) bool {
 		if !v.Admin && !d.involves(v.Name) || list.State != "" && list.State != d.State || list.Owner != "" && v.Admin && !d.involves(list.Owner) {
 			return true
@@ -133,9 +134,9 @@ func (d *Deal) involves(name string) bool {
 }
 
 // show gives a seller only its own share, and the buyer's alias if it has one.
-func (d *Deal) show(v Viewer) wire.MarketDeal {
+func (d *Deal) show(v Viewer) client.MarketDeal {
 	buyer := v.Admin || d.task.Site == "" && v.Name == d.task.Owner
-	shown := wire.MarketDeal{
+	shown := client.MarketDeal{
 		ID: d.ID, Task: d.task.ID, Buyer: d.task.shown(), Time: timeOf(d.Stamp), State: d.State, MarketPlan: d.plan(),
 		Reason: d.Reason, SellerLeft: d.SellerLeft, Rows: d.Result.Rows, Pages: d.Result.Pages,
 	}
@@ -144,7 +145,7 @@ func (d *Deal) show(v Viewer) wire.MarketDeal {
 		return shown
 	}
 	all := shown.Sales
-	shown.MarketPlan = wire.MarketPlan{How: d.How}
+	shown.MarketPlan = client.MarketPlan{How: d.How}
 	for i, sale := range d.Sales {
 		if sale.Site == "" && sale.Seller == v.Name {
 			shown.Sales, shown.Price = append(shown.Sales, all[i]), shown.Price+sale.Price
@@ -153,10 +154,10 @@ func (d *Deal) show(v Viewer) wire.MarketDeal {
 	return shown
 }
 
-func (d *Deal) plan() wire.MarketPlan {
-	plan := wire.MarketPlan{Price: d.price(), How: d.How, Columns: d.Columns, Missing: d.Missing, Note: d.Note}
+func (d *Deal) plan() client.MarketPlan {
+	plan := client.MarketPlan{Price: d.price(), How: d.How, Columns: d.Columns, Missing: d.Missing, Note: d.Note}
 	for _, sale := range d.Sales {
-		plan.Sales = append(plan.Sales, wire.MarketSale{Offer: sale.Offer, Seller: cmp.Or(sale.Alias, sale.Seller), Site: sale.Site, Price: sale.Price})
+		plan.Sales = append(plan.Sales, client.MarketSale{Offer: sale.Offer, Seller: cmp.Or(sale.Alias, sale.Seller), Site: sale.Site, Price: sale.Price})
 	}
 	for _, part := range d.Parts {
 		plan.Sales[part.Sale].Queries = append(plan.Sales[part.Sale].Queries, part.Job.Query)

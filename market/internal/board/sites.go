@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -29,17 +30,17 @@ type Agent struct {
 
 // A Bid is an offer as a site reports it to a visiting agent, with its ask at one step.
 type Bid struct {
-	Site    string            `json:"site"`
-	Offer   string            `json:"offer"`
-	Seller  string            `json:"seller"`
-	Price   wire.Credits      `json:"price"`
-	Stamp   int64             `json:"stamp"`
-	Backlog int32             `json:"backlog,omitempty"`
-	Views   []wire.MarketView `json:"views"`
+	Site    string              `json:"site"`
+	Offer   string              `json:"offer"`
+	Seller  string              `json:"seller"`
+	Price   client.Credits      `json:"price"`
+	Stamp   int64               `json:"stamp"`
+	Backlog int32               `json:"backlog,omitempty"`
+	Views   []client.MarketView `json:"views"`
 	// Once is true if only one request can have it. Then Auction is its regime, and Ceiling what the agent would pay.
-	Once    bool         `json:"once,omitempty"`
-	Auction int8         `json:"auction,omitempty"`
-	Ceiling wire.Credits `json:"ceiling,omitempty"`
+	Once    bool           `json:"once,omitempty"`
+	Auction int8           `json:"auction,omitempty"`
+	Ceiling client.Credits `json:"ceiling,omitempty"`
 }
 
 // roam asks for a request to visit the other sites, unless it is doing so.
@@ -63,7 +64,7 @@ func (b *Board) Agent(id string) (Agent, bool) {
 func (b *Board) Circling(id string) bool { return b.tasks[id] != nil && b.tasks[id].Circle }
 
 // Scout returns the travelling form of a request that is only to be quoted.
-func (b *Board) Scout(owner string, post wire.MarketPost) (Agent, error) {
+func (b *Board) Scout(owner string, post client.MarketPost) (Agent, error) {
 	r, s, _, err := b.passer(owner, post)
 	if err != nil {
 		return Agent{}, err
@@ -135,7 +136,7 @@ func (b *Board) Bids(site string, agent Agent, step int) (bids []Bid, closest st
 }
 
 // translate tells the visitor which columns hold its items, where this site's words made the connection.
-func translate(published []wire.MarketView, offer *shape, resolved, written []mql.Name) []wire.MarketView {
+func translate(published []client.MarketView, offer *shape, resolved, written []mql.Name) []client.MarketView {
 	views := slices.Clone(published)
 	for i, v := range offer.views {
 		views[i].Columns = slices.Clone(views[i].Columns)
@@ -160,7 +161,7 @@ func (b *Board) candidates(r *Task, step int, bids []Bid) (offers []candidate) {
 			}
 			o.passing, _ = b.offerShape(bid.Views) // nil for a bid that makes no sense
 		}
-		if o == nil || !o.Offer || o.shape() == nil || bid.Price < 0 || bid.Price > wire.MostCredits {
+		if o == nil || !o.Offer || o.shape() == nil || bid.Price < 0 || bid.Price > client.MostCredits {
 			continue
 		}
 		if fit, ok := b.fit(r, o, step); ok {
@@ -175,11 +176,11 @@ func (b *Board) candidates(r *Task, step int, bids []Bid) (offers []candidate) {
 func (b *Board) Award(id string, step int, bids []Bid) bool { return b.award(id, step, bids, nil) }
 
 // Won assigns a roaming request to the bid that it won, at the price that the auction set.
-func (b *Board) Won(id string, step int, bid Bid, price wire.Credits) bool {
+func (b *Board) Won(id string, step int, bid Bid, price client.Credits) bool {
 	return b.award(id, step, []Bid{bid}, &price)
 }
 
-func (b *Board) award(id string, step int, bids []Bid, price *wire.Credits) bool {
+func (b *Board) award(id string, step int, bids []Bid, price *client.Credits) bool {
 	b.Tick()
 	if _, roaming := b.Agent(id); !roaming {
 		return true

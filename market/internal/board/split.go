@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
@@ -46,11 +46,11 @@ func heading(names []mql.Name, i int) string {
 }
 
 func (d *Deal) place(t table, p *plan, places []place) place {
-	own := wire.MarketTable{View: t.view.name}
+	own := client.MarketTable{View: t.view.name}
 	if t.parent >= 0 && p.tables[t.parent].task == t.task {
 		parent := places[t.parent]
 		for _, pair := range t.on {
-			own.Join = append(own.Join, wire.MarketJoin{Column: pair[0].name, Equals: wire.MarketField{Table: parent.table, Column: pair[1].name}})
+			own.Join = append(own.Join, client.MarketJoin{Column: pair[0].name, Equals: client.MarketField{Table: parent.table, Column: pair[1].name}})
 		}
 		job := &d.Parts[parent.part].Job
 		job.Tables = append(job.Tables, own)
@@ -62,7 +62,7 @@ func (d *Deal) place(t table, p *plan, places []place) place {
 		d.Sales = append(d.Sales, Sale{Offer: t.task.ID, Seller: t.task.Owner, Alias: t.task.Alias, Site: t.task.Site, Price: t.price})
 	}
 	at := place{part: len(d.Parts)}
-	d.Parts = append(d.Parts, Part{Sale: sale, Job: wire.MarketJob{Tables: []wire.MarketTable{own}}})
+	d.Parts = append(d.Parts, Part{Sale: sale, Job: client.MarketJob{Tables: []client.MarketTable{own}}})
 	for _, pair := range t.on {
 		on := Equality{Column: d.fetch(at, pair[0]).Column, Equals: d.fetch(places[t.parent], pair[1])}
 		d.Parts[at.part].On = append(d.Parts[at.part].On, on)
@@ -73,7 +73,7 @@ func (d *Deal) place(t table, p *plan, places []place) place {
 // fetch adds a column to what a job returns.
 func (d *Deal) fetch(at place, c *column) Cell {
 	job := &d.Parts[at.part].Job
-	job.Columns = append(job.Columns, wire.MarketField{Table: at.table, Column: c.name})
+	job.Columns = append(job.Columns, client.MarketField{Table: at.table, Column: c.name})
 	return Cell{at.part, len(job.Columns) - 1}
 }
 
@@ -81,7 +81,7 @@ func (d *Deal) fetch(at place, c *column) Cell {
 func (d *Deal) pushDown(p *plan, places []place, home int, filtered *column, c condition) {
 	apply := func(table int, to *column) {
 		own := &d.Parts[places[table].part].Job.Tables[places[table].table]
-		own.Where = append(own.Where, wire.MarketCondition{Column: to.name, Op: c.op, Values: c.values})
+		own.Where = append(own.Where, client.MarketCondition{Column: to.name, Op: c.op, Values: c.values})
 	}
 	apply(home, filtered)
 	for i, t := range p.tables {
@@ -98,7 +98,7 @@ func (d *Deal) pushDown(p *plan, places []place, home int, filtered *column, c c
 }
 
 // describe writes a job much like MQL.
-func describe(job wire.MarketJob) string {
+func describe(job client.MarketJob) string {
 	name := func(table int, column string) string {
 		return mql.Name{Scope: job.Tables[table].View, Item: column}.String()
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
 	"github.com/coppice-mq/coppice/market/internal/mql"
@@ -41,7 +42,7 @@ type Task struct {
 
 	shelf *shelf
 	// price is the bid or ask now, after decay.
-	price wire.Credits
+	price client.Credits
 	// alarm is when the clock next matters to the task.
 	alarm            int64
 	alarmAt, backlog int32
@@ -52,10 +53,10 @@ type Rare struct {
 	Name  string `json:"name,omitempty"`
 	Alias string `json:"alias,omitempty"`
 	// Site is set for a task whose home is another site.
-	Site  string             `json:"site,omitempty"`
-	Allow []string           `json:"allow,omitempty"`
-	Views []wire.MarketView  `json:"views,omitempty"`
-	Words []wire.MarketEntry `json:"words,omitempty"`
+	Site  string               `json:"site,omitempty"`
+	Allow []string             `json:"allow,omitempty"`
+	Views []client.MarketView  `json:"views,omitempty"`
+	Words []client.MarketEntry `json:"words,omitempty"`
 	// Carried holds the previous step's columns, by folded name.
 	Carried map[string][]string `json:"carried,omitempty"`
 	Deals   []*Deal             `json:"deals,omitempty"`
@@ -63,7 +64,7 @@ type Rare struct {
 
 	lent []*catalogue.Entry
 	// loan is what is being tried on top of the price, and seen the last call from the owner of an attended task.
-	loan wire.Credits
+	loan client.Credits
 	seen int64
 	// passing is the shape of a task that is being matched without being shelved.
 	passing *shape
@@ -129,17 +130,17 @@ func (t *Task) negotiable() bool {
 }
 
 // priceAt is the bid or ask at a step of negotiation.
-func (t *Task) priceAt(step int) wire.Credits {
+func (t *Task) priceAt(step int) client.Credits {
 	if !t.negotiable() {
 		return t.price + t.loan
 	}
-	return t.price + (t.Terms.Limit-t.price)*wire.Credits(step)/Steps + t.loan
+	return t.price + (t.Terms.Limit-t.price)*client.Credits(step)/Steps + t.loan
 }
 
-func (t *Task) ceilingAt(step int) wire.Credits { return t.Terms.Ceiling(t.priceAt(step)) }
+func (t *Task) ceilingAt(step int) client.Credits { return t.Terms.Ceiling(t.priceAt(step)) }
 
 // decayed returns the price at a time, and when it next moves, or 0.
-func (t *Task) decayed(now int64) (price wire.Credits, next int64) {
+func (t *Task) decayed(now int64) (price client.Credits, next int64) {
 	terms := t.Terms
 	if terms.Decay == 0 {
 		return terms.Price, 0
@@ -148,7 +149,7 @@ func (t *Task) decayed(now int64) (price wire.Credits, next int64) {
 	if way := max(terms.Limit-terms.Price, terms.Price-terms.Limit); minutes >= int64((way+terms.Decay-1)/terms.Decay) {
 		return terms.Limit, 0
 	}
-	moved := terms.Decay * wire.Credits(minutes)
+	moved := terms.Decay * client.Credits(minutes)
 	if t.Offer {
 		moved = -moved
 	}
@@ -169,20 +170,20 @@ func (t *Task) queries() []mql.Query {
 }
 
 // views returns what an offer publishes.
-func (t *Task) views() []wire.MarketView {
+func (t *Task) views() []client.MarketView {
 	if t.standing() {
 		return t.Views
 	}
-	return []wire.MarketView{viewOf(t.queries()[0])}
+	return []client.MarketView{viewOf(t.queries()[0])}
 }
 
 // viewOf is the table that a Provide describes: its outputs, and the items that it filters on.
-func viewOf(query mql.Query) wire.MarketView {
-	view := wire.MarketView{Where: mql.FormatWhere(query.Where)}
+func viewOf(query mql.Query) client.MarketView {
+	view := client.MarketView{Where: mql.FormatWhere(query.Where)}
 	for _, name := range namesOf(query) {
 		view.Name = cmp.Or(view.Name, name.Scope)
-		if !slices.ContainsFunc(view.Columns, func(c wire.MarketColumn) bool { return mql.Fold(c.Name) == mql.Fold(name.Item) }) {
-			view.Columns = append(view.Columns, wire.MarketColumn{Name: name.Item})
+		if !slices.ContainsFunc(view.Columns, func(c client.MarketColumn) bool { return mql.Fold(c.Name) == mql.Fold(name.Item) }) {
+			view.Columns = append(view.Columns, client.MarketColumn{Name: name.Item})
 		}
 	}
 	return view

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -37,7 +38,7 @@ type Offered interface {
 
 // An Entry is a definition, checked and ready to use.
 type Entry struct {
-	wire.MarketEntry
+	client.MarketEntry
 	// Unlisted is true for a word of a seller that does not sell to everyone.
 	Unlisted bool
 	rule     *Rule
@@ -80,7 +81,7 @@ func refuse(format string, args ...any) error {
 }
 
 // Check makes an Entry of a definition.
-func Check(definition wire.MarketEntry) (*Entry, error) {
+func Check(definition client.MarketEntry) (*Entry, error) {
 	e := &Entry{MarketEntry: definition}
 	e.Name = strings.Join(strings.Fields(e.Name), " ")
 	if e.Name == "" || len(e.Name) > maxName || e.Value == "" || len(e.Value)+len(strings.Join(e.Items, "")) > mql.MaxBytes {
@@ -210,7 +211,7 @@ func (c *Catalogue) Lent() []*Entry {
 // own finds the owner's template or function, or else the one for everyone.
 func (c *Catalogue) own(kind, owner, name string) *Entry {
 	key := func(owner string) string {
-		return (&Entry{MarketEntry: wire.MarketEntry{Kind: kind, Owner: owner, Name: name}}).Key()
+		return (&Entry{MarketEntry: client.MarketEntry{Kind: kind, Owner: owner, Name: name}}).Key()
 	}
 	return cmp.Or(c.entries[key(owner)], c.entries[key("")])
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -29,7 +30,7 @@ var (
 type phrase struct{ class, meaning, text string }
 
 // Understand turns plain language into MQL. Any "using" and "with" parts at its end are MQL already.
-func (c *Catalogue) Understand(sentence string) (*wire.MarketPlain, error) {
+func (c *Catalogue) Understand(sentence string) (*client.MarketPlain, error) {
 	if len(sentence) > mql.MaxBytes {
 		return nil, refuse("the question has %d bytes; shorten it to %d", len(sentence), mql.MaxBytes)
 	}
@@ -46,7 +47,7 @@ func (c *Catalogue) Understand(sentence string) (*wire.MarketPlain, error) {
 	if query.Terms, err = mql.ParseTerms(tail, mql.Terms{}, false); err != nil {
 		return nil, refuse("in %q: %v", tail, err)
 	}
-	return &wire.MarketPlain{MQL: query.String(), Skipped: skipped}, nil
+	return &client.MarketPlain{MQL: query.String(), Skipped: skipped}, nil
 }
 
 // phrases takes the longest known phrase at each place.

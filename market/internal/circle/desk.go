@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/market/internal/board"
 )
 
@@ -57,11 +57,11 @@ type Match struct {
 
 // A Rival is an agent in a circle.
 type Rival struct {
-	Site    string       `json:"site"`
-	Agent   string       `json:"agent"`
-	Stamp   int64        `json:"stamp"`
-	Ask     wire.Credits `json:"ask"`
-	Ceiling wire.Credits `json:"ceiling"`
+	Site    string         `json:"site"`
+	Agent   string         `json:"agent"`
+	Stamp   int64          `json:"stamp"`
+	Ask     client.Credits `json:"ask"`
+	Ceiling client.Credits `json:"ceiling"`
 }
 
 func earlier(x, y Rival) int {
@@ -70,11 +70,11 @@ func earlier(x, y Rival) int {
 
 // A Verdict tells an agent how the auction of an offer went.
 type Verdict struct {
-	Agent string       `json:"agent"`
-	Site  string       `json:"site"`
-	Offer string       `json:"offer"`
-	Won   bool         `json:"won,omitempty"`
-	Price wire.Credits `json:"price,omitempty"`
+	Agent string         `json:"agent"`
+	Site  string         `json:"site"`
+	Offer string         `json:"offer"`
+	Won   bool           `json:"won,omitempty"`
+	Price client.Credits `json:"price,omitempty"`
 }
 
 // An Envelope is a message and the site that it is for, which may be this one.

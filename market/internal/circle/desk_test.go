@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
 )
 
@@ -56,7 +56,7 @@ func newWorld(t *testing.T, names ...string) *world {
 // post sends a request round the circle, past its own site's blackboard.
 func (w *world) post(site, text string) string {
 	w.t.Helper()
-	id, _, err := w.desks[site].board.Post("owner", wire.MarketPost{MQL: text, Circle: strings.HasPrefix(text, "Get")})
+	id, _, err := w.desks[site].board.Post("owner", client.MarketPost{MQL: text, Circle: strings.HasPrefix(text, "Get")})
 	testkit.Must(w.t, err)
 	return id
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/market/internal/auction"
 	"github.com/coppice-mq/coppice/market/internal/board"
 )
@@ -181,7 +181,7 @@ func (d *Desk) award(t *trip, step int, matches []Match) bool {
 func (t *trip) controls(m Match) bool { return earlier(t.self, slices.MinFunc(m.Rivals, earlier)) < 0 }
 
 // hold auctions an offer among its circle, and tells each rival. It returns the price, and whether this trip won.
-func (d *Desk) hold(t *trip, m Match, bidding bool) (price wire.Credits, won bool) {
+func (d *Desk) hold(t *trip, m Match, bidding bool) (price client.Credits, won bool) {
 	self, circle := t.self, slices.Clone(m.Rivals)
 	if self.Ask, self.Ceiling = m.Price, m.Ceiling; bidding {
 		circle = append(circle, self)

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 )
 
 // DefaultLife is the deadline of a task that gives none.
@@ -33,10 +33,10 @@ type Condition struct {
 
 // Terms are the "using" and "with" parts of a query. The zero value holds the defaults.
 type Terms struct {
-	Price wire.Credits `json:"price,omitempty"`
+	Price client.Credits `json:"price,omitempty"`
 	// Limit is how far the price may move, if Limited. Decay is how far it moves each minute.
-	Limit wire.Credits `json:"limit,omitempty"`
-	Decay wire.Credits `json:"decay,omitempty"`
+	Limit client.Credits `json:"limit,omitempty"`
+	Decay client.Credits `json:"decay,omitempty"`
 	// Deadline is 0 if none was given.
 	Deadline time.Duration `json:"deadline,omitempty"`
 	Evaluate string        `json:"evaluate,omitempty"`
@@ -57,8 +57,8 @@ func (t Terms) Life() time.Duration {
 }
 
 // Ceiling is the most that a bid will pay.
-func (t Terms) Ceiling(bid wire.Credits) wire.Credits {
-	return bid + bid*wire.Credits(t.Match)/10_000
+func (t Terms) Ceiling(bid client.Credits) client.Credits {
+	return bid + bid*client.Credits(t.Match)/10_000
 }
 
 // Format writes a task so that Parse reads it back.
@@ -109,7 +109,7 @@ func (t Terms) String() string {
 			*to = append(*to, fmt.Sprintf(format, value))
 		}
 	}
-	add(&options, t.Match != 0, "match %s", short(wire.Credits(t.Match)))
+	add(&options, t.Match != 0, "match %s", short(client.Credits(t.Match)))
 	add(&options, t.Auction != 0, "auction %d", t.Auction)
 	add(&options, t.Partial, "semantic %s", "partial")
 	add(&options, t.Evaluate != "", "evaluate %s", Literal(t.Evaluate))
@@ -123,7 +123,7 @@ func (t Terms) String() string {
 	return strings.Join(parts, " ")
 }
 
-func short(c wire.Credits) string { return strings.TrimSuffix(c.String(), ".00") }
+func short(c client.Credits) string { return strings.TrimSuffix(c.String(), ".00") }
 
 // Literal spells a value, so that no text can be read as more than one.
 func Literal(value string) string {

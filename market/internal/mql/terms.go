@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/client"
 )
 
 const (
@@ -65,7 +65,7 @@ func (p *parser) set(t *Terms, name, value token) {
 func (t *Terms) set(name, value string) (err error) {
 	switch name {
 	case "match":
-		hundredths, err := wire.ParseCredits(strings.TrimSuffix(value, "%"))
+		hundredths, err := client.ParseCredits(strings.TrimSuffix(value, "%"))
 		if err != nil || hundredths > mostMatch {
 			return fmt.Errorf("match is a percentage from 0 to %d, not %q", mostMatch/100, value)
 		}
@@ -83,12 +83,12 @@ func (t *Terms) set(name, value string) (err error) {
 	case "evaluate":
 		t.Evaluate = Fold(value)
 	case "price":
-		t.Price, err = wire.ParseCredits(value)
+		t.Price, err = client.ParseCredits(value)
 	case "limit":
 		t.Limited = true
-		t.Limit, err = wire.ParseCredits(value)
+		t.Limit, err = client.ParseCredits(value)
 	case "decay":
-		t.Decay, err = wire.ParseCredits(value)
+		t.Decay, err = client.ParseCredits(value)
 	case "deadline":
 		t.Deadline, err = parseLife(value)
 	}

@@ -1,4 +1,4 @@
-package wire
+package client
 
 import (
 	"fmt"

@@ -1,0 +1,72 @@
+package client
+
+import "time"
+
+// A Durable describes a durable interest: one whose messages the broker stores until a worker acknowledges them. It needs
+// a broker that retains messages. A field that is left empty has its default in an addition, and stays as it was
+// in an update.
+type Durable struct {
+	// Name has up to 64 letters, digits, - and _.
+	Name string `json:"name"`
+	// Owner is the user that it belongs to. Only an admin may name another.
+	Owner  string `json:"owner,omitempty"`
+	Filter string `json:"filter,omitempty"`
+
+	// MaxMessages and MaxBytes are the quota on messages that await acknowledgement.
+	MaxMessages int64 `json:"max_messages,omitempty"`
+	MaxBytes    int64 `json:"max_bytes,omitempty"`
+	// WhenFull is "drop-new" or "drop-old".
+	WhenFull string `json:"when_full,omitempty"`
+	// AckWait is how long a worker has to acknowledge a message before it is delivered again.
+	AckWait Duration `json:"ack_wait,omitempty"`
+	// MaxDeliver is how many deliveries a message gets before it goes to the dead-letter subject. -1 is no limit.
+	MaxDeliver int `json:"max_deliver,omitempty"`
+
+	// Since has a new interest begin with the retained messages of at most this age.
+	Since Duration `json:"since,omitempty"`
+	// Local keeps a new interest from other sites.
+	Local bool `json:"local,omitempty"`
+	// Delay and Price are the terms for other sites' messages.
+	Delay Duration `json:"delay,omitempty"`
+	Price float64  `json:"price,omitempty"`
+}
+
+// DurableInfo is a durable interest as it stands.
+type DurableInfo struct {
+	Durable
+	// Stream and Consumer are what a JetStream client reads.
+	Stream     string    `json:"stream"`
+	Consumer   string    `json:"consumer"`
+	DeadLetter string    `json:"dead_letter"`
+	Created    time.Time `json:"created"`
+
+	// Waiting messages have yet to be delivered, and Unacked ones have been.
+	Waiting uint64 `json:"waiting"`
+	Unacked uint64 `json:"unacked"`
+	// Dropped messages found the interest full, and Dead ones reached the delivery limit.
+	Dropped uint64 `json:"dropped"`
+	Dead    uint64 `json:"dead"`
+	// Suspended says why nothing is being sorted into the interest.
+	Suspended string `json:"suspended,omitempty"`
+
+	// Warnings and Agreed are set in the answer to an addition or update.
+	Warnings []string `json:"warnings,omitempty"`
+	Agreed   []Agreed `json:"agreed,omitempty"`
+}
+
+// DurableName picks out a durable interest. An admin may leave out the owner of a name that only one user has.
+type DurableName struct {
+	Name  string `json:"name"`
+	Owner string `json:"owner,omitempty"`
+}
+
+// Kept is a message that was rejected, or that reached a delivery limit.
+type Kept struct {
+	Sequence uint64              `json:"sequence"`
+	Time     time.Time           `json:"time"`
+	Reason   string              `json:"reason"`
+	Header   map[string][]string `json:"header,omitempty"`
+	// Payload is cut short if Size is more than an answer can hold.
+	Payload []byte `json:"payload"`
+	Size    int    `json:"size"`
+}

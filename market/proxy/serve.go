@@ -91,7 +91,7 @@ func (s *shift) poll(ctx context.Context) error {
 	}
 	free := s.config.Workers - len(s.running)
 	reply, err := s.market.Jobs(ctx, client.MarketPoll{Offer: s.offer, Running: slices.Collect(maps.Keys(s.running)), Free: free, Wait: free > 0})
-	refusal, refused := errors.AsType[*client.Error](err)
+	refusal, refused := errors.AsType[*wire.Error](err)
 	switch {
 	case refused && refusal.Code == wire.CodeNotFound, reply.State == wire.TaskLapsed:
 		return s.post(ctx)
@@ -133,7 +133,7 @@ func (s *shift) answer(ctx context.Context, job client.MarketJob) {
 	}
 	log.Warn("could not answer", "error", err)
 	reason := "its database failed; the proxy's log has the details"
-	if refusal, ok := errors.AsType[*client.Error](err); ok {
+	if refusal, ok := errors.AsType[*wire.Error](err); ok {
 		reason = refusal.Description
 	}
 	_ = s.market.Decline(ctx, job.ID, reason) // It fails if the deal has been released already.

@@ -108,7 +108,7 @@ func (l *objectLab) serve(ctx context.Context, site string, args ...string) (*ob
 		if b.Client, err = client.Connect(b.url); err != nil {
 			return err
 		}
-		if _, err = operator.ObjectStatus(ctx, b); err != nil {
+		if _, err = operator.ReportObjects(ctx, b); err != nil {
 			b.Close()
 		}
 		return err

@@ -62,7 +62,7 @@ func TestObjectsUnderLogins(t *testing.T) {
 	guest.lists("open 1 whole")
 	_, err = guest.get("closed")
 	objectRefused(t, err, wire.CodeNotFound, "no object")
-	classes, err := operator.ObjectClasses(ctx, guest)
+	classes, err := operator.ListObjectClasses(ctx, guest)
 	if status := guest.status(); err != nil || len(classes.Labels) != 1 || status.Objects != 1 || len(status.Follows)+len(status.Groups) > 0 {
 		t.Fatalf("a bounded user is shown %v and %v (%v)", classes, status, err)
 	}

@@ -110,7 +110,7 @@ func TestObjectSchemesTravelWithTheirLabels(t *testing.T) {
 	_, err = b.PutObject(ctx, client.ObjectPut{Name: "unlisted", Labels: []string{"example.org/maps/rivers"}}, strings.NewReader(""))
 	objectRefused(t, err, wire.CodeBadRequest, "from site a, has no label")
 	b.put("cork", nil, "example.org/maps/coast", "example.org/maps", "free/label")
-	classes, err := operator.ObjectClasses(ctx, b)
+	classes, err := operator.ListObjectClasses(ctx, b)
 	testkit.Must(t, err)
 	want := "{[{example.org 1  [a]} {example.org/maps 1  [a]} {example.org/maps/coast 1 Coastal charts [a]} {example.org/maps/roads 0  [a]} " +
 		"{free 1  []} {free/label 1  []}] [{b 1  [b]}] false}"

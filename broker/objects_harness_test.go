@@ -139,9 +139,9 @@ func (s *objectSite) settlesOn(want string, look func() string) {
 	testkit.Eventually(s.t, fmt.Sprintf("site %s to have %q", s.config.Site, want), func() bool { got = look(); return got == want })
 }
 
-func (s *objectSite) status() wire.ObjectStatus {
+func (s *objectSite) status() operator.ObjectStatus {
 	s.t.Helper()
-	status, err := operator.ObjectStatus(testkit.Context(s.t), s)
+	status, err := operator.ReportObjects(testkit.Context(s.t), s)
 	testkit.Must(s.t, err)
 	return status
 }

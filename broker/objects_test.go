@@ -19,6 +19,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn"
 )
 
@@ -188,7 +189,7 @@ func TestObjectsFollowedToAFolder(t *testing.T) {
 	objectRefused(t, err, wire.CodeConflict, "site a and by site b")
 
 	// A caller that cannot show that it may write in a folder cannot have the broker do so.
-	request := wire.FollowRequest{Follow: wire.Follow{Label: "x", To: outside}, Proof: wire.FollowProofPrefix + "none"}
+	request := operator.FollowRequest{Follow: client.Follow{Label: "x", To: outside}, Proof: wire.FollowProofPrefix + "none"}
 	objectRefused(t, wire.Call(ctx, connectStock(t, b.broker), wire.ObjectFollow, request, nil), wire.CodeBadRequest, "cannot write in")
 }
 

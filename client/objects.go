@@ -12,22 +12,14 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-type (
-	// ObjectInfo describes a version of an object, and how things stand with it at this site.
-	ObjectInfo = wire.ObjectInfo
-	// ObjectName picks an object. Site is needed only if two sites use the name.
-	ObjectName = wire.ObjectName
-	// ObjectQuery picks objects by label, author, start of name, and home site.
-	ObjectQuery = wire.ObjectQuery
-	// Follow is a site's standing wish for objects.
-	Follow = wire.Follow
-)
-
 // Objects lists the site's own objects and those that it follows, in order of name.
 func (c *Client) Objects(ctx context.Context, query ObjectQuery) iter.Seq2[ObjectInfo, error] {
 	return func(yield func(ObjectInfo, error) bool) {
 		for query := query; ; {
-			var page wire.ObjectPage
+			var page struct {
+				Objects []ObjectInfo `json:"objects"`
+				Next    ObjectName   `json:"next"`
+			}
 			if err := c.Call(ctx, wire.ObjectList, query, &page); err != nil {
 				yield(ObjectInfo{}, err)
 				return
@@ -37,9 +29,10 @@ func (c *Client) Objects(ctx context.Context, query ObjectQuery) iter.Seq2[Objec
 					return
 				}
 			}
-			if query.After = page.Next; page.Next == (ObjectName{}) {
+			if page.Next == (ObjectName{}) {
 				return
 			}
+			query.After = page.Next
 		}
 	}
 }
@@ -52,7 +45,7 @@ func (c *Client) RemoveObject(ctx context.Context, name ObjectName) (info Object
 
 // LabelObject changes the labels that this site gives an object, which may be another site's.
 func (c *Client) LabelObject(ctx context.Context, name ObjectName, add, remove []string) (info ObjectInfo, err error) {
-	err = c.Call(ctx, wire.ObjectLabel, wire.ObjectRelabel{ObjectName: name, Add: add, Remove: remove}, &info)
+	err = c.Call(ctx, wire.ObjectLabel, wire.ObjectRelabel{ObjectID: wire.ObjectID(name), Add: add, Remove: remove}, &info)
 	return info, err
 }
 
@@ -61,7 +54,10 @@ func (c *Client) LabelObject(ctx context.Context, name ObjectName, add, remove [
 // With f.To the broker also keeps them as files in that folder, which is made if need be. The program must then run on
 // the broker's machine.
 func (c *Client) Follow(ctx context.Context, f Follow) (stored Follow, err error) {
-	request := wire.FollowRequest{Follow: f}
+	request := struct {
+		Follow
+		Proof string `json:"proof,omitempty"`
+	}{Follow: f}
 	if f.To != "" {
 		if request.To, err = filepath.Abs(f.To); err != nil {
 			return stored, err

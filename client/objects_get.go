@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -29,21 +30,18 @@ func (c *Client) exchange(ctx context.Context, subject string, body []byte) (rep
 	return reply, err
 }
 
-// ObjectFile is one entry of an object that is a folder.
-type ObjectFile = object.File
-
 // An Object is one whole version, open for reading. It stays the same whatever replaces it meanwhile, unless it is left
 // unread for a minute. The content of a folder is its files end to end. It is not safe for concurrent use.
 type Object struct {
-	open *remote.Object
+	open *remote.Object[ObjectInfo]
 }
 
 // OpenObject opens the site's own copy of an object, and fails unless that is whole. A name that leads into a folder,
 // such as "charts/cork.png", opens that one file. ctx bounds the reading too.
 func (c *Client) OpenObject(ctx context.Context, name ObjectName) (*Object, error) {
-	open, err := remote.Open(ctx, c.exchange, name)
+	open, err := remote.Open[ObjectInfo](ctx, c.exchange, wire.ObjectID(name))
 	if err != nil {
-		return nil, err
+		return nil, public(err)
 	}
 	return &Object{open}, nil
 }
@@ -53,7 +51,8 @@ func (c *Client) OpenObject(ctx context.Context, name ObjectName) (*Object, erro
 // version is 0 until the site has heard of the object.
 func (c *Client) AwaitObject(ctx context.Context, name ObjectName, progress func(ObjectInfo)) (ObjectInfo, error) {
 	reached := false
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	polls := loop.Backoff{First: 5 * time.Millisecond, Last: 200 * time.Millisecond}
+	for {
 		info := ObjectInfo{Name: name.Name}
 		err := c.Call(ctx, wire.ObjectFetch, name, &info)
 		refusal, refused := errors.AsType[*Error](err)
@@ -61,16 +60,15 @@ func (c *Client) AwaitObject(ctx context.Context, name ObjectName, progress func
 		case err == nil && info.State == wire.ObjectWhole:
 			return info, nil
 		case err == nil || refused && (refusal.Code == wire.CodeNotFound || refusal.Code == wire.CodeUnavailable):
-			if reached = true; progress != nil {
+			reached = true
+			if progress != nil {
 				progress(info)
 			}
 		case reached && (errors.Is(err, errDisconnected) || errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded)):
 		default:
 			return info, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !polls.Wait(ctx) {
 			return info, ctx.Err()
 		}
 	}
@@ -83,7 +81,13 @@ func (o *Object) Info() ObjectInfo { return o.open.Info }
 func (o *Object) Size() int64 { return o.open.Size() }
 
 // Files lists a folder's entries in the order of its content. It reports false for a single file.
-func (o *Object) Files() ([]ObjectFile, bool) { return o.open.Listing.Files, o.open.Listing.Folder }
+func (o *Object) Files() ([]ObjectFile, bool) {
+	var files []ObjectFile
+	for _, f := range o.open.Listing.Files {
+		files = append(files, ObjectFile(f))
+	}
+	return files, o.open.Listing.Folder
+}
 
 // Read implements io.Reader. Every chunk is checked against its hash.
 func (o *Object) Read(p []byte) (int, error) { return o.open.Read(p) }
@@ -102,7 +106,8 @@ func (o *Object) Export(w io.Writer) error {
 	if _, err := o.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	if o.open.Count(); o.open.Listing.Folder {
+	o.open.Count()
+	if o.open.Listing.Folder {
 		return object.WriteTar(w, o.open.Listing, o, o.open.Info.Time)
 	}
 	_, err := io.Copy(w, o)

@@ -49,9 +49,11 @@ func (c *Client) PutFolder(ctx context.Context, put ObjectPut, folder fs.FS) (Ob
 func (c *Client) put(ctx context.Context, put ObjectPut, listing *object.Listing, content io.Reader, total int64) (ObjectInfo, error) {
 	var done int64
 	request := wire.ObjectPut{Name: put.Name, Labels: put.Labels, Author: put.Author, Title: put.Title, Scheme: put.Scheme}
-	return remote.Put(ctx, c.exchange, request, listing, content, func(size int) {
-		if done += int64(size); put.Progress != nil {
+	info, err := remote.Put[ObjectInfo](ctx, c.exchange, request, listing, content, func(size int) {
+		done += int64(size)
+		if put.Progress != nil {
 			put.Progress(done, total)
 		}
 	})
+	return info, public(err)
 }

@@ -136,7 +136,7 @@ func (s site) checkObjects(ctx context.Context) {
 	}
 	content, info = s.read(ctx, "paths")
 	same(t, "hill's object", fmt.Sprintln(content, info.Site, info.LabelledBy), "over the hill hill map[port:[example.org/sea]]\n")
-	same(t, "the follows", must(operator.ObjectStatus(ctx, s))(t).Follows, []client.Follow{{Label: "example.org/land", Owner: "admin"}})
+	same(t, "the follows", must(operator.ReportObjects(ctx, s))(t).Follows, []client.Follow{{Label: "example.org/land", Owner: "admin"}})
 
 	if _, err := s.PutObject(ctx, client.ObjectPut{Name: "x", Labels: []string{"example.org/air"}}, strings.NewReader("")); err == nil {
 		t.Error("the scheme no longer refuses a label that it does not list")
@@ -203,7 +203,7 @@ func (s site) checkPeer(ctx context.Context, hill site) {
 	})
 	must(hill.Follow(ctx, client.Follow{Name: "tides"}))(s.t)
 	must(hill.AwaitObject(ctx, client.ObjectName{Name: "tides"}, nil))(s.t)
-	problems := slices.Concat(must(operator.ObjectStatus(ctx, s))(s.t).Problems, must(operator.ObjectStatus(ctx, hill))(s.t).Problems)
+	problems := slices.Concat(must(operator.ReportObjects(ctx, s))(s.t).Problems, must(operator.ReportObjects(ctx, hill))(s.t).Problems)
 	if len(problems) > 0 {
 		s.t.Errorf("the sites report %q", problems)
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -57,7 +58,7 @@ type agent struct {
 	mu sync.Mutex
 	catalogue
 	keyring    keyring
-	follows    []wire.Follow
+	follows    []client.Follow
 	plan       plan
 	lanes      map[string]*lane // by the home of what is pending
 	leases     map[string]*lease

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
@@ -49,14 +50,14 @@ func (a *agent) announce(e *entry, state string) {
 	loop.Ring(a.tell)
 }
 
-func (a *agent) sort(info wire.ObjectInfo, only func(*interest.Interest) bool) {
+func (a *agent) sort(info client.ObjectInfo, only func(*interest.Interest) bool) {
 	a.node.Sorters[wire.Objects].Sort(interest.Message{Message: announcement(info), Only: only})
 }
 
 // announcement is an object as filters see it. Its labels are the home's alone, and those of other sites
 // are only in labelled_by: filters decide who may see an object, so anyone could otherwise give it the
 // label that lets them.
-func announcement(info wire.ObjectInfo) filter.Message {
+func announcement(info client.ObjectInfo) filter.Message {
 	for _, added := range info.LabelledBy {
 		info.Labels = without(info.Labels, added)
 	}
@@ -64,7 +65,7 @@ func announcement(info wire.ObjectInfo) filter.Message {
 	return filter.Message{Subject: announceSubject, Payload: payload}
 }
 
-func matches(f *filter.Filter, info wire.ObjectInfo) bool {
+func matches(f *filter.Filter, info client.ObjectInfo) bool {
 	match, err := f.Match(announcement(info))
 	return match && err == nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
 
@@ -119,11 +120,11 @@ func (s *scheme) issues(label string) bool {
 }
 
 // A tally gathers labels or authors.
-type tally map[string]*wire.ObjectClass
+type tally map[string]*operator.ObjectClass
 
-func (t tally) class(name, site string) *wire.ObjectClass {
+func (t tally) class(name, site string) *operator.ObjectClass {
 	if t[name] == nil {
-		t[name] = &wire.ObjectClass{Name: name}
+		t[name] = &operator.ObjectClass{Name: name}
 	}
 	if site != "" && !slices.Contains(t[name].Sites, site) {
 		t[name].Sites = append(t[name].Sites, site)
@@ -132,8 +133,8 @@ func (t tally) class(name, site string) *wire.ObjectClass {
 	return t[name]
 }
 
-func (t tally) list() (classes []wire.ObjectClass, truncated bool) {
-	classes = make([]wire.ObjectClass, 0, len(t))
+func (t tally) list() (classes []operator.ObjectClass, truncated bool) {
+	classes = make([]operator.ObjectClass, 0, len(t))
 	for _, name := range slices.Sorted(maps.Keys(t)) {
 		classes = append(classes, *t[name])
 	}
@@ -151,7 +152,7 @@ func withAncestors(labels ...string) map[string]bool {
 	return all
 }
 
-func (a *agent) classes(ctx context.Context, caller access.Caller, _ wire.Empty) (reply wire.ObjectClasses, err error) {
+func (a *agent) classes(ctx context.Context, caller access.Caller, _ wire.Empty) (reply operator.ObjectClasses, err error) {
 	labels, authors := tally{}, tally{}
 	for _, s := range a.readSchemes(ctx, func(e *entry) bool { return a.visible(caller, e) }) {
 		for label, description := range s.labels {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -94,7 +95,7 @@ func (x *exporter) entry(e *entry) error {
 	folders, version, claims := x.exportFolders(e), e.Whole, e.Exports
 	var left []string
 	for folder := range claims {
-		if !slices.Contains(folders, folder) && slices.ContainsFunc(x.follows, func(f wire.Follow) bool { return f.To == folder }) {
+		if !slices.Contains(folders, folder) && slices.ContainsFunc(x.follows, func(f client.Follow) bool { return f.To == folder }) {
 			left = append(left, folder)
 		}
 	}

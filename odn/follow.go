@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
 
@@ -20,12 +22,12 @@ const (
 	maxFollowBytes = 32 << 10
 )
 
-func selectorOf(f wire.Follow) manifest.Selector {
+func selectorOf(f client.Follow) manifest.Selector {
 	return manifest.Selector{Label: f.Label, Author: f.Author, Name: f.Name}
 }
 
 // selectorsOf lists what is followed whole and what for descriptions, without repeats.
-func selectorsOf(follows []wire.Follow) (whole, meta []manifest.Selector) {
+func selectorsOf(follows []client.Follow) (whole, meta []manifest.Selector) {
 	for _, f := range follows {
 		list := &whole
 		if f.Meta {
@@ -38,7 +40,7 @@ func selectorsOf(follows []wire.Follow) (whole, meta []manifest.Selector) {
 	return whole, meta
 }
 
-func checkFollow(caller access.Caller, request wire.FollowRequest) error {
+func checkFollow(caller access.Caller, request operator.FollowRequest) error {
 	selector := selectorOf(request.Follow)
 	if err := selector.Check(); err != nil {
 		return badRequest(err)
@@ -66,33 +68,33 @@ func checkFollow(caller access.Caller, request wire.FollowRequest) error {
 }
 
 // follow stores a follow. One that differs from the caller's earlier one only in Meta replaces it.
-func (a *agent) follow(_ context.Context, caller access.Caller, request wire.FollowRequest) (wire.Follow, error) {
+func (a *agent) follow(_ context.Context, caller access.Caller, request operator.FollowRequest) (client.Follow, error) {
 	request.Label, request.Owner = object.CleanLabel(request.Label), caller.User
 	if request.To != "" {
 		request.To = filepath.Clean(request.To)
 	}
 	if err := checkFollow(caller, request); err != nil {
-		return wire.Follow{}, err
+		return client.Follow{}, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	next := append(slices.DeleteFunc(slices.Clone(a.follows), func(f wire.Follow) bool {
+	next := append(slices.DeleteFunc(slices.Clone(a.follows), func(f client.Follow) bool {
 		f.Meta = request.Meta
 		return f == request.Follow
 	}), request.Follow)
 	if len(next) > maxFollows || jsonSize(slices.Concat(selectorsOf(next))) > maxFollowBytes {
-		return wire.Follow{}, wire.Errorf(wire.CodeLimit, "the site follows as much as it can (%d follows, or %d KiB of them); "+
+		return client.Follow{}, wire.Errorf(wire.CodeLimit, "the site follows as much as it can (%d follows, or %d KiB of them); "+
 			"unfollow some, or follow a label that covers several", maxFollows, maxFollowBytes>>10)
 	}
 	return request.Follow, a.setFollows(next)
 }
 
 // unfollow ends the caller's follows of exactly this selection: only those to a folder, if one is given.
-func (a *agent) unfollow(_ context.Context, caller access.Caller, request wire.Follow) (ended []wire.Follow, err error) {
+func (a *agent) unfollow(_ context.Context, caller access.Caller, request client.Follow) (ended []client.Follow, err error) {
 	request.Label = object.CleanLabel(request.Label)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	next := slices.DeleteFunc(slices.Clone(a.follows), func(f wire.Follow) bool {
+	next := slices.DeleteFunc(slices.Clone(a.follows), func(f client.Follow) bool {
 		if selectorOf(f) != selectorOf(request) || !caller.Owns(f.Owner) || request.Meta && !f.Meta ||
 			request.To != "" && filepath.Clean(request.To) != f.To {
 			return false
@@ -106,7 +108,7 @@ func (a *agent) unfollow(_ context.Context, caller access.Caller, request wire.F
 	return ended, a.setFollows(next)
 }
 
-func (a *agent) setFollows(follows []wire.Follow) error {
+func (a *agent) setFollows(follows []client.Follow) error {
 	if err := a.save(followsKey, follows); err != nil {
 		return err
 	}

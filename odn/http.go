@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/object/remote"
@@ -60,7 +61,7 @@ func (s *service) download(w http.ResponseWriter, r *http.Request) {
 }
 
 // openFor reads with the broker's own rights, and so applies the caller's itself.
-func (s *service) openFor(r *http.Request) (*remote.Object, error) {
+func (s *service) openFor(r *http.Request) (*remote.Object[client.ObjectInfo], error) {
 	caller, err := s.node.Policy().Login(r)
 	if err != nil {
 		return nil, err
@@ -68,11 +69,11 @@ func (s *service) openFor(r *http.Request) (*remote.Object, error) {
 	if !caller.Is(access.Subscriber) {
 		return nil, wire.Errorf(wire.CodeForbidden, "reading objects needs the role subscriber, which user %q lacks", caller.User)
 	}
-	name := wire.ObjectName{Name: r.PathValue("name"), Site: r.URL.Query().Get("site")}
+	name := wire.ObjectID{Name: r.PathValue("name"), Site: r.URL.Query().Get("site")}
 	if err := object.CheckName(name.Name); err != nil {
 		return nil, badRequest(fmt.Errorf("%w; ask for /objects/NAME", err))
 	}
-	o, err := remote.Open(r.Context(), remote.Over(s.node.Conn), name)
+	o, err := remote.Open[client.ObjectInfo](r.Context(), remote.Over(s.node.Conn), name)
 	if caller.Bound == nil || err == nil && matches(caller.Bound, o.Info) {
 		return o, err
 	}

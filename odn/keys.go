@@ -14,6 +14,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
 
@@ -123,7 +124,7 @@ func (a *agent) authenticate(m *manifest.Signed) error {
 	return nil
 }
 
-func (a *agent) trust(_ context.Context, _ access.Caller, request wire.ObjectKey) (wire.ObjectKey, error) {
+func (a *agent) trust(_ context.Context, _ access.Caller, request operator.ObjectKey) (operator.ObjectKey, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if _, fixed := a.config.Keys[request.Site]; fixed || request.Site == a.site {

@@ -140,7 +140,7 @@ func TestPeerCannotForgeRollBackOrCorrupt(t *testing.T) {
 		t.Fatalf("version %d reads %q", version, content)
 	}
 	testkit.Eventually(t, "the unsafe listing to be refused, and nothing else to be listed", func() bool {
-		status, err := operator.ObjectStatus(ctx, b)
+		status, err := operator.ReportObjects(ctx, b)
 		testkit.Must(t, err)
 		return status.Objects == 3 && len(status.Pending) == 1 && strings.Contains(status.Pending[0].Waiting, "lead out of a folder")
 	})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -70,7 +71,7 @@ func (a *agent) write(ctx context.Context, caller access.Caller, body []byte) (a
 }
 
 // commit issues the new version, once every chunk of it is stored.
-func (a *agent) commit(ctx context.Context, caller access.Caller, request wire.ObjectChunks) (info wire.ObjectInfo, err error) {
+func (a *agent) commit(ctx context.Context, caller access.Caller, request wire.ObjectChunks) (info client.ObjectInfo, err error) {
 	put, err := a.upload(caller, request.Lease, request.Chunks...)
 	if err != nil {
 		return info, err
@@ -166,7 +167,7 @@ func (a *agent) issue(m manifest.Manifest, holder, user string) (*entry, error) 
 	return e, nil
 }
 
-func (a *agent) remove(_ context.Context, caller access.Caller, name wire.ObjectName) (info wire.ObjectInfo, err error) {
+func (a *agent) remove(_ context.Context, caller access.Caller, name client.ObjectName) (info client.ObjectInfo, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e, err := a.findOwnFirst(caller, name)
@@ -189,13 +190,13 @@ func (a *agent) remove(_ context.Context, caller access.Caller, name wire.Object
 
 // label changes the labels that this site gives an object: its own, if this is its home, and otherwise
 // those of a labelling.
-func (a *agent) label(ctx context.Context, caller access.Caller, request wire.ObjectRelabel) (info wire.ObjectInfo, err error) {
+func (a *agent) label(ctx context.Context, caller access.Caller, request wire.ObjectRelabel) (info client.ObjectInfo, err error) {
 	if request.Add, err = a.checkLabels(ctx, request.Add); err != nil {
 		return info, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	target, err := a.findOwnFirst(caller, request.ObjectName)
+	target, err := a.findOwnFirst(caller, client.ObjectName(request.ObjectID))
 	if err != nil {
 		return info, err
 	}

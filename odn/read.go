@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 	"github.com/coppice-mq/coppice/odn/internal/store"
 )
@@ -28,7 +30,7 @@ func (a *agent) allows(caller access.Caller, m *manifest.Signed) bool {
 }
 
 // find resolves a name. a.mu is held.
-func (a *agent) find(caller access.Caller, name wire.ObjectName) (*entry, error) {
+func (a *agent) find(caller access.Caller, name client.ObjectName) (*entry, error) {
 	var found []*entry
 	var sites []string
 	a.fromName(name.Name, "", func(e *entry) bool {
@@ -48,9 +50,9 @@ func (a *agent) find(caller access.Caller, name wire.ObjectName) (*entry, error)
 }
 
 // findOwnFirst is find for changes, where the site's own object is the one that is meant.
-func (a *agent) findOwnFirst(caller access.Caller, name wire.ObjectName) (*entry, error) {
+func (a *agent) findOwnFirst(caller access.Caller, name client.ObjectName) (*entry, error) {
 	if name.Site == "" {
-		if e, err := a.find(caller, wire.ObjectName{Name: name.Name, Site: a.site}); err == nil {
+		if e, err := a.find(caller, client.ObjectName{Name: name.Name, Site: a.site}); err == nil {
 			return e, nil
 		}
 	}
@@ -58,7 +60,7 @@ func (a *agent) findOwnFirst(caller access.Caller, name wire.ObjectName) (*entry
 }
 
 // findHolding is find for readers, whose name may lead on to a file within a folder.
-func (a *agent) findHolding(caller access.Caller, name wire.ObjectName) (*entry, error) {
+func (a *agent) findHolding(caller access.Caller, name client.ObjectName) (*entry, error) {
 	e, err := a.find(caller, name)
 	for notFound(err) && strings.Contains(name.Name, "/") && object.CheckName(name.Name) == nil {
 		name.Name = path.Dir(name.Name)
@@ -72,7 +74,7 @@ func (a *agent) findHolding(caller access.Caller, name wire.ObjectName) (*entry,
 func notFound(err error) bool { return err != nil && wire.Refusal(err).Code == wire.CodeNotFound }
 
 // open holds the version that is whole here, so that a reader sees all of it whatever replaces it.
-func (a *agent) open(_ context.Context, caller access.Caller, name wire.ObjectName) (opened wire.ObjectOpened, err error) {
+func (a *agent) open(_ context.Context, caller access.Caller, name client.ObjectName) (opened wire.ObjectOpened[client.ObjectInfo], err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e, err := a.findHolding(caller, name)
@@ -93,7 +95,7 @@ func (a *agent) open(_ context.Context, caller access.Caller, name wire.ObjectNa
 	return opened, nil
 }
 
-func notWhole(info wire.ObjectInfo) error {
+func notWhole(info client.ObjectInfo) error {
 	if info.State == wire.ObjectMeta {
 		return wire.Errorf(wire.CodeUnavailable, "only the description of %q is here; `coppice object get --wait` fetches it", info.Name)
 	}
@@ -111,7 +113,7 @@ func (a *agent) readChunk(ctx context.Context, caller access.Caller, request wir
 	if l := a.use(caller, request.Lease); l != nil && l.entry != nil {
 		e = l.entry
 	} else {
-		e, err = a.find(caller, request.ObjectName)
+		e, err = a.find(caller, client.ObjectName(request.ObjectID))
 	}
 	a.mu.Unlock()
 	if err != nil {
@@ -126,7 +128,7 @@ func (a *agent) readChunk(ctx context.Context, caller access.Caller, request wir
 }
 
 // fetch asks for the content of an object that is followed for its description, and says how things stand.
-func (a *agent) fetch(_ context.Context, caller access.Caller, name wire.ObjectName) (info wire.ObjectInfo, err error) {
+func (a *agent) fetch(_ context.Context, caller access.Caller, name client.ObjectName) (info client.ObjectInfo, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e, err := a.findHolding(caller, name)
@@ -142,16 +144,16 @@ func (a *agent) fetch(_ context.Context, caller access.Caller, name wire.ObjectN
 	return a.info(e), nil
 }
 
-func (a *agent) listObjects(_ context.Context, caller access.Caller, query wire.ObjectQuery) (wire.ObjectPage, error) {
+func (a *agent) listObjects(_ context.Context, caller access.Caller, query client.ObjectQuery) (operator.ObjectPage, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	page, size := wire.ObjectPage{Objects: []wire.ObjectInfo{}}, 0
+	page, size := operator.ObjectPage{Objects: []client.ObjectInfo{}}, 0
 	start, label := query.After, object.CleanLabel(query.Label)
 	if start.Name < query.Prefix {
-		start = wire.ObjectName{Name: query.Prefix}
+		start = client.ObjectName{Name: query.Prefix}
 	}
 	a.fromName(start.Name, start.Site, func(e *entry) bool {
-		name := wire.ObjectName{Name: e.id.Name, Site: e.id.Site}
+		name := client.ObjectName{Name: e.id.Name, Site: e.id.Site}
 		if !strings.HasPrefix(name.Name, query.Prefix) {
 			return false
 		}

@@ -3,6 +3,7 @@ package odn
 import (
 	"slices"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -148,8 +149,8 @@ func (a *agent) drop(e *entry) {
 }
 
 // describe gives the facts of one version, with the labels that other sites add.
-func (a *agent) describe(m *manifest.Signed, state string) wire.ObjectInfo {
-	info := wire.ObjectInfo{
+func (a *agent) describe(m *manifest.Signed, state string) client.ObjectInfo {
+	info := client.ObjectInfo{
 		Name: m.Name, Site: m.Site, Version: m.Version, Kind: string(m.Kind), Author: m.Author, Title: m.Title,
 		Labels: append([]string{}, m.Labels...), Size: m.Size, Folder: m.Folder, Files: m.Files, Time: m.Time, State: state,
 	}
@@ -175,7 +176,7 @@ func without(labels, unwanted []string) []string {
 }
 
 // info describes an entry's latest version, and how things stand with it here.
-func (a *agent) info(e *entry) wire.ObjectInfo {
+func (a *agent) info(e *entry) client.ObjectInfo {
 	info := a.describe(e.Latest, a.state(e))
 	if e.Whole != nil && !e.damaged {
 		info.Readable = e.Whole.Version

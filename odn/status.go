@@ -6,8 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
 
@@ -15,12 +17,12 @@ import (
 const maxPendingShown = 200
 
 // status reports on the site. A caller whom a filter bounds sees only its own follows and what it may read.
-func (a *agent) status(_ context.Context, caller access.Caller, _ wire.Empty) (wire.ObjectStatus, error) {
+func (a *agent) status(_ context.Context, caller access.Caller, _ wire.Empty) (operator.ObjectStatus, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	status := wire.ObjectStatus{
-		ObjectKey: wire.ObjectKey{Site: a.site, Key: a.keyOf(a.site).Key},
-		Follows:   []wire.Follow{}, Groups: []wire.ObjectGroup{}, Pending: []wire.ObjectInfo{},
+	status := operator.ObjectStatus{
+		ObjectKey: operator.ObjectKey{Site: a.site, Key: a.keyOf(a.site).Key},
+		Follows:   []client.Follow{}, Groups: []operator.ObjectGroup{}, Pending: []client.ObjectInfo{},
 	}
 	a.fromName("", "", func(e *entry) bool {
 		if !a.visible(caller, e) {
@@ -58,8 +60,8 @@ func (a *agent) status(_ context.Context, caller access.Caller, _ wire.Empty) (w
 	return status, nil
 }
 
-func (g group) report() wire.ObjectGroup {
-	report := wire.ObjectGroup{Group: g.String(), Members: map[string]string{}, Chain: []wire.ObjectEdge{}, Degraded: g.chain.Degraded}
+func (g group) report() operator.ObjectGroup {
+	report := operator.ObjectGroup{Group: g.String(), Members: map[string]string{}, Chain: []operator.ObjectEdge{}, Degraded: g.chain.Degraded}
 	for site, tags := range g.tags {
 		for i, tag := range []routing.Tags{routing.Produces, routing.Objects, routing.Meta} {
 			if tags&tag != 0 {
@@ -68,7 +70,7 @@ func (g group) report() wire.ObjectGroup {
 		}
 	}
 	for _, e := range g.chain.Edges {
-		report.Chain = append(report.Chain, wire.ObjectEdge{From: e.From, To: e.To, Flow: string(rune(e.Flow))})
+		report.Chain = append(report.Chain, operator.ObjectEdge{From: e.From, To: e.To, Flow: string(rune(e.Flow))})
 	}
 	return report
 }
@@ -81,7 +83,7 @@ func (s *service) section(ctx context.Context, caller access.Caller) (any, error
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	var status wire.ObjectStatus
+	var status operator.ObjectStatus
 	if err := wire.Call(ctx, s.node.Conn, wire.ObjectReport, wire.Empty{}, &status); err != nil {
 		return nil, err
 	}

@@ -70,7 +70,7 @@ func newObjectLabelsCommand(env *environment) *cobra.Command {
 		Example: "  coppice object labels",
 		Args:    cobra.NoArgs,
 		RunE: objectClassesAction(env, []any{"LABEL", "OBJECTS", "SCHEME FROM", "DESCRIPTION"},
-			func(classes wire.ObjectClasses) []wire.ObjectClass { return classes.Labels }),
+			func(classes operator.ObjectClasses) []operator.ObjectClass { return classes.Labels }),
 	}
 }
 
@@ -81,13 +81,13 @@ func newObjectAuthorsCommand(env *environment) *cobra.Command {
 		Example: "  coppice object authors",
 		Args:    cobra.NoArgs,
 		RunE: objectClassesAction(env, []any{"AUTHOR", "OBJECTS", "SITES"},
-			func(classes wire.ObjectClasses) []wire.ObjectClass { return classes.Authors }),
+			func(classes operator.ObjectClasses) []operator.ObjectClass { return classes.Authors }),
 	}
 }
 
-func objectClassesAction(env *environment, header []any, pick func(wire.ObjectClasses) []wire.ObjectClass) func(*cobra.Command, []string) error {
+func objectClassesAction(env *environment, header []any, pick func(operator.ObjectClasses) []operator.ObjectClass) func(*cobra.Command, []string) error {
 	return objectAction(env, func(ctx context.Context, c *client.Client, _ []string) error {
-		classes, err := operator.ObjectClasses(ctx, c)
+		classes, err := operator.ListObjectClasses(ctx, c)
 		if err != nil {
 			return err
 		}

@@ -16,13 +16,13 @@ import (
 )
 
 func init() {
-	registerStatus("objects", func(env *environment, summary wire.ObjectSummary) error {
+	registerStatus("objects", func(env *environment, summary operator.ObjectSummary) error {
 		env.printf("\nObjects: %s\n", summarizeObjects(summary))
 		return nil
 	})
 }
 
-func summarizeObjects(s wire.ObjectSummary) string {
+func summarizeObjects(s operator.ObjectSummary) string {
 	text := fmt.Sprintf("%s, %d pending, %v stored", countOf(s.Objects, "object"), s.PendingCount, wire.Size(s.StoredBytes))
 	if s.QuotaBytes > 0 {
 		text += fmt.Sprintf(" of a quota of %v", wire.Size(s.QuotaBytes))
@@ -39,7 +39,7 @@ A member is tagged P if it produces, O if it takes objects, and M if it takes de
 		Example: "  coppice object status",
 		Args:    cobra.NoArgs,
 		RunE: objectAction(env, func(ctx context.Context, c *client.Client, _ []string) error {
-			status, err := operator.ObjectStatus(ctx, c)
+			status, err := operator.ReportObjects(ctx, c)
 			if err != nil {
 				return err
 			}
@@ -51,7 +51,7 @@ A member is tagged P if it produces, O if it takes objects, and M if it takes de
 	}
 }
 
-func (env *environment) printObjectStatus(status wire.ObjectStatus) error {
+func (env *environment) printObjectStatus(status operator.ObjectStatus) error {
 	env.printf("Site %s: %s\n", status.Site, summarizeObjects(status.ObjectSummary))
 	if status.Key != "" {
 		env.printf("Key: %s\n", status.Key)
@@ -90,7 +90,7 @@ func (env *environment) printObjectStatus(status wire.ObjectStatus) error {
 	return table.flush()
 }
 
-func spellObjectChain(g wire.ObjectGroup) string {
+func spellObjectChain(g operator.ObjectGroup) string {
 	var words []string
 	for _, e := range g.Chain {
 		words = append(words, e.From+e.Flow+e.To)

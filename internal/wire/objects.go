@@ -44,42 +44,8 @@ const (
 	ObjectDeleted = "deleted"
 )
 
-// ObjectInfo describes a version of an object. It is also the announcement in the objects space.
-type ObjectInfo struct {
-	Name string `json:"name"`
-	// Site is the object's home, the only site that changes it.
-	Site    string `json:"site"`
-	Version uint64 `json:"version"`
-	// Kind is "document" or "scheme".
-	Kind   string `json:"kind"`
-	Author string `json:"author"`
-	Title  string `json:"title,omitempty"`
-	// Labels include those that other sites have added, which LabelledBy lists by site. An announcement
-	// has them only there.
-	Labels     []string            `json:"labels"`
-	LabelledBy map[string][]string `json:"labelled_by,omitempty"`
-	Size       int64               `json:"size"`
-	Folder     bool                `json:"folder,omitempty"`
-	Files      int                 `json:"files"`
-	// Hash is the same for the same content, whatever its name or site.
-	Hash string `json:"hash,omitempty"`
-	// Time is by the home's clock, and orders nothing.
-	Time time.Time `json:"time"`
-	// State is "whole", "pending", "meta", "remote" or "deleted".
-	State string `json:"state"`
-	// Readable is the version that is whole here, or 0.
-	Readable uint64 `json:"readable,omitempty"`
-	// Received is how much of a pending version is here, and Waiting what holds it up, if anything.
-	Received int64  `json:"received,omitempty"`
-	Waiting  string `json:"waiting,omitempty"`
-	// Reads are those of all sites at the home, and elsewhere the site's own. Replicas, at the home,
-	// is how many other sites hold this version.
-	Reads    uint64 `json:"reads"`
-	Replicas int    `json:"replicas"`
-}
-
-// ObjectName picks an object. Site is needed only if two sites use the name.
-type ObjectName struct {
+// ObjectID picks an object in the bodies below. Site is needed only if two sites use the name.
+type ObjectID struct {
 	Name string `json:"name"`
 	Site string `json:"site,omitempty"`
 }
@@ -108,15 +74,15 @@ type ObjectChunks struct {
 
 // ObjectChunk names a chunk to read.
 type ObjectChunk struct {
-	ObjectName
+	ObjectID
 	Lease string `json:"lease"`
 	object.Ref
 }
 
 // ObjectOpened is a version held open for reading. Index is the chunks of its listing.
-type ObjectOpened struct {
+type ObjectOpened[Info any] struct {
 	Lease string       `json:"lease"`
-	Info  ObjectInfo   `json:"info"`
+	Info  Info         `json:"info"`
 	Index []object.Ref `json:"index"`
 }
 
@@ -126,110 +92,9 @@ type ObjectDone struct {
 	Read  bool   `json:"read,omitempty"`
 }
 
-// ObjectQuery picks the objects that meet all of its parts that are set.
-type ObjectQuery struct {
-	// Label also picks the labels beneath it.
-	Label  string `json:"label,omitempty"`
-	Author string `json:"author,omitempty"`
-	Prefix string `json:"prefix,omitempty"`
-	Site   string `json:"site,omitempty"`
-	// After is the Next of the page before.
-	After ObjectName `json:"after,omitzero"`
-}
-
-// ObjectPage is part of a list, in order of name. Next is absent from the last page.
-type ObjectPage struct {
-	Objects []ObjectInfo `json:"objects"`
-	Next    ObjectName   `json:"next,omitzero"`
-}
-
 // ObjectRelabel changes the labels that this site gives an object.
 type ObjectRelabel struct {
-	ObjectName
+	ObjectID
 	Add    []string `json:"add,omitempty"`
 	Remove []string `json:"remove,omitempty"`
-}
-
-// ObjectClasses is how the objects known at a site are classified.
-type ObjectClasses struct {
-	// Labels include every ancestor of one in use, up to its authority, and all that schemes list.
-	Labels  []ObjectClass `json:"labels"`
-	Authors []ObjectClass `json:"authors"`
-	// Truncated says that there were too many to list.
-	Truncated bool `json:"truncated,omitempty"`
-}
-
-// ObjectClass is a label or an author.
-type ObjectClass struct {
-	Name string `json:"name"`
-	// Objects counts those beneath a label too.
-	Objects     int    `json:"objects"`
-	Description string `json:"description,omitempty"`
-	// Sites are where an author publishes, or whose schemes list a label.
-	Sites []string `json:"sites,omitempty"`
-}
-
-// Follow is a site's standing wish for the objects that meet all of Label, Author and Name that are set.
-type Follow struct {
-	// Label also picks the labels beneath it.
-	Label  string `json:"label,omitempty"`
-	Author string `json:"author,omitempty"`
-	Name   string `json:"name,omitempty"`
-	// Meta asks for descriptions only.
-	Meta bool `json:"meta,omitempty"`
-	// To is a folder on the broker's machine in which the objects are kept as files.
-	To string `json:"to,omitempty"`
-	// Owner is set by the broker.
-	Owner string `json:"owner,omitempty"`
-}
-
-// FollowRequest adds a follow. With To, Proof names a file that the caller has made there, which shows
-// that it shares the broker's file system and may write in that folder itself.
-type FollowRequest struct {
-	Follow
-	Proof string `json:"proof,omitempty"`
-}
-
-// ObjectKey is the key that a site signs its objects with, in hexadecimal. In a request to ObjectTrust,
-// no key means the one that the site now presents.
-type ObjectKey struct {
-	Site string `json:"site"`
-	Key  string `json:"key,omitempty"`
-}
-
-// ObjectSummary is the objects section of Status.
-type ObjectSummary struct {
-	Objects      int   `json:"objects"`
-	PendingCount int   `json:"pending_count"`
-	StoredBytes  int64 `json:"stored_bytes"`
-	QuotaBytes   int64 `json:"quota_bytes,omitempty"`
-}
-
-// ObjectStatus is the state of a site's objects.
-type ObjectStatus struct {
-	ObjectKey
-	ObjectSummary
-	Follows []Follow      `json:"follows"`
-	Groups  []ObjectGroup `json:"groups"`
-	// Pending is the first of PendingCount.
-	Pending  []ObjectInfo `json:"pending"`
-	Problems []string     `json:"problems,omitempty"`
-}
-
-// ObjectGroup is what some site follows, and the chain that supplies it.
-type ObjectGroup struct {
-	// Group is spelled like "label example.org/maps, author ada".
-	Group string `json:"group"`
-	// Members gives each site's tags: P if it produces, and O if it takes objects or M if descriptions.
-	Members  map[string]string `json:"members"`
-	Chain    []ObjectEdge      `json:"chain"`
-	Degraded bool              `json:"degraded,omitempty"`
-}
-
-// ObjectEdge is one step of a chain. Flow is "=" for objects both ways, ">" for objects one way, and
-// "~" for descriptions one way.
-type ObjectEdge struct {
-	From string `json:"from"`
-	To   string `json:"to"`
-	Flow string `json:"flow"`
 }

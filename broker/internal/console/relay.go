@@ -36,10 +36,10 @@ var relayed = map[string]bodies{
 	wire.UnpinSubject:         {wire.PinRequest{}, client.Pinned{}},
 	wire.ExplainSubject:       {wire.ExplainRequest{}, wire.Explanation{}},
 	wire.DurableListSubject:   {wire.DurableQuery{}, operator.DurableList{}},
-	wire.ObjectList:           {wire.ObjectQuery{}, wire.ObjectPage{}},
-	wire.ObjectClassify:       {wire.Empty{}, wire.ObjectClasses{}},
-	wire.ObjectFetch:          {wire.ObjectName{}, wire.ObjectInfo{}},
-	wire.ObjectReport:         {wire.Empty{}, wire.ObjectStatus{}},
+	wire.ObjectList:           {client.ObjectQuery{}, operator.ObjectPage{}},
+	wire.ObjectClassify:       {wire.Empty{}, operator.ObjectClasses{}},
+	wire.ObjectFetch:          {client.ObjectName{}, client.ObjectInfo{}},
+	wire.ObjectReport:         {wire.Empty{}, operator.ObjectStatus{}},
 	wire.MarketStatsSubject:   {wire.Empty{}, client.MarketStats{}},
 	wire.MarketTasksSubject:   {client.MarketList{}, []client.MarketTask{}},
 	wire.MarketDealsSubject:   {client.MarketList{}, []client.MarketDeal{}},
@@ -69,7 +69,7 @@ func (c *console) relay(w http.ResponseWriter, r *http.Request, caller access.Ca
 func (c *console) upload(w http.ResponseWriter, r *http.Request, caller access.Caller) error {
 	query := r.URL.Query()
 	put := wire.ObjectPut{Name: query.Get("name"), Labels: query["label"]}
-	info, err := remote.Put(r.Context(), c.as(caller), put, new(object.Listing), r.Body, nil)
+	info, err := remote.Put[client.ObjectInfo](r.Context(), c.as(caller), put, new(object.Listing), r.Body, nil)
 	if err == nil {
 		writeJSON(w, http.StatusOK, info)
 	}

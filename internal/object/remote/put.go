@@ -20,10 +20,10 @@ import (
 const uploadWidth = 8
 
 // Put stores content as the next version of an object, and fills in the chunks of listing. stored, if not
-// nil, is told the size of each chunk that the broker has, one at a time.
-func Put(
+// nil, is told the size of each chunk that the broker has, one at a time. Info is client.ObjectInfo, which lies above this package.
+func Put[Info any](
 	ctx context.Context, x Exchange, put wire.ObjectPut, listing *object.Listing, content io.Reader, stored func(size int),
-) (info wire.ObjectInfo, err error) {
+) (info Info, err error) {
 	// JSON would mend a name that is not UTF-8 into another name.
 	if err := object.CheckName(put.Name); err != nil {
 		return info, wire.Errorf(wire.CodeBadRequest, "%v", err)

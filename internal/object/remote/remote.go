@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// patience bounds one request, which may wait behind many chunks on a slow connection.
-	patience      = 5 * time.Minute
-	closePatience = 5 * time.Second
+	// requestTimeout bounds one request, which may wait behind many chunks on a slow connection.
+	requestTimeout = 5 * time.Minute
+	releaseTimeout = 5 * time.Second
 )
 
 // An Exchange sends a request as it is, and returns the reply as it is. A refusal is a *wire.Error.
@@ -30,7 +30,7 @@ type Exchange func(ctx context.Context, subject string, body []byte) ([]byte, er
 // Over is the Exchange of a NATS connection.
 func Over(nc *nats.Conn) Exchange {
 	return func(ctx context.Context, subject string, body []byte) ([]byte, error) {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		msg, err := nc.RequestWithContext(ctx, subject, body)
 		if errors.Is(err, nats.ErrNoResponders) {
@@ -64,14 +64,14 @@ func (x Exchange) call(ctx context.Context, subject string, request, reply any) 
 
 // release ends a lease, even if ctx has ended. Should that fail, the lease soon lapses by itself.
 func (x Exchange) release(ctx context.Context, done wire.ObjectDone) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closePatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
 	_, _ = x.send(ctx, wire.ObjectRelease, done)
 }
 
-// An Object is one version held open, or one file of it. It reads and seeks in that content.
-type Object struct {
-	Info wire.ObjectInfo
+// An Object is one version held open, or one file of it. It reads and seeks in that content. Info is as for Put.
+type Object[Info any] struct {
+	Info Info
 	// Listing describes what is read. For one file of a folder it has no chunks.
 	Listing *object.Listing
 	// File is the path within a folder that was opened, if one was.
@@ -86,22 +86,27 @@ type Object struct {
 
 // Open holds the version of an object that is whole at the broker. A name that leads into a folder
 // opens that one file. ctx bounds the reading too.
-func Open(ctx context.Context, x Exchange, name wire.ObjectName) (*Object, error) {
-	var opened wire.ObjectOpened
+func Open[Info any](ctx context.Context, x Exchange, name wire.ObjectID) (*Object[Info], error) {
+	var opened wire.ObjectOpened[json.RawMessage]
 	if err := x.call(ctx, wire.ObjectOpen, name, &opened); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	o := &Object{Info: opened.Info}
+	o := new(Object[Info])
 	o.close = sync.OnceFunc(func() {
-		if cancel(); o.content != nil {
+		cancel()
+		if o.content != nil {
 			o.content.Close()
 		}
 		x.release(ctx, wire.ObjectDone{Lease: opened.Lease, Read: o.read})
 	})
+	var from wire.ObjectID
+	if err := errors.Join(json.Unmarshal(opened.Info, &o.Info), json.Unmarshal(opened.Info, &from)); err != nil {
+		o.Close()
+		return nil, fmt.Errorf("read the broker's reply: %w", err)
+	}
 	read := func(ref object.Ref) ([]byte, error) {
-		from := wire.ObjectName{Name: opened.Info.Name, Site: opened.Info.Site}
-		data, err := x.send(ctx, wire.ObjectRead, wire.ObjectChunk{ObjectName: from, Lease: opened.Lease, Ref: ref})
+		data, err := x.send(ctx, wire.ObjectRead, wire.ObjectChunk{ObjectID: from, Lease: opened.Lease, Ref: ref})
 		if err == nil && object.RefOf(data) != ref {
 			err = fmt.Errorf("a chunk of %q was damaged on its way from the broker; read it again", from.Name)
 		}
@@ -113,11 +118,11 @@ func Open(ctx context.Context, x Exchange, name wire.ObjectName) (*Object, error
 		return nil, err
 	}
 	o.content, o.size = object.NewReader(o.Listing.Chunks, read), o.Listing.Size()
-	if path, within := strings.CutPrefix(name.Name, o.Info.Name+"/"); within {
+	if path, within := strings.CutPrefix(name.Name, from.Name+"/"); within {
 		offset, file, found := o.Listing.Find(path)
 		if !found {
 			o.Close()
-			return nil, wire.Errorf(wire.CodeNotFound, "the folder %q has no file %.200q", o.Info.Name, path)
+			return nil, wire.Errorf(wire.CodeNotFound, "the folder %q has no file %.200q", from.Name, path)
 		}
 		o.File, o.offset, o.size, o.Listing = path, offset, file.Size, &object.Listing{Executable: file.Executable}
 	}
@@ -125,13 +130,14 @@ func Open(ctx context.Context, x Exchange, name wire.ObjectName) (*Object, error
 }
 
 // Size is the length of what is read.
-func (o *Object) Size() int64 { return o.size }
+func (o *Object[Info]) Size() int64 { return o.size }
 
 // Count has this opening counted as a read of the object, which any Read does too.
-func (o *Object) Count() { o.read = true }
+func (o *Object[Info]) Count() { o.read = true }
 
-func (o *Object) Read(p []byte) (int, error) {
-	if o.Count(); o.position >= o.size {
+func (o *Object[Info]) Read(p []byte) (int, error) {
+	o.Count()
+	if o.position >= o.size {
 		return 0, io.EOF
 	}
 	o.content.MoveTo(o.offset + o.position)
@@ -141,7 +147,7 @@ func (o *Object) Read(p []byte) (int, error) {
 }
 
 // Seek implements io.Seeker.
-func (o *Object) Seek(offset int64, whence int) (int64, error) {
+func (o *Object[Info]) Seek(offset int64, whence int) (int64, error) {
 	switch whence {
 	case io.SeekCurrent:
 		offset += o.position
@@ -156,4 +162,4 @@ func (o *Object) Seek(offset int64, whence int) (int64, error) {
 }
 
 // Close lets the broker drop the version. It is safe to call twice.
-func (o *Object) Close() { o.close() }
+func (o *Object[Info]) Close() { o.close() }

@@ -43,20 +43,3 @@ func Agreement(ctx context.Context, c Caller, id string) (string, error) {
 	agreement, err := call[wire.Agreement](ctx, c, wire.AgreementSubject, wire.Named{ID: id})
 	return agreement.Document, err
 }
-
-// ObjectClasses returns the labels and authors of the objects at the site, and what its schemes list.
-func ObjectClasses(ctx context.Context, c Caller) (wire.ObjectClasses, error) {
-	return call[wire.ObjectClasses](ctx, c, wire.ObjectClassify, wire.Empty{})
-}
-
-// ObjectStatus returns the site's follows, each group's chain, and what is pending.
-func ObjectStatus(ctx context.Context, c Caller) (wire.ObjectStatus, error) {
-	return call[wire.ObjectStatus](ctx, c, wire.ObjectReport, wire.Empty{})
-}
-
-// TrustSite accepts a new signing key for a site that was set up again, and returns it. An empty key means the one that
-// the site now presents. What the old key signed is dropped.
-func TrustSite(ctx context.Context, c Caller, site, key string) (string, error) {
-	trusted, err := call[wire.ObjectKey](ctx, c, wire.ObjectTrust, wire.ObjectKey{Site: site, Key: key})
-	return trusted.Key, err
-}

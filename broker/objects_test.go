@@ -253,7 +253,7 @@ func TestObjectListsArePaged(t *testing.T) {
 	for i := range 64 {
 		labels = append(labels, fmt.Sprintf("x/%0200d", i))
 	}
-	for i := range 25 {
+	for i := range 72 {
 		want = append(want, a.put(fmt.Sprintf("n%02d", i), nil, labels...).Name+" 1 whole")
 	}
 	a.lists(want...)

@@ -22,9 +22,9 @@ const (
 	// Beyond these bounds a site asks for all news, and sorts it itself.
 	maxListens     = 32
 	maxListenBytes = 8 << 10
-	// maxUntold bounds the news that waits for listening sites, and newsPatience the wait for one of them.
-	maxUntold    = 1 << 14
-	newsPatience = 30 * time.Second
+	// maxUntold bounds the news that waits for listening sites, and newsTimeout the wait for one of them.
+	maxUntold   = 1 << 14
+	newsTimeout = 30 * time.Second
 )
 
 // announce tells the site's subscribers of a version, once: when it can be read, or for a follow of
@@ -82,10 +82,10 @@ func (a *agent) tellListeners() {
 		var sending sync.WaitGroup
 		for site, news := range a.takeUntold() {
 			sending.Go(func() {
-				ctx, cancel := context.WithTimeout(a.ctx, newsPatience)
+				ctx, cancel := context.WithTimeout(a.ctx, newsTimeout)
 				defer cancel()
 				for page := range slices.Chunk(news, 16) {
-					if err := a.call(ctx, site, newsService, page, &wire.Empty{}); err != nil {
+					if _, err := newsCall.Ask(ctx, a.mesh, site, page); err != nil {
 						a.metrics.untold.Add(float64(len(page)))
 						a.log.Warn("a site was not told of new objects", "site", site, "reason", err)
 					}
@@ -165,7 +165,8 @@ func (a *agent) watchListeners() (*listeners, func()) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.sources[begun]++
-		if l.sources[ended]--; l.sources[ended] == 0 {
+		l.sources[ended]--
+		if l.sources[ended] == 0 {
 			delete(l.sources, ended)
 		}
 		delete(l.sources, "")
@@ -178,7 +179,8 @@ func (l *listeners) filters() []string {
 	defer l.mu.Unlock()
 	size := 0
 	for source := range l.sources {
-		if size += len(source); size > maxListenBytes || len(l.sources) > maxListens {
+		size += len(source)
+		if size > maxListenBytes || len(l.sources) > maxListens {
 			return []string{"true"}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
@@ -119,10 +120,10 @@ func (s *scheme) issues(label string) bool {
 	return false
 }
 
-// A tally gathers labels or authors.
-type tally map[string]*operator.ObjectClass
+// A classSet gathers labels or authors.
+type classSet map[string]*operator.ObjectClass
 
-func (t tally) class(name, site string) *operator.ObjectClass {
+func (t classSet) class(name, site string) *operator.ObjectClass {
 	if t[name] == nil {
 		t[name] = &operator.ObjectClass{Name: name}
 	}
@@ -133,12 +134,12 @@ func (t tally) class(name, site string) *operator.ObjectClass {
 	return t[name]
 }
 
-func (t tally) list() (classes []operator.ObjectClass, truncated bool) {
-	classes = make([]operator.ObjectClass, 0, len(t))
+func (t classSet) list() (classes []operator.ObjectClass, truncated bool) {
+	page := node.NewPage[operator.ObjectClass](0, node.ReplyBytes/2)
 	for _, name := range slices.Sorted(maps.Keys(t)) {
-		classes = append(classes, *t[name])
+		page.Add(*t[name])
 	}
-	return fitting(classes)
+	return page.Items, len(page.Items) < len(t)
 }
 
 // withAncestors lists labels and all above them, once each.
@@ -153,7 +154,7 @@ func withAncestors(labels ...string) map[string]bool {
 }
 
 func (a *agent) classes(ctx context.Context, caller access.Caller, _ wire.Empty) (reply operator.ObjectClasses, err error) {
-	labels, authors := tally{}, tally{}
+	labels, authors := classSet{}, classSet{}
 	for _, s := range a.readSchemes(ctx, func(e *entry) bool { return a.visible(caller, e) }) {
 		for label, description := range s.labels {
 			for above := range withAncestors(label) {

@@ -2,7 +2,6 @@ package odn
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 
 	"github.com/coppice-mq/coppice/internal/access"
@@ -53,19 +52,3 @@ func byAgent[Request, Reply any](
 }
 
 func badRequest(err error) error { return wire.Errorf(wire.CodeBadRequest, "%v", err) }
-
-func jsonSize(value any) int {
-	text, _ := json.Marshal(value) // what cannot be encoded fails when it is sent
-	return len(text)
-}
-
-// fitting returns as much of a list as a reply has room for, and whether that is less than all.
-func fitting[T any](list []T) ([]T, bool) {
-	size := 0
-	for i, item := range list {
-		if size += jsonSize(item); size > replyBytes {
-			return list[:i], true
-		}
-	}
-	return list, false
-}

@@ -2,6 +2,7 @@ package odn
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -82,7 +83,8 @@ func (a *agent) follow(_ context.Context, caller access.Caller, request operator
 		f.Meta = request.Meta
 		return f == request.Follow
 	}), request.Follow)
-	if len(next) > maxFollows || jsonSize(slices.Concat(selectorsOf(next))) > maxFollowBytes {
+	advertised, _ := json.Marshal(slices.Concat(selectorsOf(next))) // strings always encode
+	if len(next) > maxFollows || len(advertised) > maxFollowBytes {
 		return client.Follow{}, wire.Errorf(wire.CodeLimit, "the site follows as much as it can (%d follows, or %d KiB of them); "+
 			"unfollow some, or follow a label that covers several", maxFollows, maxFollowBytes>>10)
 	}

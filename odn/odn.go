@@ -41,7 +41,7 @@ func Start(n *node.Node, config Config, clock func() time.Time) {
 	})
 	s.servePeers()
 	s.serveHTTP()
-	n.Status("objects", s.section)
+	n.Status("objects", s.section())
 }
 
 func (s *service) runAgent(ctx context.Context, ready func(*agent) func()) error {

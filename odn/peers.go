@@ -2,7 +2,6 @@ package odn
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -11,16 +10,15 @@ import (
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
-	"github.com/coppice-mq/coppice/odn/internal/transfer"
 )
 
-// The services that sites offer each other. All travel behind feeds.
-const (
-	changesService   = "obj.changes"
-	manifestsService = "obj.manifests"
-	pieceService     = "obj.piece"
-	usageService     = "obj.usage"
-	newsService      = "obj.news"
+// The calls that sites make of each other. All travel behind feeds.
+var (
+	changesCall   = mesh.Call[changesRequest, changesReply]{Name: "obj.changes", Class: mesh.Bulk, Timeout: peerTimeout}
+	manifestsCall = mesh.Call[[]manifest.ID, manifestsReply]{Name: "obj.manifests", Class: mesh.Bulk, Timeout: peerTimeout}
+	pieceCall     = mesh.Call[pieceRequest, []byte]{Name: "obj.piece", Class: mesh.Bulk, Timeout: peerTimeout}
+	usageCall     = mesh.Call[[]usageReport, wire.Empty]{Name: "obj.usage", Class: mesh.Bulk, Timeout: peerTimeout}
+	newsCall      = mesh.Call[[][]byte, wire.Empty]{Name: "obj.news", Class: mesh.Bulk, Timeout: peerTimeout}
 )
 
 const (
@@ -28,8 +26,8 @@ const (
 	pageBytes = 16 << 10
 	// longPoll is how long a question about changes is left open when there are none.
 	longPoll = 5 * time.Minute
-	// peerPatience bounds a request to a site whose links stay up but which never answers.
-	peerPatience = 2 * longPoll
+	// peerTimeout bounds a request to a site whose links stay up but which never answers.
+	peerTimeout = 2 * longPoll
 )
 
 // changesRequest asks what has changed in the asker's groups since a cursor that the answerer gave.
@@ -60,60 +58,24 @@ type manifestsReply struct {
 }
 
 func (s *service) servePeers() {
-	servePeer(s, changesService, inJSON((*agent).changesSince))
-	servePeer(s, manifestsService, inJSON((*agent).manifests))
-	servePeer(s, usageService, inJSON((*agent).takeUsage))
-	servePeer(s, newsService, inJSON((*agent).takeNews))
-	servePeer(s, pieceService, (*agent).piece)
+	changesCall.Answer(s.mesh, forPeer(s, (*agent).changesSince))
+	manifestsCall.Answer(s.mesh, forPeer(s, (*agent).manifests))
+	usageCall.Answer(s.mesh, forPeer(s, (*agent).takeUsage))
+	newsCall.Answer(s.mesh, forPeer(s, (*agent).takeNews))
+	pieceCall.Answer(s.mesh, forPeer(s, (*agent).piece))
 }
 
-type peerHandler[Request, Reply any] func(a *agent, ctx context.Context, from string, request Request) (Reply, error)
-
-func servePeer[Request any](s *service, name string, handler peerHandler[Request, []byte]) {
-	s.mesh.Serve(name, func(ctx context.Context, msg mesh.Message) ([]byte, error) {
-		var request Request
-		if err := json.Unmarshal(msg.Data, &request); err != nil {
-			return nil, fmt.Errorf("malformed request: %w", err)
-		}
+// forPeer hands another site's request to the agent.
+func forPeer[Request, Reply any](
+	s *service, method func(*agent, context.Context, string, Request) (Reply, error),
+) func(context.Context, string, Request) (Reply, error) {
+	return func(ctx context.Context, from string, request Request) (reply Reply, err error) {
 		a, err := s.agents.Ready(ctx)
 		if err != nil {
-			return nil, err
+			return reply, err
 		}
-		return handler(a, ctx, msg.From, request)
-	})
-}
-
-func inJSON[Request, Reply any](handler peerHandler[Request, Reply]) peerHandler[Request, []byte] {
-	return func(a *agent, ctx context.Context, from string, request Request) ([]byte, error) {
-		reply, err := handler(a, ctx, from, request)
-		if err != nil {
-			return nil, err
-		}
-		return json.Marshal(reply)
+		return method(a, ctx, from, request)
 	}
-}
-
-// ask sends a request to another site, and returns its answer as it came.
-func (a *agent) ask(ctx context.Context, site, service string, request any) ([]byte, error) {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, peerPatience)
-	defer cancel()
-	answer, err := a.mesh.Request(ctx, site, service, mesh.Bulk, body)
-	if errors.Is(err, mesh.ErrInterrupted) {
-		err = fmt.Errorf("%w on the way to site %s", transfer.ErrCut, site)
-	}
-	return answer, err
-}
-
-func (a *agent) call(ctx context.Context, site, service string, request, reply any) error {
-	answer, err := a.ask(ctx, site, service, request)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(answer, reply)
 }
 
 // shows reports whether every link on the way to a site lets an entry through. a.mu is held.

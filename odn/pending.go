@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 	"github.com/coppice-mq/coppice/odn/internal/store"
@@ -37,7 +38,7 @@ type pending struct {
 	kicked bool
 
 	failure error
-	pause   time.Duration
+	retry   loop.Backoff
 	// passed holds the suppliers that have had their turn in this round.
 	passed map[string]bool
 	// suspicious says that a chunk has arrived corrupt.
@@ -65,7 +66,9 @@ func (a *agent) enqueue(e *entry) {
 		l = &lane{all: map[*pending]bool{}}
 		a.lanes[e.id.Site] = l
 	}
-	e.pending = &pending{entry: e, version: e.Latest, since: time.Now(), passed: map[string]bool{}}
+	e.pending = &pending{
+		entry: e, version: e.Latest, since: time.Now(), passed: map[string]bool{}, retry: loop.Backoff{First: firstRetry, Last: lastRetry},
+	}
 	l.all[e.pending] = true
 	l.queue = append(l.queue, e.pending)
 	a.metrics.pending.Inc()
@@ -106,7 +109,8 @@ func (a *agent) dispatch(l *lane) {
 
 // kick cuts a transfer's rest short, because something that it may be waiting for has happened.
 func (a *agent) kick(p *pending) {
-	if p.kicked = true; p.rest != nil {
+	p.kicked = true
+	if p.rest != nil {
 		p.rest.Stop()
 		p.rest = nil
 		l := a.lanes[p.entry.id.Site]
@@ -143,11 +147,10 @@ func (a *agent) run(ctx context.Context, l *lane, p *pending) {
 		return
 	}
 	if p.received.Load() > before {
-		p.pause = 0
+		p.retry.Reset()
 	}
 	a.noteFailure(p, err)
-	p.pause = min(max(2*p.pause, firstRetry), lastRetry)
-	pause := p.pause
+	pause := p.retry.Next()
 	if held, ok := errors.AsType[*heldBack](err); ok {
 		pause = time.Until(held.until)
 	} else if errors.Is(err, errComing) || errors.Is(err, errUnheard) {

@@ -8,6 +8,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
+	"github.com/coppice-mq/coppice/odn/internal/transfer"
 )
 
 // The reasons for which a supplier declines. Their text is what crosses the link.
@@ -29,7 +30,10 @@ type pieceRequest struct {
 }
 
 func (a *agent) askPiece(ctx context.Context, site string, request pieceRequest) ([]byte, error) {
-	piece, err := a.ask(ctx, site, pieceService, request)
+	piece, err := pieceCall.Ask(ctx, a.mesh, site, request)
+	if errors.Is(err, mesh.ErrInterrupted) {
+		return nil, fmt.Errorf("%w on the way to site %s", transfer.ErrCut, site)
+	}
 	if remote, ok := errors.AsType[*mesh.RemoteError](err); ok {
 		for _, reason := range []error{errComing, errUnheard, errAbsent} {
 			if remote.Reason == reason.Error() {

@@ -92,11 +92,13 @@ func (a *agent) readAdverts(topology *mesh.Topology, view routing.View) {
 		if topology.Instance(site) != "" && !bytes.Equal(raw, ad.raw) {
 			var err error
 			ad, err = readAdvert(raw)
-			if delete(a.problems, "advert/"+site); err != nil {
+			delete(a.problems, "advert/"+site)
+			if err != nil {
 				a.complain("advert/"+site, "what site %s says it follows cannot be read, so it is left out: %v", site, err)
 			}
 		}
-		if adverts[site] = ad; site != a.site {
+		adverts[site] = ad
+		if site != a.site {
 			a.learnKey(site, ad.Key)
 		}
 	}

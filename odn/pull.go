@@ -147,7 +147,8 @@ func (a *agent) pullFrom(ctx context.Context, p *pending, site string, refs []ob
 			}
 			a.mu.Lock()
 			defer a.mu.Unlock()
-			if p.failure = nil; p.listed {
+			p.failure = nil
+			if p.listed {
 				p.received.Add(int64(ref.Size))
 			}
 			return nil

@@ -10,15 +10,13 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 	"github.com/coppice-mq/coppice/odn/internal/store"
 )
-
-// replyBytes is about how much of a list goes in one reply.
-const replyBytes = 256 << 10
 
 // visible reports whether an object exists as far as the caller can tell. a.mu is held.
 func (a *agent) visible(caller access.Caller, e *entry) bool {
@@ -88,7 +86,8 @@ func (a *agent) open(_ context.Context, caller access.Caller, name client.Object
 		return opened, err
 	}
 	a.chunks.Share(opened.Lease, e.wholeOwner())
-	if opened.Index, opened.Info = e.Whole.Index, a.info(e); e.Whole != e.Latest {
+	opened.Index, opened.Info = e.Whole.Index, a.info(e)
+	if e.Whole != e.Latest {
 		opened.Info = a.describe(e.Whole, wire.ObjectPending)
 		opened.Info.Readable = e.Whole.Version
 	}
@@ -147,7 +146,7 @@ func (a *agent) fetch(_ context.Context, caller access.Caller, name client.Objec
 func (a *agent) listObjects(_ context.Context, caller access.Caller, query client.ObjectQuery) (operator.ObjectPage, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	page, size := operator.ObjectPage{Objects: []client.ObjectInfo{}}, 0
+	page := node.NewPage[client.ObjectInfo](0, node.ReplyBytes)
 	start, label := query.After, object.CleanLabel(query.Label)
 	if start.Name < query.Prefix {
 		start = client.ObjectName{Name: query.Prefix}
@@ -162,13 +161,15 @@ func (a *agent) listObjects(_ context.Context, caller access.Caller, query clien
 			return true
 		}
 		info := a.info(e)
-		if label == "" || slices.ContainsFunc(info.Labels, func(l string) bool { return object.Beneath(l, label) }) {
-			page.Objects = append(page.Objects, info)
-			if size += jsonSize(info); size > replyBytes {
-				page.Next = name
-			}
+		if label != "" && !slices.ContainsFunc(info.Labels, func(l string) bool { return object.Beneath(l, label) }) {
+			return true
 		}
-		return size <= replyBytes
+		return page.Add(info)
 	})
-	return page, nil
+	reply := operator.ObjectPage{Objects: page.Items}
+	if page.Full() {
+		last := page.Items[len(page.Items)-1]
+		reply.Next = client.ObjectName{Name: last.Name, Site: last.Site}
+	}
+	return reply, nil
 }

@@ -8,34 +8,38 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
 
-// maxPendingShown bounds the transfers that status lists.
-const maxPendingShown = 200
+const (
+	// maxPendingShown bounds the transfers that status lists.
+	maxPendingShown = 200
+	summaryTimeout  = 5 * time.Second
+)
 
 // status reports on the site. A caller whom a filter bounds sees only its own follows and what it may read.
 func (a *agent) status(_ context.Context, caller access.Caller, _ wire.Empty) (operator.ObjectStatus, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	status := operator.ObjectStatus{
-		ObjectKey: operator.ObjectKey{Site: a.site, Key: a.keyOf(a.site).Key},
-		Follows:   []client.Follow{}, Groups: []operator.ObjectGroup{}, Pending: []client.ObjectInfo{},
+		ObjectKey: operator.ObjectKey{Site: a.site, Key: a.keyOf(a.site).Key}, Follows: []client.Follow{}, Groups: []operator.ObjectGroup{},
 	}
+	pending := node.NewPage[client.ObjectInfo](maxPendingShown, node.SectionBytes)
 	a.fromName("", "", func(e *entry) bool {
 		if !a.visible(caller, e) {
 			return true
 		}
-		if status.Objects++; e.pending != nil {
-			if status.PendingCount++; status.PendingCount <= maxPendingShown {
-				status.Pending = append(status.Pending, a.info(e))
-			}
+		status.Objects++
+		if e.pending != nil {
+			status.PendingCount++
+			pending.Add(a.info(e))
 		}
 		return true
 	})
-	status.Pending, _ = fitting(status.Pending)
+	status.Pending = pending.Items
 	for _, f := range a.follows {
 		if !caller.Owns(f.Owner) {
 			if caller.Bound != nil {
@@ -50,10 +54,11 @@ func (a *agent) status(_ context.Context, caller access.Caller, _ wire.Empty) (o
 	}
 	usage := a.chunks.Usage()
 	status.StoredBytes, status.QuotaBytes = usage.Stored, usage.Quota
+	groups := node.NewPage[operator.ObjectGroup](0, node.SectionBytes)
 	for _, g := range a.plan.groups {
-		status.Groups = append(status.Groups, g.report())
+		groups.Add(g.report())
 	}
-	status.Groups, _ = fitting(status.Groups)
+	status.Groups = groups.Items
 	if caller.Is(access.Admin) {
 		status.Problems = slices.Sorted(maps.Values(a.problems))
 	}
@@ -75,20 +80,34 @@ func (g group) report() operator.ObjectGroup {
 	return report
 }
 
-// section is the part of the broker's status that is about objects, if there are any. It asks through the
-// API, since the node that holds them may be another.
-func (s *service) section(ctx context.Context, caller access.Caller) (any, error) {
-	if caller.Bound != nil || !caller.Is(access.Subscriber) {
-		return nil, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	var status operator.ObjectStatus
-	if err := wire.Call(ctx, s.node.Conn, wire.ObjectReport, wire.Empty{}, &status); err != nil {
+// summary is nil at a site that has no objects and follows none.
+func (a *agent) summary(ctx context.Context, _ wire.Empty) (*operator.ObjectSummary, error) {
+	status, err := a.status(ctx, access.Caller{}, wire.Empty{})
+	if status.Objects == 0 && len(status.Follows) == 0 {
 		return nil, err
 	}
-	if status.Objects == 0 && len(status.Follows) == 0 {
-		return nil, nil
+	return &status.ObjectSummary, err
+}
+
+// section makes the part of the broker's status that is about objects.
+func (s *service) section() node.Section {
+	summarize := node.AtHolder(s.agents, "objects.summary", (*agent).summary)
+	return func(ctx context.Context, caller access.Caller) (any, error) {
+		if caller.Bound != nil || !caller.Is(access.Subscriber) {
+			return nil, nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, summaryTimeout)
+		defer cancel()
+		if s.node.Holds() {
+			// A broker takes requests while it is still reading its objects.
+			if _, err := s.agents.Await(ctx); err != nil {
+				return nil, err
+			}
+		}
+		summary, err := summarize(ctx, wire.Empty{})
+		if summary == nil {
+			return nil, err
+		}
+		return summary, err
 	}
-	return status.ObjectSummary, nil
 }

@@ -59,16 +59,16 @@ func (a *agent) keepSyncing(syncers map[string]*syncer, neighbours map[string]bo
 }
 
 func (a *agent) sync(ctx context.Context, s *syncer) {
-	for pause := firstRetry; ctx.Err() == nil; {
+	retry := loop.Backoff{First: firstRetry, Last: lastRetry}
+	for ctx.Err() == nil {
 		topology := a.mesh.Topology()
 		err := a.syncPage(ctx, s)
 		if err == nil {
-			pause = firstRetry
+			retry.Reset()
 			continue
 		}
 		a.log.Debug("could not ask a site for its objects", "site", s.site, "reason", err)
-		loop.Sleep(ctx, pause, topology.Changed())
-		pause = min(2*pause, lastRetry)
+		loop.Sleep(ctx, retry.Next(), topology.Changed())
 	}
 }
 
@@ -76,13 +76,13 @@ func (a *agent) syncPage(ctx context.Context, s *syncer) error {
 	a.mu.Lock()
 	request := changesRequest{Follows: s.follows, cursor: s.cursor}
 	a.mu.Unlock()
-	var changes changesReply
-	if err := a.call(ctx, s.site, changesService, request, &changes); err != nil {
+	changes, err := changesCall.Ask(ctx, a.mesh, s.site, request)
+	if err != nil {
 		return err
 	}
 	for wanted := a.newer(changes.Offers); len(wanted) > 0; {
-		var reply manifestsReply
-		if err := a.call(ctx, s.site, manifestsService, wanted, &reply); err != nil {
+		reply, err := manifestsCall.Ask(ctx, a.mesh, s.site, wanted)
+		if err != nil {
 			return err
 		}
 		if reply.Answered < 1 || reply.Answered > len(wanted) {
@@ -97,7 +97,8 @@ func (a *agent) syncPage(ctx context.Context, s *syncer) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if s.cursor = changes.cursor; len(changes.Offers) == 0 && time.Since(s.began) > fullPass {
+	s.cursor = changes.cursor
+	if len(changes.Offers) == 0 && time.Since(s.began) > fullPass {
 		s.cursor, s.began = cursor{}, time.Now()
 	}
 	return nil

@@ -92,7 +92,7 @@ func (a *agent) dueReports(busy map[string]bool) map[string][]usageReport {
 }
 
 func (a *agent) sendUsage(home string, batch []usageReport) error {
-	if err := a.call(a.ctx, home, usageService, batch, &wire.Empty{}); err != nil {
+	if _, err := usageCall.Ask(a.ctx, a.mesh, home, batch); err != nil {
 		return err
 	}
 	for _, report := range batch {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -23,8 +24,10 @@ const (
 	// chunkStream holds each chunk as one message, on chunkSubject.
 	chunkStream = "COPPICE_OBJECT_CHUNKS"
 	chunkPrefix = wire.SystemPrefix + "objects.chunk."
-	// patience bounds one call to JetStream, which may be syncing a busy disk.
-	patience = time.Minute
+	// callTimeout bounds one call to JetStream, which may be syncing a busy disk.
+	callTimeout = time.Minute
+	// replicaLag is how long a replica may take to have what its leader has stored.
+	replicaLag = 2500 * time.Millisecond
 )
 
 var (
@@ -160,7 +163,7 @@ func (c *Chunks) Put(ctx context.Context, ref object.Ref, data []byte) error {
 	if c.Has(ref) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if _, err := c.open(ctx); err != nil {
 		return err
@@ -215,23 +218,22 @@ func (c *Chunks) get(ctx context.Context, ref object.Ref, sound func([]byte) boo
 }
 
 func (c *Chunks) read(ctx context.Context, ref object.Ref) (*jetstream.RawStreamMsg, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	opened, err := c.open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// In a cluster any replica answers, and one may not yet have what was just stored.
-	for pause := 10 * time.Millisecond; ; pause *= 2 {
+	retry := loop.Backoff{First: 10 * time.Millisecond, Last: time.Second}
+	for began := time.Now(); ; {
 		msg, err := stream.Persist(ctx, c.state, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 			return opened.GetLastMsgForSubject(ctx, chunkSubject(ref))
 		})
-		if !errors.Is(err, jetstream.ErrMsgNotFound) || c.state.Replicas <= 1 || pause > time.Second {
+		if !errors.Is(err, jetstream.ErrMsgNotFound) || c.state.Replicas <= 1 || time.Since(began) > replicaLag {
 			return msg, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !retry.Wait(ctx) {
 			return nil, ctx.Err()
 		}
 	}

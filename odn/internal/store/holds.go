@@ -85,7 +85,8 @@ func (c *Chunks) replace(owner string, refs []object.Ref) {
 	c.count(refs, 1)
 	before := c.usage.Held
 	c.count(c.holds[owner], -1)
-	if c.holds[owner] = refs; len(refs) == 0 {
+	c.holds[owner] = refs
+	if len(refs) == 0 {
 		delete(c.holds, owner)
 	}
 	if c.usage.Held < before {

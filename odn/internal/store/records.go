@@ -34,7 +34,7 @@ func OpenRecords(ctx context.Context, s *stream.Store, visit func(key string, va
 	// A cluster drops a request that meets an election, so the reading is given up if it stands still.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stalled := time.AfterFunc(patience/4, cancel)
+	stalled := time.AfterFunc(callTimeout/4, cancel)
 	defer stalled.Stop()
 	watcher, err := bucket.WatchAll(ctx)
 	if err != nil {
@@ -50,7 +50,7 @@ func OpenRecords(ctx context.Context, s *stream.Store, visit func(key string, va
 			r.bucket = bucket
 			return r, nil
 		}
-		stalled.Reset(patience / 4)
+		stalled.Reset(callTimeout / 4)
 		r.revisions[entry.Key()] = entry.Revision()
 		if entry.Operation() != jetstream.KeyValuePut {
 			continue
@@ -68,7 +68,7 @@ func (r *Records) Save(ctx context.Context, key string, value any) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	r.mu.Lock()
 	defer r.mu.Unlock()

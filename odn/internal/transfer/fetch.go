@@ -88,7 +88,7 @@ func (f *Fetcher) pass(ctx context.Context, job Job) (elsewhere []*partial, err 
 		if job.Has(ref) {
 			continue
 		}
-		p, mine := f.partials.claim(ref)
+		p, mine := f.partials.take(ref)
 		if !mine {
 			elsewhere = append(elsewhere, p)
 			continue

@@ -40,7 +40,8 @@ func (p *partial) gap(from int) (offset, size int) {
 func (p *partial) fill(offset int, piece []byte) []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.missing -= len(piece); len(piece) == p.ref.Size {
+	p.missing -= len(piece)
+	if len(piece) == p.ref.Size {
 		return piece
 	}
 	if p.data == nil {
@@ -64,8 +65,8 @@ type partials struct {
 	idle []*partial // oldest first
 }
 
-// claim returns the chunk's partial, and whether it is the caller's to fill and release.
-func (s *partials) claim(ref object.Ref) (*partial, bool) {
+// take returns the chunk's partial, and whether it is the caller's to fill and release.
+func (s *partials) take(ref object.Ref) (*partial, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p := s.busy[ref]; p != nil {

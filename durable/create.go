@@ -162,7 +162,7 @@ func (f *backfill) next(ctx context.Context, through uint64) ([]pendingCopy, err
 		if matches, costly := f.sieve.test(m); costly {
 			return nil, wire.Errorf(wire.CodeLimit, "the filter takes too many steps on a retained message; simplify it, or raise limits.steps")
 		} else if matches {
-			copies = append(copies, pendingCopy{f.member, s.sequence, &m})
+			copies = append(copies, pendingCopy{to: f.member, sequence: s.sequence, Message: &m})
 		}
 	}
 	return copies, nil

@@ -23,6 +23,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 const (
@@ -193,12 +194,15 @@ func (in *Inbox) Decode(subject string, header nats.Header, data []byte) (filter
 
 // decode cleans and intercepts a stored message, as the sorter does. Another site has intercepted its own already.
 func (in *Inbox) decode(msg *nats.Msg) (filter.Message, bool) {
-	if msg.Subject == probeSubject {
+	if msg.Subject == probeSubject || isRemoteLoss(msg) {
 		return filter.Message{}, false
 	}
 	m, remote := published(msg), isRemote(msg.Subject)
 	if remote {
 		m.Subject = cmp.Or(msg.Header.Get(wire.HeaderSubject), wire.Inbox)
+		if id := msg.Header.Get(wire.HeaderMsgID); id != "" {
+			m.Header = append(raw.AppendHeader(m.Header[:len(m.Header)-len(raw.HeaderEnd)], jetstream.MsgIDHeader, id), raw.HeaderEnd...)
+		}
 	}
 	if len(m.Header) > 0 || m.Subject != wire.Inbox {
 		var err error
@@ -219,3 +223,7 @@ func published(msg *nats.Msg) filter.Message {
 }
 
 func isRemote(subject string) bool { return strings.HasPrefix(subject, wire.RemotePrefix) }
+
+func isRemoteLoss(msg *nats.Msg) bool {
+	return isRemote(msg.Subject) && msg.Header.Get(wire.HeaderLost) != ""
+}

@@ -3,6 +3,8 @@ package durable
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -30,6 +33,8 @@ type pendingCopy struct {
 	to       *member
 	sequence uint64
 	*filter.Message
+	// loss, if set, stands in the place of the message.
+	loss *node.RemoteLoss
 }
 
 // run sorts until ctx ends.
@@ -110,6 +115,8 @@ func (k *keeper) sort(ctx context.Context, p *snapshot, b batch) error {
 		if m, ok := k.inbox.decode(s.Msg); ok {
 			decoded[i] = m
 			k.match(p, s, &decoded[i])
+		} else if isRemoteLoss(s.Msg) {
+			p.queueLoss(s)
 		}
 	}
 	for _, r := range p.streams {
@@ -137,8 +144,8 @@ func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
 		slices.SortFunc(matched, func(a, b *member) int { return cmp.Compare(a.Name, b.Name) })
 	}
 	for _, to := range matched {
-		if s.sequence > to.After && !to.stream.covers(s.sequence, to.Name) && (!to.Local || !isRemote(s.Subject)) {
-			to.stream.copies = append(to.stream.copies, pendingCopy{to, s.sequence, m})
+		if to.awaits(s) {
+			to.stream.copies = append(to.stream.copies, pendingCopy{to: to, sequence: s.sequence, Message: m})
 		}
 	}
 	for _, costly := range p.costly {
@@ -146,6 +153,27 @@ func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
 		k.install(costly.stream, costly.record, costly.interest)
 	}
 	p.costly = nil
+}
+
+// awaits reports whether a stored message is for an interest, if it matches.
+func (m *member) awaits(s stored) bool {
+	return s.sequence > m.After && !m.stream.covers(s.sequence, m.Name) && (!m.Local || !isRemote(s.Subject))
+}
+
+// queueLoss gives a loss of another site's messages its place among the copies of the interests that it names.
+func (p *snapshot) queueLoss(s stored) {
+	loss := new(node.RemoteLoss)
+	_ = json.Unmarshal(s.Data, loss) // one that cannot be read is a loss of unknown size, for all
+	slices.Sort(loss.Interests)
+	for _, r := range p.streams {
+		for _, name := range slices.Sorted(maps.Keys(r.members)) {
+			to := r.members[name]
+			_, named := slices.BinarySearch(loss.Interests, to.ID)
+			if to.awaits(s) && (named || len(loss.Interests) == 0) {
+				r.copies = append(r.copies, pendingCopy{to: to, sequence: s.sequence, loss: loss})
+			}
+		}
+	}
 }
 
 func (k *keeper) noteExpired(p *snapshot, b batch) {
@@ -199,6 +227,11 @@ func (k *keeper) store(ctx context.Context, p *snapshot, r *openStream, through 
 // admit reports whether a copy is to be stored, and counts it as dropped if not.
 func (k *keeper) admit(ctx context.Context, c pendingCopy) (bool, error) {
 	m := c.to
+	if c.loss != nil {
+		k.drop(m, c.loss.Count, c.loss.Reason)
+		m.stream.note(m.Name, func(t *losses) { t.Vague = t.Vague || c.loss.Count == 0 })
+		return false, nil
+	}
 	m.interest.Counters.Matched.Add(1)
 	if tooLarge := k.inbox.node.Store.Fits(c.Header, c.Payload); tooLarge != nil {
 		k.drop(m, 1, tooLarge.Error())

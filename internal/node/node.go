@@ -82,6 +82,16 @@ type Retained interface {
 	Decode(subject string, header nats.Header, data []byte) (filter.Message, bool)
 }
 
+// A RemoteLoss is stored among another site's messages, in the place of some that this site will never have. The header
+// wire.HeaderLost tells it from them.
+type RemoteLoss struct {
+	Reason string `json:"reason"`
+	// Count is 0 if it is not known.
+	Count uint64 `json:"count,omitempty"`
+	// Interests are the IDs of the durable interests that wanted them. With none, any that is not local may have.
+	Interests []string `json:"interests,omitempty"`
+}
+
 // Start returns a node that takes requests, once its cluster, if it has one, can store state.
 func Start(ctx context.Context, kernel Kernel) (*Node, error) {
 	conn, err := kernel.Server.Connect("broker")

@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/tap"
-	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/negotiation"
@@ -58,10 +59,10 @@ type claim struct {
 	// refused says why the origin will not supply wanted, and pending why there is no answer yet.
 	refused, pending string
 	queued, resume   bool
-	backoff          time.Duration
+	backoff          loop.Backoff
 	// counted is what the claim adds to its origin's tallies.
 	counted struct{ unsettled, reading int }
-	handle  filter.Handle
+	handle  *sorter.Pattern[recipient]
 }
 
 func (c *claim) label() string { return "interest " + cmp.Or(c.want.in.Name, c.want.in.ID) }
@@ -116,14 +117,15 @@ func (e *engine) claim(w *want, o *origin) {
 		return
 	}
 	if c == nil {
-		c = &claim{share: share{origin: o}, want: w}
+		c = &claim{share: share{origin: o}, want: w, backoff: loop.Backoff{First: beat / 2, Last: lastRetry}}
 		w.claims[o] = c
 	}
 	if wanted := w.itemFor(o); c.wanted == nil || c.wanted.key != wanted.key {
 		e.stopSeeking(c)
 		c.wanted = wanted
 	}
-	c.refused, c.backoff = "", 0
+	c.refused = ""
+	c.backoff.Reset()
 	e.enqueue(c)
 }
 
@@ -200,11 +202,12 @@ func (e *engine) sought(c *claim, a answer) {
 	e.stopSeeking(c)
 	switch {
 	case a.Kind == negotiation.Accept:
-		c.refused, c.pending, c.resume, c.backoff = "", "", false, 0
+		c.refused, c.pending, c.resume = "", "", false
+		c.backoff.Reset()
 		e.bind(c, a.Terms, a.feeds)
 	case a.Retry:
-		c.pending, c.backoff = a.Reason, min(max(2*c.backoff, beat/2), lastRetry)
-		e.retries[c] = time.Now().Add(c.backoff)
+		c.pending = a.Reason
+		e.retries[c] = time.Now().Add(c.backoff.Next())
 		return
 	default:
 		if c.refused == "" && (c.resume || c.want.in.Kind == interest.Where) { // no acknowledgement will say so

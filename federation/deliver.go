@@ -6,6 +6,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 )
 
@@ -76,11 +77,16 @@ func (e *engine) bindDirect(c *claim, bound bool) {
 	o.sorting.Lock()
 	defer o.sorting.Unlock()
 	if o.direct == nil {
-		o.direct = filter.NewIndex[recipient](e.limits)
-		o.matcher = o.direct.NewMatcher()
+		o.direct = sorter.NewMatcher(e.limits, func(r recipient) sorter.Remedy {
+			if r.durable { // it is matched again once it is stored
+				return sorter.Admit
+			}
+			e.table.Update(r.id, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
+			return sorter.Suspend
+		})
 	}
 	o.direct.Remove(c.handle)
-	if c.handle = (filter.Handle{}); bound {
+	if c.handle = nil; bound {
 		e.data.Lock()
 		c.item = c.wanted
 		e.data.Unlock()
@@ -92,7 +98,7 @@ func (e *engine) deliverDirect(o *origin, arrivals []*arrival) {
 	var toStore []filter.Message
 	replays := map[string][]filter.Message{}
 	for _, a := range arrivals {
-		matched, _ := o.matcher.Match(a.Message.Message) // the sorter has rejected what is unreadable
+		matched, _ := o.direct.Match(a.Message.Message) // the sorter has rejected what is unreadable
 		store := false
 		e.data.Lock()
 		for _, r := range matched {
@@ -121,11 +127,15 @@ func (e *engine) storeLive(o *origin, messages []filter.Message) {
 	const patience = 5 * time.Second
 	ctx, cancel := context.WithTimeout(e.ctx, patience)
 	defer cancel()
-	skipped, err := e.store(o).AppendLive(ctx, messages)
-	if err != nil {
-		skipped = len(messages)
+	if o.store == nil {
+		o.store = e.store(o)
+		context.AfterFunc(e.ctx, func() {
+			o.sorting.Lock()
+			defer o.sorting.Unlock()
+			o.store.Close()
+		})
 	}
-	if skipped > 0 {
-		e.durableGap(o, "up to %d messages could not be stored (%v)", skipped, err)
+	if err := o.store.AppendLive(ctx, messages); err != nil {
+		e.durableGap(o, "up to %d messages could not be stored (%v)", len(messages), err)
 	}
 }

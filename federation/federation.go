@@ -41,6 +41,7 @@ type service struct {
 	nodes   *nats.Conn
 	tap     *tap.Node
 	engines *node.Duty[*engine]
+	await   func(context.Context, declaration) (verdict, error)
 }
 
 // Start is how package broker runs this part. see holds, by the name of a neighbour, the filter that bounds all that it

@@ -9,6 +9,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/tap"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/sorter/thin"
 	"github.com/coppice-mq/coppice/negotiation"
@@ -24,7 +25,7 @@ type grant struct {
 	since    time.Time
 	// offer is what it was agreed under, if this site is the origin.
 	offer    *offer
-	handle   filter.Handle
+	handle   *sorter.Pattern[struct{}]
 	ended    bool
 	breaches atomic.Uint64
 

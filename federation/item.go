@@ -8,6 +8,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/thin"
 )
 
@@ -32,7 +33,7 @@ type item struct {
 	key string
 
 	// The engine's data lock guards what reads the per fields.
-	matcher *filter.Matcher[struct{}]
+	matcher *sorter.Matcher[struct{}]
 	slots   []filter.Slot
 	scratch []byte
 }
@@ -50,11 +51,10 @@ func (it *item) keyOf(m filter.Message, limits filter.Limits) []byte {
 		return nil
 	}
 	if it.matcher == nil {
-		index := filter.NewIndex[struct{}](limits)
+		it.matcher = sorter.NewMatcher[struct{}](limits, nil) // it has no filters
 		for _, field := range it.per {
-			it.slots = append(it.slots, index.Watch(field))
+			it.slots = append(it.slots, it.matcher.Watch(field))
 		}
-		it.matcher = index.NewMatcher()
 	}
 	_, _ = it.matcher.Match(m) // the sorter has read it already
 	it.scratch = it.scratch[:0]

@@ -5,8 +5,10 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
+	"github.com/coppice-mq/coppice/federation/internal/retained"
 	"github.com/coppice-mq/coppice/federation/internal/wider"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/negotiation"
 )
@@ -37,8 +39,9 @@ type origin struct {
 	// newest is the last live message taken. Those up to it are repeats, which a change of path can bring.
 	newest uint64
 	// direct matches the claims that the sorter does not: replays, and durable interests on a live feed.
-	direct  *filter.Index[recipient]
-	matcher *filter.Matcher[recipient]
+	direct *sorter.Matcher[recipient]
+	// store takes the live messages that durable interests want.
+	store *retained.Store
 	// These are room that each run of messages uses afresh.
 	arrivals []*arrival
 	sortable []interest.Message

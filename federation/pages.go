@@ -8,13 +8,13 @@ import (
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/federation/internal/retained"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter"
 )
 
 // A shelf matches messages against the retained grants of one peer and origin.
 type shelf struct {
 	mu      sync.Mutex
-	index   *filter.Index[struct{}]
-	matcher *filter.Matcher[struct{}]
+	matcher *sorter.Matcher[struct{}]
 }
 
 func (s *shelf) wants(m filter.Message) bool {
@@ -27,11 +27,12 @@ func (s *shelf) wants(m filter.Message) bool {
 func (e *engine) shelve(p *peer, g *grant) {
 	s := p.shelves[g.origin]
 	if s == nil {
-		s = &shelf{index: filter.NewIndex[struct{}](e.limits)}
-		s.matcher, p.shelves[g.origin] = s.index.NewMatcher(), s
+		// The reader's site matches each message again, and suspends the interest that is too costly.
+		s = &shelf{matcher: sorter.NewMatcher(e.limits, func(struct{}) sorter.Remedy { return sorter.Admit })}
+		p.shelves[g.origin] = s
 	}
 	s.mu.Lock()
-	g.handle = s.index.Add(g.item.filter, struct{}{})
+	g.handle = s.matcher.Add(g.item.filter, struct{}{})
 	s.mu.Unlock()
 	e.data.Lock()
 	defer e.data.Unlock()
@@ -44,7 +45,7 @@ func (e *engine) unshelve(p *peer, g *grant) {
 	s := p.shelves[g.origin]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.index.Remove(g.handle); s.index.Len() > 0 {
+	if s.matcher.Remove(g.handle); s.matcher.Len() > 0 {
 		return
 	}
 	delete(p.shelves, g.origin)

@@ -52,6 +52,10 @@ func (e *engine) peer(link *mesh.Link) *peer {
 		feeds: map[uint64]*feed{}, asked: map[uint64]*talk{}, grants: map[uint64]*grant{}, talks: map[uint64]*hearing{},
 		shelves: map[*origin]*shelf{},
 	}
+	if len(e.peers) == 0 { // what was dropped before is no loss of this peer's
+		counts := e.sorter.Counts()
+		e.dropped, e.late = counts.Dropped, counts.Late
+	}
 	e.peers[link] = p
 	for way := range directions {
 		p.out[way].wake = make(chan struct{}, 1)

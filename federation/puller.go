@@ -74,7 +74,7 @@ func (e *engine) keepPulling(o *origin) {
 }
 
 func (e *engine) store(o *origin) *retained.Store {
-	return &retained.Store{State: e.node.Store, Stream: e.retained, Origin: o.name}
+	return &retained.Store{Node: e.node, Stream: e.retained, Origin: o.name, Lost: func(reason string) { e.durableGap(o, "%s", reason) }}
 }
 
 func (e *engine) pullUntil(ctx context.Context, o *origin, p *puller) {
@@ -97,19 +97,14 @@ func (e *engine) pullUntil(ctx context.Context, o *origin, p *puller) {
 // pullPages reads from the stored position on, until something fails.
 func (e *engine) pullPages(ctx context.Context, o *origin, p *puller) error {
 	store := e.store(o)
+	defer store.Close()
 	position, err := store.Open(ctx)
 	for err == nil {
 		var reply page
 		if reply, err = e.nextPage(ctx, o, p, position); err != nil {
 			break
 		}
-		var skipped int
-		if skipped, err = store.Append(ctx, reply.Page); skipped > 0 {
-			e.durableGap(o, "%d messages were too large to store", skipped)
-		}
-		if position = &reply.Next; err == nil && reply.Gap != "" {
-			e.durableGap(o, "%s", wire.HeaderValue(reply.Gap))
-		}
+		position, err = &reply.Next, store.Append(ctx, reply.Page)
 	}
 	return err
 }

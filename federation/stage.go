@@ -2,11 +2,11 @@ package federation
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -31,8 +31,8 @@ func (f *service) stage(ctx context.Context, in *interest.Interest, reply *wire.
 	if in.Local || in.Space != wire.Events && in.Space != wire.Durables {
 		return nil
 	}
-	v, err := atHolder(ctx, f, awaitSubject, (*engine).await, declaration{in.ID, in.Source})
-	if err != nil && !errors.Is(err, errOffDuty) {
+	v, err := f.await(ctx, declaration{in.ID, in.Source})
+	if err != nil && !offDuty(err) {
 		v.Warnings = []string{"other sites may not be serving the interest yet: " + err.Error()}
 	}
 	terms := in.Terms
@@ -72,7 +72,7 @@ func (e *engine) await(ctx context.Context, d declaration) (verdict, error) {
 		case <-ctx.Done():
 			return v, ctx.Err()
 		case <-e.ctx.Done():
-			return v, errOffDuty
+			return v, node.ErrOffDuty
 		}
 	}
 }

@@ -3,7 +3,6 @@ package federation
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,18 +16,20 @@ import (
 const (
 	listedCommitments = 200
 	listedSharers     = 10
-	listedFilterBytes = 500
 )
 
 // serve registers what clients and operators reach.
 func (f *service) serve() error {
 	n := f.node
+	f.await = node.AtHolder(f.engines, "feeds.await", (*engine).await)
+	askStatus := node.AtHolder(f.engines, "feeds.status", (*engine).status)
+	askAgreement := node.AtHolder(f.engines, "feeds.agreement", (*engine).agreement)
 	n.Interests.AddStage(f.stage)
 	n.Metrics.MustRegister(collector{f})
 	n.Status(wire.SitesSection, func(ctx context.Context, caller access.Caller) (any, error) {
-		status, err := atHolder(ctx, f, statusSubject, (*engine).status, wire.Empty{})
+		status, err := askStatus(ctx, wire.Empty{})
 		switch {
-		case errors.Is(err, errOffDuty):
+		case offDuty(err):
 			return nil, nil
 		case err != nil || len(status.Links) == 0:
 			return nil, err
@@ -39,7 +40,7 @@ func (f *service) serve() error {
 	})
 	return n.Serve("sites", "Feeds between sites", node.Handle(wire.AgreementSubject, access.Admin,
 		func(ctx context.Context, _ access.Caller, request wire.Named) (wire.Agreement, error) {
-			return atHolder(ctx, f, agreementSubject, (*engine).agreement, request)
+			return askAgreement(ctx, request)
 		}))
 }
 
@@ -68,13 +69,15 @@ func (e *engine) status(context.Context, wire.Empty) (wire.SitesStatus, error) {
 	defer e.mu.Unlock()
 	all := e.commitments()
 	slices.SortFunc(all, func(a, b commitment) int { return cmp.Or(cmp.Compare(b.sharers, a.sharers), cmp.Compare(a.id, b.id)) })
-	for _, c := range all[:min(len(all), listedCommitments)] {
+	listed := node.NewPage[wire.CommitmentStatus](listedCommitments, node.SectionBytes)
+	for _, c := range all {
 		described := c.describe()
-		if len(described.Filter) > listedFilterBytes {
-			described.Filter = described.Filter[:listedFilterBytes] + "..."
+		described.Filter = node.ClipFilter(described.Filter)
+		if !listed.Add(described) {
+			break
 		}
-		status.Commitments = append(status.Commitments, described)
 	}
+	status.Commitments = listed.Items
 	return status, nil
 }
 

@@ -110,7 +110,7 @@ func (r *Reader) advance(d stream.Delivery, page *Page) {
 }
 
 func (r *Reader) end(ctx context.Context) (Page, error) {
-	opened, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
+	opened, err := openStream(ctx, r.Store, r.Stream)
 	if err != nil {
 		return Page{}, fmt.Errorf("open the retained stream: %w", err)
 	}
@@ -123,7 +123,7 @@ func (r *Reader) end(ctx context.Context) (Page, error) {
 
 func (r *Reader) open(ctx context.Context, after Position) error {
 	r.Close()
-	opened, err := r.Store.JS.Stream(ctx, r.Stream.Stream())
+	opened, err := openStream(ctx, r.Store, r.Stream)
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,8 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 
 // lacks reports whether a position is not of this stream: another message is there, or the stream ends before it.
 func (r *Reader) lacks(ctx context.Context, opened jetstream.Stream, at Position) (bool, error) {
-	switch msg, err := opened.GetMsg(ctx, at.Sequence); {
+	msg, err := stream.Persist(ctx, r.Store, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return opened.GetMsg(ctx, at.Sequence) })
+	switch {
 	case err == nil:
 		return msg.Time.UnixNano() != at.Time, nil
 	case !errors.Is(err, jetstream.ErrMsgNotFound):

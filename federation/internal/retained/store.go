@@ -1,25 +1,23 @@
 package retained
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 const (
@@ -27,8 +25,6 @@ const (
 	bucketFormat = 1
 	// positionHeader is on the last message of a page, so that a page and its position are stored in one step.
 	positionHeader = "Coppice-Position"
-	// headerRoom is what the headers of a batch add to a message.
-	headerRoom = 320
 	// noteEvery spaces the writes to the bucket while pages keep coming.
 	noteEvery = time.Second
 )
@@ -44,132 +40,192 @@ type note struct {
 // A Store appends one origin's messages to this site's retained stream, from
 // where they are sorted into the durable interests.
 type Store struct {
-	State  *stream.Store
+	Node   *node.Node
 	Stream node.Retained
 	Origin string
+	// Lost is told of each loss, once that is stored.
+	Lost func(reason string)
 
-	bucket jetstream.KeyValue
-	stored uint64
-	noted  note
-	when   time.Time
+	writer   *stream.Writer
+	bucket   jetstream.KeyValue
+	stored   uint64
+	position Position
+	noted    note
+	when     time.Time
 }
 
 func (s *Store) subject() string { return wire.RemotePrefix + wire.SiteToken(s.Origin) }
 
 func (s *Store) key() string { return fmt.Sprintf("position.%x", s.Origin) }
 
+// Close lets go of the store's connection.
+func (s *Store) Close() {
+	if s.writer != nil {
+		s.writer.Close()
+		s.writer = nil
+	}
+}
+
 // Open returns the position reached, or nil if there is none. Call it again after any error.
 func (s *Store) Open(ctx context.Context) (*Position, error) {
+	state := s.Node.Store
 	var err error
-	s.bucket, err = s.State.Bucket(ctx, jetstream.KeyValueConfig{
+	s.bucket, err = state.Bucket(ctx, jetstream.KeyValueConfig{
 		Bucket: bucketName, Description: "How far each other site's retained stream has been read",
 	}, bucketFormat)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := s.State.JS.Stream(ctx, s.Stream.Stream())
+	opened, err := openStream(ctx, state, s.Stream)
 	if err != nil {
 		return nil, err
 	}
-	last, err := stream.GetLastMsgForSubject(ctx, s.subject())
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		last, err = &jetstream.RawStreamMsg{}, nil
-	}
+	last, err := state.Last(ctx, opened, s.subject())
 	if err != nil {
 		return nil, err
 	}
+	last = cmp.Or(last, new(jetstream.RawStreamMsg))
 	s.stored, s.when = last.Sequence, time.Time{}
-	entry, err := s.bucket.Get(ctx, s.key())
+	entry, err := stream.Persist(ctx, state, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return s.bucket.Get(ctx, s.key()) })
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return nil, nil
 	}
 	if err == nil {
 		err = json.Unmarshal(entry.Value(), &s.noted)
 	}
-	position := s.noted.Position
+	s.position = s.noted.Position
 	if header := last.Header.Get(positionHeader); err == nil && header != "" && last.Sequence > s.noted.Stored {
-		err = json.Unmarshal([]byte(header), &position)
+		err = json.Unmarshal([]byte(header), &s.position)
 	}
-	return &position, err
+	return new(s.position), err
 }
 
-// Append stores a page whole or not at all, and returns how many of its
-// messages were too large to store. It fails if another node has appended
-// since Open, so a deposed lease holder stores nothing twice.
-func (s *Store) Append(ctx context.Context, page Page) (skipped int, err error) {
-	position, _ := json.Marshal(page.Next) // numbers always encode
-	skipped, err = s.write(ctx, page.Messages, nats.Header{
-		jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(s.stored, 10)},
-	}, string(position))
+// Append stores a page whole or not at all. It fails if another node has appended since Open, so a deposed lease holder
+// stores nothing twice.
+func (s *Store) Append(ctx context.Context, page Page) error {
+	if page.Gap != "" { // a page can fill a batch, so this has one of its own
+		if err := s.write(ctx, []entry{loss(page.Gap, 0, nil)}, &s.position); err != nil {
+			return err
+		}
+	}
+	if err := s.write(ctx, s.entries(page.Messages), &page.Next); err != nil {
+		return err
+	}
+	s.position = page.Next
 	next := note{page.Next, s.stored}
-	if err != nil || !s.when.IsZero() && (next == s.noted || len(page.Messages) > 0 && time.Since(s.when) < noteEvery) {
-		return skipped, err
+	if !s.when.IsZero() && (next == s.noted || len(page.Messages) > 0 && time.Since(s.when) < noteEvery) {
+		return nil
 	}
 	value, _ := json.Marshal(next) // numbers always encode
 	s.noted, s.when = next, time.Now()
-	_, err = s.bucket.Put(ctx, s.key(), value)
-	return skipped, err
+	_, err := s.bucket.Put(ctx, s.key(), value)
+	return err
 }
 
 // AppendLive stores messages of an origin that retains nothing, and so has no positions.
-func (s *Store) AppendLive(ctx context.Context, messages []filter.Message) (skipped int, err error) {
-	for chunk := range slices.Chunk(messages, batch.MaxAttached) {
-		n, err := s.write(ctx, chunk, nil, "")
-		if skipped += n; err != nil {
-			return skipped, err
+func (s *Store) AppendLive(ctx context.Context, messages []filter.Message) error {
+	for chunk := range slices.Chunk(s.entries(messages), stream.BatchMessages) {
+		if err := s.write(ctx, chunk, nil); err != nil {
+			return err
 		}
 	}
-	return skipped, nil
+	return nil
 }
 
-// write publishes an atomic batch: guard goes on its first message, and position on its last.
-func (s *Store) write(ctx context.Context, messages []filter.Message, guard nats.Header, position string) (skipped int, err error) {
-	conn, id := s.State.JS.Conn(), rand.Text()
-	fit := slices.DeleteFunc(slices.Clone(messages), func(m filter.Message) bool {
-		return int64(len(m.Header)+len(m.Payload)+headerRoom) > conn.MaxPayload()
-	})
-	for i, m := range fit {
-		msg := &nats.Msg{Subject: s.subject(), Data: m.Payload, Header: nats.Header{}}
-		for name, values := range m.Header.Map() {
-			// Each origin has dealt with its own publishers' repeats.
-			if !strings.EqualFold(name, jetstream.MsgIDHeader) {
-				msg.Header[name] = values
+// An entry is a message as it is stored, or a node.RemoteLoss.
+type entry struct {
+	lines, payload []byte
+	// lost is the reason for a loss.
+	lost string
+}
+
+func loss(reason string, count uint64, interests []string) entry {
+	reason = wire.HeaderValue(reason)
+	payload, _ := json.Marshal(node.RemoteLoss{Reason: reason, Count: count, Interests: interests}) // strings always encode
+	return entry{raw.AppendHeader(nil, wire.HeaderLost, "1"), payload, reason}
+}
+
+// entries puts a loss in the place of each message that cannot be stored, for the durable interests that it matches.
+func (s *Store) entries(messages []filter.Message) []entry {
+	durables := sync.OnceValue(s.durables)
+	entries := make([]entry, 0, len(messages))
+	for _, m := range messages {
+		refusal := s.Node.Store.Fits(m.Header, m.Payload)
+		if refusal == nil {
+			lines := stream.AppendCarried(nil, m.Header)
+			if id := m.Header.Get(jetstream.MsgIDHeader); id != "" { // each origin has dealt with its own publishers' repeats
+				lines = raw.AppendHeader(lines, wire.HeaderMsgID, id)
 			}
+			entries = append(entries, entry{lines: lines, payload: m.Payload})
+			continue
 		}
-		if i == 0 {
-			maps.Copy(msg.Header, guard)
+		matched, _ := durables().Match(m) // what is unreadable matches nothing
+		if len(matched) == 0 {
+			continue
 		}
-		msg.Header.Set("Nats-Batch-Id", id)
-		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
-		if i < len(fit)-1 {
-			err = conn.PublishMsg(msg)
-		} else {
-			err = s.commit(ctx, msg, position)
+		lost := loss(refusal.Error(), 1, matched)
+		if s.Node.Store.Fits(lost.lines, lost.payload) != nil { // they are too many to name
+			lost = loss(refusal.Error(), 0, nil)
 		}
-		if err != nil {
-			return 0, fmt.Errorf("store messages from site %s: %w", s.Origin, err)
-		}
+		entries = append(entries, lost)
 	}
-	return len(messages) - len(fit), nil
+	return entries
 }
 
-func (s *Store) commit(ctx context.Context, msg *nats.Msg, position string) error {
-	msg.Header.Set("Nats-Batch-Commit", "1")
-	if position != "" {
-		msg.Header.Set(positionHeader, position)
+// durables returns a matcher of the IDs of the durable interests that other sites serve.
+func (s *Store) durables() *sorter.Matcher[string] {
+	matcher := sorter.NewMatcher(s.Node.Limits, func(string) sorter.Remedy { return sorter.Admit })
+	for _, in := range s.Node.Interests.All() {
+		if in.Space == wire.Durables && !in.Local && in.Suspended == "" {
+			matcher.Add(in.Filter, in.ID)
+		}
 	}
-	ack, err := s.State.JS.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
-	if err == nil {
-		s.stored = ack.Sequence
+	return matcher
+}
+
+// write stores one atomic batch. With a position, its first message guards against another writer, and its last has the position.
+func (s *Store) write(ctx context.Context, entries []entry, position *Position) (err error) {
+	if len(entries) == 0 {
+		return nil
 	}
-	return err
+	if s.writer == nil {
+		s.writer, err = s.Node.Store.NewWriter("messages of site " + s.Origin)
+		if err != nil {
+			return err
+		}
+	}
+	if position != nil {
+		first, last := &entries[0], &entries[len(entries)-1]
+		text, _ := json.Marshal(position) // numbers always encode
+		first.lines = stream.AppendExpected(first.lines, s.stored)
+		last.lines = raw.AppendHeader(last.lines, positionHeader, string(text))
+	}
+	subject := s.subject()
+	for _, e := range entries {
+		s.writer.Add(subject, e.lines, e.payload)
+	}
+	ack, err := s.writer.Commit(ctx)
+	if err != nil {
+		return fmt.Errorf("store messages from site %s: %w", s.Origin, err)
+	}
+	s.stored = ack.Sequence
+	for _, e := range entries {
+		if e.lost != "" {
+			s.Lost(e.lost)
+		}
+	}
+	return nil
+}
+
+func openStream(ctx context.Context, store *stream.Store, retained node.Retained) (jetstream.Stream, error) {
+	return stream.Persist(ctx, store, func(ctx context.Context) (jetstream.Stream, error) { return store.JS.Stream(ctx, retained.Stream()) })
 }
 
 // Forget drops every position, so that the next durable interest starts at each origin's present.
 func Forget(ctx context.Context, store *stream.Store) error {
-	stream, found, err := store.Existing(ctx, "KV_"+bucketName, bucketFormat)
-	if !found || stream.CachedInfo().State.Msgs == 0 {
+	bucket, found, err := store.Existing(ctx, "KV_"+bucketName, bucketFormat)
+	if !found || bucket.CachedInfo().State.Msgs == 0 {
 		return err
 	}
-	return stream.Purge(ctx)
+	return store.Do(ctx, func(ctx context.Context) error { return bucket.Purge(ctx) })
 }

@@ -26,7 +26,7 @@ func startHub(t *testing.T, leafAddress, cluster string) *server.Server {
 	testkit.Must(t, err)
 	port, err := strconv.Atoi(portText)
 	testkit.Must(t, err)
-	options := &server.Options{ServerName: "hub", LeafNode: server.LeafNodeOpts{Host: host, Port: port}}
+	options := &server.Options{ServerName: "hub", MaxPayload: server.MAX_PAYLOAD_MAX_SIZE, LeafNode: server.LeafNodeOpts{Host: host, Port: port}}
 	if cluster != "" {
 		options.Cluster = server.ClusterOpts{Name: cluster, Host: host, Port: server.RANDOM_PORT}
 	}

@@ -119,7 +119,7 @@ func TestOneFullNodeClosesTheInboxOfItsSite(t *testing.T) {
 	}
 
 	fill()
-	holder := brokers[slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })]
+	holder, _ := splitByLease(brokers)
 	if inbox := durableStatus(t, connectClient(t, holder)).Inbox; inbox.Refused == 0 || !strings.Contains(inbox.Refusing, "n2") {
 		t.Errorf("status: %+v", inbox)
 	}

@@ -2,6 +2,7 @@ package durable
 
 import (
 	"context"
+	"crypto/rand"
 	"sync"
 	"time"
 
@@ -122,7 +123,7 @@ func (r *replay) run(ctx context.Context, since time.Time) error {
 		return err
 	}
 	defer source.Close()
-	if r.paces, err = r.inbox.conn.SubscribeSync(nats.NewInbox()); err != nil {
+	if r.paces, err = r.inbox.conn.SubscribeSync(wire.PacePrefix + rand.Text()); err != nil {
 		return err
 	}
 	defer func() { _ = r.paces.Unsubscribe() }() // fails only on a closed connection

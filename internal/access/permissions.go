@@ -46,6 +46,9 @@ func (p *Policy) rights(caller Caller) (publish, subscribe []string) {
 		// The server checks a client's permissions after it has mapped a subject, and a leaf node's before.
 		publish = slices.Concat(publish, []string{wire.Inbox, wire.Credit, p.Arrival(wire.Inbox), p.Arrival(wire.Credit)}, p.config.Sources)
 	}
+	if caller.Is(Subscriber) {
+		publish = append(publish, wire.PacePrefix+"*")
+	}
 	if caller.Is(Subscriber) && caller.Bound == nil {
 		publish = append(publish, wire.ConfirmPrefix+"*")
 		subscribe = append(subscribe, shared...)

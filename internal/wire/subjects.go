@@ -22,6 +22,8 @@ const (
 	DeliveryPrefix = "coppice.to."
 	// ConfirmPrefix, followed by a sorter's name, is where a client confirms that it holds a cover.
 	ConfirmPrefix = "coppice.confirm."
+	// PacePrefix starts the reply subjects of pace notices, on which any subscriber may publish.
+	PacePrefix = "coppice.pace."
 	// APIPrefix starts the requests of ordinary users.
 	APIPrefix = "coppice.api."
 	// AdminPrefix starts the requests that need the admin role.

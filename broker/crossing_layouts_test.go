@@ -1,0 +1,219 @@
+package broker
+
+import (
+	"crypto/rand"
+	"errors"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
+)
+
+const crossingSource = "orders.new"
+
+// A place is a server that clients can connect to.
+type place struct {
+	name, url string
+	// logins says that it asks for one. Without, everyone is one user, whom no filter bounds.
+	logins bool
+	// durables and replays say what it offers of the messages published at the layout's first place, if that retains them.
+	durables, replays bool
+}
+
+func (p place) login(user string) []nats.Option {
+	if !p.logins {
+		return []nats.Option{nats.Timeout(testkit.Patience)}
+	}
+	return passwordOf(user)
+}
+
+func (p place) stock(t *testing.T, user string) *nats.Conn {
+	t.Helper()
+	nc, err := nats.Connect(p.url, p.login(user)...)
+	testkit.Must(t, err)
+	t.Cleanup(nc.Close)
+	wire.UseOwnInbox(testkit.Context(t), nc)
+	return nc
+}
+
+func (p place) client(t *testing.T, user string) *client.Client {
+	t.Helper()
+	c, err := client.Connect(p.url, p.login(user)...)
+	testkit.Must(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
+func placeOf(name string, b *Broker) place {
+	return place{name: name, url: b.URL(), logins: len(b.config.Users) > 0, durables: true, replays: true}
+}
+
+// A layout starts brokers, each from a config of its own. Messages are published at the first place that it returns.
+type layout struct {
+	name  string
+	start func(t *testing.T, config func() Config) []place
+}
+
+var layouts = []layout{
+	{"one node without logins", func(t *testing.T, config func() Config) []place {
+		open := config()
+		open.Users, open.NATS = nil, NATSConfig{}
+		return []place{placeOf("the node", startBroker(t, open))}
+	}},
+	{"a cluster", func(t *testing.T, config func() Config) []place {
+		nodes, _ := startCluster(t, config())
+		return []place{placeOf("the same node", nodes[0]), placeOf("another node", nodes[1])}
+	}},
+	{"two sites", func(t *testing.T, config func() Config) []place {
+		near, far := config(), config()
+		near.Site, far.Site, far.From = "near", "far", nil
+		a := startBroker(t, near)
+		far.Peers = []string{strings.Replace(a.URL(), "://", "://peer:secret-peer@", 1)}
+		b := startBroker(t, far)
+		testkit.Eventually(t, "the link", func() bool { return len(a.node.Mesh.Links())+len(b.node.Mesh.Links()) == 2 })
+		farPlace := placeOf("another site", b)
+		farPlace.replays = false
+		return []place{placeOf("the same site", a), farPlace}
+	}},
+	{"attached", func(t *testing.T, config func() Config) []place {
+		address, attached := testkit.Address(t), config()
+		hub := startHub(t, address, "")
+		attached.Attach, attached.Users["attached"] = "nats://"+address, User{Roles: []string{"publisher", "subscriber"}}
+		b := startBroker(t, attached)
+		testkit.Eventually(t, "the hub to hear of the broker", func() bool { return hub.GlobalAccount().SubscriptionInterest(wire.HelloSubject) })
+		return []place{{name: "the attached NATS", url: hub.ClientURL(), replays: true}, placeOf("the broker", b)}
+	}},
+}
+
+// A crossing is one running layout.
+type crossing struct {
+	retained bool
+	places   []place
+	ways     []*wayIn
+}
+
+func newCrossing(t *testing.T, l layout, retained bool) *crossing {
+	c := &crossing{retained: retained}
+	c.places = l.start(t, func() Config {
+		config := withPasswords(map[string]User{
+			"admin": {Roles: []string{"admin"}}, "publisher": {Roles: []string{"publisher"}}, "subscriber": {Roles: []string{"subscriber"}},
+			"bounded": {Roles: []string{"subscriber"}, Filter: `$header["Region"] == "eu"`}, "peer": {Roles: []string{"peer"}, Site: "far"},
+		})
+		config.From, config.Retention.Sync = []string{crossingSource}, "interval"
+		config.Sites.Timeout, config.Sites.Feeds.Patience = testkit.Patience, testkit.Patience
+		if retained {
+			config.Retain = time.Hour
+		}
+		return config
+	})
+	for _, open := range waysIn {
+		if way := open(t, c); way != nil {
+			c.ways = append(c.ways, way)
+		}
+	}
+	return c
+}
+
+// status is that of the site at which messages are published.
+func (c *crossing) status(t *testing.T) (status client.Status) {
+	nc := c.places[0].stock(t, "admin")
+	defer nc.Close()
+	testkit.Must(t, wire.Call(testkit.Context(t), nc, wire.StatusSubject, wire.StatusRequest{Limit: 1}, &status))
+	return status
+}
+
+// A wayIn is a way to publish.
+type wayIn struct {
+	name string
+	// source is the subject, if that is not the inbox.
+	source string
+	// copied says that the broker copies the message into the retained stream, so one that is unstorable reaches nobody.
+	copied bool
+	// publish reports false if the publisher itself was told that the message was not sent.
+	publish func(sent) bool
+}
+
+// waysIn each return nil where they do not apply.
+var waysIn = []func(*testing.T, *crossing) *wayIn{
+	func(t *testing.T, c *crossing) *wayIn {
+		publish := rawPublisher(t, c.places[0])
+		return &wayIn{name: "a plain publish", publish: func(m sent) bool { return publish(wire.Inbox, m, false) }}
+	},
+	func(t *testing.T, c *crossing) *wayIn {
+		if !c.retained {
+			return nil
+		}
+		publish := rawPublisher(t, c.places[0])
+		return &wayIn{name: "an acknowledged publish", publish: func(m sent) bool { return publish(wire.Inbox, m, true) }}
+	},
+	func(t *testing.T, c *crossing) *wayIn {
+		publish := rawPublisher(t, c.places[0])
+		return &wayIn{
+			name: "a source", source: crossingSource, copied: c.retained, publish: func(m sent) bool { return publish(crossingSource, m, false) },
+		}
+	},
+	func(t *testing.T, c *crossing) *wayIn {
+		publisher, ctx := c.places[0].client(t, "publisher"), testkit.Context(t)
+		return &wayIn{name: "the Go client", publish: func(m sent) bool {
+			err := publisher.Publish(ctx, []byte(m.payload), m.header)
+			if errors.Is(err, nats.ErrBadHeaderMsg) {
+				return false
+			}
+			if err = errors.Join(err, publisher.Flush(ctx)); m.fate != rejected {
+				testkit.Must(t, err)
+			}
+			return true
+		}}
+	},
+}
+
+// rawPublisher sends any header, as the clients of some languages do. Its function returns once the server has the
+// message, or once that is acknowledged.
+func rawPublisher(t *testing.T, at place) func(subject string, m sent, acknowledged bool) bool {
+	reply, answers, ctx := wire.Replies("publisher")+"."+rand.Text(), make(chan string, 1), testkit.Context(t)
+	if !at.logins {
+		reply = nats.NewInbox()
+	}
+	conn, err := raw.Open(raw.Config{
+		Log:  testkit.Log(t),
+		Dial: func(string) (net.Conn, error) { return net.Dial("tcp", strings.TrimPrefix(at.url, "nats://")) },
+		Connected: func(conn *raw.Conn, _ bool) {
+			hello := `CONNECT {"headers":true,"verbose":false,"user":"publisher","pass":"secret-publisher"}` + "\r\n"
+			_ = conn.Write(raw.AppendSubscribe([]byte(hello), reply, 1))
+		},
+		Receive: func(_ *raw.Conn, frames []raw.Frame) {
+			for _, f := range frames {
+				answers <- string(f.Payload)
+			}
+		},
+	})
+	testkit.Must(t, err)
+	t.Cleanup(conn.Close)
+	return func(subject string, m sent, acknowledged bool) bool {
+		if acknowledged {
+			subject += " " + reply
+		}
+		testkit.Must(t, conn.Write(raw.AppendPublish(nil, subject, filter.NewHeader(m.header), []byte(m.payload))))
+		testkit.Must(t, conn.Flush(ctx))
+		if !acknowledged {
+			return true
+		}
+		select {
+		case answer := <-answers:
+			if strings.Contains(answer, `"error"`) {
+				t.Errorf("%s was answered with %s", m.name, answer)
+			}
+		case <-ctx.Done():
+			t.Fatalf("%s was not acknowledged", m.name)
+		}
+		return true
+	}
+}

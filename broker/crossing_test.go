@@ -1,0 +1,252 @@
+package broker
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// The crossing table sends every awkward message through every way in, on every layout, and reads it through every way
+// out, at every place, with every awkward filter. Each cell must deliver the same, or refuse and count.
+//
+// A feature adds its row to crossingMessages or crossingFilters, its column to waysIn or waysOut, or its layout to layouts.
+
+// A fate is what may become of a message.
+type fate int
+
+const (
+	// delivered is for one that every subscriber whose filter it matches gets whole.
+	delivered fate = iota
+	// rejected is for one that nobody gets, and that its site counts.
+	rejected
+	// unstorable is for one that JetStream can keep only just, so no copy of it fits. A durable interest counts it as dropped.
+	unstorable
+)
+
+type crossingMessage struct {
+	name    string
+	header  nats.Header
+	payload string
+	fate    fate
+	// lists says that it has the lists which the costly filter reads.
+	lists bool
+}
+
+func jsonList(items int) string { return "[" + strings.Repeat("1,", items-1) + "1]" }
+
+func typed(contentType string) nats.Header { return nats.Header{"Content-Type": {contentType}} }
+
+func manyHeaders(count int) nats.Header {
+	header := nats.Header{}
+	for i := range count {
+		header[fmt.Sprint("H", i)] = []string{"v"}
+	}
+	return header
+}
+
+// padded returns JSON of exactly so many bytes.
+func padded(bytes int) string {
+	return `{"pad":"` + strings.Repeat("x", bytes-len(`{"pad":""}`)) + `"}`
+}
+
+var crossingMessages = []crossingMessage{
+	{name: "JSON", payload: `{"city":"Köln","n":1}`},
+	{name: "XML", payload: `<?xml version="1.0"?><job n="1"><city>Cork</city></job>`},
+	{name: "text", payload: "plain words\r\nPUB x 0\r\n\r\n"},
+	{name: "bytes", header: typed("application/octet-stream"), payload: "{\x00\xff\xfe\r\n"},
+	{name: "a binary CloudEvent", header: nats.Header{"ce-specversion": {"1.0"}, "ce-type": {"t"}}, payload: `{"n":1}`},
+	{name: "empty"},
+	{name: "the largest payload", payload: padded(1 << 20)},
+	{name: "a byte too large", payload: padded(1<<20 + 1), fate: rejected},
+	{name: "broken JSON", payload: `{"n":`, fate: rejected},
+	{name: "broken XML", header: typed("application/xml"), payload: `<a><b></a>`, fate: rejected},
+	{name: "header names that client libraries refuse", header: nats.Header{"app/version": {"1"}, "a(b)": {"2"}, "größe": {"3"}}, payload: "{}"},
+	{name: "repeated, empty and mixed-case headers", header: nats.Header{"X-a": {"2", "1"}, "x-A": {"3"}, "Empty": {""}}, payload: "{}"},
+	{name: "headers that look like a server's word", header: nats.Header{"Status": {"409"}, "Description": {"Consumer Deleted"}}},
+	{name: "headers that only the broker may set", header: nats.Header{"Coppice-Notice": {"gap"}, "coppice-lost": {"9"}, "Nats-Trace": {"x"}}, payload: "{}"},
+	{name: "a thousand headers", header: manyHeaders(1000), payload: "{}"},
+	{name: "a huge header", header: nats.Header{"Huge": {strings.Repeat("h", 64_000)}}, payload: "{}"},
+	{name: "a header at JetStream's limit", header: nats.Header{"Huge": {strings.Repeat("h", 65_350)}}, payload: "{}", fate: unstorable},
+	{name: "long lists", payload: fmt.Sprintf(`{"a":%s,"b":%[1]s}`, jsonList(150)), lists: true},
+}
+
+// A sent is a message as one way in published it.
+type sent struct {
+	crossingMessage
+	way *wayIn
+}
+
+// as gives a message the headers that name it, and that the bounded login and thinning go by.
+func (m crossingMessage) as(way *wayIn, region string) sent {
+	m.name = way.name + ": " + m.name
+	m.header = maps.Clone(m.header)
+	if m.header == nil {
+		m.header = nats.Header{}
+	}
+	m.header["Case"], m.header["Region"] = []string{m.name}, []string{region}
+	return sent{m, way}
+}
+
+type crossingFilter struct {
+	name, source, user string
+	// thinned gives each message a key of its own, so that thinning must let all of them through.
+	thinned bool
+	matches func(sent) bool
+}
+
+var crossingFilters = []crossingFilter{
+	{name: "all", source: "true", user: "subscriber", matches: func(sent) bool { return true }},
+	{name: "bounded", source: "true", user: "bounded", matches: func(m sent) bool { return m.header.Get("Region") == "eu" }},
+	{name: "thinned", source: `$header["Case"] != nil`, user: "subscriber", thinned: true, matches: func(sent) bool { return true }},
+	{name: "costly", source: "none(a, any(b, # == -1))", user: "subscriber", matches: func(m sent) bool { return m.lists }},
+}
+
+// tooCostly runs out of steps on the message with long lists, and matches a probe.
+var tooCostly = crossingFilter{name: "suspended", source: "none(a, any(b, any(a, # * 2 == 1)))", user: "subscriber"}
+
+// marker returns a small message that every filter matches. Readers pass over those that are named "probe".
+func marker(name string) crossingMessage {
+	return crossingMessage{name: name, payload: `{"a":[1],"b":[1]}`, lists: true}
+}
+
+func TestCrossingTable(t *testing.T) {
+	t.Parallel()
+	for _, l := range layouts {
+		for _, retained := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s, retained %t", l.name, retained), func(t *testing.T) {
+				t.Parallel()
+				c := newCrossing(t, l, retained)
+				c.carryEveryMessage(t)
+				c.suspendEveryReader(t)
+			})
+		}
+	}
+}
+
+func (c *crossing) carryEveryMessage(t *testing.T) {
+	readers := c.startReaders(t, crossingFilters, waysOut...)
+	var all []sent
+	for _, way := range c.ways {
+		c.probe(t, way, readers)
+		for i, m := range append(slices.Clone(crossingMessages), marker("the end")) {
+			region := []string{"eu", "us"}[i%2]
+			if m.lists {
+				region = "eu"
+			}
+			if m := m.as(way, region); way.publish(m) {
+				all = append(all, m)
+			}
+		}
+		for _, r := range readers {
+			r.await(t, "the end", func() bool { return r.has(way.name + ": the end") })
+		}
+	}
+	for _, r := range append(readers, c.startReaders(t, crossingFilters, replayOut)...) {
+		r.await(t, "the last end", func() bool { return r.has(all[len(all)-1].name) })
+		r.check(t, all)
+		r.Stop()
+	}
+	want := count(all, func(m sent) bool { return m.fate == rejected })
+	testkit.Eventually(t, fmt.Sprint(want, " rejections to be counted"), func() bool { return c.status(t).Rejected == want })
+}
+
+// suspendEveryReader shows that a filter which is too costly is never left to miss messages in silence.
+func (c *crossing) suspendEveryReader(t *testing.T) {
+	readers, way := c.startReaders(t, []crossingFilter{tooCostly}, waysOut...), c.ways[0]
+	c.probe(t, way, readers)
+	way.publish(crossingMessages[len(crossingMessages)-1].as(way, "eu"))
+	for _, r := range append(readers, c.startReaders(t, []crossingFilter{tooCostly}, replayOut)...) {
+		r.await(t, "to be told of the suspension", func() bool { return r.wasTold("too many steps") })
+	}
+}
+
+// probe returns once every reader gets what a way in publishes.
+func (c *crossing) probe(t *testing.T, way *wayIn, readers []*reader) {
+	probe := marker("probe").as(way, "eu")
+	for _, r := range readers {
+		r.await(t, "a probe from "+way.name, func() bool { return r.has(probe.name) || !way.publish(probe) })
+	}
+}
+
+// check compares all that a reader has had with all that was sent.
+func (r *reader) check(t *testing.T, all []sent) {
+	t.Helper()
+	got, told := r.received()
+	var want []sent
+	dropped := uint64(0)
+	for _, m := range all {
+		switch {
+		case m.fate == rejected || !r.filter.matches(m):
+		case m.fate == unstorable && (r.dropped != nil || m.way.copied):
+			if !m.way.copied {
+				dropped++
+			}
+		default:
+			want = append(want, m)
+		}
+	}
+	if !slices.EqualFunc(got, want, func(got *nats.Msg, want sent) bool { return got.Header.Get("Case") == want.name }) {
+		t.Errorf("%s got\n%s\nand was told %q; want\n%s", r.name, listNames(got, func(m *nats.Msg) string { return m.Header.Get("Case") }),
+			told, listNames(want, func(m sent) string { return m.name }))
+		return
+	}
+	for i, m := range got {
+		if subject := m.Header.Get(wire.HeaderSubject); subject != want[i].way.source {
+			t.Errorf("%s: %s came from the subject %q", r.name, want[i].name, subject)
+		}
+		if !maps.EqualFunc(r.publishersOwn(m.Header), withoutReserved(want[i].header), slices.Equal) || !bytes.Equal(m.Data, []byte(want[i].payload)) {
+			t.Errorf("%s: %s came as %.300v with %.100q", r.name, want[i].name, fmt.Sprint(m.Header), m.Data)
+		}
+	}
+	if r.dropped != nil {
+		r.await(t, fmt.Sprint(dropped, " drops to be counted"), func() bool { return r.dropped() == dropped })
+	}
+	if lost := dropped > 0 || slices.ContainsFunc(all, func(m sent) bool { return m.fate == unstorable && m.way.copied }); !lost && len(told) > 0 {
+		t.Errorf("%s lost nothing, and was told %q", r.name, told)
+	} else if dropped > 0 && len(told) == 0 {
+		t.Errorf("%s was not told of its loss", r.name)
+	}
+}
+
+// publishersOwn leaves out the headers that the broker adds.
+func (r *reader) publishersOwn(header nats.Header) nats.Header {
+	header = maps.Clone(header)
+	delete(header, wire.HeaderSubject)
+	if r.dropped != nil {
+		return withoutReserved(header)
+	}
+	return header
+}
+
+func withoutReserved(header nats.Header) nats.Header {
+	header = maps.Clone(header)
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		return strings.HasPrefix(strings.ToLower(name), "coppice-") || strings.HasPrefix(name, "Nats-")
+	})
+	return header
+}
+
+func count[T any](items []T, counts func(T) bool) (n uint64) {
+	for _, item := range items {
+		if counts(item) {
+			n++
+		}
+	}
+	return n
+}
+
+func listNames[T any](items []T, name func(T) string) string {
+	var names []string
+	for _, item := range items {
+		names = append(names, "\t"+name(item))
+	}
+	return strings.Join(names, "\n")
+}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -111,7 +110,7 @@ func startSorter(ctx context.Context, address string, cores int, sources []strin
 	}
 	return sorter.Start(ctx, sorter.Config{
 		Name: "_bench", Space: wire.Events, MaxPayload: 1 << 20, QueueBytes: 1 << 20, Cores: cores,
-		Interests: table, Chain: new(interceptors.Chain), Log: slog.New(slog.DiscardHandler),
+		Interests: table, Chain: new(sorter.Chain), Log: slog.New(slog.DiscardHandler),
 		Dial: func(string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 			if err != nil {

@@ -24,8 +24,8 @@ func init() {
 }
 
 const (
-	failoverFaults   = 12
-	failoverPatience = time.Minute
+	failoverFaults  = 12
+	failoverTimeout = time.Minute
 )
 
 // A tick is a message that says who published it, and when.
@@ -204,8 +204,8 @@ func publishTicks(ctx context.Context, c *client.Client, publisher int) {
 
 func until(ctx context.Context, done func() bool) error {
 	for began := time.Now(); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(began) > failoverPatience || ctx.Err() != nil {
-			return errors.Join(fmt.Errorf("no progress in %v", failoverPatience), ctx.Err())
+		if time.Since(began) > failoverTimeout || ctx.Err() != nil {
+			return errors.Join(fmt.Errorf("no progress in %v", failoverTimeout), ctx.Err())
 		}
 	}
 	return nil

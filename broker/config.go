@@ -16,6 +16,7 @@ import (
 	"github.com/coppice-mq/coppice/durable"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market"
 	"github.com/coppice-mq/coppice/odn"
@@ -120,8 +121,8 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-func (c Config) chain() *interceptors.Chain {
-	chain := new(interceptors.Chain)
+func (c Config) chain() *sorter.Chain {
+	chain := new(sorter.Chain)
 	for i, intercept := range c.Interceptors {
 		chain.Add(fmt.Sprint(i+1), intercept)
 	}

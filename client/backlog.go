@@ -105,7 +105,8 @@ func (b *backlog) pop(ctx, client context.Context) (event, error) {
 func (b *backlog) take() (e event, found bool, ended error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if found = len(b.events) > 0; found {
+	found = len(b.events) > 0
+	if found {
 		e, b.events[0], b.events = b.events[0], event{}, b.events[1:]
 		b.bytes -= e.size()
 		if e.gap == b.overflow {

@@ -122,7 +122,8 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 		case r == nil: // its sessions have moved on
 		case r.private && r.sessions[0].subscription.gap != nil:
 			s := r.sessions[0]
-			if s.early = append(s.early, msg); len(s.early) >= earlyMessages {
+			s.early = append(s.early, msg)
+			if len(s.early) >= earlyMessages {
 				out = c.resume(s, out)
 			}
 		case r.private:
@@ -209,7 +210,8 @@ func (c *Client) migrate(s *session, notice wire.Notice) {
 	t := taker{unique.Make(notice.Sorter), s.subscription}
 	for _, subject := range s.migration.Held() {
 		r := c.covers[subject]
-		if r.takers = slices.DeleteFunc(r.takers, func(old taker) bool { return old == t }); s.migration.Accepts(notice.Sorter, subject) {
+		r.takers = slices.DeleteFunc(r.takers, func(old taker) bool { return old == t })
+		if s.migration.Accepts(notice.Sorter, subject) {
 			r.takers = append(r.takers, t)
 		}
 	}
@@ -251,7 +253,8 @@ func (c *Client) release(s *session, subject string) {
 		return
 	}
 	r.takers = slices.DeleteFunc(r.takers, func(t taker) bool { return t.to == s.subscription })
-	if r.sessions = slices.DeleteFunc(r.sessions, func(held *session) bool { return held == s }); len(r.sessions) == 0 {
+	r.sessions = slices.DeleteFunc(r.sessions, func(held *session) bool { return held == s })
+	if len(r.sessions) == 0 {
 		delete(c.covers, subject)
 		c.unroute(r.sub)
 	}

@@ -187,7 +187,8 @@ func (w *Worker) Close() {
 		if msg != nil {
 			_ = w.client.nc.Publish(msg.Reply, []byte("-NAK")) // otherwise it comes back when its time is up
 		}
-		if msg, _ = w.puller.Arrived(); msg == nil {
+		msg, _ = w.puller.Arrived()
+		if msg == nil {
 			break
 		}
 	}

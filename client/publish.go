@@ -202,8 +202,8 @@ func (p *publisher) await(ctx context.Context, f *flow, ahead int) error {
 			err = p.take(f, answer)
 		case <-f.online.Done():
 			err = context.Cause(f.online)
-		case <-time.After(f.patience()):
-			err = fmt.Errorf("the broker has not answered for %v", f.patience())
+		case <-time.After(f.answerTimeout()):
+			err = fmt.Errorf("the broker has not answered for %v", f.answerTimeout())
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -217,7 +217,9 @@ func (p *publisher) await(ctx context.Context, f *flow, ahead int) error {
 	return nil
 }
 
-func (f *flow) patience() time.Duration { return cmp.Or(time.Duration(f.granted.AckTimeout), silence) }
+func (f *flow) answerTimeout() time.Duration {
+	return cmp.Or(time.Duration(f.granted.AckTimeout), silence)
+}
 
 var errNoBroker = fmt.Errorf("%w on %s; check that this server is a Coppice broker, or has one attached that is no cluster", nats.ErrNoResponders, wire.Inbox)
 
@@ -270,7 +272,8 @@ func (p *publisher) takeVerdict(f *flow, answer *nats.Msg) {
 		f.stored = verdict.Sequence
 	}
 	if f.granted.Retained {
-		if f.sent[0].messages--; f.sent[0].messages == 0 {
+		f.sent[0].messages--
+		if f.sent[0].messages == 0 {
 			if time.Since(f.sent[0].closed) > storeTime {
 				f.window /= 2
 			} else {
@@ -306,7 +309,8 @@ func (p *publisher) blame(cause error) {
 // failure returns the failures so far, and forgets them.
 func (p *publisher) failure() error {
 	failed := p.failed
-	if p.failed = (PublishError{}); failed.Cause == nil {
+	p.failed = (PublishError{})
+	if failed.Cause == nil {
 		return nil
 	}
 	return &failed

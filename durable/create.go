@@ -15,13 +15,13 @@ import (
 
 // create stores a new interest. Until its record is stored it does not exist, and a crash leaves only what repair clears.
 func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, since time.Duration) error {
-	if refusal := k.inbox.disk.refusal(); refusal != nil {
+	if refusal := k.service.disk.refusal(); refusal != nil {
 		return refusal
 	}
 	var began *snapshot
 	m := &member{record: r, interest: in, usage: usage{known: true}}
 	err := k.with(ctx, func(ctx context.Context, p *snapshot) error {
-		if most := k.inbox.config.MaxDurables; p.members >= most {
+		if most := k.service.config.MaxDurables; p.members >= most {
 			return wire.Errorf(wire.CodeLimit, "the site has its limit of %d durable interests; remove some, or raise retention.max_durables", most)
 		}
 		if p.has(r.Owner, r.Name) {
@@ -29,7 +29,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 		}
 		began, m.stream = p, p.streams[r.Owner]
 		if m.stream == nil {
-			s, err := k.inbox.makeUserStream(ctx, r.Owner)
+			s, err := k.service.makeUserStream(ctx, r.Owner)
 			if err != nil {
 				return err
 			}
@@ -55,7 +55,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 		if p != began {
 			return errInterrupted
 		}
-		info, err := k.inbox.info(ctx, wire.InboxStream)
+		info, err := k.service.info(ctx, wire.InboxStream)
 		if err != nil {
 			return err
 		}
@@ -106,13 +106,13 @@ type backfill struct {
 // startBackfill does most of the work, taking the lock only to store each batch. What was published meanwhile is left
 // for finish.
 func (k *keeper) startBackfill(ctx context.Context, p *snapshot, m *member, since time.Duration) (*backfill, error) {
-	source, err := k.inbox.readSince(ctx, time.Now().Add(-min(since, k.inbox.retain+time.Hour)))
+	source, err := k.service.readSince(ctx, time.Now().Add(-min(since, k.service.retain+time.Hour)))
 	if err != nil {
 		return nil, err
 	}
 	f := &backfill{keeper: k, snapshot: p, member: m, source: source}
 	for {
-		newest, err := k.inbox.newest(ctx)
+		newest, err := k.service.newest(ctx)
 		if err == nil && newest <= source.After+stream.BatchMessages {
 			return f, nil
 		}
@@ -152,10 +152,10 @@ func (f *backfill) next(ctx context.Context, through uint64) ([]pendingCopy, err
 	if err != nil {
 		return nil, fmt.Errorf("read the retained messages: %w", err)
 	}
-	f.sieve.use(f.member.interest.Filter, f.keeper.inbox.node.Limits)
+	f.sieve.use(f.member.interest.Filter, f.keeper.service.node.Limits)
 	var copies []pendingCopy
 	for _, s := range b.messages {
-		m, ok := f.keeper.inbox.decode(s.Msg)
+		m, ok := f.keeper.service.decode(s.Msg)
 		if !ok || s.sequence > through || f.member.Local && isRemote(s.Subject) {
 			continue
 		}
@@ -172,13 +172,9 @@ func (f *backfill) store(ctx context.Context, copies []pendingCopy) error {
 	if f.keeper.snapshot != f.snapshot {
 		return errInterrupted
 	}
-	if refusal := f.keeper.inbox.disk.refusal(); refusal != nil {
+	if refusal := f.keeper.service.disk.refusal(); refusal != nil {
 		return refusal
 	}
 	f.member.stream.copies = copies
 	return f.keeper.store(ctx, f.snapshot, f.member.stream, 0)
-}
-
-func (p *snapshot) has(owner, name string) bool {
-	return p.streams[owner] != nil && p.streams[owner].members[name] != nil
 }

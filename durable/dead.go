@@ -55,9 +55,9 @@ func (k *keeper) targets(ctx context.Context, want func(stream, name string) boo
 
 // buryDead moves the messages that have reached their delivery limit to their dead-letter subjects.
 func (k *keeper) buryDead(ctx context.Context) {
-	log := k.inbox.node.Log
+	log := k.service.node.Log
 	advisories := make(chan *nats.Msg, 16384)
-	if sub, err := k.inbox.conn.ChanSubscribe(exhaustedAdvisories, advisories); err == nil {
+	if sub, err := k.service.conn.ChanSubscribe(exhaustedAdvisories, advisories); err == nil {
 		defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
 	}
 	timer := time.NewTimer(0)
@@ -167,7 +167,7 @@ func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg
 	lines := stream.AppendCarried(nil, filter.NewHeader(msg.Header))
 	lines = raw.AppendHeader(lines, wire.HeaderError, fmt.Sprintf("not acknowledged in %d deliveries", t.MaxDeliver))
 	lines = raw.AppendHeader(lines, jetstream.MsgIDHeader, fmt.Sprint(t.ID, ".", msg.Sequence))
-	ack, err := stream.Persist(ctx, k.inbox.node.Store, func(ctx context.Context) (jetstream.PubAck, error) {
+	ack, err := stream.Persist(ctx, k.service.node.Store, func(ctx context.Context) (jetstream.PubAck, error) {
 		k.letters.Add(subject, lines, msg.Data)
 		return k.letters.Commit(ctx)
 	})
@@ -175,7 +175,7 @@ func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg
 		return fmt.Errorf("store on %s: %w", subject, err)
 	}
 	if !ack.Duplicate {
-		k.inbox.dead.Add(1)
+		k.service.dead.Add(1)
 		err = k.withMember(ctx, t.Owner, t.Name, func(m *member) {
 			m.stream.note(m.Name, func(t *losses) { t.Dead++ })
 			m.unloggedDead++
@@ -184,8 +184,8 @@ func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg
 	return errors.Join(err, t.stream.delete(ctx, msg.Sequence))
 }
 
-func (in *Inbox) purgeDead(ctx context.Context, r record) error {
-	stream, err := in.js.Stream(ctx, wire.DeadStream)
+func (svc *service) purgeDead(ctx context.Context, r record) error {
+	stream, err := svc.js.Stream(ctx, wire.DeadStream)
 	if err == nil {
 		err = stream.Purge(ctx, jetstream.WithPurgeSubject(wire.DeadLetter(r.Owner, r.Name)))
 	}
@@ -200,25 +200,25 @@ func (k *keeper) listDead(ctx context.Context, caller access.Caller, query wire.
 	if err != nil {
 		return operator.KeptList{}, err
 	}
-	return k.inbox.listKept(ctx, wire.DeadStream, wire.DeadLetter(r.Owner, r.Name), query.After)
+	return k.service.listKept(ctx, wire.DeadStream, wire.DeadLetter(r.Owner, r.Name), query.After)
 }
 
-func (in *Inbox) listRejected(ctx context.Context, caller access.Caller, query wire.KeptQuery) (operator.KeptList, error) {
+func (svc *service) listRejected(ctx context.Context, caller access.Caller, query wire.KeptQuery) (operator.KeptList, error) {
 	if caller.Bound != nil {
 		return operator.KeptList{}, wire.Errorf(wire.CodeForbidden, "rejected messages cannot be read, so they cannot be held to your user's filter")
 	}
-	return in.listKept(ctx, wire.RejectedStream, wire.Rejected, query.After)
+	return svc.listKept(ctx, wire.RejectedStream, wire.Rejected, query.After)
 }
 
-func (in *Inbox) listKept(ctx context.Context, name, subject string, after uint64) (operator.KeptList, error) {
-	js, err := in.js.Stream(ctx, name)
+func (svc *service) listKept(ctx context.Context, name, subject string, after uint64) (operator.KeptList, error) {
+	js, err := svc.js.Stream(ctx, name)
 	if err != nil {
 		return operator.KeptList{}, fmt.Errorf("open stream %s: %w", name, err)
 	}
-	mostPayload := min(keptPayloadBytes, int(in.conn.MaxPayload()/4))
+	mostPayload := min(keptPayloadBytes, int(svc.conn.MaxPayload()/4))
 	page := node.NewPage[client.Kept](keptPageMessages, node.ReplyBytes)
 	for !page.Full() {
-		msg, err := in.node.Store.Next(ctx, js, subject, after)
+		msg, err := svc.node.Store.Next(ctx, js, subject, after)
 		if msg == nil {
 			return operator.KeptList{Messages: page.Items}, err
 		}

@@ -35,7 +35,7 @@ const (
 // time, and refuses publishes itself, while workers, expiry and removals go on making room. If a write fails all the
 // same, it has JetStream start over from its files.
 type diskGuard struct {
-	inbox *Inbox
+	service *service
 	// why is set while publishes are refused. starved says that even durable sorting must wait.
 	why     atomic.Pointer[wire.Error]
 	starved atomic.Bool
@@ -51,10 +51,10 @@ type diskGuard struct {
 	loggedAt time.Time
 }
 
-func startDiskGuard(ctx context.Context, in *Inbox) *diskGuard {
-	g := &diskGuard{inbox: in}
+func startDiskGuard(ctx context.Context, svc *service) *diskGuard {
+	g := &diskGuard{service: svc}
 	g.attend(ctx)
-	in.node.Go(func(ctx context.Context) {
+	svc.node.Go(func(ctx context.Context) {
 		for loop.Rest(ctx, diskEvery) {
 			g.attend(ctx)
 		}
@@ -69,8 +69,8 @@ func (g *diskGuard) exhausted() bool { return g.starved.Load() }
 
 // room returns the bytes that can still be stored, the margin to keep of them, and what sets the limit.
 func (g *diskGuard) room() (free, margin int64, limit string) {
-	server := g.inbox.node.Server
-	free, total, err := natsd.DiskSpace(g.inbox.node.Data)
+	server := g.service.node.Server
+	free, total, err := natsd.DiskSpace(g.service.node.Data)
 	if err != nil {
 		free, total = 1<<50, 1<<50 // a failed write still raises the alarm
 	}
@@ -88,9 +88,9 @@ func (g *diskGuard) room() (free, margin int64, limit string) {
 }
 
 func (g *diskGuard) attend(ctx context.Context) {
-	log := g.inbox.node.Log
+	log := g.service.node.Log
 	free, margin, limit := g.room()
-	failed := g.inbox.node.Server.Alarms.WriteFailed.Swap(false)
+	failed := g.service.node.Server.Alarms.WriteFailed.Swap(false)
 	// Opening needs more room than closing, or deleting the ballast would open the inbox again.
 	needed := margin
 	if g.refusal() != nil {
@@ -103,13 +103,13 @@ func (g *diskGuard) attend(ctx context.Context) {
 		return
 	}
 
-	ballast := filepath.Join(g.inbox.node.Data, ballastFile)
+	ballast := filepath.Join(g.service.node.Data, ballastFile)
 	if !open && g.refusal() == nil {
 		if free >= needed {
 			limit = "the broker could not write to its disk, which may have been full"
 		}
 		g.why.Store(wire.Errorf(wire.CodeFull, "not stored: %s (%v free); publishing resumes by itself once there is room", limit, wire.Size(free)))
-		log.Error("refusing publishes", "reason", limit, "free", wire.Size(free), "data", g.inbox.node.Data)
+		log.Error("refusing publishes", "reason", limit, "free", wire.Size(free), "data", g.service.node.Data)
 		_ = os.Remove(ballast) // it may not have been made
 	}
 	if err := g.become(ctx, open, failed); err != nil {
@@ -136,8 +136,8 @@ var errNoRoom = errors.New("no room to open the store")
 // become opens or closes the inbox. At no moment do both the stream and the guard answer a publish.
 func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
 	if failed && g.restart == nil {
-		g.inbox.node.Log.Error("a write to the store failed; closing it until it can be opened afresh")
-		restart, err := g.inbox.node.Server.StopJetStream()
+		g.service.node.Log.Error("a write to the store failed; closing it until it can be opened afresh")
+		restart, err := g.service.node.Server.StopJetStream()
 		if err != nil {
 			return err
 		}
@@ -145,7 +145,7 @@ func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
 	}
 	reopened := g.restart != nil
 	if reopened {
-		if free, _, err := natsd.DiskSpace(g.inbox.node.Data); failed || err == nil && free < ballastBytes/8 {
+		if free, _, err := natsd.DiskSpace(g.service.node.Data); failed || err == nil && free < ballastBytes/8 {
 			return errors.Join(errNoRoom, g.refuse())
 		}
 		g.stopRefusing()
@@ -161,19 +161,19 @@ func (g *diskGuard) become(ctx context.Context, open, failed bool) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	info, err := g.inbox.info(ctx, wire.InboxStream)
+	info, err := g.service.info(ctx, wire.InboxStream)
 	if err != nil && !reopened {
 		return err
 	}
 	if err == nil && !slices.Equal(info.Config.Subjects, subjects) {
 		info.Config.Subjects = subjects
-		err = g.inbox.node.Store.Do(ctx, func(ctx context.Context) error {
-			_, err := g.inbox.js.UpdateStream(ctx, info.Config)
+		err = g.service.node.Store.Do(ctx, func(ctx context.Context) error {
+			_, err := g.service.js.UpdateStream(ctx, info.Config)
 			return err
 		})
 	}
 	if err != nil {
-		g.inbox.node.Server.Alarms.WriteFailed.Store(true) // the stream is in doubt, so it is opened afresh
+		g.service.node.Server.Alarms.WriteFailed.Store(true) // the stream is in doubt, so it is opened afresh
 		return err
 	}
 	if open {
@@ -196,8 +196,8 @@ func (g *diskGuard) refuse() error {
 		return err
 	}
 	for _, subject := range intakeSubjects {
-		sub, err := g.inbox.conn.Subscribe(subject, func(msg *nats.Msg) {
-			g.inbox.refused.Add(1)
+		sub, err := g.service.conn.Subscribe(subject, func(msg *nats.Msg) {
+			g.service.refused.Add(1)
 			if wire.SafeReply(msg.Reply) {
 				_ = msg.Respond(body) // fails only on a closed connection
 			}
@@ -207,25 +207,25 @@ func (g *diskGuard) refuse() error {
 		}
 		g.refusers = append(g.refusers, sub)
 	}
-	return g.inbox.conn.Flush()
+	return g.service.conn.Flush()
 }
 
 func (g *diskGuard) stopRefusing() {
 	for _, sub := range g.refusers {
 		if dropped, err := sub.Dropped(); err == nil {
-			g.inbox.refused.Add(uint64(max(dropped, 0)))
+			g.service.refused.Add(uint64(max(dropped, 0)))
 		}
 		_ = sub.Drain() // fails only on a closed connection
 	}
 	if g.refusers != nil {
 		g.refusers = nil
-		_ = g.inbox.conn.Flush() // likewise
+		_ = g.service.conn.Flush() // likewise
 	}
 }
 
 func (g *diskGuard) logRefusals() {
-	if total := g.inbox.refused.Load(); total > g.logged && time.Since(g.loggedAt) >= logEvery {
-		g.inbox.node.Log.Warn("refused messages", "count", total-g.logged, "reason", "there was no room to store them")
+	if total := g.service.refused.Load(); total > g.logged && time.Since(g.loggedAt) >= logEvery {
+		g.service.node.Log.Warn("refused messages", "count", total-g.logged, "reason", "there was no room to store them")
 		g.logged, g.loggedAt = total, time.Now()
 	}
 }

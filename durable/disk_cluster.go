@@ -11,27 +11,27 @@ import (
 
 // startClusterGuard is startDiskGuard for a node of a cluster. Every node stores every message, so each tells the others
 // of its room, and the lease holder closes the inbox while any node in reach is short of it.
-func startClusterGuard(in *Inbox) *diskGuard {
-	g := &diskGuard{inbox: in}
+func startClusterGuard(svc *service) *diskGuard {
+	g := &diskGuard{service: svc}
 	own := g.share(cluster.Room{})
-	in.node.Go(func(ctx context.Context) {
+	svc.node.Go(func(ctx context.Context) {
 		for loop.Rest(ctx, 2*diskEvery) {
 			own = g.share(own)
 		}
 	})
-	in.node.Chore("the disk guard", g.enforce)
+	svc.node.Chore("the disk guard", g.enforce)
 	return g
 }
 
 // share measures this node's room, given what it was before, and learns that of the site.
 func (g *diskGuard) share(before cluster.Room) cluster.Room {
-	n := g.inbox.node
+	n := g.service.node
 	free, margin, limit := g.room()
 	own := cluster.Room{Starved: free < margin/2}
 	if free < margin || before.Short != "" && free < margin+margin/4 {
 		own.Short = fmt.Sprintf("on node %s, %s (%v free)", n.Name, limit, wire.Size(free))
 	}
-	site := g.inbox.node.Cluster.ShareRoom(own)
+	site := g.service.node.Cluster.ShareRoom(own)
 	g.starved.Store(site.Starved)
 	if site.Short == "" {
 		if g.why.Swap(nil) != nil {
@@ -54,7 +54,7 @@ func (g *diskGuard) enforce(ctx context.Context, ready func()) error {
 		}
 		g.taking = &open
 		if err := g.become(ctx, open, false); err != nil && ctx.Err() == nil {
-			g.inbox.node.Log.Warn("could not open or close the inbox; trying again", "error", err)
+			g.service.node.Log.Warn("could not open or close the inbox; trying again", "error", err)
 			g.taking = nil
 			loop.Rest(ctx, reopenEvery)
 		}

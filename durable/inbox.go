@@ -41,8 +41,8 @@ const (
 // intakeSubjects are those that the stream takes while there is room.
 var intakeSubjects = []string{wire.Inbox, wire.Inbox + ".*", wire.FromPrefix + ">", wire.RemotePrefix + "*"}
 
-// An Inbox is the stream behind the inbox, as one node serves it.
-type Inbox struct {
+// A service is one node's part in keeping the stream behind the inbox.
+type service struct {
 	config Config
 	retain time.Duration
 	node   *node.Node
@@ -67,39 +67,39 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 		return nil, err
 	}
 	n.OnStop(conn.Close)
-	in := &Inbox{config: config.withDefaults(), retain: retain, node: n, js: n.Store.JS, conn: conn}
-	if err := in.openStreams(ctx); err != nil {
+	svc := &service{config: config.withDefaults(), retain: retain, node: n, js: n.Store.JS, conn: conn}
+	if err := svc.openStreams(ctx); err != nil {
 		return nil, err
 	}
 	if n.Cluster == nil {
-		in.disk = startDiskGuard(ctx, in)
+		svc.disk = startDiskGuard(ctx, svc)
 	} else {
-		in.disk = startClusterGuard(in)
+		svc.disk = startClusterGuard(svc)
 	}
-	if in.live, err = startLiveReader(ctx, in); err != nil {
+	if svc.live, err = startLiveReader(ctx, svc); err != nil {
 		return nil, err
 	}
-	startReplays(in)
-	first, _ := in.measureIntake(ctx) // failing that, the count starts from the next measure
-	n.Go(func(ctx context.Context) { in.countOutran(ctx, first) })
-	in.addKeeper()
+	startReplays(svc)
+	first, _ := svc.measureIntake(ctx) // failing that, the count starts from the next measure
+	n.Go(func(ctx context.Context) { svc.countOutran(ctx, first) })
+	svc.addKeeper()
 	if len(sources) > 0 {
 		n.Chore("the sources", func(ctx context.Context, ready func()) error {
 			return door.RetainSources(ctx, ready, n.Name, n.Store, n.Losses, sources)
 		})
 	}
-	n.Status("retention", in.status)
-	n.Metrics.MustRegister(collector{in})
-	return in, n.Serve("retention", "Inspect rejected messages", node.Handle(wire.RejectedListSubject, access.Admin, in.listRejected))
+	n.Status("retention", svc.status)
+	n.Metrics.MustRegister(collector{svc})
+	return svc, n.Serve("retention", "Inspect rejected messages", node.Handle(wire.RejectedListSubject, access.Admin, svc.listRejected))
 }
 
 // Stream is the name of the stream.
-func (in *Inbox) Stream() string { return wire.InboxStream }
+func (svc *service) Stream() string { return wire.InboxStream }
 
-func (in *Inbox) openStreams(ctx context.Context) error {
-	room := in.node.Server.StoreLimit()
-	if account, err := in.js.AccountInfo(ctx); err == nil && account.Limits.MaxStore > 0 {
-		room = min(room, account.Limits.MaxStore/int64(in.node.Store.Replicas))
+func (svc *service) openStreams(ctx context.Context) error {
+	room := svc.node.Server.StoreLimit()
+	if account, err := svc.js.AccountInfo(ctx); err == nil && account.Limits.MaxStore > 0 {
+		room = min(room, account.Limits.MaxStore/int64(svc.node.Store.Replicas))
 	}
 	// On a small disk, a limit small enough to fit would quietly cut the time retained. Refusing publishes is plainer.
 	inboxBytes := int64(-1)
@@ -107,20 +107,20 @@ func (in *Inbox) openStreams(ctx context.Context) error {
 		inboxBytes = defaultInboxBytes
 	}
 	keptBytes := min(mostKeptBytes, room/16)
-	window := min(in.config.Duplicates, in.retain)
+	window := min(svc.config.Duplicates, svc.retain)
 	for _, config := range []jetstream.StreamConfig{{
 		Name: wire.InboxStream, Description: "What was published to Coppice",
 		Subjects: append([]string{probeSubject}, intakeSubjects...),
-		MaxAge:   in.retain, MaxBytes: cmp.Or(int64(in.config.MaxBytes), inboxBytes), Duplicates: window,
+		MaxAge:   svc.retain, MaxBytes: cmp.Or(int64(svc.config.MaxBytes), inboxBytes), Duplicates: window,
 		AllowAtomicPublish: true, // for the pages that come from other sites
 	}, {
 		Name: wire.RejectedStream, Description: "Messages that Coppice could not sort",
-		Subjects: []string{wire.Rejected}, MaxAge: in.retain, MaxBytes: keptBytes, Duplicates: window,
+		Subjects: []string{wire.Rejected}, MaxAge: svc.retain, MaxBytes: keptBytes, Duplicates: window,
 	}, {
 		Name: wire.DeadStream, Description: "Messages that reached a durable interest's delivery limit",
 		Subjects: []string{wire.DeadPrefix + "*.*"}, MaxMsgsPerSubject: deadPerInterest, MaxBytes: keptBytes, Duplicates: 2 * time.Minute,
 	}} {
-		if err := in.ensureStream(ctx, config); err != nil {
+		if err := svc.ensureStream(ctx, config); err != nil {
 			return err
 		}
 	}
@@ -128,36 +128,36 @@ func (in *Inbox) openStreams(ctx context.Context) error {
 }
 
 // ensureStream leaves a stream alone if it is as it should be, so that a broker can start on a full disk.
-func (in *Inbox) ensureStream(ctx context.Context, want jetstream.StreamConfig) error {
-	existing, found, err := in.node.Store.Existing(ctx, want.Name, format)
+func (svc *service) ensureStream(ctx context.Context, want jetstream.StreamConfig) error {
+	existing, found, err := svc.node.Store.Existing(ctx, want.Name, format)
 	if err != nil {
 		return err
 	}
 	if found {
 		has := existing.CachedInfo().Config
-		if in.node.Cluster != nil && has.MaxBytes > 0 && (want.Name != wire.InboxStream || in.config.MaxBytes == 0) {
+		if svc.node.Cluster != nil && has.MaxBytes > 0 && (want.Name != wire.InboxStream || svc.config.MaxBytes == 0) {
 			want.MaxBytes = has.MaxBytes // the nodes' disks may differ
 		}
 		if want.Name == wire.InboxStream {
 			want.Subjects = has.Subjects // the disk guard decides
 		}
 		if has.MaxAge == want.MaxAge && has.MaxBytes == want.MaxBytes && has.Duplicates == want.Duplicates &&
-			has.Replicas == in.node.Store.Replicas && slices.Equal(has.Subjects, want.Subjects) {
+			has.Replicas == svc.node.Store.Replicas && slices.Equal(has.Subjects, want.Subjects) {
 			return nil
 		}
 	}
-	if _, err = in.node.Store.Stream(ctx, want, format); err != nil && !found {
+	if _, err = svc.node.Store.Stream(ctx, want, format); err != nil && !found {
 		// Another node may have made it meanwhile, in which case JetStream looked for room for a second one.
-		if _, made, _ := in.node.Store.Existing(ctx, want.Name, format); made {
-			return in.ensureStream(ctx, want)
+		if _, made, _ := svc.node.Store.Existing(ctx, want.Name, format); made {
+			return svc.ensureStream(ctx, want)
 		}
 	}
 	return err
 }
 
 // info returns a stream's description as it is now.
-func (in *Inbox) info(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
-	opened, err := stream.Persist(ctx, in.node.Store, func(ctx context.Context) (jetstream.Stream, error) { return in.js.Stream(ctx, name) })
+func (svc *service) info(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	opened, err := stream.Persist(ctx, svc.node.Store, func(ctx context.Context) (jetstream.Stream, error) { return svc.js.Stream(ctx, name) })
 	if err != nil {
 		return nil, fmt.Errorf("open stream %s: %w", name, err)
 	}
@@ -166,16 +166,16 @@ func (in *Inbox) info(ctx context.Context, name string) (*jetstream.StreamInfo, 
 
 // End returns the sequence of the stream's last message, for certain. In a cluster a description of the stream is not
 // certain: a deposed leader may give it, or any node during an election. So End stores a mark, which no reader passes on.
-func (in *Inbox) End(ctx context.Context) (uint64, error) {
-	if in.node.Cluster == nil {
-		info, err := in.info(ctx, wire.InboxStream)
+func (svc *service) End(ctx context.Context) (uint64, error) {
+	if svc.node.Cluster == nil {
+		info, err := svc.info(ctx, wire.InboxStream)
 		if err != nil {
 			return 0, err
 		}
 		return info.State.LastSeq, nil
 	}
-	ack, err := stream.Persist(ctx, in.node.Store, func(ctx context.Context) (*jetstream.PubAck, error) {
-		return in.js.Publish(ctx, probeSubject, nil)
+	ack, err := stream.Persist(ctx, svc.node.Store, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return svc.js.Publish(ctx, probeSubject, nil)
 	})
 	if err != nil {
 		return 0, fmt.Errorf("find the end of stream %s: %w", wire.InboxStream, err)
@@ -185,15 +185,15 @@ func (in *Inbox) End(ctx context.Context) (uint64, error) {
 
 // Decode returns a stored message as subscribers see it. It reports false for one that came from another site, or that
 // is rejected before its payload is read.
-func (in *Inbox) Decode(subject string, header nats.Header, data []byte) (filter.Message, bool) {
+func (svc *service) Decode(subject string, header nats.Header, data []byte) (filter.Message, bool) {
 	if isRemote(subject) {
 		return filter.Message{}, false
 	}
-	return in.decode(&nats.Msg{Subject: subject, Header: header, Data: data})
+	return svc.decode(&nats.Msg{Subject: subject, Header: header, Data: data})
 }
 
 // decode cleans and intercepts a stored message, as the sorter does. Another site has intercepted its own already.
-func (in *Inbox) decode(msg *nats.Msg) (filter.Message, bool) {
+func (svc *service) decode(msg *nats.Msg) (filter.Message, bool) {
 	if msg.Subject == probeSubject || isRemoteLoss(msg) {
 		return filter.Message{}, false
 	}
@@ -210,7 +210,7 @@ func (in *Inbox) decode(msg *nats.Msg) (filter.Message, bool) {
 			return m, false
 		}
 	}
-	return m, remote || in.node.Chain.Intercept(&m) == nil
+	return m, remote || svc.node.Chain.Intercept(&m) == nil
 }
 
 // published returns a stored message as its publisher sent it.

@@ -14,7 +14,7 @@ import (
 // A liveReader passes what this node's publishers have stored to its sorter. Live subscribers thus get just what was
 // acknowledged, with no duplicate, and a slow sorter loses nothing.
 type liveReader struct {
-	inbox    *Inbox
+	service  *service
 	sorter   *sorter.Sorter
 	subjects []string
 	// began is the sequence after which the live reader started.
@@ -29,18 +29,18 @@ type liveReader struct {
 	joining map[uint64][]string
 }
 
-func startLiveReader(ctx context.Context, in *Inbox) (*liveReader, error) {
-	n := in.node
-	f := &liveReader{inbox: in, sorter: n.Sorters[wire.Events], joining: map[uint64][]string{}}
-	if in.node.Cluster != nil {
+func startLiveReader(ctx context.Context, svc *service) (*liveReader, error) {
+	n := svc.node
+	f := &liveReader{service: svc, sorter: n.Sorters[wire.Events], joining: map[uint64][]string{}}
+	if svc.node.Cluster != nil {
 		f.subjects = []string{wire.OnNode(wire.Inbox, n.Name), wire.From(n.Name, ">")}
 	}
-	r, err := in.readSince(ctx, in.node.Started, f.subjects...)
+	r, err := svc.readSince(ctx, svc.node.Started, f.subjects...)
 	if err != nil {
 		return nil, err
 	}
-	if in.node.Cluster != nil {
-		f.backlog, err = stream.Persist(ctx, n.Store, func(ctx context.Context) (uint64, error) { return in.newest(ctx) })
+	if svc.node.Cluster != nil {
+		f.backlog, err = stream.Persist(ctx, n.Store, func(ctx context.Context) (uint64, error) { return svc.newest(ctx) })
 		if err != nil {
 			r.Close()
 			return nil, err
@@ -50,13 +50,13 @@ func startLiveReader(ctx context.Context, in *Inbox) (*liveReader, error) {
 	f.sorted.set(r.After)
 	n.Go(func(ctx context.Context) { f.run(ctx, r) })
 	n.OnStop(func() {
-		if err := f.sorted.catchUp(context.Background(), in, 3*time.Second, f.subjects...); err != nil {
+		if err := f.sorted.catchUp(context.Background(), svc, 3*time.Second, f.subjects...); err != nil {
 			n.Log.Warn("stopping with stored messages that live subscribers may not have had", "error", err)
 		}
 	})
 	// What was acknowledged before a declaration or change is sorted before it too, unless the live reader is far behind.
 	n.Interests.AddCheck(func(ctx context.Context, _ *interest.Interest) error {
-		_ = f.sorted.catchUp(ctx, in, time.Second, f.subjects...)
+		_ = f.sorted.catchUp(ctx, svc, time.Second, f.subjects...)
 		return nil
 	})
 	return f, nil
@@ -70,7 +70,7 @@ func (f *liveReader) run(ctx context.Context, r *reader) {
 			return
 		}
 		if b.expired > 0 {
-			f.inbox.reportExpired("live subscribers", b.expired)
+			f.service.reportExpired("live subscribers", b.expired)
 			f.sorter.NotifyAll(wire.Notice{Kind: wire.NoticeGap, Reason: expiredReason, Lost: b.expired})
 		}
 		f.sort(b)
@@ -79,9 +79,9 @@ func (f *liveReader) run(ctx context.Context, r *reader) {
 
 const expiredReason = "messages left the retained stream before they were sorted; raise --retain or retention.max_bytes"
 
-func (in *Inbox) reportExpired(whose string, count uint64) {
-	in.expired.Add(count)
-	in.node.Log.Warn("dropped messages unsorted", "for", whose, "count", count, "reason", expiredReason)
+func (svc *service) reportExpired(whose string, count uint64) {
+	svc.expired.Add(count)
+	svc.node.Log.Warn("dropped messages unsorted", "for", whose, "count", count, "reason", expiredReason)
 }
 
 func (f *liveReader) sort(b batch) {
@@ -99,7 +99,7 @@ func (f *liveReader) sort(b batch) {
 		}
 	}
 	f.sorter.Sort(messages...)
-	if nodes := f.inbox.node.Cluster; nodes != nil {
+	if nodes := f.service.node.Cluster; nodes != nil {
 		if late := f.storedBefore(b, nodes.LastBreak()); late > 0 {
 			f.sorter.SortedLate(late)
 		}
@@ -125,13 +125,13 @@ func (f *liveReader) storedBefore(b batch, unixNano int64) (count uint64) {
 // predates reports whether a message was stored before this node started, so that subscribers may have had it. A consumer
 // that is made on a copy of the stream that lags begins at the end of that copy, whatever time it was asked to begin at.
 func (f *liveReader) predates(s stored) bool {
-	return s.sequence <= f.backlog && stream.DeliveryOf(s.Msg).Stored < f.inbox.node.Started.UnixNano()
+	return s.sequence <= f.backlog && stream.DeliveryOf(s.Msg).Stored < f.service.node.Started.UnixNano()
 }
 
 // join hands an interest that a replay has served up to a sequence over to the sorter, from the next one on. It reports
 // false if the live reader is past that already. In a cluster it always does: each node's live reader stands somewhere else.
 func (f *liveReader) join(id string, after uint64) bool {
-	if f.inbox.node.Cluster != nil || f.sorted.get() > after {
+	if f.service.node.Cluster != nil || f.sorted.get() > after {
 		return false
 	}
 	f.mu.Lock()
@@ -160,7 +160,7 @@ func (f *liveReader) admitBefore(sequence uint64) {
 			continue
 		}
 		for _, id := range ids {
-			f.inbox.node.Interests.Update(id, func(in *interest.Interest) { in.Since = 0 })
+			f.service.node.Interests.Update(id, func(in *interest.Interest) { in.Since = 0 })
 		}
 		delete(f.joining, after)
 	}

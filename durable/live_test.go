@@ -12,7 +12,7 @@ import (
 
 func TestALiveReaderSkipsOnlyWhatWasStoredBeforeItsNodeStarted(t *testing.T) {
 	started := time.Now()
-	f := &liveReader{inbox: &Inbox{node: &node.Node{Kernel: node.Kernel{Started: started}}}, backlog: 10}
+	f := &liveReader{service: &service{node: &node.Node{Kernel: node.Kernel{Started: started}}}, backlog: 10}
 	for _, c := range []struct {
 		name     string
 		sequence uint64

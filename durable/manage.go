@@ -87,7 +87,7 @@ func (k *keeper) ownerOf(caller access.Caller, owner string) (access.Caller, err
 	if !caller.Is(access.Admin) {
 		return caller, wire.Errorf(wire.CodeForbidden, "only an admin may name another owner")
 	}
-	if user, known := k.inbox.node.Policy().Caller(owner); known && user.User == owner {
+	if user, known := k.service.node.Policy().Caller(owner); known && user.User == owner {
 		return user, nil
 	}
 	return caller, wire.Errorf(wire.CodeBadRequest, "the broker's config has no user %q", owner)
@@ -95,7 +95,7 @@ func (k *keeper) ownerOf(caller access.Caller, owner string) (access.Caller, err
 
 // amend lays the settings that a request gives over a record.
 func (k *keeper) amend(caller access.Caller, r record, request client.Durable) (record, error) {
-	config := k.inbox.config
+	config := k.service.config
 	r.Filter = cmp.Or(request.Filter, r.Filter)
 	r.MaxMessages = cmp.Or(request.MaxMessages, r.MaxMessages, config.QuotaMessages)
 	r.MaxBytes = cmp.Or(request.MaxBytes, r.MaxBytes, int64(config.QuotaBytes))
@@ -151,7 +151,7 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request client.D
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
-	if retain := k.inbox.retain; time.Duration(request.Since) > retain {
+	if retain := k.service.retain; time.Duration(request.Since) > retain {
 		declared.Warnings = append(declared.Warnings, "the broker retains messages for only "+retain.String())
 	}
 	return k.describe(ctx, r, declared)
@@ -159,7 +159,7 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request client.D
 
 // addAgain answers the addition of an interest that is there already, which must ask for nothing different.
 func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing record, request client.Durable) (client.DurableInfo, error) {
-	limits := k.inbox.node.Limits
+	limits := k.service.node.Limits
 	asked, err := limits.Parse(request.Filter)
 	if err != nil {
 		return client.DurableInfo{}, err
@@ -182,7 +182,7 @@ func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing re
 
 // declare puts an interest before the broker's other parts, and calls store if none objects. On failure the table is as it was.
 func (k *keeper) declare(ctx context.Context, r record, mostOwned int, store func(*interest.Interest) error) (wire.Declared, error) {
-	table := k.inbox.node.Interests
+	table := k.service.node.Interests
 	var declared wire.Declared
 	in, err := k.compile(r)
 	if err != nil {
@@ -224,7 +224,7 @@ func (k *keeper) update(ctx context.Context, caller access.Caller, request clien
 	}
 	declared, err := k.declare(ctx, r, 0, func(in *interest.Interest) error {
 		if request.Filter != "" { // the old filter decides on what was acknowledged under it
-			if err := k.sorted.catchUp(ctx, k.inbox, updateWait); err != nil {
+			if err := k.sorted.catchUp(ctx, k.service, updateWait); err != nil {
 				return wire.Errorf(wire.CodeUnavailable, "durable sorting is too far behind to change a filter now; try again later")
 			}
 		}
@@ -277,5 +277,5 @@ func (k *keeper) remove(ctx context.Context, caller access.Caller, name client.D
 	if err != nil {
 		return wire.Empty{}, err
 	}
-	return wire.Empty{}, k.inbox.purgeDead(ctx, r)
+	return wire.Empty{}, k.service.purgeDead(ctx, r)
 }

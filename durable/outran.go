@@ -21,21 +21,21 @@ type intake struct {
 
 // countOutran counts the publishes that JetStream drops. The server keeps no such count, so it is worked out from what
 // arrived and what was stored. Duplicates are not stored either, so a shortfall counts only while the server complains.
-func (in *Inbox) countOutran(ctx context.Context, before intake) {
+func (svc *service) countOutran(ctx context.Context, before intake) {
 	overflowing := false
 	for loop.Rest(ctx, time.Second) {
-		overflowing = in.node.Server.Alarms.Overflowed.Swap(false) || overflowing
-		if info, err := in.info(ctx, wire.InboxStream); err != nil || info.State.LastSeq == before.last && !overflowing {
+		overflowing = svc.node.Server.Alarms.Overflowed.Swap(false) || overflowing
+		if info, err := svc.info(ctx, wire.InboxStream); err != nil || info.State.LastSeq == before.last && !overflowing {
 			continue
 		}
-		now, err := in.measureIntake(ctx)
+		now, err := svc.measureIntake(ctx)
 		if err != nil {
 			continue
 		}
-		overflowing = in.node.Server.Alarms.Overflowed.Load() || overflowing
+		overflowing = svc.node.Server.Alarms.Overflowed.Load() || overflowing
 		if now.Subscriptions == before.Subscriptions {
 			if lost := now.unstored - before.unstored; lost > 0 && overflowing {
-				in.node.Losses.Report(uint64(lost), outranReason)
+				svc.node.Losses.Report(uint64(lost), outranReason)
 			}
 			now.unstored = max(now.unstored, before.unstored)
 		}
@@ -43,12 +43,12 @@ func (in *Inbox) countOutran(ctx context.Context, before intake) {
 	}
 }
 
-func (in *Inbox) measureIntake(ctx context.Context) (intake, error) {
-	arrivals, err := in.node.Server.Intake(wire.InboxStream, append([]string{probeSubject}, intakeSubjects...))
+func (svc *service) measureIntake(ctx context.Context) (intake, error) {
+	arrivals, err := svc.node.Server.Intake(wire.InboxStream, append([]string{probeSubject}, intakeSubjects...))
 	if err != nil || arrivals.Subscriptions == "" { // another node leads the stream, or the disk is full
 		return intake{}, err
 	}
-	info, err := in.info(ctx, wire.InboxStream)
+	info, err := svc.info(ctx, wire.InboxStream)
 	if err != nil {
 		return intake{}, err
 	}

@@ -47,7 +47,7 @@ func (k *keeper) run(ctx context.Context) {
 			continue
 		}
 		warnings.Do(func() {
-			k.inbox.node.Log.Warn("durable sorting is held up; it loses nothing, and tries again", "error", err)
+			k.service.node.Log.Warn("durable sorting is held up; it loses nothing, and tries again", "error", err)
 		})
 		retry.Wait(ctx)
 	}
@@ -74,14 +74,14 @@ func (k *keeper) follow(ctx context.Context) error {
 		return nil
 	}
 	k.sorted.set(after)
-	source := k.inbox.readAfter(after)
+	source := k.service.readAfter(after)
 	defer source.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(followed.discarded, cancel)()
 	for wanted {
 		b, err := source.read(ctx)
-		for err == nil && k.inbox.disk.exhausted() { // the messages are safe where they are
+		for err == nil && k.service.disk.exhausted() { // the messages are safe where they are
 			loop.Rest(ctx, retryPause)
 			err = ctx.Err()
 		}
@@ -112,7 +112,7 @@ func (k *keeper) sort(ctx context.Context, p *snapshot, b batch) error {
 	}
 	decoded := make([]filter.Message, len(b.messages))
 	for i, s := range b.messages {
-		if m, ok := k.inbox.decode(s.Msg); ok {
+		if m, ok := k.service.decode(s.Msg); ok {
 			decoded[i] = m
 			k.match(p, s, &decoded[i])
 		} else if isRemoteLoss(s.Msg) {
@@ -187,7 +187,7 @@ func (k *keeper) noteExpired(p *snapshot, b batch) {
 		}
 	}
 	if missed {
-		k.inbox.reportExpired("durable interests", b.expired)
+		k.service.reportExpired("durable interests", b.expired)
 	}
 }
 
@@ -204,7 +204,7 @@ func (k *keeper) store(ctx context.Context, p *snapshot, r *openStream, through 
 		}
 		p.lines = r.appendLines(p.lines[:0], c)
 		w.Add(c.to.subject, p.lines, c.Payload)
-		k.inbox.copied.Add(1)
+		k.service.copied.Add(1)
 		c.to.usage.add(size(c.Message), w.ID())
 		if w.Full() {
 			if through > 0 {
@@ -233,7 +233,7 @@ func (k *keeper) admit(ctx context.Context, c pendingCopy) (bool, error) {
 		return false, nil
 	}
 	m.interest.Counters.Matched.Add(1)
-	if tooLarge := k.inbox.node.Store.Fits(c.Header, c.Payload); tooLarge != nil {
+	if tooLarge := k.service.node.Store.Fits(c.Header, c.Payload); tooLarge != nil {
 		k.drop(m, 1, tooLarge.Error())
 		return false, nil
 	}
@@ -245,7 +245,7 @@ func (k *keeper) admit(ctx context.Context, c pendingCopy) (bool, error) {
 }
 
 func (k *keeper) drop(m *member, count uint64, why string) {
-	k.inbox.dropped.Add(count)
+	k.service.dropped.Add(count)
 	m.interest.Counters.Dropped.Add(count)
 	m.unlogged, m.why = m.unlogged+count, why
 	m.stream.note(m.Name, func(t *losses) {

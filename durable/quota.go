@@ -124,10 +124,10 @@ func (m *member) measure(ctx context.Context, batch string) error {
 func (k *keeper) tend(ctx context.Context) {
 	recheck := rate.Sometimes{Interval: saveEvery}
 	for loop.Rest(ctx, tendEvery) {
-		if k.inbox.node.Cluster != nil {
+		if k.service.node.Cluster != nil {
 			recheck.Do(func() { k.findMissedStreams(ctx) })
 		}
-		if !k.inbox.disk.exhausted() {
+		if !k.service.disk.exhausted() {
 			_ = k.settle(ctx, saveEvery) // the pass meets the same failure, and reports it
 		}
 	}
@@ -167,7 +167,7 @@ func (k *keeper) trim(ctx context.Context, m *member, newest int64) error {
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
 	request := fmt.Appendf(nil, `{"filter":%q,"keep":%d}`, m.subject, newest)
-	answer, err := k.inbox.node.Conn.RequestWithContext(ctx, "$JS.API.STREAM.PURGE."+m.stream.name(), request)
+	answer, err := k.service.node.Conn.RequestWithContext(ctx, "$JS.API.STREAM.PURGE."+m.stream.name(), request)
 	if err != nil {
 		return fmt.Errorf("trim %s: %w", m.subject, err)
 	}
@@ -196,7 +196,7 @@ func (k *keeper) logDrops(m *member) {
 	if m.unlogged+m.unloggedDead == 0 || time.Since(m.loggedAt) < logEvery {
 		return
 	}
-	log := k.inbox.node.Log.With("name", m.Name, "owner", m.Owner)
+	log := k.service.node.Log.With("name", m.Name, "owner", m.Owner)
 	if m.unlogged > 0 {
 		log.Warn("dropped messages for a durable interest", "count", m.unlogged, "reason", m.why)
 	}

@@ -24,7 +24,7 @@ const (
 // A reader reads the inbox stream in order, through restarts of JetStream and changes of its leader.
 type reader struct {
 	stream.Cursor
-	inbox *Inbox
+	service *service
 	// behind says that more was waiting when the last message was read.
 	behind  bool
 	checked time.Time
@@ -45,15 +45,15 @@ type stored struct {
 func (b batch) last() uint64 { return b.messages[len(b.messages)-1].sequence }
 
 // readAfter returns a reader of what follows a sequence.
-func (in *Inbox) readAfter(sequence uint64, subjects ...string) *reader {
-	return &reader{inbox: in, Cursor: stream.Cursor{
-		Store: in.node.Store, Conn: in.conn, Stream: wire.InboxStream, Subjects: subjects, After: sequence,
+func (svc *service) readAfter(sequence uint64, subjects ...string) *reader {
+	return &reader{service: svc, Cursor: stream.Cursor{
+		Store: svc.node.Store, Conn: svc.conn, Stream: wire.InboxStream, Subjects: subjects, After: sequence,
 	}}
 }
 
 // readSince returns a reader of what was stored from a time on.
-func (in *Inbox) readSince(ctx context.Context, since time.Time, subjects ...string) (*reader, error) {
-	r := in.readAfter(0, subjects...)
+func (svc *service) readSince(ctx context.Context, since time.Time, subjects ...string) (*reader, error) {
+	r := svc.readAfter(0, subjects...)
 	return r, r.Since(ctx, since)
 }
 
@@ -72,7 +72,7 @@ func (r *reader) read(ctx context.Context) (batch, error) {
 		if failingSince.IsZero() {
 			failingSince = time.Now()
 		} else if time.Since(failingSince) > time.Second {
-			warnings.Do(func() { r.inbox.node.Log.Warn("cannot read the retained messages; still trying", "error", err) })
+			warnings.Do(func() { r.service.node.Log.Warn("cannot read the retained messages; still trying", "error", err) })
 		}
 	}
 }
@@ -101,14 +101,14 @@ func (r *reader) expiredBetween(ctx context.Context, after, next uint64) uint64 
 		return 0
 	}
 	r.checked = time.Now()
-	if info, err := r.inbox.info(ctx, wire.InboxStream); err == nil && info.State.FirstSeq > after+1 {
+	if info, err := r.service.info(ctx, wire.InboxStream); err == nil && info.State.FirstSeq > after+1 {
 		return info.State.FirstSeq - after - 1
 	}
 	return 0
 }
 
-func (in *Inbox) newest(ctx context.Context, subjects ...string) (uint64, error) {
-	return stream.Newest(ctx, in.js, wire.InboxStream, subjects...)
+func (svc *service) newest(ctx context.Context, subjects ...string) (uint64, error) {
+	return stream.Newest(ctx, svc.js, wire.InboxStream, subjects...)
 }
 
 // progress is how far some work has come through the stream.
@@ -135,10 +135,10 @@ func (p *progress) get() uint64 {
 }
 
 // catchUp waits, for at most a time, until the work has covered what the stream holds now on the subjects.
-func (p *progress) catchUp(ctx context.Context, in *Inbox, most time.Duration, subjects ...string) error {
+func (p *progress) catchUp(ctx context.Context, svc *service, most time.Duration, subjects ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, most)
 	defer cancel()
-	target, err := in.newest(ctx, subjects...)
+	target, err := svc.newest(ctx, subjects...)
 	for err == nil {
 		p.mu.Lock()
 		if p.moved == nil {

@@ -145,7 +145,7 @@ func (s *userStream) clear(ctx context.Context, name string) error {
 func (k *keeper) findMissedStreams(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	names, err := userStreamNames(ctx, k.inbox.node.Store)
+	names, err := userStreamNames(ctx, k.service.node.Store)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if err == nil && k.snapshot != nil && len(names) > len(k.snapshot.streams) {

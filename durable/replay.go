@@ -28,7 +28,7 @@ const (
 
 // replays serves the interests that ask for retained messages first.
 type replays struct {
-	inbox   *Inbox
+	service *service
 	workers sync.WaitGroup
 
 	mu sync.Mutex
@@ -38,9 +38,9 @@ type replays struct {
 
 // A replay reads the stream for one interest until it has caught up with the live reader, which then takes over.
 type replay struct {
-	inbox  *Inbox
-	id     string
-	cancel context.CancelFunc
+	service *service
+	id      string
+	cancel  context.CancelFunc
 	// changed is signalled when the interest changes in the table.
 	changed chan struct{}
 
@@ -50,11 +50,11 @@ type replay struct {
 	unpaced, unanswered int
 }
 
-func startReplays(in *Inbox) {
-	all := &replays{inbox: in, running: map[string]*replay{}}
-	in.node.Interests.AddStage(all.begin)
-	unwatch := in.node.Interests.Watch(all.follow)
-	in.node.OnStop(func() {
+func startReplays(svc *service) {
+	all := &replays{service: svc, running: map[string]*replay{}}
+	svc.node.Interests.AddStage(all.begin)
+	unwatch := svc.node.Interests.Watch(all.follow)
+	svc.node.OnStop(func() {
 		unwatch()
 		all.mu.Lock()
 		for _, r := range all.running {
@@ -78,20 +78,20 @@ func (all *replays) begin(_ context.Context, in *interest.Interest, reply *wire.
 	if len(all.running) >= maxReplays {
 		return wire.Errorf(wire.CodeLimit, "%d replays are running already; try again later, or use a durable interest", maxReplays)
 	}
-	if retain := all.inbox.retain; in.Since > retain {
+	if retain := all.service.retain; in.Since > retain {
 		reply.Warnings = append(reply.Warnings, "the broker retains messages for only "+retain.String())
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &replay{inbox: all.inbox, id: in.ID, cancel: cancel, changed: make(chan struct{}, 1)}
+	r := &replay{service: all.service, id: in.ID, cancel: cancel, changed: make(chan struct{}, 1)}
 	all.running[in.ID] = r
-	since := time.Now().Add(-min(in.Since, all.inbox.retain+time.Hour))
+	since := time.Now().Add(-min(in.Since, all.service.retain+time.Hour))
 	all.workers.Go(func() {
 		if err := r.run(ctx, since); err != nil && ctx.Err() == nil {
-			r.inbox.node.Log.Warn("a replay failed", "interest", r.id, "error", err)
-			r.inbox.live.sorter.Notify(r.id, wire.Notice{Kind: wire.NoticeEnded, Reason: "the replay failed: " + err.Error()})
-			r.inbox.node.Interests.Remove(r.id)
+			r.service.node.Log.Warn("a replay failed", "interest", r.id, "error", err)
+			r.service.live.sorter.Notify(r.id, wire.Notice{Kind: wire.NoticeEnded, Reason: "the replay failed: " + err.Error()})
+			r.service.node.Interests.Remove(r.id)
 		}
-		if r.inbox.node.Interests.Get(r.id) == nil { // perhaps before follow could know of the replay
+		if r.service.node.Interests.Get(r.id) == nil { // perhaps before follow could know of the replay
 			all.follow(in, nil)
 		}
 	})
@@ -118,22 +118,22 @@ func (r *replay) run(ctx context.Context, since time.Time) error {
 	if _, err := r.current(ctx); err != nil {
 		return err
 	}
-	source, err := r.inbox.readSince(ctx, since)
+	source, err := r.service.readSince(ctx, since)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	if r.paces, err = r.inbox.conn.SubscribeSync(wire.PacePrefix + rand.Text()); err != nil {
+	if r.paces, err = r.service.conn.SubscribeSync(wire.PacePrefix + rand.Text()); err != nil {
 		return err
 	}
 	defer func() { _ = r.paces.Unsubscribe() }() // fails only on a closed connection
-	for !r.inbox.live.join(r.id, source.After) {
+	for !r.service.live.join(r.id, source.After) {
 		b, err := source.read(ctx)
 		if err != nil {
 			return err
 		}
 		if b.expired > 0 {
-			r.inbox.live.sorter.Notify(r.id, wire.Notice{
+			r.service.live.sorter.Notify(r.id, wire.Notice{
 				Kind: wire.NoticeGap, Reason: "messages left the retained stream before the replay reached them", Lost: b.expired,
 			})
 		}
@@ -147,7 +147,7 @@ func (r *replay) run(ctx context.Context, since time.Time) error {
 // current returns the interest, once its owner is subscribed and its filter is not suspended.
 func (r *replay) current(ctx context.Context) (*interest.Interest, error) {
 	for {
-		if in := r.inbox.node.Interests.Get(r.id); in == nil {
+		if in := r.service.node.Interests.Get(r.id); in == nil {
 			r.cancel()
 		} else if in.Started && in.Suspended == "" {
 			return in, nil
@@ -166,11 +166,11 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 		if err != nil {
 			return err
 		}
-		r.sieve.use(in.Filter, r.inbox.node.Limits)
+		r.sieve.use(in.Filter, r.service.node.Limits)
 		var matched []filter.Message
 		costly := false
 		for ; len(messages) > 0 && r.unpaced < paceBytes && !costly; messages = messages[1:] {
-			m, ok := r.inbox.Decode(messages[0].Subject, messages[0].Header, messages[0].Data)
+			m, ok := r.service.Decode(messages[0].Subject, messages[0].Header, messages[0].Data)
 			if ok {
 				ok, costly = r.sieve.test(m)
 			}
@@ -179,10 +179,10 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 				r.unpaced += messageBytes + len(m.Header) + len(m.Payload)
 			}
 		}
-		r.inbox.live.sorter.Deliver(r.id, matched...)
+		r.service.live.sorter.Deliver(r.id, matched...)
 		if costly {
-			r.inbox.node.Log.Warn("suspended a costly filter", "interest", r.id, "owner", in.Owner)
-			r.inbox.node.Interests.Update(r.id, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
+			r.service.node.Log.Warn("suspended a costly filter", "interest", r.id, "owner", in.Owner)
+			r.service.node.Interests.Update(r.id, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
 		}
 		if r.unpaced >= paceBytes {
 			if err := r.pace(ctx, in); err != nil {
@@ -200,7 +200,7 @@ func (r *replay) pace(ctx context.Context, in *interest.Interest) error {
 		loop.Rest(ctx, blindPause)
 		return ctx.Err()
 	}
-	r.inbox.live.sorter.Pace(r.id, r.paces.Subject)
+	r.service.live.sorter.Pace(r.id, r.paces.Subject)
 	for r.unanswered++; r.unanswered >= pacesAhead; r.unanswered-- {
 		if _, err := r.paces.NextMsgWithContext(ctx); err != nil && ctx.Err() != nil {
 			return err

@@ -66,12 +66,12 @@ func (k *keeper) list(ctx context.Context, caller access.Caller, query wire.Dura
 		return operator.DurableList{}, wire.Errorf(wire.CodeBadRequest, "the offset cannot be negative")
 	}
 	// The counts should cover what the caller has just published, unless the pass is far behind.
-	if query.Name == "" && k.busy.Load() && !k.inbox.disk.exhausted() {
-		_ = k.sorted.catchUp(ctx, k.inbox, time.Second)
+	if query.Name == "" && k.busy.Load() && !k.service.disk.exhausted() {
+		_ = k.sorted.catchUp(ctx, k.service, time.Second)
 		_ = k.settle(ctx, saveEvery)
 	}
 	if query.Name == "" {
-		return k.inbox.list(ctx, caller, query.Offset, node.NewPage[client.DurableInfo](listPage, node.ReplyBytes), func(filter string) string { return filter })
+		return k.service.list(ctx, caller, query.Offset, node.NewPage[client.DurableInfo](listPage, node.ReplyBytes), func(filter string) string { return filter })
 	}
 	r, err := k.find(ctx, caller, client.DurableName{Name: query.Name, Owner: query.Owner})
 	if err != nil {
@@ -82,10 +82,10 @@ func (k *keeper) list(ctx context.Context, caller access.Caller, query wire.Dura
 }
 
 // list reads the user streams themselves, so any node can answer. shown cuts a filter to what the page is to show.
-func (in *Inbox) list(
+func (svc *service) list(
 	ctx context.Context, caller access.Caller, offset int, page *node.Page[client.DurableInfo], shown func(string) string,
 ) (operator.DurableList, error) {
-	streams, err := in.readUserStreams(ctx, func(name string) bool { return caller.Is(access.Admin) || name == wire.DurableStream(caller.User) })
+	streams, err := svc.readUserStreams(ctx, func(name string) bool { return caller.Is(access.Admin) || name == wire.DurableStream(caller.User) })
 	if err != nil {
 		return operator.DurableList{}, err
 	}
@@ -107,41 +107,41 @@ func (in *Inbox) list(
 	return operator.DurableList{Total: total, Durables: page.Items}, nil
 }
 
-func (in *Inbox) status(ctx context.Context, caller access.Caller) (any, error) {
+func (svc *service) status(ctx context.Context, caller access.Caller) (any, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
 	var status operator.RetentionStatus
 	var err error
 	if caller.Bound == nil {
-		status.Inbox, err = in.inboxStatus(ctx)
+		status.Inbox, err = svc.inboxStatus(ctx)
 	}
 	if err == nil {
-		status.DurableList, err = in.list(ctx, caller, 0, node.NewPage[client.DurableInfo](statusPage, node.SectionBytes), node.ClipFilter)
+		status.DurableList, err = svc.list(ctx, caller, 0, node.NewPage[client.DurableInfo](statusPage, node.SectionBytes), node.ClipFilter)
 	}
-	if refusal := in.disk.refusal(); err != nil && refusal != nil {
+	if refusal := svc.disk.refusal(); err != nil && refusal != nil {
 		return nil, refusal
 	}
 	return status, err
 }
 
-func (in *Inbox) inboxStatus(ctx context.Context) (*operator.InboxStatus, error) {
-	inbox, err := in.info(ctx, wire.InboxStream)
+func (svc *service) inboxStatus(ctx context.Context) (*operator.InboxStatus, error) {
+	inbox, err := svc.info(ctx, wire.InboxStream)
 	if err != nil {
 		return nil, err
 	}
-	rejected, err := in.info(ctx, wire.RejectedStream)
+	rejected, err := svc.info(ctx, wire.RejectedStream)
 	if err != nil {
 		return nil, err
 	}
 	status := &operator.InboxStatus{
-		Retain: wire.Duration(inbox.Config.MaxAge), MaxBytes: max(inbox.Config.MaxBytes, 0), Synced: in.node.Server.Syncs(),
+		Retain: wire.Duration(inbox.Config.MaxAge), MaxBytes: max(inbox.Config.MaxBytes, 0), Synced: svc.node.Server.Syncs(),
 		Messages: inbox.State.Msgs, Bytes: inbox.State.Bytes, Rejected: rejected.State.Msgs,
-		Outran: in.node.Losses.Total(), Refused: in.refused.Load(), Expired: in.expired.Load(),
+		Outran: svc.node.Losses.Total(), Refused: svc.refused.Load(), Expired: svc.expired.Load(),
 	}
 	if status.Messages > 0 {
 		status.Oldest = inbox.State.FirstTime
 	}
-	if refusal := in.disk.refusal(); refusal != nil {
+	if refusal := svc.disk.refusal(); refusal != nil {
 		status.Refusing = refusal.Description
 	}
 	return status, nil
@@ -149,7 +149,7 @@ func (in *Inbox) inboxStatus(ctx context.Context) (*operator.InboxStatus, error)
 
 // A reading is what the metrics are made from.
 type reading struct {
-	*Inbox
+	*service
 	stream jetstream.StreamState
 	// keeper is nil unless this node sorts for durable interests.
 	keeper *keeper
@@ -198,7 +198,7 @@ var metrics = []metric{
 		func(r reading) uint64 { return r.dead.Load() }),
 }
 
-type collector struct{ inbox *Inbox }
+type collector struct{ service *service }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, m := range metrics {
@@ -209,9 +209,9 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	r := reading{Inbox: c.inbox}
-	r.keeper, _ = c.inbox.keeper.Current()
-	if info, err := c.inbox.info(ctx, wire.InboxStream); err == nil {
+	r := reading{service: c.service}
+	r.keeper, _ = c.service.keeper.Current()
+	if info, err := c.service.info(ctx, wire.InboxStream); err == nil {
 		r.stream = info.State
 	}
 	for _, m := range metrics {

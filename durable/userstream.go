@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	// recordsPrefix starts the subjects of the records and the cursor. Like the JSON keys below, it is part of the stored format.
 	recordsPrefix = wire.SystemPrefix + "shelf."
 	ownerKey      = "coppice.owner"
 )
@@ -98,9 +99,9 @@ func (s *userStream) nameOf(subject string) string {
 }
 
 // makeUserStream makes a user's user stream unless there is one, and reads it.
-func (in *Inbox) makeUserStream(ctx context.Context, owner string) (*userStream, error) {
+func (svc *service) makeUserStream(ctx context.Context, owner string) (*userStream, error) {
 	token := wire.OwnerToken(owner)
-	if _, err := in.node.Store.Stream(ctx, jetstream.StreamConfig{
+	if _, err := svc.node.Store.Stream(ctx, jetstream.StreamConfig{
 		Name: wire.DurableStream(owner), Description: "Coppice's durable interests",
 		Subjects:  []string{wire.DurablePrefix + token + ".*", recordsPrefix + token + ".>"},
 		Retention: jetstream.WorkQueuePolicy, AllowAtomicPublish: true, AllowRollup: true,
@@ -108,19 +109,19 @@ func (in *Inbox) makeUserStream(ctx context.Context, owner string) (*userStream,
 	}, format); err != nil {
 		return nil, err
 	}
-	return in.readUserStream(ctx, wire.DurableStream(owner))
+	return svc.readUserStream(ctx, wire.DurableStream(owner))
 }
 
 // readUserStreams reads the user streams whose streams want accepts, in the order of their names.
-func (in *Inbox) readUserStreams(ctx context.Context, want func(name string) bool) ([]*userStream, error) {
-	names, err := userStreamNames(ctx, in.node.Store)
+func (svc *service) readUserStreams(ctx context.Context, want func(name string) bool) ([]*userStream, error) {
+	names, err := userStreamNames(ctx, svc.node.Store)
 	if err != nil {
 		return nil, err
 	}
 	var streams []*userStream
 	for _, name := range names {
 		if want(name) {
-			s, err := in.readUserStream(ctx, name)
+			s, err := svc.readUserStream(ctx, name)
 			if err != nil {
 				return nil, err
 			}
@@ -147,13 +148,13 @@ func userStreamNames(ctx context.Context, store *stream.Store) ([]string, error)
 	return names, nil
 }
 
-func (in *Inbox) readUserStream(ctx context.Context, name string) (*userStream, error) {
-	js, found, err := in.node.Store.Existing(ctx, name, format)
+func (svc *service) readUserStream(ctx context.Context, name string) (*userStream, error) {
+	js, found, err := svc.node.Store.Existing(ctx, name, format)
 	if !found {
 		return nil, cmp.Or(err, fmt.Errorf("stream %s has been deleted", name))
 	}
 	info := js.CachedInfo()
-	s := &userStream{owner: info.Config.Metadata[ownerKey], store: in.node.Store, js: js, end: info.State.LastSeq, records: map[string]record{}}
+	s := &userStream{owner: info.Config.Metadata[ownerKey], store: svc.node.Store, js: js, end: info.State.LastSeq, records: map[string]record{}}
 	damaged := func(sequence uint64, err error) error {
 		return fmt.Errorf("message %d of stream %s is damaged: %w; restore a backup", sequence, name, err)
 	}

@@ -78,7 +78,7 @@ func (b *branch) add(p *posting, depth int) {
 	probe := &p.Value.probes[depth]
 	l := b.find(probe.bits, probe.text)
 	if l == (link{}) {
-		b.tally(probe, 1)
+		b.recount(probe, 1)
 		b.put(probe, link{only: p})
 		return
 	}
@@ -103,7 +103,7 @@ func (b *branch) remove(posting *posting, depth int) {
 	if l := b.find(p.bits, p.text); l.cell != nil && !l.cell.remove(posting, depth+1) {
 		return
 	}
-	b.tally(p, -1)
+	b.recount(p, -1)
 	if key, ok := packedKey(p.bits, p.text); ok {
 		b.numbers.delete(key)
 	} else {
@@ -111,7 +111,7 @@ func (b *branch) remove(posting *posting, depth int) {
 	}
 }
 
-func (b *branch) tally(p *probe, change int) {
+func (b *branch) recount(p *probe, change int) {
 	if b.links += change; p.op != probePrefix && p.op != probeWithin {
 		return
 	}

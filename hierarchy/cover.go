@@ -61,7 +61,8 @@ func (c *coverer) cover(n *node, state region.State) ([]string, bool) {
 		for from := run.from; from < run.to; {
 			to := n.sameUntil(from, run.to)
 			paths, ok := c.cover(n.children[from], run.state)
-			if c.effort++; !ok || c.effort > coverEffort {
+			c.effort++
+			if !ok || c.effort > coverEffort {
 				return nil, false
 			}
 			if len(paths) > 0 {
@@ -209,7 +210,8 @@ func overlay(a, b []run) []run {
 	for from := 0; len(a) > 0; {
 		to := min(a[0].to, b[0].to)
 		both = append(both, run{from, to, region.State{Yes: a[0].state.Yes | b[0].state.Yes, No: a[0].state.No | b[0].state.No}})
-		if from = to; a[0].to == to {
+		from = to
+		if a[0].to == to {
 			a = a[1:]
 		}
 		if b[0].to == to {

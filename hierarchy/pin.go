@@ -186,7 +186,8 @@ func pinnedBranches(pins []pin) (spans region.Set, closed bool, err error) {
 	}
 	for _, p := range pins {
 		if s := p[0]; s.word == otherWord {
-			if closed = true; len(s.spans) != len(spans) {
+			closed = true
+			if len(s.spans) != len(spans) {
 				return nil, false, fmt.Errorf("a new branch would take messages from the pinned %s; pin it beneath that channel, "+
 					"or unpin that one", s.token())
 			}

@@ -20,8 +20,8 @@ const (
 	analysisName = "traffic"
 	// recent is how new the latest sample must be for channels to grow.
 	recent = 30 * time.Second
-	// review is the least time between two changes of the channels.
-	review = time.Minute
+	// reviewEvery is the least time between two changes of the channels.
+	reviewEvery = time.Minute
 )
 
 // An analysis is the traffic-analysis policy. While no other policy has a part in the tree, it splits on the fields
@@ -83,14 +83,14 @@ func (a *analysis) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
 	a.sampled, a.due = v.Sampled, v.Now.Add(5*time.Second)
 	records, own := a.read(v), v.Own()
 	if own != nil && fits(own, records) {
-		a.due = v.Now.Add(review)
+		a.due = v.Now.Add(reviewEvery)
 		return nil, nil
 	}
 	root := a.grow(v, records, nil, min(a.Depth, v.admin.Limits.Depth))
 	if root == nil && own == nil {
 		return nil, nil
 	}
-	a.due = v.Now.Add(review)
+	a.due = v.Now.Add(reviewEvery)
 	return &hierarchy.Plan{
 		Root:   root,
 		Reason: fmt.Sprintf("what divides %s best: %s", count(len(records), "sampled message"), describe(outlineOf(root).axes)),
@@ -176,23 +176,23 @@ func (a *analysis) grow(v *View, records []record, above []region.Axis, depth in
 
 // best returns the split whose branches tell most about a message: the one with the greatest entropy.
 func (a *analysis) best(v *View, records []record, above []region.Axis) (best region.Axis, branches region.Set) {
-	tallies := map[region.Axis]map[filter.Value]int{}
+	countsByAxis := map[region.Axis]map[filter.Value]int{}
 	for _, r := range records {
 		for axis, value := range r {
-			if tallies[axis] == nil {
-				tallies[axis] = map[filter.Value]int{}
+			if countsByAxis[axis] == nil {
+				countsByAxis[axis] = map[filter.Value]int{}
 			}
-			tallies[axis][value]++
+			countsByAxis[axis][value]++
 		}
 	}
 	most := 0.3 // a split of 9 to 1 just passes
-	for _, axis := range slices.SortedFunc(maps.Keys(tallies), compareAxes) {
-		spans := a.candidates(v, axis, tallies[axis])
+	for _, axis := range slices.SortedFunc(maps.Keys(countsByAxis), compareAxes) {
+		spans := a.candidates(v, axis, countsByAxis[axis])
 		if len(spans) < 2 || slices.Contains(above, axis) {
 			continue
 		}
 		taken := make([]int, len(spans))
-		for value, n := range tallies[axis] {
+		for value, n := range countsByAxis[axis] {
 			if i := spans.Find(value); i >= 0 {
 				taken[i] += n
 			}
@@ -212,29 +212,29 @@ func (a *analysis) best(v *View, records []record, above []region.Axis) (best re
 
 // candidates returns the branches that an axis would have: its named ranges, or else its common values. A field with
 // new values all the time, or with values that look like ids or times, gets none.
-func (a *analysis) candidates(v *View, axis region.Axis, tally map[filter.Value]int) region.Set {
+func (a *analysis) candidates(v *View, axis region.Axis, counts map[filter.Value]int) region.Set {
 	if axis.Kind == filter.Number {
 		if cuts := v.vocabulary.cuts(axis.Field); len(cuts) > 0 {
 			return region.Divide(cuts)
 		}
-		if len(tally) > a.Values {
+		if len(counts) > a.Values {
 			return nil // a quantity rather than a code
 		}
 	}
 	total := 0
-	for _, n := range tally {
+	for _, n := range counts {
 		total += n
 	}
-	if len(tally)*3 > total {
+	if len(counts)*3 > total {
 		return nil
 	}
-	values := slices.SortedFunc(maps.Keys(tally), func(x, y filter.Value) int { return cmp.Or(tally[y]-tally[x], x.Compare(y)) })
+	values := slices.SortedFunc(maps.Keys(counts), func(x, y filter.Value) int { return cmp.Or(counts[y]-counts[x], x.Compare(y)) })
 	var points []region.Span
 	for _, value := range values[:min(len(values), a.Values)] {
 		if uniqueText.MatchString(value.String()) || math.Abs(value.Number()) >= 1e7 {
 			return nil
 		}
-		if tally[value] >= 3 && tally[value]*50 >= total {
+		if counts[value] >= 3 && counts[value]*50 >= total {
 			points = append(points, region.Point(value))
 		}
 	}

@@ -33,7 +33,7 @@ type watch struct {
 //
 // Demand and traffic drift, so the cost before a rewrite says little about the cost after. Instead the work that the
 // sorter really did is set against what the old tree would have cost for the same traffic and the same interests.
-func (e *Engine) check(view View) (*Rewrite, *Check) {
+func (e *engine) check(view View) (*decision, *review) {
 	w := e.watching
 	if w == nil || w.version != view.Tree.Version() {
 		e.watching = nil
@@ -51,7 +51,7 @@ func (e *Engine) check(view View) (*Rewrite, *Check) {
 	t := newTrial(v, samples, w.before, view.Tree)
 	before, after := t.forecast(e.config.Cost, 0), t.forecast(e.config.Cost, 1)
 	modelled := saving(before.relative, after.relative)
-	check := &Check{Version: w.version, Saved: modelled}
+	check := &review{Version: w.version, Saved: modelled}
 	if work.Messages >= enoughSamples { // in a cluster, the traffic may all be on other nodes
 		check.Saved = saving(before.relative, e.config.Cost.measure(work, after))
 	}
@@ -92,7 +92,7 @@ const (
 
 // circles reports whether a rewrite must be dropped because the tree keeps coming back to the same shape. Policies cannot
 // touch each other's parts, but each can react to the other's. The lowest ranked of those involved is held.
-func (e *Engine) circles(s *slot, view View, next *hierarchy.Tree) bool {
+func (e *engine) circles(s *slot, view View, next *hierarchy.Tree) bool {
 	e.visits = append(e.visits[max(0, len(e.visits)-maxVisits):], visit{next.Shape(), s, view.Revision, view.Now})
 	var same []int
 	for i, v := range e.visits {

@@ -100,7 +100,8 @@ func newTrial(v *View, samples []Sample, trees ...*hierarchy.Tree) *trial {
 			sorted.leaves = append(sorted.leaves, leaf)
 		}
 		t.sorted = append(t.sorted, sorted)
-		if matches += len(matched); matches > maxTrialMatches {
+		matches += len(matched)
+		if matches > maxTrialMatches {
 			break
 		}
 	}

@@ -87,8 +87,8 @@ func outlineOf(root *hierarchy.Split) outline {
 	return o
 }
 
-// A claim is one interest's demand on the tree.
-type claim struct {
+// An asker is one interest's demand on the tree.
+type asker struct {
 	Interest
 	needs []need
 	// settled says that the interest has lasted long enough to be a reason for a rewrite.
@@ -97,10 +97,10 @@ type claim struct {
 
 // weight is in proportion to what a cover would save: a publish for each message that each subscriber gets. The first
 // term orders the levels while there is no traffic to go by.
-func (c *claim) weight() float64 { return float64(c.Subscribers) * (1 + 10*c.Share) }
+func (c *asker) weight() float64 { return float64(c.Subscribers) * (1 + 10*c.Share) }
 
-// within returns the values of an axis to which the claim is confined, or false if it is not.
-func (c *claim) within(axis region.Axis) (region.Set, bool) {
+// within returns the values of an axis to which the asker is confined, or false if it is not.
+func (c *asker) within(axis region.Axis) (region.Set, bool) {
 	for i := range c.needs {
 		if n := &c.needs[i]; n.Axis == axis && n.Required {
 			return n.Set, true

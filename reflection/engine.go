@@ -12,9 +12,9 @@ import (
 	"github.com/coppice-mq/coppice/interceptors"
 )
 
-// An Engine runs the policies of one space. It does no I/O and reads no clock: the caller hands it a View now and then,
+// An engine runs the policies of one space. It does no I/O and reads no clock: the caller hands it a View now and then,
 // and puts the tree that comes back in force. It is not safe for concurrent use.
-type Engine struct {
+type engine struct {
 	space    string
 	messages filter.Limits
 	config   Config
@@ -26,8 +26,8 @@ type Engine struct {
 	visits   []visit
 }
 
-// A Rewrite is a plan, checked and applied.
-type Rewrite struct {
+// A decision is a plan, checked and applied.
+type decision struct {
 	Policy, Reason string
 	// Tree is the result. It is nil if Refused is not.
 	Tree *hierarchy.Tree
@@ -37,8 +37,8 @@ type Rewrite struct {
 	Refused error
 }
 
-// A Check is what a rewrite turned out to save.
-type Check struct {
+// A review is what a rewrite turned out to save.
+type review struct {
 	// Version is that of the tree that the rewrite made.
 	Version uint64
 	Saved   float64
@@ -46,8 +46,8 @@ type Check struct {
 	Undone bool
 }
 
-// A PolicyState says how a policy is doing.
-type PolicyState struct {
+// A policyState says how a policy is doing.
+type policyState struct {
 	Name string
 	// State is "on", "off" (in the config), "held" (for a time, because it went round in circles) or "disabled" (until
 	// the config is loaded again, because it panicked or hung).
@@ -56,14 +56,14 @@ type PolicyState struct {
 	Problem string
 }
 
-// NewEngine returns the engine for a space. messages bounds the reading of samples.
-func NewEngine(space string, config Config, messages filter.Limits) (*Engine, error) {
-	e := &Engine{space: space, messages: messages}
+// newEngine returns the engine for a space. messages bounds the reading of samples.
+func newEngine(space string, config Config, messages filter.Limits) (*engine, error) {
+	e := &engine{space: space, messages: messages}
 	return e, e.Configure(config)
 }
 
 // Configure switches and tunes the policies, and gives a disabled one another chance. On an error nothing changes.
-func (e *Engine) Configure(config Config) error {
+func (e *engine) Configure(config Config) error {
 	if err := config.Check(); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (e *Engine) Configure(config Config) error {
 	return nil
 }
 
-func (e *Engine) slot(name string) *slot {
+func (e *engine) slot(name string) *slot {
 	if i := slices.IndexFunc(e.slots, func(s *slot) bool { return s.name == name }); i >= 0 {
 		return e.slots[i]
 	}
@@ -91,7 +91,7 @@ func (e *Engine) slot(name string) *slot {
 }
 
 // Administrator returns what applies plans, with the limits and the order of policies of the config.
-func (e *Engine) Administrator() hierarchy.Administrator {
+func (e *engine) Administrator() hierarchy.Administrator {
 	admin := hierarchy.Administrator{Limits: e.config.Limits.ofTree(), Fallback: analysisName}
 	for _, s := range e.slots {
 		admin.Order = append(admin.Order, s.name)
@@ -100,7 +100,7 @@ func (e *Engine) Administrator() hierarchy.Administrator {
 }
 
 // Interceptors returns, by name, those of the policies that are switched on. They last until the next Configure.
-func (e *Engine) Interceptors() map[string]interceptors.Publisher {
+func (e *engine) Interceptors() map[string]interceptors.Publisher {
 	all := map[string]interceptors.Publisher{}
 	for _, s := range e.slots {
 		if _, intercepts := s.policy.(Interceptor); intercepts && !s.off && !e.config.Off {
@@ -111,11 +111,12 @@ func (e *Engine) Interceptors() map[string]interceptors.Publisher {
 }
 
 // Policies says how each policy is doing, in order of rank.
-func (e *Engine) Policies(now time.Time) []PolicyState {
-	states := make([]PolicyState, len(e.slots))
+func (e *engine) Policies(now time.Time) []policyState {
+	states := make([]policyState, len(e.slots))
 	for i, s := range e.slots {
-		if states[i] = s.state(now); e.config.Off {
-			states[i] = PolicyState{Name: s.name, State: "off"}
+		states[i] = s.state(now)
+		if e.config.Off {
+			states[i] = policyState{Name: s.name, State: "off"}
 		}
 	}
 	return states
@@ -123,7 +124,7 @@ func (e *Engine) Policies(now time.Time) []PolicyState {
 
 // Step does one round. It returns the rewrite to put in force, if any, and the check of the previous one, if that is
 // due. If the rewrite cannot be put in force, the caller simply carries on with the old tree.
-func (e *Engine) Step(ctx context.Context, view View) (*Rewrite, *Check) {
+func (e *engine) Step(ctx context.Context, view View) (*decision, *review) {
 	if e.config.Off || view.Now.Sub(e.lastRewrite) < time.Minute/time.Duration(e.config.Limits.RewritesPerMinute) {
 		return nil, nil
 	}
@@ -141,7 +142,7 @@ func (e *Engine) Step(ctx context.Context, view View) (*Rewrite, *Check) {
 }
 
 // viewFor completes a view for one policy.
-func (e *Engine) viewFor(policy string, view View) *View {
+func (e *engine) viewFor(policy string, view View) *View {
 	view.policy, view.admin, view.vocabulary, view.messages = policy, e.Administrator(), e.config.Vocabulary, e.messages
 	if s := e.slot(policy); s != nil {
 		view.Barred = s.barredFields(view.Now)
@@ -151,7 +152,7 @@ func (e *Engine) viewFor(policy string, view View) *View {
 
 // retire takes out the part of a policy that is switched off, or that this broker does not have. A disabled policy's
 // part stays, as it may be serving subscribers.
-func (e *Engine) retire(view View) *Rewrite {
+func (e *engine) retire(view View) *decision {
 	for _, name := range view.Tree.Policies() {
 		if s := e.slot(name); s == nil || s.off {
 			if rewrite := e.apply(e.viewFor(name, view), hierarchy.Plan{Reason: "the policy is switched off"}); rewrite.Refused == nil {
@@ -163,7 +164,7 @@ func (e *Engine) retire(view View) *Rewrite {
 }
 
 // consult asks one policy for a plan, and returns the rewrite if there is a plan that passes.
-func (e *Engine) consult(ctx context.Context, s *slot, view View) *Rewrite {
+func (e *engine) consult(ctx context.Context, s *slot, view View) *decision {
 	if !s.ready(view.Now) {
 		return nil
 	}
@@ -181,7 +182,8 @@ func (e *Engine) consult(ctx context.Context, s *slot, view View) *Rewrite {
 	if rewrite.Refused == nil {
 		rewrite.Refused = s.admit(view.Now, plan.Root, rewrite.Tree)
 	}
-	if s.rest(view.Now, rewrite.Refused); rewrite.Refused != nil || e.circles(s, view, rewrite.Tree) {
+	s.rest(view.Now, rewrite.Refused)
+	if rewrite.Refused != nil || e.circles(s, view, rewrite.Tree) {
 		return nil
 	}
 	e.watching = &watch{slot: s, before: view.Tree, version: rewrite.Tree.Version(), since: view.Now}
@@ -189,8 +191,8 @@ func (e *Engine) consult(ctx context.Context, s *slot, view View) *Rewrite {
 }
 
 // apply has the administrator carry out a plan, and works out the saving if the plan states none.
-func (e *Engine) apply(v *View, plan hierarchy.Plan) *Rewrite {
-	rewrite := &Rewrite{Policy: v.policy, Reason: plan.Reason, Saving: plan.Saving}
+func (e *engine) apply(v *View, plan hierarchy.Plan) *decision {
+	rewrite := &decision{Policy: v.policy, Reason: plan.Reason, Saving: plan.Saving}
 	rewrite.Tree, rewrite.Refused = v.Try(plan.Root)
 	if rewrite.Refused == nil && !(plan.Saving != 0 && plan.Saving >= -1 && plan.Saving <= 1) {
 		rewrite.Saving = 0
@@ -204,13 +206,13 @@ func (e *Engine) apply(v *View, plan hierarchy.Plan) *Rewrite {
 
 // DryRun returns the rewrites that the policies are heading for, each building on the last, even while reflection is
 // off. It asks new policies, so it disturbs nothing.
-func (e *Engine) DryRun(ctx context.Context, view View) ([]Rewrite, error) {
+func (e *engine) DryRun(ctx context.Context, view View) ([]decision, error) {
 	slots, err := e.config.slots(e.space)
 	if err != nil {
 		return nil, err
 	}
 	view.DryRun = true
-	var rewrites []Rewrite
+	var rewrites []decision
 	for _, s := range slots {
 		if s.off || e.slot(s.name).fault.Load() != nil {
 			continue
@@ -218,13 +220,14 @@ func (e *Engine) DryRun(ctx context.Context, view View) ([]Rewrite, error) {
 		v := e.viewFor(s.name, view)
 		plan, err := s.plan(ctx, v, e.config.Timeout)
 		if err != nil {
-			rewrites = append(rewrites, Rewrite{Policy: s.name, Refused: fmt.Errorf("the policy failed: %w", err)})
+			rewrites = append(rewrites, decision{Policy: s.name, Refused: fmt.Errorf("the policy failed: %w", err)})
 		} else if plan != nil {
 			rewrite := e.apply(v, *plan)
 			if rewrite.Refused == nil && rewrite.Tree.Shape() == view.Tree.Shape() {
 				continue
 			}
-			if rewrites = append(rewrites, *rewrite); rewrite.Refused == nil {
+			rewrites = append(rewrites, *rewrite)
+			if rewrite.Refused == nil {
 				view.Tree = rewrite.Tree
 			}
 		}

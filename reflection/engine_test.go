@@ -118,7 +118,7 @@ func TestPoliciesThatChaseEachOtherAreStopped(t *testing.T) {
 func TestAFaultyPolicyIsDisabledAndTheRestCarryOn(t *testing.T) {
 	loop := splitOn("n", 2)
 	loop.Root.Next = loop.Root
-	for want, plan := range map[PolicyState]func(context.Context, *View) (*hierarchy.Plan, error){
+	for want, plan := range map[policyState]func(context.Context, *View) (*hierarchy.Plan, error){
 		{"faulty", "disabled", "it panicked: oops"}: func(context.Context, *View) (*hierarchy.Plan, error) { panic("oops") },
 		{"faulty", "disabled", "it took more than"}: func(context.Context, *View) (*hierarchy.Plan, error) {
 			<-t.Context().Done()

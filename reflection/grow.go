@@ -19,7 +19,7 @@ const (
 	maxValueBytes = 64 << 10
 )
 
-// A grower makes the tree for a set of claims, from the top down.
+// A grower makes the tree for a set of askers, from the top down.
 type grower struct {
 	monitorSettings
 	// own is the present tree, which wins every close call so that rewrites come to an end.
@@ -27,15 +27,15 @@ type grower struct {
 	effort int
 }
 
-// grow returns a subtree for claims that splits only on the given axes, and at most depth times.
-func (g *grower) grow(claims []*claim, axes []region.Axis, depth int) *hierarchy.Split {
-	if depth <= 0 || len(claims) == 0 || len(axes) == 0 {
+// grow returns a subtree for askers that splits only on the given axes, and at most depth times.
+func (g *grower) grow(askers []*asker, axes []region.Axis, depth int) *hierarchy.Split {
+	if depth <= 0 || len(askers) == 0 || len(axes) == 0 {
 		return nil
 	}
-	for axes = g.rank(claims, axes); len(axes) > 0; axes = axes[1:] {
-		if spans := g.branches(claims, axes[0]); len(spans) > 0 {
+	for axes = g.rank(askers, axes); len(axes) > 0; axes = axes[1:] {
+		if spans := g.branches(askers, axes[0]); len(spans) > 0 {
 			split := splitOf(axes[0], spans)
-			g.growBeneath(split, spans, claims, axes[1:], depth-1)
+			g.growBeneath(split, spans, askers, axes[1:], depth-1)
 			return split
 		}
 	}
@@ -52,20 +52,20 @@ func splitOf(axis region.Axis, spans region.Set) *hierarchy.Split {
 
 // growBeneath gives the children of a split their subtrees.
 //
-// A rider is a claim that ignores the split. Its cover needs a "*" here, so the levels that it uses must be the same
+// A rider is an asker that ignores the split. Its cover needs a "*" here, so the levels that it uses must be the same
 // under every child. The other levels go only beneath the branches that use them, which is how different kinds of
 // message come to have different subtrees.
-func (g *grower) growBeneath(split *hierarchy.Split, spans region.Set, claims []*claim, axes []region.Axis, depth int) {
+func (g *grower) growBeneath(split *hierarchy.Split, spans region.Set, askers []*asker, axes []region.Axis, depth int) {
 	if depth == 0 || len(axes) == 0 {
 		return
 	}
-	riders, confined := g.distribute(region.Axis{Field: split.Field, Kind: split.Kind}, spans, claims)
+	riders, confined := g.distribute(region.Axis{Field: split.Field, Kind: split.Kind}, spans, askers)
 	if g.effort <= 0 {
-		split.Next = g.grow(claims, axes, depth)
+		split.Next = g.grow(askers, axes, depth)
 		return
 	}
 	shared, local := partition(axes, riders, confined)
-	split.Next = g.grow(claims, shared, depth)
+	split.Next = g.grow(askers, shared, depth)
 	depth -= height(split.Next, map[*hierarchy.Split]int{})
 	for i := range split.Branches {
 		if tail := g.grow(confined[i], local, depth); tail != nil {
@@ -77,11 +77,11 @@ func (g *grower) growBeneath(split *hierarchy.Split, spans region.Set, claims []
 	}
 }
 
-// distribute sorts claims into riders, and those confined to each branch or, last, to "other".
-func (g *grower) distribute(axis region.Axis, spans region.Set, claims []*claim) (riders []*claim, confined [][]*claim) {
-	confined = make([][]*claim, len(spans)+1)
+// distribute sorts askers into riders, and those confined to each branch or, last, to "other".
+func (g *grower) distribute(axis region.Axis, spans region.Set, askers []*asker) (riders []*asker, confined [][]*asker) {
+	confined = make([][]*asker, len(spans)+1)
 	rest := spans.Complement(axis.Kind)
-	for _, c := range claims {
+	for _, c := range askers {
 		set, isConfined := c.within(axis)
 		if g.effort <= 0 {
 			break
@@ -105,14 +105,14 @@ func (g *grower) distribute(axis region.Axis, spans region.Set, claims []*claim)
 
 // partition says which axes all children share. Where riders make some shared, so are those that most children use, as
 // otherwise a few riders would decide the order of the levels.
-func partition(axes []region.Axis, riders []*claim, confined [][]*claim) (shared, local []region.Axis) {
+func partition(axes []region.Axis, riders []*asker, confined [][]*asker) (shared, local []region.Axis) {
 	ridden := usesOf(riders, axes)
 	if len(ridden) == 0 {
 		return nil, axes
 	}
 	spread := map[region.Axis]int{}
-	for _, claims := range confined {
-		for axis := range usesOf(claims, axes) {
+	for _, askers := range confined {
+		for axis := range usesOf(askers, axes) {
 			spread[axis]++
 		}
 	}
@@ -159,17 +159,17 @@ func height(split *hierarchy.Split, known map[*hierarchy.Split]int) int {
 	return known[split]
 }
 
-// A use sums up the claims on one axis.
+// A use sums up the askers on one axis.
 type use struct {
 	subscribers, positions int
 	weight                 float64
-	last                   *claim
+	last                   *asker
 }
 
-// usesOf sums up the claims on the given axes, or on all if axes is nil.
-func usesOf(claims []*claim, axes []region.Axis) map[region.Axis]*use {
+// usesOf sums up the askers on the given axes, or on all if axes is nil.
+func usesOf(askers []*asker, axes []region.Axis) map[region.Axis]*use {
 	uses := map[region.Axis]*use{}
-	for _, c := range claims {
+	for _, c := range askers {
 		for i := range c.needs {
 			n := &c.needs[i]
 			u := uses[n.Axis]
@@ -188,10 +188,10 @@ func usesOf(claims []*claim, axes []region.Axis) map[region.Axis]*use {
 	return uses
 }
 
-// rank orders the axes that the claims use by what they save, but leaves the highest present level first unless
+// rank orders the axes that the askers use by what they save, but leaves the highest present level first unless
 // another is clearly better.
-func (g *grower) rank(claims []*claim, axes []region.Axis) []region.Axis {
-	uses := usesOf(claims, axes)
+func (g *grower) rank(askers []*asker, axes []region.Axis) []region.Axis {
+	uses := usesOf(askers, axes)
 	ranked := slices.SortedFunc(maps.Keys(uses), func(a, b region.Axis) int {
 		x, y := uses[a], uses[b]
 		return cmp.Or(cmp.Compare(y.weight, x.weight), cmp.Compare(x.positions*y.subscribers, y.positions*x.subscribers), compareAxes(a, b))
@@ -204,10 +204,10 @@ func (g *grower) rank(claims []*claim, axes []region.Axis) []region.Axis {
 	return ranked
 }
 
-// branches returns the branches of a split for the claims. If any asks for a range, they divide the whole line.
-func (g *grower) branches(claims []*claim, axis region.Axis) region.Set {
+// branches returns the branches of a split for the askers. If any asks for a range, they divide the whole line.
+func (g *grower) branches(askers []*asker, axis region.Axis) region.Set {
 	values, cuts := map[region.Cut]int{}, map[region.Cut]int{}
-	for _, c := range claims {
+	for _, c := range askers {
 		for i := range c.needs {
 			if n := &c.needs[i]; n.Axis == axis {
 				for _, value := range n.values {

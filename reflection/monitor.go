@@ -18,7 +18,7 @@ import (
 type monitor struct {
 	monitorSettings
 
-	claims    map[string]*claim // by the ID of the interest
+	askers    map[string]*asker // by the ID of the interest
 	turnovers map[region.Axis]turnover
 
 	// The last answer stands until the revision or the version changes, or the time is due.
@@ -67,22 +67,22 @@ func (m *monitor) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
 	m.revision, m.version, m.due = v.Revision, v.Tree.Version(), v.Now.Add(10*time.Second)
 	own := outlineOf(v.Own())
 	waits := m.observe(v)
-	claims := m.admit(v, own, waits)
-	root, next, err := m.fit(v, claims, own)
+	askers := m.admit(v, own, waits)
+	root, next, err := m.fit(v, askers, own)
 	if err != nil || next.Shape() == v.Tree.Shape() {
 		m.differs, m.misordered = time.Time{}, time.Time{}
 		return nil, err
 	}
 
 	wanted, restless := outlineOf(root), len(waits) > 0
-	patience := m.PruneAfter
+	wait := m.PruneAfter
 	if restless {
-		patience *= 2
+		wait *= 2
 	}
-	overdue := m.lasted(v, &m.differs, true, patience)
+	overdue := m.lasted(v, &m.differs, true, wait)
 	misordered := m.lasted(v, &m.misordered, reordered(own.axes, wanted.axes, restless), 2*m.Settle)
 	var why string
-	switch lacking := lacking(claims, own, wanted); {
+	switch lacking := lacking(askers, own, wanted); {
 	case lacking > 0:
 		why = fmt.Sprintf("%s lacked branches", count(lacking, "subscriber"))
 	case misordered:
@@ -92,7 +92,7 @@ func (m *monitor) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
 	case overdue:
 		why = "demand drifted"
 	default:
-		gain := coverGain(claims, v.Tree, next)
+		gain := coverGain(askers, v.Tree, next)
 		if gain <= 0 {
 			return nil, nil
 		}
@@ -125,19 +125,19 @@ func (m *monitor) reached(v *View, at time.Time) bool {
 	return false
 }
 
-// observe brings the claims up to date, and returns how long an interest must last to count on each axis where
+// observe brings the askers up to date, and returns how long an interest must last to count on each axis where
 // interests keep coming and going: well beyond the life of those that went.
 func (m *monitor) observe(v *View) map[region.Axis]time.Duration {
-	gone := m.claims
-	m.claims = make(map[string]*claim, len(v.Interests))
+	gone := m.askers
+	m.askers = make(map[string]*asker, len(v.Interests))
 	for _, in := range v.Interests {
 		c := gone[in.ID]
 		if c != nil && c.Since.Equal(in.Since) {
 			delete(gone, in.ID)
 		} else {
-			c = &claim{needs: needsOf(in.Filter)}
+			c = &asker{needs: needsOf(in.Filter)}
 		}
-		c.Interest, m.claims[in.ID] = in, c
+		c.Interest, m.askers[in.ID] = in, c
 	}
 	for _, c := range gone {
 		for i := range c.needs {
@@ -150,7 +150,8 @@ func (m *monitor) observe(v *View) map[region.Axis]time.Duration {
 	waits := map[region.Axis]time.Duration{}
 	for axis, t := range m.turnovers {
 		t = slices.DeleteFunc(t, func(d departures) bool { return v.Now.Sub(d.at) > 30*time.Second })
-		if m.turnovers[axis] = t; len(t) == 0 {
+		m.turnovers[axis] = t
+		if len(t) == 0 {
 			delete(m.turnovers, axis)
 		} else if lifetime, restless := t.restless(); restless {
 			waits[axis] = min(3*lifetime, 5*m.PruneAfter)
@@ -159,11 +160,11 @@ func (m *monitor) observe(v *View) map[region.Axis]time.Duration {
 	return waits
 }
 
-// admit returns the claims that shape the tree. An interest that has not settled is among them if it asks for nothing
+// admit returns the askers that shape the tree. An interest that has not settled is among them if it asks for nothing
 // new, so that it keeps its branches alive; or, on a restless axis, for nothing but what enough others share.
-func (m *monitor) admit(v *View, own outline, waits map[region.Axis]time.Duration) []*claim {
+func (m *monitor) admit(v *View, own outline, waits map[region.Axis]time.Duration) []*asker {
 	shared := map[mark]int{}
-	for _, c := range m.claims {
+	for _, c := range m.askers {
 		wait := m.Settle
 		for i := range c.needs {
 			if longer, restless := waits[c.needs[i].Axis]; restless {
@@ -175,17 +176,17 @@ func (m *monitor) admit(v *View, own outline, waits map[region.Axis]time.Duratio
 		}
 		c.settled = len(c.needs) > 0 && m.reached(v, c.Since.Add(wait))
 	}
-	var claims []*claim
+	var askers []*asker
 	for _, in := range v.Interests {
-		c := m.claims[in.ID]
+		c := m.askers[in.ID]
 		if c.settled || len(c.needs) > 0 && !c.asksFor(func(mark mark) bool { return !own.marks[mark] && shared[mark] < m.Subscribers }) {
-			claims = append(claims, c)
+			askers = append(askers, c)
 		}
 	}
-	return claims
+	return askers
 }
 
-func (c *claim) asksFor(which func(mark) bool) bool {
+func (c *asker) asksFor(which func(mark) bool) bool {
 	for i := range c.needs {
 		for mark := range c.needs[i].marks {
 			if which(mark) {
@@ -196,13 +197,13 @@ func (c *claim) asksFor(which func(mark) bool) bool {
 	return false
 }
 
-// fit grows the best tree for the claims that the limits allow: with subtrees of their own for siblings if it can, and
+// fit grows the best tree for the askers that the limits allow: with subtrees of their own for siblings if it can, and
 // then with fewer and fewer levels.
-func (m *monitor) fit(v *View, claims []*claim, own outline) (root *hierarchy.Split, next *hierarchy.Tree, err error) {
-	axes := m.levels(v, claims, own)
+func (m *monitor) fit(v *View, askers []*asker, own outline) (root *hierarchy.Split, next *hierarchy.Tree, err error) {
+	axes := m.levels(v, askers, own)
 	g := grower{monitorSettings: m.monitorSettings, own: own, effort: growEffort}
 	for depth := min(len(axes), v.admin.Limits.Depth); ; {
-		root = g.grow(claims, axes, depth)
+		root = g.grow(askers, axes, depth)
 		if next, err = v.Try(root); !errors.Is(err, hierarchy.ErrLimit) || depth == 0 {
 			return root, next, err
 		}
@@ -214,9 +215,9 @@ func (m *monitor) fit(v *View, claims []*claim, own outline) (root *hierarchy.Sp
 }
 
 // levels returns the axes that enough subscribers filter on. One is enough to keep a level that is already there.
-func (m *monitor) levels(v *View, claims []*claim, own outline) []region.Axis {
+func (m *monitor) levels(v *View, askers []*asker, own outline) []region.Axis {
 	var axes []region.Axis
-	for axis, u := range usesOf(claims, nil) {
+	for axis, u := range usesOf(askers, nil) {
 		if (u.subscribers >= m.Subscribers || slices.Contains(own.axes, axis)) && !slices.Contains(v.Barred, axis.Field) {
 			axes = append(axes, axis)
 		}
@@ -225,8 +226,8 @@ func (m *monitor) levels(v *View, claims []*claim, own outline) []region.Axis {
 }
 
 // lacking counts the settled subscribers that the wanted tree would give a branch that they do not have.
-func lacking(claims []*claim, own, wanted outline) (subscribers int) {
-	for _, c := range claims {
+func lacking(askers []*asker, own, wanted outline) (subscribers int) {
+	for _, c := range askers {
 		if c.settled && c.asksFor(func(mark mark) bool { return !own.marks[mark] && wanted.marks[mark] }) {
 			subscribers += c.Subscribers
 		}
@@ -235,8 +236,8 @@ func lacking(claims []*claim, own, wanted outline) (subscribers int) {
 }
 
 // coverGain counts the settled subscribers that would gain a cover, less those that would lose one.
-func coverGain(claims []*claim, present, next *hierarchy.Tree) (subscribers int) {
-	for _, c := range claims {
+func coverGain(askers []*asker, present, next *hierarchy.Tree) (subscribers int) {
+	for _, c := range askers {
 		if !c.settled {
 			continue
 		}

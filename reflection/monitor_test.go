@@ -120,7 +120,7 @@ func TestRewritesStopOnAnySteadyDemand(t *testing.T) {
 			w.run(10 * time.Second)
 		}
 		w.run(3 * time.Minute)
-		if rewrites := w.run(3 * time.Minute); rewrites > 0 || w.state("filters") != (PolicyState{Name: "filters", State: "on"}) {
+		if rewrites := w.run(3 * time.Minute); rewrites > 0 || w.state("filters") != (policyState{Name: "filters", State: "on"}) {
 			t.Fatalf("seed %d: %+v after:\n%s", seed, w.state("filters"), w.reasons())
 		}
 	}

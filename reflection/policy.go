@@ -1,5 +1,5 @@
 // Package reflection lets a broker reshape its own tree. Policies look at the tree, the interests and a sample of the
-// traffic, and propose plans; an Engine has them checked and applied, measures what they saved, and undoes those that
+// traffic, and propose plans; an engine has them checked and applied, measures what they saved, and undoes those that
 // made sorting dearer.
 //
 // Two policies are built in. Filter monitoring ("filters") grows the branches that subscribers ask for. Traffic analysis

@@ -24,9 +24,9 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
-// A Trees runs reflection in a broker. On every node it samples the traffic of each space, follows the stored tree and
+// A service runs reflection in a broker. On every node it samples the traffic of each space, follows the stored tree and
 // answers questions about it. On the lease holder it also runs the engine, and stores what that decides.
-type Trees struct {
+type service struct {
 	node   *node.Node
 	bucket jetstream.KeyValue
 	spaces map[wire.Space]*space
@@ -47,10 +47,10 @@ type space struct {
 
 	// thinking guards the engine and its interceptors. A policy may hold it for as long as its timeout.
 	thinking     sync.Mutex
-	engine       *Engine
+	engine       *engine
 	installed    map[string]func()
 	intercepting atomic.Pointer[map[string]interceptors.Publisher]
-	logged       []PolicyState
+	logged       []policyState
 	settings     atomic.Pointer[settings]
 
 	demand  demand
@@ -68,13 +68,13 @@ type settings struct {
 // Start is how package broker runs this part. It puts the stored trees in force, and returns what switches and tunes
 // the policies while the broker runs.
 func Start(ctx context.Context, n *node.Node, config Config) (reconfigure func(Config) error, err error) {
-	s := &Trees{node: n, spaces: map[wire.Space]*space{}}
+	s := &service{node: n, spaces: map[wire.Space]*space{}}
 	metrics := newMetrics(n.Metrics)
 	for _, name := range wire.Spaces() {
 		sp := &space{name: name, node: n, log: n.Log.With("space", name), sorter: n.Sorters[name], metrics: metrics}
 		sp.traffic.catalogue, sp.traffic.arrived = seen.New(n.Limits), make(chan struct{}, 1)
 		sp.installed, sp.rates.peers = map[string]func(){}, map[string]reading{}
-		if sp.engine, err = NewEngine(string(name), config, n.Limits); err != nil {
+		if sp.engine, err = newEngine(string(name), config, n.Limits); err != nil {
 			return nil, err
 		}
 		sp.record.Store(&storedTree{tree: hierarchy.New()})
@@ -102,7 +102,7 @@ func Start(ctx context.Context, n *node.Node, config Config) (reconfigure func(C
 	return s.configure, s.serve()
 }
 
-func (s *Trees) serve() error {
+func (s *service) serve() error {
 	return s.node.Serve("tree", "The tree of channels, and how filters are served",
 		node.Handle(wire.TreeSubject, access.Subscriber, s.tree),
 		node.Handle(wire.HistorySubject, access.Subscriber, s.history),
@@ -113,7 +113,7 @@ func (s *Trees) serve() error {
 		node.Handle(wire.UnpinSubject, access.Admin, s.unpin))
 }
 
-func (s *Trees) configure(config Config) error {
+func (s *service) configure(config Config) error {
 	for _, sp := range s.spaces {
 		if err := sp.configure(config); err != nil {
 			return err
@@ -162,7 +162,7 @@ func (sp *space) install() {
 	}
 }
 
-func (s *Trees) space(name wire.Space) (*space, error) {
+func (s *service) space(name wire.Space) (*space, error) {
 	parsed, err := wire.ParseSpace(string(name))
 	if err != nil {
 		return nil, wire.Errorf(wire.CodeBadRequest, "%v", err)
@@ -179,7 +179,7 @@ func spaceOf(in *interest.Interest) wire.Space {
 }
 
 // watch runs under the lock of the table of interests, so it only takes note.
-func (s *Trees) watch(before, after *interest.Interest) {
+func (s *service) watch(before, after *interest.Interest) {
 	in := cmp.Or(after, before)
 	sp := s.spaces[spaceOf(in)]
 	begun := after != nil && (before == nil || before.Source != after.Source || before.Live() != after.Live())
@@ -195,7 +195,7 @@ func (s *Trees) watch(before, after *interest.Interest) {
 }
 
 // status also brings the unknown counts up to date, as the interests are listed next.
-func (s *Trees) status(_ context.Context, caller access.Caller) (any, error) {
+func (s *service) status(_ context.Context, caller access.Caller) (any, error) {
 	var all []operator.TreeStatus
 	for _, name := range wire.Spaces() {
 		sp := s.spaces[name]

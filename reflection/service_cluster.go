@@ -25,7 +25,7 @@ const (
 	reportSampleBytes = 64 << 10
 )
 
-func (s *Trees) joinCluster() error {
+func (s *service) joinCluster() error {
 	s.node.Go(s.followStore)
 	catchUpCall.Answer(s.node.Cluster, s.catchUp)
 	for _, sp := range s.spaces {
@@ -39,7 +39,7 @@ func (s *Trees) joinCluster() error {
 }
 
 // followStore keeps this node in step with what the others store.
-func (s *Trees) followStore(ctx context.Context) {
+func (s *service) followStore(ctx context.Context) {
 	for ctx.Err() == nil {
 		if err := s.watchStore(ctx); err != nil && ctx.Err() == nil {
 			s.node.Log.Warn("cannot follow the stored trees; trying again", "error", err)
@@ -48,7 +48,7 @@ func (s *Trees) followStore(ctx context.Context) {
 	}
 }
 
-func (s *Trees) watchStore(ctx context.Context) error {
+func (s *service) watchStore(ctx context.Context) error {
 	watcher, err := s.bucket.WatchAll(ctx, jetstream.IgnoreDeletes())
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func (sp *space) awaitPeers(ctx context.Context) {
 	}
 }
 
-func (s *Trees) catchUp(ctx context.Context, want treeRevision) (wire.Empty, error) {
+func (s *service) catchUp(ctx context.Context, want treeRevision) (wire.Empty, error) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 	sp, err := s.space(want.Space)

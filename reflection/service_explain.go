@@ -17,7 +17,7 @@ import (
 )
 
 // warn adds to the reply to a declaration what looks wrong with its filter.
-func (s *Trees) warn(_ context.Context, in *interest.Interest, reply *wire.Declared) error {
+func (s *service) warn(_ context.Context, in *interest.Interest, reply *wire.Declared) error {
 	sp, f := s.spaces[spaceOf(in)], in.Filter
 	var bound *filter.Filter
 	if in.Bound != "" {
@@ -34,7 +34,7 @@ func (s *Trees) warn(_ context.Context, in *interest.Interest, reply *wire.Decla
 	return nil
 }
 
-func (s *Trees) explain(_ context.Context, caller access.Caller, request wire.ExplainRequest) (wire.Explanation, error) {
+func (s *service) explain(_ context.Context, caller access.Caller, request wire.ExplainRequest) (wire.Explanation, error) {
 	sp, err := s.space(request.Space)
 	if err != nil {
 		return wire.Explanation{}, err
@@ -104,7 +104,7 @@ func served(tree *hierarchy.Tree, f *filter.Filter, covered bool) string {
 	return fmt.Sprintf(private+"the tree lacks a branch for one of its values, or it would take more than %d subjects", hierarchy.MaxCover)
 }
 
-func (s *Trees) fields(_ context.Context, caller access.Caller, request wire.SpaceRequest) (wire.Catalogue, error) {
+func (s *service) fields(_ context.Context, caller access.Caller, request wire.SpaceRequest) (wire.Catalogue, error) {
 	sp, err := s.space(request.Space)
 	if err != nil {
 		return wire.Catalogue{}, err

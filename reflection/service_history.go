@@ -14,7 +14,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func (s *Trees) history(_ context.Context, caller access.Caller, request wire.SpaceRequest) (wire.History, error) {
+func (s *service) history(_ context.Context, caller access.Caller, request wire.SpaceRequest) (wire.History, error) {
 	sp, err := s.space(request.Space)
 	if err != nil {
 		return wire.History{}, err
@@ -28,7 +28,7 @@ func (s *Trees) history(_ context.Context, caller access.Caller, request wire.Sp
 
 var errBounded = wire.Errorf(wire.CodeForbidden, "this tells of the whole tree, and a filter bounds what your user may see; ask an admin")
 
-func (s *Trees) plan(ctx context.Context, caller access.Caller, request wire.PlanRequest) (wire.History, error) {
+func (s *service) plan(ctx context.Context, caller access.Caller, request wire.PlanRequest) (wire.History, error) {
 	sp, err := s.space(request.Space)
 	switch {
 	case err != nil:
@@ -63,7 +63,7 @@ func (s *Trees) plan(ctx context.Context, caller access.Caller, request wire.Pla
 	return plan, err
 }
 
-func describeRewrite(before *hierarchy.Tree, rewrite Rewrite) wire.Rewrite {
+func describeRewrite(before *hierarchy.Tree, rewrite decision) wire.Rewrite {
 	after := cmp.Or(rewrite.Tree, before)
 	was, is := branchesOf(before), branchesOf(after)
 	entry := wire.Rewrite{

@@ -19,7 +19,7 @@ const (
 )
 
 // lead runs the engines for as long as this node holds the lease.
-func (s *Trees) lead(ctx context.Context, ready func()) error {
+func (s *service) lead(ctx context.Context, ready func()) error {
 	var engines sync.WaitGroup
 	for _, sp := range s.spaces {
 		engines.Go(func() { sp.reflect(ctx) })
@@ -44,8 +44,8 @@ func (sp *space) reflect(ctx context.Context) {
 
 // An outcome is what one round of the engine decided.
 type outcome struct {
-	rewrite  *Rewrite
-	check    *Check
+	rewrite  *decision
+	check    *review
 	policies []client.PolicyState
 }
 
@@ -120,12 +120,12 @@ func (sp *space) logProblems() {
 }
 
 // rewrite takes on a new tree, and enters it in the history.
-func (r *storedTree) rewrite(rewrite Rewrite) {
+func (r *storedTree) rewrite(rewrite decision) {
 	r.History = append(r.History, describeRewrite(r.tree, rewrite))
 	r.tree = rewrite.Tree
 }
 
-func (sp *space) announce(rewrite Rewrite) {
+func (sp *space) announce(rewrite decision) {
 	sp.metrics.rewrites.WithLabelValues(string(sp.name), rewrite.Policy).Inc()
 	sp.log.Info("rewrote the tree", "version", rewrite.Tree.Version(), "by", rewrite.Policy,
 		"reason", wire.Clip(rewrite.Reason, 500), "leaves", rewrite.Tree.Leaves())

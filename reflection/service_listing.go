@@ -50,7 +50,7 @@ type load struct {
 	share float64
 }
 
-func (s *Trees) tree(_ context.Context, caller access.Caller, request client.TreeRequest) (client.Tree, error) {
+func (s *service) tree(_ context.Context, caller access.Caller, request client.TreeRequest) (client.Tree, error) {
 	sp, err := s.space(wire.Space(request.Space))
 	if err != nil {
 		return client.Tree{}, err

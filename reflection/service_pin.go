@@ -14,15 +14,15 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func (s *Trees) pin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
+func (s *service) pin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
 	return s.changePins(ctx, caller, request, "pin", hierarchy.Administrator.Pin)
 }
 
-func (s *Trees) unpin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
+func (s *service) unpin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
 	return s.changePins(ctx, caller, request, "unpin", hierarchy.Administrator.Unpin)
 }
 
-func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wire.PinRequest, verb string,
+func (s *service) changePins(ctx context.Context, caller access.Caller, request wire.PinRequest, verb string,
 	change func(hierarchy.Administrator, *hierarchy.Tree, string) (*hierarchy.Tree, error),
 ) (client.Pinned, error) {
 	for _, name := range wire.Spaces() {
@@ -45,7 +45,7 @@ func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wi
 	}
 	var path string
 	var rewritten bool
-	rewrite := Rewrite{Policy: verb}
+	rewrite := decision{Policy: verb}
 	err = sp.update(ctx, func(r *storedTree) (_ bool, err error) {
 		if path, err = sp.resolve(r.tree, request.Channel); err != nil {
 			return false, err
@@ -53,10 +53,12 @@ func (s *Trees) changePins(ctx context.Context, caller access.Caller, request wi
 		if rewrite.Tree, err = change(sp.settings.Load().admin, r.tree, path); err != nil {
 			return false, refusalOfPin(err)
 		}
-		if rewrite.Reason = verb + "ned " + sp.subject(path); caller.User != "" {
+		rewrite.Reason = verb + "ned " + sp.subject(path)
+		if caller.User != "" {
 			rewrite.Reason = caller.User + " " + rewrite.Reason
 		}
-		if rewritten = rewrite.Tree != r.tree; rewritten {
+		rewritten = rewrite.Tree != r.tree
+		if rewritten {
 			r.rewrite(rewrite)
 		}
 		return rewritten, nil

@@ -113,7 +113,8 @@ func (m *leafRates) current(version uint64, counts map[int]uint64) map[int]flow 
 	}
 	flows := make(map[int]flow, len(counts))
 	for leaf, messages := range counts {
-		if flows[leaf] = (flow{messages, m.own.Leaves[leaf].Rate}); m.own.Version != version {
+		flows[leaf] = (flow{messages, m.own.Leaves[leaf].Rate})
+		if m.own.Version != version {
 			flows[leaf] = flow{messages, rate * float64(messages) / max(placed, 1)}
 		}
 	}

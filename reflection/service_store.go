@@ -38,14 +38,15 @@ type storedTree struct {
 }
 
 // open puts the stored trees in force.
-func (s *Trees) open(ctx context.Context) error {
+func (s *service) open(ctx context.Context) error {
 	bucket, found, err := s.node.Store.ExistingBucket(ctx, bucketName, bucketFormat)
 	if err == nil && !found {
 		bucket, err = s.node.Store.Bucket(ctx, jetstream.KeyValueConfig{Bucket: bucketName, Description: "The tree of each space"}, bucketFormat)
 	}
 	s.bucket = bucket
 	for _, sp := range s.spaces {
-		if sp.bucket = bucket; err == nil {
+		sp.bucket = bucket
+		if err == nil {
 			err = sp.load(ctx)
 		}
 	}

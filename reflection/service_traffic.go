@@ -23,11 +23,11 @@ const (
 
 // traffic is what has been learned from the samples of a space.
 type traffic struct {
-	// drawing lets one draw run at a time, and guards the budgets and the tally.
+	// drawing lets one draw run at a time, and guards the budgets and the unknowns.
 	drawing     sync.Mutex
 	extraDraws  budget
 	cataloguing budget
-	tally       tally
+	unknowns    unknowns
 
 	mu        sync.Mutex
 	samples   []Sample // never changed in place

@@ -10,10 +10,10 @@ import (
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 )
 
-// A tally counts, for each interest, the messages for which its filter is unknown. The index never visits an interest
+// unknowns counts, for each interest, the messages for which its filter is unknown. The index never visits an interest
 // that a message does not match, so this is done on the side, from the samples, with 1% of a core. It is exact while the
 // samples are all the messages and there is time to try each on each interest, and an unbiased estimate beyond.
-type tally struct {
+type unknowns struct {
 	budget budget
 	// each is how long one filter takes on one message.
 	each time.Duration
@@ -26,7 +26,7 @@ type tally struct {
 
 // countUnknown charges the interests, but for newcomers, with messages that stand for so many. It needs traffic.drawing.
 func (sp *space) countUnknown(messages []filter.Message, of uint64, newcomers map[string]bool) {
-	t := &sp.traffic.tally
+	t := &sp.traffic.unknowns
 	if t.changes != sp.demand.changes.Load() && len(messages) == 0 {
 		t.interests, t.bounds, t.listedAt = nil, nil, time.Time{} // ended interests must not be kept
 	}
@@ -34,7 +34,7 @@ func (sp *space) countUnknown(messages []filter.Message, of uint64, newcomers ma
 		return
 	}
 	start, allowed := time.Now(), max(t.budget.available(100, 100*time.Millisecond), time.Millisecond)
-	sp.listForTally(t)
+	sp.listForUnknowns(t)
 	if len(t.interests) == 0 {
 		return
 	}
@@ -51,13 +51,14 @@ func (sp *space) countUnknown(messages []filter.Message, of uint64, newcomers ma
 		}
 	}
 	took := time.Since(start)
-	if t.budget.spend(took); tried >= 100 || took > allowed {
+	t.budget.spend(took)
+	if tried >= 100 || took > allowed {
 		t.each = (t.each + took/time.Duration(max(tried, 1))) / 2
 	}
 }
 
 // try returns for how many of the messages the interest's filter is unknown, and how many it had time for.
-func (t *tally) try(in *interest.Interest, messages []filter.Message, deadline time.Time) (unknown, of int) {
+func (t *unknowns) try(in *interest.Interest, messages []filter.Message, deadline time.Time) (unknown, of int) {
 	for _, m := range messages {
 		if of%8 == 1 && time.Now().After(deadline) {
 			break
@@ -77,8 +78,8 @@ func (t *tally) try(in *interest.Interest, messages []filter.Message, deadline t
 	return unknown, of
 }
 
-// listForTally brings the list of interests up to date. A very long one is left to age for a while first.
-func (sp *space) listForTally(t *tally) {
+// listForUnknowns brings the list of interests up to date. A very long one is left to age for a while first.
+func (sp *space) listForUnknowns(t *unknowns) {
 	changes := sp.demand.changes.Load()
 	if t.interests != nil && (changes == t.changes || len(t.interests) > maxDemand && time.Since(t.listedAt) < shareAge) {
 		return

@@ -46,16 +46,16 @@ type bar struct {
 	until  time.Time
 }
 
-func (s *slot) state(now time.Time) PolicyState {
+func (s *slot) state(now time.Time) policyState {
 	switch fault := s.fault.Load(); {
 	case s.off:
-		return PolicyState{s.name, "off", ""}
+		return policyState{s.name, "off", ""}
 	case fault != nil:
-		return PolicyState{s.name, "disabled", *fault}
+		return policyState{s.name, "disabled", *fault}
 	case now.Before(s.heldUntil):
-		return PolicyState{s.name, "held", s.problem}
+		return policyState{s.name, "held", s.problem}
 	}
-	return PolicyState{s.name, "on", s.problem}
+	return policyState{s.name, "on", s.problem}
 }
 
 func (s *slot) ready(now time.Time) bool {
@@ -64,7 +64,8 @@ func (s *slot) ready(now time.Time) bool {
 
 // rest records how the latest plan fared.
 func (s *slot) rest(now time.Time, failure error) {
-	if s.problem = ""; failure != nil {
+	s.problem = ""
+	if failure != nil {
 		s.problem, s.restingUntil = failure.Error(), now.Add(restAfterFailure)
 	}
 }

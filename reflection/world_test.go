@@ -17,17 +17,17 @@ import (
 type world struct {
 	*testing.T
 	random   *rand.Rand
-	engine   *Engine
+	engine   *engine
 	view     View
 	round    time.Duration
-	rewrites []Rewrite
-	checks   []Check
+	rewrites []decision
+	checks   []review
 	ids      int
 }
 
 func newWorld(t *testing.T, config Config) *world {
 	t.Helper()
-	engine, err := NewEngine("events", config, filter.Limits{})
+	engine, err := newEngine("events", config, filter.Limits{})
 	testkit.Must(t, err)
 	return &world{
 		T: t, random: rand.New(rand.NewPCG(1, 2)), engine: engine, round: 500 * time.Millisecond,
@@ -116,7 +116,7 @@ func (w *world) expectAllCovered() {
 	}
 }
 
-func (w *world) state(policy string) PolicyState { return w.engine.slot(policy).state(w.view.Now) }
+func (w *world) state(policy string) policyState { return w.engine.slot(policy).state(w.view.Now) }
 
 // each makes n texts from a format with one verb, which gets the numbers from 0.
 func each(n int, format string) (texts []string) {

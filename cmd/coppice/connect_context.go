@@ -20,7 +20,8 @@ func loadNATSContext(name string) (connectSettings, error) {
 	}
 	if name == "" {
 		selected, _ := os.ReadFile(filepath.Join(dir, "context.txt")) // absent unless one was selected
-		if name = strings.TrimSpace(string(selected)); name == "" {
+		name = strings.TrimSpace(string(selected))
+		if name == "" {
 			return connectSettings{}, nil
 		}
 	}

@@ -139,7 +139,8 @@ func (d *demo) show(ctx context.Context) error {
 	if !live && d.shown != nil && *d.shown == tree.Version {
 		return nil
 	}
-	if d.shown = &tree.Version; d.env.json {
+	d.shown = &tree.Version
+	if d.env.json {
 		return d.env.printJSON(tree)
 	}
 	history, err := operator.History(ctx, d.firm.office, "")

@@ -94,7 +94,8 @@ func (g *grepCommand) match(name string, record records.Record) error {
 	if !matched {
 		return nil
 	}
-	if g.matches++; g.count {
+	g.matches++
+	if g.count {
 		return nil
 	}
 	if g.out.terminal && g.out.Buffered() == 0 {

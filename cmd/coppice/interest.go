@@ -59,7 +59,8 @@ func addOwnerFlag(flags *pflag.FlagSet, owner *string) {
 func (f *interestFlags) send(ctx context.Context, env *environment, args []string, done string,
 	request func(*client.Client, context.Context, client.Durable) (client.DurableInfo, error),
 ) error {
-	if f.Name = args[0]; len(args) > 1 {
+	f.Name = args[0]
+	if len(args) > 1 {
 		f.Filter = args[1]
 		if _, err := parseFilterArgument(brokerMayAllow, f.Filter); err != nil {
 			return err

@@ -118,7 +118,8 @@ func (p *pubCommand) confirm(ctx context.Context) {
 		if !ok {
 			continue
 		}
-		if p.count(failed); failed.Unconfirmed > 0 {
+		p.count(failed)
+		if failed.Unconfirmed > 0 {
 			return
 		}
 		p.env.notef("the broker refused %s: %v", countOf(failed.Refused, "message"), failed.Cause)

@@ -71,7 +71,8 @@ func printKept(ctx context.Context, env *environment, payloads bool,
 			return err
 		}
 		for _, m := range messages {
-			if after = m.Sequence; m.Size > len(m.Payload) {
+			after = m.Sequence
+			if m.Size > len(m.Payload) {
 				env.notef("warning: message %d has %d bytes, and is cut short here", m.Sequence, m.Size)
 			}
 			if err := printOneKept(out, m, payloads); err != nil {

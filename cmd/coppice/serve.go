@@ -108,7 +108,8 @@ func override[T any](flags *pflag.FlagSet, name string, setting *T, given T) {
 
 func (s *serveCommand) run(ctx context.Context) error {
 	options := &slog.HandlerOptions{Level: s.logLevel}
-	if s.log = slog.New(slog.NewTextHandler(s.env.stderr, options)); s.env.json {
+	s.log = slog.New(slog.NewTextHandler(s.env.stderr, options))
+	if s.env.json {
 		s.log = slog.New(slog.NewJSONHandler(s.env.stderr, options))
 	}
 	config, err := s.load()

@@ -49,7 +49,8 @@ func (s *subCommand) runDurable(ctx context.Context, c *client.Client, filter st
 				return client.Message{}, err
 			}
 		}
-		if worker.Ahead = subAhead; s.count > 0 {
+		worker.Ahead = subAhead
+		if s.count > 0 {
 			worker.Ahead = min(subAhead, s.count-taken) // what is fetched and not printed would use up a delivery
 		}
 		delivery, err := worker.Next(ctx)

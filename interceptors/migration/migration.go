@@ -15,8 +15,16 @@
 //  7. A sorter that may have lost a notice on a route goes on under another name, since its messages can reach the
 //     client again before the news of the loss does.
 //
-// Step 2 needs the subscription to reach the sorter's server before the confirmation. In a cluster the caller of Confirm
-// checks that.
+// Step 7 relies on each node looking at its routes every 250 ms, while NATS waits a second before it remakes a configured
+// one. A route that was only discovered can be back sooner, which is why every node belongs in the cluster's routes.
+//
+// Step 2 needs the subscription to reach the sorter's server before the confirmation. When two clients of a node subscribe
+// to one subject, NATS leaves it to the first to tell the other nodes, and the second's confirmation can overtake that. So
+// in a cluster the caller of Confirm looks for the cover on the subscriber's route, and otherwise takes the confirmation
+// as lost. No sorter can see the routes of an attached cluster, so its clients are offered no cover.
+//
+// The tests simulate several sorters, dead ones, lost confirmations, lost markers and cut routes, and show that leaving out
+// any of six safeguards gives gaps or repeats.
 package migration
 
 import (

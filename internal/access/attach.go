@@ -35,7 +35,8 @@ func (p *Policy) attach(setup *natsd.Setup) error {
 func parseAttach(list string) ([]*url.URL, error) {
 	var urls []*url.URL
 	for text := range strings.SplitSeq(list, ",") {
-		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = strings.TrimSpace(text)
+		if !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
 		u, err := url.Parse(text)

@@ -12,15 +12,15 @@ const (
 	maxCost = time.Hour
 )
 
-// meter turns a link's round trips into a cost that does not flap.
-type meter struct {
+// costEstimate turns a link's round trips into a cost that does not flap.
+type costEstimate struct {
 	fixed  time.Duration
 	recent []time.Duration
 	damper
 }
 
 // sample takes the best of the last few trips, since a queue can only lengthen one.
-func (m *meter) sample(trip time.Duration) {
+func (m *costEstimate) sample(trip time.Duration) {
 	const kept = 4
 	warm := len(m.recent) == kept
 	if warm {
@@ -34,7 +34,7 @@ func (m *meter) sample(trip time.Duration) {
 }
 
 // published is 0 until the link has been measured.
-func (m *meter) published() time.Duration {
+func (m *costEstimate) published() time.Duration {
 	if m.fixed > 0 {
 		return min(m.fixed, maxCost)
 	}

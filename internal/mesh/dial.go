@@ -86,13 +86,13 @@ func (m *Mesh) dial(ctx context.Context, index int) (*Link, error) {
 // connect opens a NATS connection that never reconnects, since a link must
 // notice every break. Ending socket closes it, even in the middle of a write.
 func (m *Mesh) connect(socket context.Context, hangUp context.CancelCauseFunc, peer Peer) (*nats.Conn, error) {
-	patience := m.config.Timeout + handshakeSlack
+	timeout := m.config.Timeout + handshakeSlack
 	return nats.Connect(peer.URL, append(slices.Clone(peer.Options),
 		nats.Name("coppice site "+m.Site()),
 		nats.NoReconnect(),
-		nats.Timeout(patience),
+		nats.Timeout(timeout),
 		nats.SkipHostLookup(),
-		nats.SetCustomDialer(socketDialer{socket, patience}),
+		nats.SetCustomDialer(socketDialer{socket, timeout}),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			if errors.Is(err, nats.ErrPermissionViolation) {
 				err = fmt.Errorf("%w; the login needs the peer role for site %q", err, m.Site())

@@ -52,7 +52,7 @@ type Link struct {
 	mu     sync.Mutex
 	out    sender
 	in     receiver
-	cost   meter
+	cost   costEstimate
 	probes probes
 }
 
@@ -74,7 +74,7 @@ func (m *Mesh) newLink(ctx context.Context, id string, peer greeting, shape Shap
 		requests: make(chan struct{}, maxRequests),
 		out:      newSender(shape.Cap, shape.Cap != peer.Cap && peer.Dial == 0),
 		in:       newReceiver(),
-		cost:     meter{fixed: shape.Cost},
+		cost:     costEstimate{fixed: shape.Cost},
 		probes:   probes{due: true},
 	}
 	for class := range l.drained {

@@ -127,12 +127,14 @@ func (l *Link) readData(r *packed.Reader, size int) error {
 		return fmt.Errorf("%d bytes of class %d", len(data), class)
 	}
 	in := &l.in.inlets[class]
-	if in.arrived += uint64(len(data)); in.arrived-in.handled > unhandledBytes {
+	in.arrived += uint64(len(data))
+	if in.arrived-in.handled > unhandledBytes {
 		return errors.New("more data than there is room for")
 	}
 	in.pieces = append(in.pieces, data)
 	loop.Ring(in.ready)
-	if l.in.unreported += size; l.in.unreported >= receiptArrived {
+	l.in.unreported += size
+	if l.in.unreported >= receiptArrived {
 		l.in.receiptDue = true
 	}
 	return nil
@@ -196,7 +198,8 @@ func (l *Link) dispatch(class Class) {
 func (l *Link) handled(in *inlet, bytes int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if in.handled += uint64(bytes); in.handled-in.reported >= receiptHandled {
+	in.handled += uint64(bytes)
+	if in.handled-in.reported >= receiptHandled {
 		l.in.receiptDue = true
 		l.nudge()
 	}

@@ -158,7 +158,8 @@ func (l *Link) publish(frame []byte) {
 // the cap holds data back, if it does.
 func (l *Link) nextFrame(frame []byte, largest int, now time.Time) ([]byte, time.Duration) {
 	out := &l.out
-	if frame = l.upkeepFrame(frame, now); len(frame) == 0 {
+	frame = l.upkeepFrame(frame, now)
+	if len(frame) == 0 {
 		if out.free.After(now) {
 			return frame, out.free.Sub(now)
 		}

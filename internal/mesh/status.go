@@ -91,7 +91,8 @@ func (m *Mesh) Links() []wire.LinkStatus {
 		if i < 0 {
 			i, links = len(links), append(links, wire.LinkStatus{Site: state.site})
 		}
-		if links[i].URL = url; !linked {
+		links[i].URL = url
+		if !linked {
 			links[i].Reason = state.reason
 		}
 	}

@@ -51,7 +51,8 @@ func newTopology(own *record, all map[string]*record) *Topology {
 		for instance := range r.Links {
 			if other := all[instance]; linked(r, other) && holders[other.Site] == other {
 				e := r.Links[instance]
-				if e.Cost = max(e.Cost, other.Links[r.Instance].Cost); e.Cost == 0 {
+				e.Cost = max(e.Cost, other.Links[r.Instance].Cost)
+				if e.Cost == 0 {
 					e.Cost = minCost
 				}
 				t.edges[r.Site][other.Site] = e

@@ -127,7 +127,8 @@ func (all blocks) indexedLast() uint64 {
 		return 0
 	}
 	checksum, body := newChecksum(filepath.Base(filepath.Dir(all.folder))), data[:len(data)-checksumBytes]
-	if checksum.Write(body); !bytes.Equal(checksum.Sum(nil), data[len(body):]) {
+	checksum.Write(body)
+	if !bytes.Equal(checksum.Sum(nil), data[len(body):]) {
 		return 0
 	}
 	var fields [5]uint64 // messages, bytes, first sequence, first time, last sequence

@@ -16,7 +16,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/cluster"
 	"github.com/coppice-mq/coppice/internal/door"
@@ -45,7 +44,7 @@ type Kernel struct {
 
 	Server    *natsd.Server
 	Interests *interest.Table
-	Chain     *interceptors.Chain
+	Chain     *sorter.Chain
 	Sorters   map[wire.Space]*sorter.Sorter
 	// Losses counts the publishes that never reached the retained stream.
 	Losses *door.Losses

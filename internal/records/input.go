@@ -55,7 +55,7 @@ func canReread(r io.Reader) bool {
 
 // unwrap stacks the decompressor and the decoder that the first bytes call for.
 func (in *input) unwrap() error {
-	in.window = newWindow(&meter{r: in.raw, report: in.opts.Progress})
+	in.window = newWindow(&progressReader{r: in.raw, report: in.opts.Progress})
 	if in.opts.Format == Raw {
 		return nil
 	}
@@ -211,14 +211,14 @@ func (in *input) note(format string, args ...any) {
 
 const notUTF8 = "the text is not UTF-8; name its encoding, as in --encoding windows-1252"
 
-// meter reports how much of a reader has been read.
-type meter struct {
+// progressReader reports how much of a reader has been read.
+type progressReader struct {
 	r      io.Reader
 	read   int64
 	report func(int64)
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+func (m *progressReader) Read(p []byte) (int, error) {
 	n, err := m.r.Read(p)
 	if m.read += int64(n); m.report != nil {
 		m.report(m.read)

@@ -54,7 +54,8 @@ func (c *Catalogue) Add(m filter.Message, weight float64) {
 	err := c.limits.Walk(m, func(field filter.Field, value filter.Value) {
 		e := c.entries[field]
 		if e == nil {
-			if e = c.enter(field); e == nil {
+			e = c.enter(field)
+			if e == nil {
 				return
 			}
 		}
@@ -116,22 +117,22 @@ type Field struct {
 
 // Fields lists the fields, the most common first. Their common values are counted in recent, which is a sample.
 func (c *Catalogue) Fields(recent []filter.Message) []Field {
-	tallies := map[filter.Field]map[filter.Value]int{}
+	countsByField := map[filter.Field]map[filter.Value]int{}
 	for _, m := range recent {
 		_ = c.limits.Walk(m, func(field filter.Field, value filter.Value) { // one that cannot be read has no values
-			if c.entries[field] == nil || len(value.Text()) > maxValueBytes || len(tallies[field]) >= maxValues && tallies[field][value] == 0 {
+			if c.entries[field] == nil || len(value.Text()) > maxValueBytes || len(countsByField[field]) >= maxValues && countsByField[field][value] == 0 {
 				return
 			}
-			if tallies[field] == nil {
-				tallies[field] = map[filter.Value]int{}
+			if countsByField[field] == nil {
+				countsByField[field] = map[filter.Value]int{}
 			}
-			tallies[field][value.Clone()]++
+			countsByField[field][value.Clone()]++
 		})
 	}
 	var fields []Field
 	for _, field := range c.byWeight() {
-		e, tally := c.entries[field], tallies[field]
-		values := slices.SortedFunc(maps.Keys(tally), func(a, b filter.Value) int { return cmp.Or(tally[b]-tally[a], a.Compare(b)) })
+		e, counts := c.entries[field], countsByField[field]
+		values := slices.SortedFunc(maps.Keys(counts), func(a, b filter.Value) int { return cmp.Or(counts[b]-counts[a], a.Compare(b)) })
 		if len(values) == 0 && e.example.Kind() != filter.Missing {
 			values = append(values, e.example)
 		}

@@ -14,7 +14,7 @@ import (
 const (
 	// maxCores is where more workers stop paying, since one goroutine prepares and sends all that they match.
 	maxCores = 8
-	// A worker claims about shareBytes of messages at a time, each counting for at least jobBytes.
+	// A worker takes about shareBytes of messages at a time, each counting for at least jobBytes.
 	shareBytes = 16 << 10
 	jobBytes   = 256
 	// A batch of fewer shares is over before another core has woken.
@@ -153,7 +153,7 @@ func (c *crew) divide(jobs []job) bool {
 	return len(c.shares) >= leastShares
 }
 
-// judgeShare claims the next share and matches it. It reports false if there is none left.
+// judgeShare takes the next share and matches it. It reports false if there is none left.
 func (s *Sorter) judgeShare(w *worker) bool {
 	c := &s.crew
 	i := int(c.claimed.Add(1)) - 1

@@ -14,7 +14,6 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/natstest"
@@ -34,7 +33,7 @@ func sortBacklog(t *testing.T, cores int, specs []interest.Spec, payloads []stri
 	}
 	s, err := Start(testkit.Context(t), Config{
 		Name: "_a", Space: wire.Events, Intake: Intake{Inbox: "in", Hold: hold}, MaxPayload: 1 << 20, QueueBytes: 1 << 28,
-		Limits: limits, Interests: table, Chain: new(interceptors.Chain), Log: slog.New(slog.DiscardHandler), Cores: cores,
+		Limits: limits, Interests: table, Chain: new(Chain), Log: slog.New(slog.DiscardHandler), Cores: cores,
 		Dial: func(string) (net.Conn, error) {
 			conn, err := net.Dial("tcp", ns.Addr().String())
 			if err == nil {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
@@ -37,7 +36,7 @@ type Config struct {
 	QueueBytes int
 	Limits     filter.Limits
 	Interests  *interest.Table
-	Chain      *interceptors.Chain
+	Chain      *Chain
 	Log        *slog.Logger
 	// Cores is how many cores may match at once. 0 means all that Go may use, whenever they pay.
 	Cores int

@@ -112,7 +112,8 @@ func (c *Cursor) advance(take func() (*nats.Msg, error)) (Stored, error) {
 			return Stored{}, err
 		}
 		delivery := DeliveryOf(msg)
-		if c.delivered++; delivery.ConsumerSequence != c.delivered {
+		c.delivered++
+		if delivery.ConsumerSequence != c.delivered {
 			c.abandon()
 			return Stored{}, errMissedDelivery
 		}

@@ -18,8 +18,8 @@ import (
 const (
 	// maxRequest bounds every body but an upload's.
 	maxRequest = 4 << 20
-	// patience bounds one request to the API.
-	patience = time.Minute
+	// requestTimeout bounds one request to the API.
+	requestTimeout = time.Minute
 )
 
 // bodies holds an empty request and an empty reply. The script's types are checked against them.
@@ -79,7 +79,7 @@ func (c *console) upload(w http.ResponseWriter, r *http.Request, caller access.C
 // as returns the API as the caller sees it.
 func (c *console) as(caller access.Caller) remote.Exchange {
 	return func(ctx context.Context, subject string, body []byte) ([]byte, error) {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		return c.node.AskOnBehalf(ctx, caller.User, subject, body)
 	}

@@ -142,7 +142,7 @@ func (v *liveView) stream(ctx context.Context, w http.ResponseWriter, renew func
 	connection, lines := http.NewResponseController(w), json.NewEncoder(w)
 	send := func(frame Frame) bool {
 		// In this order, a deadline that the broker's stop has just set is never put off unnoticed.
-		return connection.SetWriteDeadline(time.Now().Add(patience)) == nil && ctx.Err() == nil &&
+		return connection.SetWriteDeadline(time.Now().Add(requestTimeout)) == nil && ctx.Err() == nil &&
 			lines.Encode(frame) == nil && connection.Flush() == nil && frame.Ended == ""
 	}
 	frames, renewals := time.NewTicker(frameEvery), time.NewTicker(renewEvery)

@@ -81,7 +81,8 @@ func (t *Table) swap(before, after *Interest) {
 	}
 	if before != nil {
 		delete(t.byID, before.ID)
-		if t.owned[before.Owner]--; t.owned[before.Owner] == 0 {
+		t.owned[before.Owner]--
+		if t.owned[before.Owner] == 0 {
 			delete(t.owned, before.Owner)
 		}
 	}

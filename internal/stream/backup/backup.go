@@ -27,8 +27,8 @@ const (
 	format       = 1
 	manifestName = "manifest.json"
 	chunkBytes   = 128 << 10
-	// patience bounds the wait for one answer or one chunk.
-	patience = 2 * time.Minute
+	// answerTimeout bounds the wait for one answer or one chunk.
+	answerTimeout = 2 * time.Minute
 )
 
 // A Manifest says what a backup holds.
@@ -126,7 +126,7 @@ func snapshot(ctx context.Context, nc *nats.Conn, name string, out io.Writer) (S
 		return stream, err
 	}
 	for reconnects := nc.Stats().Reconnects; ; {
-		waiting, cancel := context.WithTimeout(ctx, patience)
+		waiting, cancel := context.WithTimeout(ctx, answerTimeout)
 		chunk, err := chunks.NextMsgWithContext(waiting)
 		cancel()
 		if err != nil {
@@ -154,7 +154,7 @@ func snapshot(ctx context.Context, nc *nats.Conn, name string, out io.Writer) (S
 
 // ask makes a request of JetStream, and decodes any answer into reply unless that is nil.
 func ask(ctx context.Context, nc *nats.Conn, subject string, request []byte, reply any) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	answer, err := nc.RequestWithContext(ctx, subject, request)
 	if err != nil || len(answer.Data) == 0 {

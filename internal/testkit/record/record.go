@@ -46,7 +46,7 @@ func reconcile(path string, lines []string, mode string) error {
 	switch {
 	case gone != "" && mode != force:
 		return fmt.Errorf("this change breaks what %s promises. These are gone or changed:\n%s%s"+
-			"Bring them back. Only a break that is meant, in a major release, is recorded with scripts/record --force",
+			"Bring them back. Only a break that the changelog explains is recorded with scripts/record --force",
 			name, gone, labelled("These are new:\n", added))
 	case mode == add || mode == force:
 		return os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o644)

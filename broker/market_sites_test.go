@@ -18,7 +18,7 @@ func marketSettles(t *testing.T, site testSite, want string) {
 func TestMarketCheck25DealsCloseWithNoCentralBlackboard(t *testing.T) {
 	t.Parallel()
 	// With so long a window, every site is heard before any bid is taken.
-	config := Config{Market: marketPatient}
+	config := Config{Market: marketLongLease}
 	config.Market.Window = time.Minute
 	hub := startSite(t, "hub", config)
 	a := startSite(t, "a", config, hub.URL())
@@ -63,8 +63,8 @@ func TestMarketCheck25DealsCloseWithNoCentralBlackboard(t *testing.T) {
 
 func TestMarketCheck26SitesBargainAndSettleAcrossFaults(t *testing.T) {
 	t.Parallel()
-	configA := Config{Data: t.TempDir(), Market: marketPatient}
-	configB := Config{Data: t.TempDir(), Listen: testkit.Address(t), Market: marketPatient}
+	configA := Config{Data: t.TempDir(), Market: marketLongLease}
+	configB := Config{Data: t.TempDir(), Listen: testkit.Address(t), Market: marketLongLease}
 	configA.Market.Window = 30 * time.Millisecond
 	b := startSite(t, "b", configB)
 	link := badlink.New(t, b.URL())
@@ -105,7 +105,7 @@ func TestMarketMovesWithTheLease(t *testing.T) {
 	if !testkit.Long() {
 		t.Skip("an election takes long; set COPPICE_LONG=1")
 	}
-	nodes, _ := startCluster(t, Config{Market: marketPatient})
+	nodes, _ := startCluster(t, Config{Market: marketLongLease})
 	var holder, other *Broker
 	for _, node := range nodes {
 		if node.node.Cluster.Holds() {

@@ -17,8 +17,8 @@ import (
 	"github.com/coppice-mq/coppice/market"
 )
 
-// marketPatient keeps a busy machine from lapsing anyone.
-var marketPatient = market.Config{Lease: time.Hour, Grace: time.Hour}
+// marketLongLease keeps a busy machine from lapsing anyone.
+var marketLongLease = market.Config{Lease: time.Hour, Grace: time.Hour}
 
 // A marketTrader is one participant in a test.
 type marketTrader struct {
@@ -125,7 +125,7 @@ func marketWant(t *testing.T, got any, want string) {
 func TestMarketCheck18NothingIsAssignedTwiceAndDealsSurvive(t *testing.T) {
 	t.Parallel()
 	const pairs = 100
-	config := Config{Data: t.TempDir(), Market: marketPatient}
+	config := Config{Data: t.TempDir(), Market: marketLongLease}
 	b := startBroker(t, config)
 	c := connectClient(t, b)
 	admin := marketAs(t, c, "")
@@ -169,7 +169,7 @@ func TestMarketCheck18NothingIsAssignedTwiceAndDealsSurvive(t *testing.T) {
 
 func TestMarketTickerStatusAndMetrics(t *testing.T) {
 	t.Parallel()
-	b := startBroker(t, Config{Market: marketPatient})
+	b := startBroker(t, Config{Market: marketLongLease})
 	c := connectClient(t, b)
 	ticker := subscribe(t, c, `price > 5 && ("x" in items || event == "paid")`, client.InSpace("bids"))
 	buyer, seller := marketAs(t, c, "buyer"), marketAs(t, c, "seller")
@@ -203,7 +203,7 @@ func TestMarketTickerStatusAndMetrics(t *testing.T) {
 func TestMarketWithLogins(t *testing.T) {
 	t.Parallel()
 	config := withPasswords(usersByRole)
-	config.Market = marketPatient
+	config.Market = marketLongLease
 	b := startBroker(t, config)
 	login := func(user, as string) marketTrader {
 		return marketAs(t, connectClient(t, b, passwordOf(user)...), as)
@@ -252,7 +252,7 @@ func TestMarketWithLogins(t *testing.T) {
 
 func TestMarketAsksAgainWhenItsSellerGoes(t *testing.T) {
 	t.Parallel()
-	c := connectClient(t, startBroker(t, Config{Market: marketPatient}))
+	c := connectClient(t, startBroker(t, Config{Market: marketLongLease}))
 	buyer, cheap, dear := marketAs(t, c, "buyer"), marketAs(t, c, "cheap"), marketAs(t, c, "dear")
 	marketAs(t, c, "").fund("buyer", 10)
 	first, second := cheap.offer("with price = 1", "x"), dear.offer("with price = 2", "x")
@@ -271,7 +271,7 @@ func TestMarketAsksAgainWhenItsSellerGoes(t *testing.T) {
 
 func TestMarketRowsThatWereReadMakeRoom(t *testing.T) {
 	t.Parallel()
-	config := Config{Market: marketPatient}
+	config := Config{Market: marketLongLease}
 	config.Market.Rows = 100 << 10
 	c := connectClient(t, startBroker(t, config))
 	buyer, seller := marketAs(t, c, "buyer"), marketAs(t, c, "seller")

@@ -10,14 +10,14 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
-	// marketAttempt bounds one try of a call, and marketPatience all of them. The second outlasts a restart or a failover.
-	marketAttempt  = 15 * time.Second
-	marketPatience = 30 * time.Second
-	marketRetry    = 100 * time.Millisecond
+	// marketAttempt bounds one try of a call, and marketTimeout all of them. The second outlasts a restart or a failover.
+	marketAttempt = 15 * time.Second
+	marketTimeout = 30 * time.Second
 )
 
 // A Market is a client's way into the data market. Its calls are safe to repeat, and it repeats them itself for up to
@@ -33,6 +33,7 @@ func (c *Client) Market(as string) *Market { return &Market{c, as} }
 
 func marketCall[Reply any](ctx context.Context, m *Market, subject string, request any) (reply Reply, err error) {
 	var giveUp time.Time
+	retry := loop.Backoff{First: 50 * time.Millisecond, Last: time.Second}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, marketAttempt)
 		err = m.c.Call(attempt, subject, request, &reply)
@@ -41,14 +42,12 @@ func marketCall[Reply any](ctx context.Context, m *Market, subject string, reque
 			return reply, err
 		}
 		if giveUp.IsZero() {
-			giveUp = time.Now().Add(marketPatience)
+			giveUp = time.Now().Add(marketTimeout)
 		}
 		if time.Now().After(giveUp) {
-			return reply, fmt.Errorf("the market has not answered for %v: %w", marketPatience, err)
+			return reply, fmt.Errorf("the market has not answered for %v: %w", marketTimeout, err)
 		}
-		select {
-		case <-time.After(marketRetry):
-		case <-ctx.Done():
+		if !retry.Wait(ctx) {
 			return reply, ctx.Err()
 		}
 	}

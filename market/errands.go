@@ -2,7 +2,6 @@ package market
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -10,12 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coppice-mq/coppice/internal/loop"
-	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
 )
-
-const longestRetry = 2 * time.Second
 
 // startErrand gives a deal a goroutine until the board has nothing more for it to do. It is called inside an update.
 func (sh *shift) startErrand(id string) {
@@ -27,7 +23,8 @@ func (sh *shift) startErrand(id string) {
 
 func (sh *shift) runErrands(id string) {
 	lastProgress := time.Now()
-	for retry := 50 * time.Millisecond; ; {
+	retry := loop.Backoff{First: 50 * time.Millisecond, Last: 2 * time.Second}
+	for {
 		var errand board.Errand
 		var pending bool
 		err := sh.update(sh.ctx, func(b *board.Board) error {
@@ -41,22 +38,22 @@ func (sh *shift) runErrands(id string) {
 		}
 		if err = sh.runErrand(id, errand); err == nil {
 			lastProgress = time.Now()
+			retry.Reset()
 			continue
 		}
 		if sh.ctx.Err() != nil {
 			return
 		}
-		if errand.State == wire.DealHeld && (!passing(err) || time.Since(lastProgress) > sh.config.Grace) {
+		if errand.State == wire.DealHeld && (!mayPass(err) || time.Since(lastProgress) > sh.config.Grace) {
 			sh.apply(func(b *board.Board) { b.Release(id, err.Error(), false) })
 			continue
 		}
-		loop.Rest(sh.ctx, retry)
-		retry = min(2*retry, longestRetry)
+		retry.Wait(sh.ctx)
 	}
 }
 
-// passing reports whether trying again may help. Only the market's own refusals are final.
-func passing(err error) bool {
+// mayPass reports whether trying again may help. Only the market's own refusals are final.
+func mayPass(err error) bool {
 	_, coded := errors.AsType[*wire.Error](err)
 	return !coded || wire.Refusal(err).Code == wire.CodeUnavailable
 }
@@ -71,7 +68,7 @@ func (sh *shift) runErrand(id string, errand board.Errand) error {
 			if errand.State == wire.DealHeld {
 				return sh.order(id, order)
 			}
-			_, err := callSite[wire.Empty](sh.ctx, sh, order.Site, settleService, mesh.Control, settlement{order.ID, errand.State == wire.DealPaid})
+			_, err := settleCall.Ask(sh.ctx, sh.mesh, order.Site, settlement{order.ID, errand.State == wire.DealPaid})
 			if err == nil {
 				sh.apply(func(b *board.Board) { b.Told(id, sale) })
 			}
@@ -104,10 +101,10 @@ func (sh *shift) finish(id string, errand board.Errand) error {
 
 // order places an order at another site, or asks after it, and once it is delivered copies its rows here.
 func (sh *shift) order(id string, order board.FarOrder) error {
-	state, err := callSite[board.OrderState](sh.ctx, sh, order.Site, orderService, mesh.Control, order.Order)
+	state, err := orderCall.Ask(sh.ctx, sh.mesh, order.Site, order.Order)
 	switch {
 	case err != nil:
-		return err
+		return fmt.Errorf("site %s did not answer: %w", order.Site, err)
 	case state.Failure != "":
 		sh.apply(func(b *board.Board) { b.Release(id, "at site "+order.Site+", "+state.Failure, state.SellerLeft) })
 		return nil
@@ -127,9 +124,9 @@ func (sh *shift) order(id string, order board.FarOrder) error {
 func (sh *shift) fetch(ctx context.Context, key string, order board.FarOrder, job, pages int) (board.Result, error) {
 	result := board.Result{Key: key}
 	for number := range max(pages, 1) {
-		page, err := callSite[json.RawMessage](ctx, sh, order.Site, pageService, mesh.Bulk, pageRequest{order.ID, job, number})
+		page, err := pageCall.Ask(ctx, sh.mesh, order.Site, pageRequest{order.ID, job, number})
 		if err != nil {
-			return result, err
+			return result, fmt.Errorf("site %s did not answer: %w", order.Site, err)
 		}
 		rows, err := parsePage(page, len(order.Jobs[job].Columns))
 		if err == nil {

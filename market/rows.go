@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -29,8 +28,6 @@ const (
 	// mostPages bounds one result, to 256 MiB of full pages.
 	mostPages = 2048
 	mostSpare = 10_000
-	// rowsTimeout bounds a request that a cluster dropped during an election. Its caller tries again.
-	rowsTimeout = 8 * time.Second
 )
 
 // A rowStore keeps delivered rows, a page to a message.
@@ -114,16 +111,22 @@ func (r *rowStore) add(ctx context.Context, result board.Result, page []byte, ro
 	}
 	msg := &nats.Msg{Subject: pageSubject(result.Key, result.Pages), Data: page, Header: nats.Header{headerRows: {strconv.Itoa(result.Rows + rows)}}}
 	for {
-		attempt, cancel := context.WithTimeout(ctx, rowsTimeout)
-		_, err = r.store.JS.PublishMsg(attempt, msg)
-		cancel()
-		refusal, refused := errors.AsType[*jetstream.APIError](err)
+		var full bool
+		err := r.store.Do(ctx, func(ctx context.Context) error {
+			_, err := r.store.JS.PublishMsg(ctx, msg)
+			refusal, refused := errors.AsType[*jetstream.APIError](err)
+			full = refused && strings.Contains(refusal.Description, "maximum bytes")
+			if full {
+				return nil // It has the code of an election, but waiting does not help.
+			}
+			return err
+		})
 		switch {
-		case err == nil:
+		case err == nil && !full:
 			return board.Result{Key: result.Key, Pages: result.Pages + 1, Rows: result.Rows + rows}, nil
 		case errors.Is(err, nats.ErrMaxPayload):
 			return result, wire.Errorf(wire.CodeLimit, "a page of %d bytes is more than a message can hold", len(page))
-		case !refused || !strings.Contains(refusal.Description, "maximum bytes"):
+		case err != nil:
 			return result, wire.Errorf(wire.CodeUnavailable, "store rows: %v", err)
 		case !r.makeRoom(ctx, stream):
 			return result, wire.Errorf(wire.CodeLimit, "the broker's %v for rows is full; raise market.rows, or lower market.keep", r.config.Rows)
@@ -148,7 +151,9 @@ func (r *rowStore) makeRoom(ctx context.Context, stream jetstream.Stream) bool {
 	}
 	oldest := r.collected[0]
 	r.collected = r.collected[1:]
-	return stream.Purge(ctx, jetstream.WithPurgeSubject(rowsPrefix+oldest+".*")) == nil
+	return r.store.Do(ctx, func(ctx context.Context) error {
+		return stream.Purge(ctx, jetstream.WithPurgeSubject(rowsPrefix+oldest+".*"))
+	}) == nil
 }
 
 func (r *rowStore) page(ctx context.Context, result board.Result, number int) ([]byte, error) {
@@ -167,11 +172,9 @@ func (r *rowStore) get(ctx context.Context, key string, number int) (*jetstream.
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, rowsTimeout)
-	defer cancel()
-	msg, err := stream.GetLastMsgForSubject(ctx, pageSubject(key, number))
+	msg, err := r.store.Last(ctx, stream, pageSubject(key, number))
 	switch {
-	case errors.Is(err, jetstream.ErrMsgNotFound):
+	case err == nil && msg == nil:
 		return nil, wire.Errorf(wire.CodeNotFound, "page %d is not stored; rows are kept for %v, or until they are read if space is short", number, r.config.Keep)
 	case err != nil:
 		return nil, wire.Errorf(wire.CodeUnavailable, "read rows: %v", err)

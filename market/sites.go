@@ -11,19 +11,21 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
 	"github.com/coppice-mq/coppice/market/internal/circle"
 )
 
 // What the markets of linked sites ask of each other.
-const (
-	circleService = "market.circle"
-	orderService  = "market.order"
-	pageService   = "market.page"
-	settleService = "market.settle"
-	bidsService   = "market.bids"
-	itemsService  = "market.items"
+const circleService = "market.circle"
+
+var (
+	orderCall  = mesh.Call[board.Order, board.OrderState]{Name: "market.order", Class: mesh.Control, Timeout: siteTimeout}
+	pageCall   = mesh.Call[pageRequest, []byte]{Name: "market.page", Class: mesh.Bulk, Timeout: siteTimeout}
+	settleCall = mesh.Call[settlement, wire.Empty]{Name: "market.settle", Class: mesh.Control, Timeout: siteTimeout}
+	bidsCall   = mesh.Call[board.Agent, siteBids]{Name: "market.bids", Class: mesh.Control, Timeout: surveyTimeout}
+	itemsCall  = mesh.Call[wire.MarketSearch, client.MarketCatalogue]{Name: "market.items", Class: mesh.Control, Timeout: surveyTimeout}
 )
 
 const (
@@ -60,45 +62,24 @@ func (s *service) serveSites() {
 		}
 		return nil
 	})
-	serveSite(s, orderService, (*shift).hostOrder)
-	serveSite(s, pageService, (*shift).hostPage)
-	serveSite(s, settleService, (*shift).hostSettlement)
-	serveSite(s, bidsService, (*shift).hostBids)
-	serveSite(s, itemsService, (*shift).hostItems)
+	orderCall.Answer(s.mesh, onShift(s, (*shift).hostOrder))
+	pageCall.Answer(s.mesh, onShift(s, (*shift).hostPage))
+	settleCall.Answer(s.mesh, onShift(s, (*shift).hostSettlement))
+	bidsCall.Answer(s.mesh, onShift(s, (*shift).hostBids))
+	itemsCall.Answer(s.mesh, onShift(s, (*shift).hostItems))
 }
 
-func serveSite[Request, Reply any](s *service, name string, method func(*shift, context.Context, string, Request) (Reply, error)) {
-	s.mesh.Serve(name, func(ctx context.Context, m mesh.Message) ([]byte, error) {
-		var request Request
-		if err := json.Unmarshal(m.Data, &request); err != nil {
-			return nil, err
-		}
+// onShift makes a method of the shift into the handler of another site's call.
+func onShift[Request, Reply any](
+	s *service, method func(*shift, context.Context, string, Request) (Reply, error),
+) func(context.Context, string, Request) (Reply, error) {
+	return func(ctx context.Context, site string, request Request) (reply Reply, err error) {
 		sh, err := s.shifts.Ready(ctx)
 		if err != nil {
-			return nil, err
+			return reply, err
 		}
-		reply, err := method(sh, ctx, m.From, request)
-		if err != nil {
-			return nil, err
-		}
-		return json.Marshal(reply)
-	})
-}
-
-func callSite[Reply any](ctx context.Context, sh *shift, site, name string, class mesh.Class, request any) (reply Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, siteTimeout)
-	defer cancel()
-	data, err := json.Marshal(request)
-	if err == nil {
-		data, err = sh.mesh.Request(ctx, site, name, class, data)
+		return method(sh, ctx, site, request)
 	}
-	if err == nil {
-		err = json.Unmarshal(data, &reply)
-	}
-	if err != nil {
-		return reply, fmt.Errorf("site %s did not answer: %w", site, err)
-	}
-	return reply, nil
 }
 
 func (sh *shift) hostOrder(ctx context.Context, site string, order board.Order) (state board.OrderState, err error) {
@@ -109,7 +90,7 @@ func (sh *shift) hostOrder(ctx context.Context, site string, order board.Order) 
 	return state, err
 }
 
-func (sh *shift) hostPage(ctx context.Context, site string, request pageRequest) (json.RawMessage, error) {
+func (sh *shift) hostPage(ctx context.Context, site string, request pageRequest) ([]byte, error) {
 	var results []board.Result
 	sh.apply(func(b *board.Board) { results = b.Hosted(site, request.Order).Results })
 	if request.Job < 0 || request.Job >= len(results) {
@@ -199,13 +180,13 @@ func (sh *shift) runCourier(site string, queue <-chan circle.Message) {
 }
 
 // survey asks several sites at once, visits their answers in order, and returns those that gave none in time.
-func survey[Reply any](ctx context.Context, sh *shift, sites []string, name string, request any, visit func(string, Reply)) (silent []string) {
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
-	defer cancel()
+func survey[Request, Reply any](
+	ctx context.Context, sh *shift, sites []string, call mesh.Call[Request, Reply], request Request, visit func(string, Reply),
+) (silent []string) {
 	replies, errs := make([]Reply, len(sites)), make([]error, len(sites))
 	var calls sync.WaitGroup
 	for i, site := range sites {
-		calls.Go(func() { replies[i], errs[i] = callSite[Reply](ctx, sh, site, name, mesh.Control, request) })
+		calls.Go(func() { replies[i], errs[i] = call.Ask(ctx, sh.mesh, site, request) })
 	}
 	calls.Wait()
 	for i, site := range sites {
@@ -229,7 +210,7 @@ func (sh *shift) quote(ctx context.Context, caller access.Caller, post client.Ma
 		sites = append(sh.others(), sites...)
 	}
 	var all siteBids
-	silent := survey(ctx, sh, sites, bidsService, agent, func(site string, bids siteBids) {
+	silent := survey(ctx, sh, sites, bidsCall, agent, func(site string, bids siteBids) {
 		for step, made := range bids.Steps {
 			for _, bid := range made {
 				bid.Site = site
@@ -250,7 +231,6 @@ func (sh *shift) quote(ctx context.Context, caller access.Caller, post client.Ma
 }
 
 func (sh *shift) catalogue(ctx context.Context, caller access.Caller, search wire.MarketSearch) (client.MarketCatalogue, error) {
-	const mostItems = 1500
 	found, err := ask(ctx, sh, caller, search.As, func(b *board.Board, v board.Viewer) (client.MarketCatalogue, error) {
 		search.As = v.Name
 		return b.Catalogue(v, search.Name), nil
@@ -258,15 +238,17 @@ func (sh *shift) catalogue(ctx context.Context, caller access.Caller, search wir
 	if err != nil || caller.Bound != nil {
 		return found, err
 	}
-	found.Silent = survey(ctx, sh, sh.others(), itemsService, search, func(site string, far client.MarketCatalogue) {
+	found.Silent = survey(ctx, sh, sh.others(), itemsCall, search, func(site string, far client.MarketCatalogue) {
 		for _, item := range far.Items {
 			item.Site = site
 			found.Items = append(found.Items, item)
 		}
 		found.More = found.More || far.More
 	})
-	if len(found.Items) > mostItems {
-		found.Items, found.More = found.Items[:mostItems], true
+	page := node.NewPage[client.MarketItem](0, board.ItemsBytes)
+	for _, item := range found.Items {
+		page.Add(item)
 	}
+	found.Items, found.More = page.Items, found.More || page.Full()
 	return found, nil
 }

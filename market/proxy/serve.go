@@ -16,10 +16,9 @@ import (
 
 const (
 	// busyPoll is how often a proxy with no free worker shows that it is alive.
-	busyPoll    = 200 * time.Millisecond
-	folderPoll  = time.Second
-	outagePause = time.Second
-	farewell    = 2 * time.Second
+	busyPoll   = 200 * time.Millisecond
+	folderPoll = time.Second
+	farewell   = 2 * time.Second
 )
 
 // A shift is one call of Serve.
@@ -27,6 +26,7 @@ type shift struct {
 	*Proxy
 	market *client.Market
 	offer  string
+	retry  loop.Backoff
 
 	workers sync.WaitGroup
 	// finished has room for every running job.
@@ -39,7 +39,7 @@ type shift struct {
 // nil. It outlasts the broker's restarts, and posts the offer again if it lapsed meanwhile or a folder's files changed.
 func (p *Proxy) Serve(ctx context.Context, market *client.Market) error {
 	s := &shift{
-		Proxy: p, market: market,
+		Proxy: p, market: market, retry: loop.Backoff{First: 250 * time.Millisecond, Last: 2 * time.Second},
 		running: map[string]bool{}, finished: make(chan string, p.config.Workers), changed: make(chan struct{}, 1),
 	}
 	working, stop := context.WithCancel(ctx)
@@ -99,13 +99,14 @@ func (s *shift) poll(ctx context.Context) error {
 		return errors.Join(err, ctx.Err())
 	case err != nil:
 		s.config.Log.Warn("the market is out of reach; trying again", "error", err)
-		time.Sleep(outagePause)
+		s.retry.Wait(ctx)
 		return nil
 	case reply.State == wire.TaskExpired && reply.Backlog == 0:
 		return errExpired
 	case reply.State == wire.TaskReplaced || reply.State == wire.TaskWithdrawn:
 		return fmt.Errorf("the offer was %s by its owner, from somewhere else", reply.State)
 	}
+	s.retry.Reset()
 	for _, job := range reply.Jobs[:min(len(reply.Jobs), free)] {
 		s.running[job.ID] = true
 		s.workers.Go(func() {

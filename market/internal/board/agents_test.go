@@ -249,7 +249,7 @@ func TestEndedTasksLeaveNothingBehind(t *testing.T) {
 	f.pass(25 * time.Hour)
 	left := []int{
 		len(f.tasks), f.byAge.Len(), len(f.named), len(f.live), len(f.ended), len(f.evaluating), len(f.alarms), len(f.deals),
-		f.dealLog.Len(), f.queue.Len(), len(f.index.shelves), len(f.index.lists), f.index.ranks.Len(), f.counts.live,
+		f.dealLog.Len(), f.queue.Len(), len(f.index.groups), len(f.index.lists), f.index.ranks.Len(), f.counts.live,
 	}
 	f.equal("what is left", left, fmt.Sprint(make([]int, len(left))))
 	f.restart()

@@ -108,7 +108,7 @@ func New(config Config, stored map[string][]byte) (*Board, error) {
 		byAge:   btree.NewG(treeDegree, func(x, y *Task) bool { return earlier(x, y) < 0 }),
 		dealLog: btree.NewG(treeDegree, func(x, y *Deal) bool { return x.Stamp < y.Stamp }),
 		queue:   btree.NewG(treeDegree, job.before),
-		log:     eventLog{tally: tally{Events: map[string]int64{}, Topics: map[string]int64{}}},
+		log:     eventLog{totals: totals{Events: map[string]int64{}, Topics: map[string]int64{}}},
 	}
 	b.catalogue = catalogue.New(b.index)
 	b.now = config.Now().UnixNano()

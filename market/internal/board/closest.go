@@ -10,10 +10,10 @@ import (
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
-// An explanation looks at no more than so many shelves for each item, and so many tasks on each.
+// An explanation looks at no more than so many groups for each item, and so many tasks on each.
 const (
-	shelvesExplained = 64
-	tasksExplained   = 8
+	groupsExplained = 64
+	tasksExplained  = 8
 )
 
 // closest says what came closest to answering a task, and why it failed.
@@ -34,7 +34,7 @@ func (b *Board) closest(t *Task, s *shape) string {
 // revived is a copy of a task that is open, so that one that has ended can be explained.
 func revived(t *Task, s *shape) *Task {
 	copied, rare := *t, *t.Rare
-	copied.State, copied.Expires, copied.Attended, copied.shelf, copied.Rare = wire.TaskOpen, 0, false, nil, &rare
+	copied.State, copied.Expires, copied.Attended, copied.group, copied.Rare = wire.TaskOpen, 0, false, nil, &rare
 	copied.passing = s
 	return &copied
 }
@@ -44,7 +44,7 @@ func (b *Board) closestOffer(t *Task, request *shape) (string, bool) {
 	r := revived(t, request)
 	var best candidate
 	hidden := false
-	for _, s := range b.nearShelves(request) {
+	for _, s := range b.nearGroups(request) {
 		score := float64(len(request.needs()) - len(lacking(request, s.shape)))
 		if solo(request, candidate{shape: s.shape}) != nil {
 			score += 0.5
@@ -72,12 +72,12 @@ func (b *Board) closestOffer(t *Task, request *shape) (string, bool) {
 	return fmt.Sprintf("the closest offer is from %s at %s, but %s", best.task.shown(), best.price, b.whyNot(r, request, best)), true
 }
 
-func (b *Board) nearShelves(request *shape) []*shelf {
+func (b *Board) nearGroups(request *shape) []*group {
 	found := b.index.offersFor(request)
-	lists := [][]*shelf{found[:min(len(found), shelvesExplained)]}
+	lists := [][]*group{found[:min(len(found), groupsExplained)]}
 	for _, name := range request.needs() {
 		listed := b.index.listed(listKey{name.Item, "", naming, true})
-		lists = append(lists, listed[:min(len(listed), shelvesExplained)])
+		lists = append(lists, listed[:min(len(listed), groupsExplained)])
 	}
 	return distinct(lists)
 }
@@ -155,13 +155,13 @@ func (b *Board) whyApart(r, o *Task) string {
 func (b *Board) closestRequest(t *Task, offer *shape) string {
 	o := revived(t, offer)
 	var best *Task
-	shelves := b.index.requestsFor(offer)
-	for _, s := range shelves[:min(len(shelves), shelvesExplained)] {
+	groups := b.index.requestsFor(offer)
+	for _, s := range groups[:min(len(groups), groupsExplained)] {
 		for r := range b.index.all(s) {
 			if !r.discreet() && solo(s.shape, candidate{shape: offer}) != nil && (best == nil || r.price > best.price) {
 				best = r
 			}
-			break // The first on a shelf bids most.
+			break // The first in a group bids most.
 		}
 	}
 	if best == nil {

@@ -9,13 +9,14 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
-// mostListedBytes keeps a listing within one message.
-const mostListedBytes = 256 << 10
+// ItemsBytes is the room for items in a listing of the catalogue. Its entries have the rest.
+const ItemsBytes = node.ReplyBytes - node.SectionBytes
 
 // Define adds, accepts or removes entries of the catalogue, and pushes the change into the open tasks.
 //
@@ -99,7 +100,7 @@ func (b *Board) push(e *catalogue.Entry, removal bool, change func()) {
 
 // reshape resolves afresh the names of the requests that use a word, and perhaps of the offers too.
 func (b *Board) reshape(word string, offers bool) {
-	var lists [][]*shelf
+	var lists [][]*group
 	for _, kind := range []listKind{naming, scoped} {
 		lists = append(lists, b.index.listed(listKey{mql.Fold(word), "", kind, false}))
 		if offers {
@@ -130,25 +131,24 @@ func (b *Board) giveTurns(tasks []*Task) {
 // Catalogue lists the entries that the viewer may see, and the items that it may buy.
 func (b *Board) Catalogue(v Viewer, name string) client.MarketCatalogue {
 	found := b.Items(v, "", name)
-	size := 0
+	entries := node.NewPage[client.MarketEntry](0, node.SectionBytes)
 	for _, e := range append(b.catalogue.Entries(), b.catalogue.Lent()...) {
 		visible := e.Owner == "" || v.owns(e.Owner) || e.Kind == wire.EntryWord && !e.Pending && !e.Unlisted
 		if !visible || v.Bounded && e.Owner != v.Name || name != "" && !strings.EqualFold(e.Name, name) && !strings.EqualFold(e.Value, name) {
 			continue
 		}
-		if size += 128 + len(e.Name) + len(e.Value) + len(strings.Join(e.Items, "")); size > mostListedBytes {
-			found.More = true
+		if !entries.Add(e.MarketEntry) {
 			break
 		}
-		found.Entries = append(found.Entries, e.MarketEntry)
 	}
+	found.Entries, found.More = entries.Items, found.More || entries.Full()
 	return found
 }
 
 // Items lists what is on offer here to a viewer, which is at the given site if that is not this one.
 func (b *Board) Items(v Viewer, site, name string) client.MarketCatalogue {
 	found := client.MarketCatalogue{Items: []client.MarketItem{}, Entries: []client.MarketEntry{}}
-	viewer, size := &Task{Owner: v.Name, Rare: &Rare{Site: site}}, 0
+	viewer, items := &Task{Owner: v.Name, Rare: &Rare{Site: site}}, node.NewPage[client.MarketItem](0, ItemsBytes)
 	wanted, err := b.catalogue.Resolve(mql.Name{Item: name}, nil)
 	if err != nil {
 		return found
@@ -159,29 +159,29 @@ func (b *Board) Items(v Viewer, site, name string) client.MarketCatalogue {
 				continue
 			}
 			for _, item := range b.itemsOf(o, s.shape, name, wanted) {
-				if size += 192 + len(item.Item+item.Entity+item.Subject+item.Application+item.References+item.Seller); size > mostListedBytes {
-					found.More = true
+				if !items.Add(item) {
+					found.Items, found.More = items.Items, true
 					return found
 				}
-				found.Items = append(found.Items, item)
 			}
 		}
 	}
+	found.Items = items.Items
 	return found
 }
 
-func (b *Board) catalogued(name string, wanted mql.Name) []*shelf {
-	lists := [][]*shelf{
+func (b *Board) catalogued(name string, wanted mql.Name) []*group {
+	lists := [][]*group{
 		b.index.listed(listKey{wanted.Item, "", naming, true}), b.index.listed(listKey{b.catalogue.Scope(name), "", scoped, true}),
 	}
 	if name == "" {
-		var all []*shelf
-		for _, s := range b.index.shelves {
+		var all []*group
+		for _, s := range b.index.groups {
 			if s.isOffer() {
 				all = append(all, s)
 			}
 		}
-		lists = [][]*shelf{all}
+		lists = [][]*group{all}
 	}
 	return distinct(lists)
 }

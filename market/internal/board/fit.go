@@ -48,7 +48,7 @@ func (b *Board) fit(r, o *Task, step int) (fit, bool) {
 		f.obstacle = notAllowed
 	case b.catalogue.HasPolicies() && b.catalogue.Bars(pair(r, o, step, r.who(), o.who())) != "":
 		f.obstacle = barred
-		if r.shelf != nil {
+		if r.group != nil {
 			b.barred[r] = true
 		}
 	case !b.evaluate(r, &f.buyerScore, r, o, step):

@@ -14,16 +14,16 @@ import (
 
 const treeDegree = 16
 
-// An index finds open tasks in two moves. Tasks of one shape share a shelf, and shelves are listed by item and by the
-// value that they pin it to. Within a shelf, tasks stand in the order in which they would win.
+// An index finds open tasks in two moves. Tasks of one shape share a group, and groups are listed by item and by the
+// value that they pin it to. Within a group, tasks stand in the order in which they would win.
 type index struct {
-	shelves map[string]*shelf
-	lists   map[listKey]*list
-	ranks   *btree.BTreeG[rank]
-	made    uint64
+	groups map[string]*group
+	lists  map[listKey]*list
+	ranks  *btree.BTreeG[rank]
+	made   uint64
 }
 
-type shelf struct {
+type group struct {
 	*shape
 	signature string
 	id        uint64
@@ -32,8 +32,8 @@ type shelf struct {
 }
 
 type list struct {
-	key     listKey
-	shelves []*shelf
+	key    listKey
+	groups []*group
 }
 
 type listing struct {
@@ -50,7 +50,7 @@ type listKey struct {
 type listKind uint8
 
 const (
-	// naming lists the shelves that name an item, and scoped those that name an entity, subject or application.
+	// naming lists the groups that name an item, and scoped those that name an entity, subject or application.
 	naming listKind = iota
 	scoped
 	// An offer is listed as pinning or free for each of its items. A request need only be found by one, its anchor.
@@ -59,7 +59,7 @@ const (
 	anchored
 )
 
-// A rank is a task's place in one order of its shelf. There is an order for each step of negotiation, and all but the
+// A rank is a task's place in one order of its group. There is an order for each step of negotiation, and all but the
 // first hold only the tasks that bargain. A price is negated for a request, so that the least is always the best.
 type rank struct {
 	order uint64
@@ -72,10 +72,10 @@ const unranked = Steps + 1
 
 const anyPrice = client.Credits(math.MaxInt64)
 
-func (s *shelf) order(step int) uint64 { return s.id<<3 | uint64(step) }
+func (s *group) order(step int) uint64 { return s.id<<3 | uint64(step) }
 
 func newIndex() *index {
-	return &index{shelves: map[string]*shelf{}, lists: map[listKey]*list{}, ranks: btree.NewG(treeDegree, func(x, y rank) bool {
+	return &index{groups: map[string]*group{}, lists: map[listKey]*list{}, ranks: btree.NewG(treeDegree, func(x, y rank) bool {
 		switch {
 		case x.order != y.order:
 			return x.order < y.order
@@ -96,26 +96,26 @@ func breakTie(x, y *Task) int {
 
 func (ix *index) add(t *Task, s *shape) {
 	signature := s.signature()
-	if t.shelf = ix.shelves[signature]; t.shelf == nil {
+	if t.group = ix.groups[signature]; t.group == nil {
 		ix.made++
-		t.shelf = &shelf{shape: s, signature: signature, id: ix.made}
-		ix.shelves[signature] = t.shelf
-		ix.enlist(t.shelf)
+		t.group = &group{shape: s, signature: signature, id: ix.made}
+		ix.groups[signature] = t.group
+		ix.enlist(t.group)
 	}
-	t.shelf.tasks++
+	t.group.tasks++
 	ix.eachRank(t, ix.ranks.ReplaceOrInsert)
 }
 
 func (ix *index) remove(t *Task) {
-	if t.shelf == nil {
+	if t.group == nil {
 		return
 	}
 	ix.eachRank(t, ix.ranks.Delete)
-	if t.shelf.tasks--; t.shelf.tasks == 0 {
-		delete(ix.shelves, t.shelf.signature)
-		ix.delist(t.shelf)
+	if t.group.tasks--; t.group.tasks == 0 {
+		delete(ix.groups, t.group.signature)
+		ix.delist(t.group)
 	}
-	t.shelf = nil
+	t.group = nil
 }
 
 // rerank makes a change to what a task's ranks depend on.
@@ -126,15 +126,15 @@ func (ix *index) rerank(t *Task, change func()) {
 }
 
 func (ix *index) eachRank(t *Task, do func(rank) (rank, bool)) {
-	if t.shelf == nil {
+	if t.group == nil {
 		return
 	}
 	if t.Terms.Evaluate != "" || t.lastCall {
-		do(rank{t.shelf.order(unranked), rankPrice(t, 0), t})
+		do(rank{t.group.order(unranked), rankPrice(t, 0), t})
 		return
 	}
 	for step := 0; step == 0 || step <= Steps && t.negotiable(); step++ {
-		do(rank{t.shelf.order(step), rankPrice(t, step), t})
+		do(rank{t.group.order(step), rankPrice(t, step), t})
 	}
 }
 
@@ -145,8 +145,8 @@ func rankPrice(t *Task, step int) client.Credits {
 	return -t.ceilingAt(step)
 }
 
-// ranked yields one order of a shelf, best first, as far as a price. The index must not change meanwhile.
-func (ix *index) ranked(s *shelf, step int, upTo client.Credits) iter.Seq[*Task] {
+// ranked yields one order of a group, best first, as far as a price. The index must not change meanwhile.
+func (ix *index) ranked(s *group, step int, upTo client.Credits) iter.Seq[*Task] {
 	return func(yield func(*Task) bool) {
 		order := s.order(step)
 		ix.ranks.AscendGreaterOrEqual(rank{order: order, price: -anyPrice}, func(r rank) bool {
@@ -155,8 +155,8 @@ func (ix *index) ranked(s *shelf, step int, upTo client.Credits) iter.Seq[*Task]
 	}
 }
 
-// all yields every task of a shelf.
-func (ix *index) all(s *shelf) iter.Seq[*Task] {
+// all yields every task of a group.
+func (ix *index) all(s *group) iter.Seq[*Task] {
 	return func(yield func(*Task) bool) {
 		for _, step := range []int{0, unranked} {
 			for t := range ix.ranked(s, step, anyPrice) {
@@ -168,14 +168,14 @@ func (ix *index) all(s *shelf) iter.Seq[*Task] {
 	}
 }
 
-func (ix *index) listed(key listKey) []*shelf {
+func (ix *index) listed(key listKey) []*group {
 	if l := ix.lists[key]; l != nil {
-		return l.shelves
+		return l.groups
 	}
 	return nil
 }
 
-func (ix *index) enlist(s *shelf) {
+func (ix *index) enlist(s *group) {
 	keys := offerKeys(s)
 	if !s.isOffer() {
 		keys = ix.requestKeys(s)
@@ -187,19 +187,19 @@ func (ix *index) enlist(s *shelf) {
 			l = &list{key: key}
 			ix.lists[key] = l
 		}
-		if n := len(l.shelves); n == 0 || l.shelves[n-1] != s {
-			s.listed, l.shelves = append(s.listed, listing{l, n}), append(l.shelves, s)
+		if n := len(l.groups); n == 0 || l.groups[n-1] != s {
+			s.listed, l.groups = append(s.listed, listing{l, n}), append(l.groups, s)
 		}
 	}
 }
 
-func (ix *index) delist(s *shelf) {
+func (ix *index) delist(s *group) {
 	for _, own := range s.listed {
-		l, end := own.list, len(own.list.shelves)-1
-		moved := l.shelves[end]
+		l, end := own.list, len(own.list.groups)-1
+		moved := l.groups[end]
 		moved.listed[slices.Index(moved.listed, listing{l, end})].at = own.at
-		l.shelves[own.at], l.shelves[end] = moved, nil
-		if l.shelves = l.shelves[:end]; end == 0 {
+		l.groups[own.at], l.groups[end] = moved, nil
+		if l.groups = l.groups[:end]; end == 0 {
 			delete(ix.lists, l.key)
 		}
 	}
@@ -212,7 +212,7 @@ func valueList(where []condition, name mql.Name, offers bool) listKey {
 	return listKey{name.Item, "", free, offers}
 }
 
-func offerKeys(s *shelf) (keys []listKey) {
+func offerKeys(s *group) (keys []listKey) {
 	for _, v := range s.views {
 		for _, scope := range v.scopes {
 			if scope != "" {
@@ -226,7 +226,7 @@ func offerKeys(s *shelf) (keys []listKey) {
 	return keys
 }
 
-func (ix *index) requestKeys(s *shelf) (keys []listKey) {
+func (ix *index) requestKeys(s *group) (keys []listKey) {
 	needs := s.needs()
 	for _, name := range needs {
 		if keys = append(keys, listKey{name.Item, "", naming, false}); name.Scope != "" {
@@ -248,20 +248,20 @@ func (ix *index) requestKeys(s *shelf) (keys []listKey) {
 }
 
 // reaching returns the lists of the other side that can agree with one side's conditions on an item.
-func (ix *index) reaching(where []condition, name mql.Name, offers bool) [2][]*shelf {
+func (ix *index) reaching(where []condition, name mql.Name, offers bool) [2][]*group {
 	if key := valueList(where, name, offers); key.kind == pinning {
-		return [2][]*shelf{ix.listed(key), ix.listed(listKey{name.Item, "", free, offers})}
+		return [2][]*group{ix.listed(key), ix.listed(listKey{name.Item, "", free, offers})}
 	}
 	if offers {
-		return [2][]*shelf{ix.listed(listKey{name.Item, "", naming, true})}
+		return [2][]*group{ix.listed(listKey{name.Item, "", naming, true})}
 	}
-	return [2][]*shelf{ix.listed(listKey{name.Item, "", anchored, false})}
+	return [2][]*group{ix.listed(listKey{name.Item, "", anchored, false})}
 }
 
-// offersFor returns the shelves of offers that may serve a request. An exact one needs every item, so the shortest
+// offersFor returns the groups of offers that may serve a request. An exact one needs every item, so the shortest
 // list for any of them will do.
-func (ix *index) offersFor(request *shape) []*shelf {
-	var found [][]*shelf
+func (ix *index) offersFor(request *shape) []*group {
+	var found [][]*group
 	for i, name := range request.needs() {
 		lists := ix.reaching(request.where, name, true)
 		switch {
@@ -274,9 +274,9 @@ func (ix *index) offersFor(request *shape) []*shelf {
 	return distinct(found)
 }
 
-// requestsFor returns the shelves of requests that an offer may serve.
-func (ix *index) requestsFor(offer *shape) []*shelf {
-	var found [][]*shelf
+// requestsFor returns the groups of requests that an offer may serve.
+func (ix *index) requestsFor(offer *shape) []*group {
+	var found [][]*group
 	for _, v := range offer.views {
 		for _, c := range v.columns {
 			lists := ix.reaching(v.where, mql.Name{Item: c.item}, false)
@@ -286,19 +286,19 @@ func (ix *index) requestsFor(offer *shape) []*shelf {
 	return distinct(found)
 }
 
-func distinct(lists [][]*shelf) []*shelf {
+func distinct(lists [][]*group) []*group {
 	all := slices.Concat(lists...)
-	slices.SortFunc(all, func(x, y *shelf) int { return cmp.Compare(x.id, y.id) })
+	slices.SortFunc(all, func(x, y *group) int { return cmp.Compare(x.id, y.id) })
 	return slices.Compact(all)
 }
 
 // Item implements catalogue.Offered.
 func (ix *index) Item(folded string) (string, bool) {
-	shelves := ix.listed(listKey{folded, "", naming, true})
-	if len(shelves) == 0 {
+	groups := ix.listed(listKey{folded, "", naming, true})
+	if len(groups) == 0 {
 		return "", false
 	}
-	for _, v := range shelves[0].views {
+	for _, v := range groups[0].views {
 		if c := v.column(mql.Name{Item: folded}); c != nil && mql.Fold(c.name) == folded {
 			return c.name, true
 		}
@@ -308,11 +308,11 @@ func (ix *index) Item(folded string) (string, bool) {
 
 // Scope implements catalogue.Offered.
 func (ix *index) Scope(folded string) (string, bool) {
-	shelves := ix.listed(listKey{folded, "", scoped, true})
-	if len(shelves) == 0 {
+	groups := ix.listed(listKey{folded, "", scoped, true})
+	if len(groups) == 0 {
 		return "", false
 	}
-	for _, v := range shelves[0].views {
+	for _, v := range groups[0].views {
 		if mql.Fold(v.name) == folded {
 			return v.name, true
 		}

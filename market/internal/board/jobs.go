@@ -7,15 +7,12 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
-const (
-	mostJobs = 256
-	// mostJobBytes keeps an answer to a poll within one message.
-	mostJobBytes = 256 << 10
-)
+const mostJobs = 256
 
 // A job waits in its offer's queue from assignment until delivery, so a seller that missed it is simply told again.
 type job struct {
@@ -93,28 +90,15 @@ func (b *Board) Jobs(v Viewer, poll client.MarketPoll) (client.MarketJobs, error
 	for _, id := range poll.Running {
 		running[id] = true
 	}
-	reply, size := client.MarketJobs{State: o.State, Backlog: int(o.backlog)}, 0
+	jobs := node.NewPage[client.MarketJob](0, node.ReplyBytes)
 	for _, j := range b.jobsOf(o, running, min(poll.Free, mostJobs)) {
 		next := j.deal.Parts[j.part].Job
 		next.ID, next.Buyer, next.Price, next.Due = j.id(), j.deal.task.shown(), j.price, timeOf(j.deal.Due)
-		if size += sizeOf(next); size > mostJobBytes && len(reply.Jobs) > 0 {
+		if !jobs.Add(next) {
 			break
 		}
-		reply.Jobs = append(reply.Jobs, next)
 	}
-	return reply, nil
-}
-
-func sizeOf(job client.MarketJob) int {
-	size := 256 + 4*len(job.Query)
-	for _, table := range job.Tables {
-		for _, c := range table.Where {
-			for _, value := range c.Values {
-				size += len(value) + 3
-			}
-		}
-	}
-	return size
+	return client.MarketJobs{State: o.State, Backlog: int(o.backlog), Jobs: jobs.Items}, nil
 }
 
 // attend finds a task, and renews its lease before any alarm can ring for it.
@@ -174,7 +158,7 @@ func (b *Board) delivered(d *Deal, part int, result Result) {
 	switch {
 	case !d.delivered():
 	case d.task.Site != "":
-		d.Due = b.now + int64(guestPatience)
+		d.Due = b.now + int64(guestTimeout)
 		b.setAlarm(d.task)
 	case len(d.Parts) == 1 && len(d.carries()) == 0:
 		b.complete(d, result, nil)

@@ -62,7 +62,7 @@ func (b *Board) open(t *Task, s *shape, event string) {
 	}
 	t.visit(b.now)
 	b.setState(t, wire.TaskOpen)
-	b.shelve(t, s)
+	b.enter(t, s)
 	b.record(t, event, t.price)
 	for _, word := range t.lent {
 		b.reshape(word.Name, false)
@@ -85,8 +85,8 @@ func (b *Board) turn(t *Task) (apart bool) {
 	return b.match(t)
 }
 
-// shelve makes an open task findable. One that goes round the circle stays off the blackboard.
-func (b *Board) shelve(t *Task, s *shape) {
+// enter makes an open task findable. One that goes round the circle stays off the blackboard.
+func (b *Board) enter(t *Task, s *shape) {
 	t.price, _ = t.decayed(b.now)
 	t.lastCall = t.MayLoan && b.now >= t.loanFrom()
 	if t.Circle {
@@ -109,7 +109,7 @@ func (b *Board) shelve(t *Task, s *shape) {
 	b.setAlarm(t)
 }
 
-// shut undoes shelve.
+// shut undoes enter.
 func (b *Board) shut(t *Task) {
 	b.index.remove(t)
 	delete(b.barred, t)

@@ -8,27 +8,28 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
 	keptEvents = 50_000
-	// The tally is stored only every so many events, and after a restart catches up from the log.
-	tallyEvery = 2000
-	mostTopics = 1000
-	topShown   = 20
+	// The totals are stored only every so many events, and after a restart catch up from the log.
+	totalsEvery = 2000
+	mostTopics  = 1000
+	topShown    = 20
 )
 
-// An eventLog holds the latest events, in the groups in which they were stored, and a tally of all there ever were.
+// An eventLog holds the latest events, in the groups in which they were stored, and totals of all there ever were.
 type eventLog struct {
 	groups [][]client.MarketEvent
 	kept   int
-	tally  tally
-	// stored is the last event in the stored tally.
+	totals totals
+	// stored is the last event in the stored totals.
 	stored uint64
 }
 
-type tally struct {
+type totals struct {
 	Through uint64           `json:"through"`
 	Events  map[string]int64 `json:"events"`
 	Topics  map[string]int64 `json:"topics"`
@@ -62,13 +63,13 @@ func (l *eventLog) add(events []client.MarketEvent) (records []Record) {
 		return nil
 	}
 	for i := range events {
-		events[i].Number = l.tally.Through + 1
-		l.tally.count(events[i])
+		events[i].Number = l.totals.Through + 1
+		l.totals.count(events[i])
 	}
 	l.groups, l.kept = append(l.groups, events), l.kept+len(events)
 	records = append(records, Record{groupKey(events), events})
-	if l.tally.Through-l.stored >= tallyEvery {
-		l.stored, records = l.tally.Through, append(records, Record{tallyKey, &l.tally})
+	if l.totals.Through-l.stored >= totalsEvery {
+		l.stored, records = l.totals.Through, append(records, Record{totalsKey, &l.totals})
 	}
 	for l.kept-len(l.groups[0]) >= keptEvents {
 		records, l.kept = append(records, Record{Key: groupKey(l.groups[0])}), l.kept-len(l.groups[0])
@@ -77,7 +78,7 @@ func (l *eventLog) add(events []client.MarketEvent) (records []Record) {
 	return records
 }
 
-func (t *tally) count(event client.MarketEvent) {
+func (t *totals) count(event client.MarketEvent) {
 	t.Through = event.Number
 	t.Events[event.Event]++
 	switch event.Event {
@@ -96,7 +97,7 @@ func (t *tally) count(event client.MarketEvent) {
 }
 
 // topics returns the hottest first.
-func (t *tally) topics() []client.MarketTopic {
+func (t *totals) topics() []client.MarketTopic {
 	topics := make([]client.MarketTopic, 0, len(t.Topics))
 	for item, requests := range t.Topics {
 		topics = append(topics, client.MarketTopic{Item: item, Requests: requests})
@@ -109,12 +110,12 @@ func (t *tally) topics() []client.MarketTopic {
 
 // Log returns events, oldest first.
 func (b *Board) Log(v Viewer, ask client.MarketLog) []client.MarketEvent {
-	limit, through := min(limitOf(ask.Limit), 1000), b.log.tally.Through
+	limit, through := min(limitOf(ask.Limit), 1000), b.log.totals.Through
 	after := through - min(through, uint64(limit))
 	if ask.After != nil {
 		after = *ask.After
 	}
-	events, size := []client.MarketEvent{}, 0
+	events := node.NewPage[client.MarketEvent](limit, node.ReplyBytes)
 	for _, group := range b.log.groups {
 		if group[len(group)-1].Number <= after {
 			continue
@@ -123,13 +124,12 @@ func (b *Board) Log(v Viewer, ask client.MarketLog) []client.MarketEvent {
 			if event.Number <= after || v.Bounded && event.Owner != v.Name {
 				continue
 			}
-			if len(events) == limit || size > mostListedBytes {
-				return events
+			if !events.Add(event) {
+				return events.Items
 			}
-			events, size = append(events, event), size+192+len(event.Owner)+len(strings.Join(event.Items, "   "))
 		}
 	}
-	return events
+	return events.Items
 }
 
 // Open counts what is open now.
@@ -140,9 +140,9 @@ func (b *Board) Open() client.MarketStats {
 // Stats sums up the market. An admin also sees the books, and who spends and earns most.
 func (b *Board) Stats(v Viewer) client.MarketStats {
 	stats := b.Open()
-	stats.Events, stats.Volume = maps.Clone(b.log.tally.Events), b.log.tally.Volume
+	stats.Events, stats.Volume = maps.Clone(b.log.totals.Events), b.log.totals.Volume
 	if !v.Bounded {
-		topics := b.log.tally.topics()
+		topics := b.log.totals.topics()
 		stats.Topics = topics[:min(len(topics), topShown)]
 	}
 	if v.Admin {

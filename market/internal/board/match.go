@@ -53,24 +53,24 @@ func (p *purchase) fix(price client.Credits, regime int8) {
 
 // match assigns a request if it can. If not, it reports whether some offer has the right items but other terms.
 func (b *Board) match(r *Task) (apart bool) {
-	if r.shelf == nil || !b.available(r) {
+	if r.group == nil || !b.available(r) {
 		return false
 	}
-	request := r.shelf.shape
-	shelves := b.suitable(request)
-	found := b.bargain(r, request, shelves)
+	request := r.group.shape
+	groups := b.suitable(request)
+	found := b.bargain(r, request, groups)
 	if found == nil && r.lastCall && b.config.Book.Account(r.Owner).Loans == 0 {
-		found = b.borrow(r, request, shelves)
+		found = b.borrow(r, request, groups)
 	}
 	if found != nil {
 		b.assign(r, request, found)
 	}
-	return len(shelves) > 0
+	return len(groups) > 0
 }
 
-// suitable returns the shelves of offers that pass the semantic match, or for a partial request could help to.
-func (b *Board) suitable(request *shape) []*shelf {
-	return slices.DeleteFunc(b.index.offersFor(request), func(s *shelf) bool {
+// suitable returns the groups of offers that pass the semantic match, or for a partial request could help to.
+func (b *Board) suitable(request *shape) []*group {
+	return slices.DeleteFunc(b.index.offersFor(request), func(s *group) bool {
 		if request.partial {
 			return len(sourcesOf(candidate{}, s.shape, request)) == 0
 		}
@@ -84,12 +84,12 @@ func solo(request *shape, offer candidate) *plan {
 }
 
 // bargain finds the first step of negotiation at which a request can buy.
-func (b *Board) bargain(r *Task, request *shape, shelves []*shelf) *purchase {
-	for step := 0; step <= Steps && len(shelves) > 0; step++ {
-		if found := choose(r, request, step, b.offersAt(r, shelves, step)); found != nil {
+func (b *Board) bargain(r *Task, request *shape, groups []*group) *purchase {
+	for step := 0; step <= Steps && len(groups) > 0; step++ {
+		if found := choose(r, request, step, b.offersAt(r, groups, step)); found != nil {
 			return found
 		}
-		if step == 0 && b.monotonic() && len(b.offersAt(r, shelves, Steps)) == 0 {
+		if step == 0 && b.monotonic() && len(b.offersAt(r, groups, Steps)) == 0 {
 			break
 		}
 	}
@@ -100,10 +100,10 @@ func (b *Board) bargain(r *Task, request *shape, shelves []*shelf) *purchase {
 func (b *Board) monotonic() bool { return len(b.evaluating) == 0 && !b.catalogue.HasPolicies() }
 
 // borrow finds the least loan with which a request can buy, and leaves it in r.loan.
-func (b *Board) borrow(r *Task, request *shape, shelves []*shelf) *purchase {
+func (b *Board) borrow(r *Task, request *shape, groups []*group) *purchase {
 	try := func(loan int) *purchase {
 		r.edit().loan = client.Credits(loan)
-		return b.bargain(r, request, shelves)
+		return b.bargain(r, request, groups)
 	}
 	most := int(r.price / 2)
 	if try(most) == nil {
@@ -113,10 +113,10 @@ func (b *Board) borrow(r *Task, request *shape, shelves []*shelf) *purchase {
 	return try(sort.Search(most, func(loan int) bool { return try(loan) != nil }))
 }
 
-// offersAt returns the best offers on each shelf that pass a request's conditions at a step, cheapest first.
-func (b *Board) offersAt(r *Task, shelves []*shelf, step int) []candidate {
+// offersAt returns the best offers in each group that pass a request's conditions at a step, cheapest first.
+func (b *Board) offersAt(r *Task, groups []*group, step int) []candidate {
 	var found []candidate
-	for _, s := range shelves {
+	for _, s := range groups {
 		found = b.best(found, r, s, step, r.ceilingAt(step), func(o *Task) (candidate, bool) {
 			fit, ok := b.fit(r, o, step)
 			return candidate{o, s.shape, fit.price, fit.buyerScore}, ok
@@ -126,9 +126,9 @@ func (b *Board) offersAt(r *Task, shelves []*shelf, step int) []candidate {
 	return found
 }
 
-// best adds the first two tasks in each of a shelf's orders that t accepts, since no auction depends on a third.
+// best adds the first two tasks in each of a group's orders that t accepts, since no auction depends on a third.
 // Where a function decides, price says nothing, and it adds them all.
-func (b *Board) best(found []candidate, t *Task, s *shelf, step int, upTo client.Credits, accept func(*Task) (candidate, bool)) []candidate {
+func (b *Board) best(found []candidate, t *Task, s *group, step int, upTo client.Credits, accept func(*Task) (candidate, bool)) []candidate {
 	for _, order := range slices.Compact([]int{0, step, unranked}) {
 		wanted, reach := 2, upTo
 		if order == unranked || t.Terms.Evaluate != "" {
@@ -197,11 +197,11 @@ func pooled(request *shape, offers []candidate, budget client.Credits) *plan {
 
 // wake gives the sleeping requests their turn at an offer that is new or has changed.
 func (b *Board) wake(o *Task) (apart bool) {
-	if o.shelf == nil || !b.available(o) {
+	if o.group == nil || !b.available(o) {
 		return false
 	}
-	offer := candidate{task: o, shape: o.shelf.shape}
-	var served, others []*shelf
+	offer := candidate{task: o, shape: o.group.shape}
+	var served, others []*group
 	for _, s := range b.index.requestsFor(offer.shape) {
 		if p := solo(s.shape, offer); p != nil && p.complete() {
 			served = append(served, s)
@@ -222,9 +222,9 @@ func (b *Board) wake(o *Task) (apart bool) {
 }
 
 // within returns the requests that an offer's price might suit, highest bid first.
-func (b *Board) within(o *Task, shelves []*shelf) []*Task {
+func (b *Board) within(o *Task, groups []*group) []*Task {
 	var found []*Task
-	for _, s := range shelves {
+	for _, s := range groups {
 		for _, order := range []int{0, Steps, unranked} {
 			reach := -o.priceAt(Steps)
 			if order == unranked || o.Terms.Evaluate != "" {
@@ -238,18 +238,18 @@ func (b *Board) within(o *Task, shelves []*shelf) []*Task {
 }
 
 // sell auctions an offer that only one request can have, and reports whether it went.
-func (b *Board) sell(o *Task, shelves []*shelf) bool {
-	for step := 0; step <= Steps && len(shelves) > 0; step++ {
-		bids := b.requestsAt(o, shelves, step)
+func (b *Board) sell(o *Task, groups []*group) bool {
+	for step := 0; step <= Steps && len(groups) > 0; step++ {
+		bids := b.requestsAt(o, groups, step)
 		if len(bids) == 0 {
-			if step == 0 && b.monotonic() && len(b.requestsAt(o, shelves, Steps)) == 0 {
+			if step == 0 && b.monotonic() && len(b.requestsAt(o, groups, Steps)) == 0 {
 				break
 			}
 			continue
 		}
 		r := bids[0].task
 		fit, _ := b.fit(r, o, step) // requestsAt found that it fits.
-		found := &purchase{plan: solo(bids[0].shape, candidate{task: o, shape: o.shelf.shape, price: fit.price}), step: step}
+		found := &purchase{plan: solo(bids[0].shape, candidate{task: o, shape: o.group.shape, price: fit.price}), step: step}
 		if len(bids) > 1 && bids[1].score == bids[0].score {
 			found.fix(auction.Selling(o.Terms.Auction, min(fit.price, bids[1].price), bids[0].price, bids[1].price), o.Terms.Auction)
 		}
@@ -260,9 +260,9 @@ func (b *Board) sell(o *Task, shelves []*shelf) bool {
 }
 
 // requestsAt returns the best requests that can pay for an offer at a step, highest first. Nobody bids above its funds.
-func (b *Board) requestsAt(o *Task, shelves []*shelf, step int) []candidate {
+func (b *Board) requestsAt(o *Task, groups []*group, step int) []candidate {
 	var found []candidate
-	for _, s := range shelves {
+	for _, s := range groups {
 		found = b.best(found, o, s, step, -o.priceAt(step), func(r *Task) (candidate, bool) {
 			fit, ok := b.fit(r, o, step)
 			funds := client.Credits(b.config.Book.Account(r.Owner).Available)

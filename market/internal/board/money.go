@@ -6,6 +6,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -95,17 +96,19 @@ func (b *Board) Accounts(v Viewer, list client.MarketList) ([]client.MarketAccou
 		all := b.config.Book.Accounts()
 		system := func(a ledger.Account) bool { return ledger.IsSystem(a.Name) }
 		all = append(slices.DeleteFunc(slices.Clone(all), system), slices.DeleteFunc(all, func(a ledger.Account) bool { return !system(a) })...)
-		accounts := make([]client.MarketAccount, min(len(all), limitOf(list.Limit)))
-		for i := range accounts {
-			accounts[i] = accountOf(all[i])
+		accounts := node.NewPage[client.MarketAccount](limitOf(list.Limit), node.ReplyBytes)
+		for _, a := range all {
+			accounts.Add(accountOf(a))
 		}
-		return accounts, nil
+		return accounts.Items, nil
 	}
 	account := accountOf(b.config.Book.Account(name))
 	if list.Entries {
+		postings := node.NewPage[client.MarketPosting](0, node.ReplyBytes)
 		for _, entry := range b.config.Book.Entries(name, limitOf(list.Limit)) {
-			account.Entries = append(account.Entries, postingOf(entry, name))
+			postings.Add(postingOf(entry, name))
 		}
+		account.Entries = postings.Items
 	}
 	return []client.MarketAccount{account}, nil
 }

@@ -166,7 +166,7 @@ func (b *Board) accept(site string, order Order) OrderState {
 	}
 	r.ID, r.Stamp, r.State, r.Terms, r.price = GuestID(site, order.ID), b.nextStamp(), "", mql.Terms{Price: order.Price}, order.Price
 	b.remember(r)
-	b.name(d, r, b.now+int64(min(max(order.Within, 0), guestPatience)))
+	b.name(d, r, b.now+int64(min(max(order.Within, 0), guestTimeout)))
 	b.start(d)
 	return OrderState{}
 }

@@ -242,10 +242,10 @@ func (b *Board) Quote(owner string, post client.MarketPost, far [Steps + 1][]Bid
 		return client.MarketQuote{}, err
 	}
 	quote := client.MarketQuote{MQL: t.Text, Plain: plain}
-	shelves := b.suitable(s)
+	groups := b.suitable(s)
 	var found *purchase
 	if !t.Circle {
-		found = b.bargain(t, s, shelves)
+		found = b.bargain(t, s, groups)
 	}
 	for step := 0; step <= Steps && found == nil; step++ {
 		found = choose(t, s, step, b.candidates(t, step, far[step]))
@@ -253,7 +253,7 @@ func (b *Board) Quote(owner string, post client.MarketPost, far [Steps + 1][]Bid
 	if found == nil {
 		quote.Closest = b.closest(t, s)
 		t.price, t.Terms = client.MostCredits, mql.Terms{}
-		found = b.bargain(t, s, shelves)
+		found = b.bargain(t, s, groups)
 	}
 	if found != nil {
 		plan := draft(t, s, found).plan()

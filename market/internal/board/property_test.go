@@ -41,7 +41,7 @@ func (f *floor) checkNothingIsMissed() {
 			f.t.Fatalf("%s was assigned %d times", r.Text, len(r.Deals))
 		}
 		for _, o := range tasks {
-			if r.Offer || !o.Offer || r.shelf == nil || o.shelf == nil || solo(r.shape(), candidate{shape: o.shape()}) == nil {
+			if r.Offer || !o.Offer || r.group == nil || o.group == nil || solo(r.shape(), candidate{shape: o.shape()}) == nil {
 				continue
 			}
 			for step := range Steps + 1 {

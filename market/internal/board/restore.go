@@ -18,7 +18,7 @@ const (
 	taskPrefix  = "task/"
 	entryPrefix = "catalogue/"
 	logPrefix   = "log/"
-	tallyKey    = "tally"
+	totalsKey   = "tally"
 )
 
 // take decodes and removes the records under a prefix.
@@ -84,7 +84,7 @@ func (b *Board) restoreTask(t *Task) {
 		b.end(t, wire.TaskFailed, err.Error())
 		return
 	}
-	b.shelve(t, s)
+	b.enter(t, s)
 	if t.Circle {
 		b.roam(t)
 	}
@@ -110,12 +110,12 @@ func (b *Board) restoreCatalogue(stored map[string][]byte) error {
 }
 
 func (l *eventLog) restore(stored map[string][]byte) (err error) {
-	if encoded, found := stored[tallyKey]; found {
-		if err := json.Unmarshal(encoded, &l.tally); err != nil {
-			return fmt.Errorf("read the market's tally: %w", err)
+	if encoded, found := stored[totalsKey]; found {
+		if err := json.Unmarshal(encoded, &l.totals); err != nil {
+			return fmt.Errorf("read the market's totals: %w", err)
 		}
 	}
-	l.stored = l.tally.Through
+	l.stored = l.totals.Through
 	if l.groups, err = take[[]client.MarketEvent](stored, logPrefix); err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (l *eventLog) restore(stored map[string][]byte) (err error) {
 		l.kept += len(group)
 		for _, event := range group {
 			if event.Number > l.stored {
-				l.tally.count(event)
+				l.totals.count(event)
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -97,35 +98,29 @@ func (b *Board) current(steps []mql.Query, own bool) string {
 // Tasks lists tasks, newest first. An alias is never matched to its owner.
 func (b *Board) Tasks(v Viewer, list client.MarketList) []client.MarketTask {
 	b.Tick()
-	found, size := []client.MarketTask{}, 0
+	found := node.NewPage[client.MarketTask](limitOf(list.Limit), node.ReplyBytes)
 	b.byAge.Descend(func(t *Task) bool {
 		own := v.owns(t.Owner)
 		if t.Site != "" || v.Bounded && !own || list.Side != "" && list.Side != t.side() || list.State != "" && list.State != t.State ||
 			list.Owner != "" && list.Owner != t.shown() && (!own || list.Owner != t.Owner) {
 			return true
 		}
-		shown := b.show(v, t)
-		found, size = append(found, shown), size+256+len(shown.MQL+shown.Reason+shown.Owner+shown.Name)
-		return len(found) < limitOf(list.Limit) && size < 2*mostListedBytes
+		return found.Add(b.show(v, t))
 	})
-	return found
+	return found.Items
 }
 
 // Deals lists the deals that the viewer is a party to, newest first.
 func (b *Board) Deals(v Viewer, list client.MarketList) []client.MarketDeal {
 	b.Tick()
-	found, size := []client.MarketDeal{}, 0
+	found := node.NewPage[client.MarketDeal](limitOf(list.Limit), node.ReplyBytes)
 	b.dealLog.Descend(func(d *Deal) bool {
 		if !v.Admin && !d.involves(v.Name) || list.State != "" && list.State != d.State || list.Owner != "" && v.Admin && !d.involves(list.Owner) {
 			return true
 		}
-		for _, part := range d.Parts {
-			size += 384 + 2*len(part.Job.Query) + len(d.Reason)
-		}
-		found = append(found, d.show(v))
-		return len(found) < limitOf(list.Limit) && size < 2*mostListedBytes
+		return found.Add(d.show(v))
 	})
-	return found
+	return found.Items
 }
 
 func (d *Deal) involves(name string) bool {

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// guestPatience is how long a site that has delivered waits to hear whether it is paid.
-	guestPatience = 30 * 24 * time.Hour
-	mostBids      = 16
+	// guestTimeout is how long a site that has delivered waits to hear whether it is paid.
+	guestTimeout = 30 * 24 * time.Hour
+	mostBids     = 16
 )
 
 // An Agent is a request as it travels to other sites.

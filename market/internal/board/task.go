@@ -40,7 +40,7 @@ type Task struct {
 	// Rare is shared by all tasks that have none of it, so change it only through edit.
 	*Rare
 
-	shelf *shelf
+	group *group
 	// price is the bid or ask now, after decay.
 	price client.Credits
 	// alarm is when the clock next matters to the task.
@@ -66,7 +66,7 @@ type Rare struct {
 	// loan is what is being tried on top of the price, and seen the last call from the owner of an attended task.
 	loan client.Credits
 	seen int64
-	// passing is the shape of a task that is being matched without being shelved.
+	// passing is the shape of a task that is being matched without being indexed.
 	passing *shape
 	// roaming is true while other sites are being asked, and far is what came closest there.
 	roaming bool
@@ -223,8 +223,8 @@ func (t *Task) items() []string {
 
 // shape is nil for a task that is not open.
 func (t *Task) shape() *shape {
-	if t.shelf != nil {
-		return t.shelf.shape
+	if t.group != nil {
+		return t.group.shape
 	}
 	return t.passing
 }

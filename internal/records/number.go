@@ -2,6 +2,7 @@ package records
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 )
 
@@ -131,4 +132,12 @@ func boolean(cell []byte) string {
 		return "false"
 	}
 	return ""
+}
+
+// marksMissing reports whether a cell is how some program writes null. Among text it stays text, as NA is also Namibia.
+func marksMissing(cell []byte) bool {
+	if len(cell) == 0 || len(cell) > len("#N/A") || isDigit(cell[0]) {
+		return false
+	}
+	return slices.Contains([]string{"NA", "N/A", "#N/A", "<NA>", "NAN", "NULL", "NONE", `\N`}, string(bytes.ToUpper(cell)))
 }

@@ -41,11 +41,14 @@ func (e example) String() string {
 
 // see takes in a cell that is not null; text is the cell without spaces around it.
 func (p *profile) see(line int, cell, text []byte) {
-	p.values++
-	p.first.keepFirst(line, text)
 	if len(text) < len(cell) {
 		p.spaced.keepFirst(line, cell)
 	}
+	if marksMissing(text) {
+		return
+	}
+	p.values++
+	p.first.keepFirst(line, text)
 	if boolean(text) != "" {
 		p.booleans++
 	}
@@ -134,7 +137,7 @@ var (
 	dressedNumber = regexp.MustCompile(`^[-−(]?(\p{Sc}|[A-Z]{3}\pZ)?\pZ?-?\p{Nd}[\p{Nd}.,\pZ]*?(\pZ?[%\p{Sc}]|\pZ[\pL°/]{1,4}|[kmc]?[gml]|[-)])?$`)
 	dateName      = regexp.MustCompile(`(?i)(^|\PL)dat(e|um)|(?-i:Date)`)
 	serialDate    = regexp.MustCompile(`^[2-6]\d{4}([.,]\d+)?$`)
-	localDate     = regexp.MustCompile(`^(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d{4}[./]\d\d?[./]\d\d?|\d\d?[ -]\pL{3}[ -]\d\d(\d\d)?)\b`)
+	localDate     = regexp.MustCompile(`^(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d\d?-\pL{3}-\d\d(\d\d)?|\d\d? \pL{3} \d\d)\b`)
 )
 
 // guessType decides a column's type, and tells of what a filter's author would not expect.

@@ -2,6 +2,7 @@ package records
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"slices"
@@ -86,7 +87,7 @@ func (t *Table) Columns() []Column {
 }
 
 // Next returns the next row, a *BadRecord, or io.EOF after the last. A value is
-// nil for an empty cell, else a string, int64, float64 or bool by its column's Type.
+// nil for an empty cell, else a string, int64, json.Number or bool by its column's Type.
 func (t *Table) Next() ([]any, error) {
 	if err := t.nextValues(); err != nil {
 		return nil, err
@@ -102,7 +103,7 @@ func (t *Table) Next() ([]any, error) {
 		case Integer:
 			row[i], _ = strconv.ParseInt(string(v), 10, 64)
 		case Number:
-			row[i], _ = strconv.ParseFloat(string(v), 64)
+			row[i] = json.Number(v)
 		case Boolean:
 			row[i] = v[0] == 't'
 		}
@@ -194,7 +195,7 @@ func (t *Table) value(c *column, cell []byte) ([]byte, error) {
 	if c.Type == Text && !t.opts.Trim && len(cell) > 0 && !t.isNamedNull(text) {
 		return cell, nil
 	}
-	if len(text) == 0 || t.isNamedNull(text) {
+	if len(text) == 0 || t.isNamedNull(text) || c.Type != Text && marksMissing(text) {
 		return nil, nil
 	}
 	from, fits := len(t.scratch), false

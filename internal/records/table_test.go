@@ -1,6 +1,7 @@
 package records
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -66,7 +67,10 @@ func TestTypesAreDecidedByColumn(t *testing.T) {
 		{cells: "1.5|0E8", want: `"1.5"|"0E8"`, note: "is text"},
 		{cells: "12|3E4", want: `"12"|"3E4"`, note: "is text"},
 		{cells: "98101|01234", want: `"98101"|"01234"`, note: `line 3 has "01234"`},
-		{cells: "1|NA|", want: `"1"|"NA"|null`, note: `--null "NA"`},
+		{cells: "1|NA||NaN|n/a|#N/A|NULL|2.5", want: "1|null|null|null|null|null|null|2.5"},
+		{cells: "true|NA", want: "true|null"},
+		{cells: "NA|NA", want: `"NA"|"NA"`},
+		{cells: "1|?|", want: `"1"|"?"|null`, note: `--null "?"`},
 		{cells: "US|NA|None|null", want: `"US"|"NA"|"None"|"null"`},
 		{cells: "+353211234|+4930123", want: `"+353211234"|"+4930123"`, note: "is text"},
 		{cells: "555 123 456", want: `"555 123 456"`, note: "is text"},
@@ -137,7 +141,7 @@ func TestOddTables(t *testing.T) {
 		{about: "quote closed by a later row", input: "a,b\n2,\"y\n1,\"x\"\n", want: list(ok), errors: list("f.csv:2: a quoted cell")},
 		{about: "large row", input: "a,b\n2," + strings.Repeat("y", 99) + "\n1,x\n", opts: Options{MaxRecord: 50}, want: list(ok), errors: list("f.csv:2: the record is larger")},
 		{about: "damaged UTF-8", input: "a,b\n1,é\n2,\xc3\n", want: list(`{"a":1,"b":"é"}`), errors: list("f.csv:3: the text is not UTF-8")},
-		{about: "cell unfit for its chosen type", input: "a,b\nNA,y\n1,x\n", opts: Options{Types: map[string]Type{"a": Number}}, want: list(ok), errors: list(`f.csv:2: column "a"`)},
+		{about: "cell unfit for its chosen type", input: "a,b\nten,y\n1,x\n", opts: Options{Types: map[string]Type{"a": Number}}, want: list(ok), errors: list(`f.csv:2: column "a"`)},
 		{about: "cell unfit for an early guess", input: "a,b\n1,x\n007,y\n1.5,x", opts: Options{GuessRows: 1}, want: list(ok, `{"a":1.5,"b":"x"}`), errors: list(`f.csv:3: column "a"`)},
 		{about: "type for no column", input: "a,b\n1,x\n", opts: Options{Types: map[string]Type{"c": Text}}, errors: list("its columns are a, b")},
 	})
@@ -150,7 +154,7 @@ func TestTableGivesTypedRows(t *testing.T) {
 	if got := fmt.Sprint(table.Columns()); got != "[{id integer} {price number} {zip text} {ok boolean} {none text}]" {
 		t.Errorf("got columns %s", got)
 	}
-	for _, want := range [][]any{{int64(1), 14.0, "01234", true, nil}, {int64(2), 9.8, nil, false, nil}} {
+	for _, want := range [][]any{{int64(1), json.Number("14"), "01234", true, nil}, {int64(2), json.Number("9.8"), nil, false, nil}} {
 		if got, err := table.Next(); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %#v, %v; want %#v", got, err, want)
 		}

@@ -92,7 +92,7 @@ func TestClientsDoNotImportTheServer(t *testing.T) {
 
 var (
 	pure = []string{
-		"filter", "hierarchy", "negotiation", "interceptors/migration", "reflection", "odn/internal/routing",
+		"filter", "hierarchy", "negotiation", "interceptors/migration", "reflection", "odn/internal/routing", "federation/internal/core",
 		"market/internal/board", "market/internal/circle", "market/internal/auction", "market/internal/mql", "market/internal/catalogue",
 		"filter/internal/boxes", "filter/internal/jsonscan", "filter/internal/xmldoc", "internal/region",
 	}

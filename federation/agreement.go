@@ -30,10 +30,10 @@ var agreementForm = template.Must(template.New("agreement").Funcs(template.FuncM
 func (e *engine) agreement(_ context.Context, request wire.Named) (wire.Agreement, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, c := range e.commitments() {
-		if c.id == request.ID {
+	for _, c := range e.site.Commitments() {
+		if c.ID == request.ID {
 			var document strings.Builder
-			err := agreementForm.Execute(&document, c.describe())
+			err := agreementForm.Execute(&document, e.describe(c))
 			return wire.Agreement{Document: document.String()}, err
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/negotiation"
 )
 
 // Config says what a site offers to others. Its zero value offers every
@@ -49,14 +49,9 @@ type Offer struct {
 // A policy is a Config that has been checked and parsed.
 type policy struct {
 	Config
-	offers []*offer
+	core core.Policy
+	// digest changes with the offers.
 	digest string
-	see    map[string]*filter.Filter
-}
-
-type offer struct {
-	inCents
-	within *filter.Filter
 }
 
 func (c Config) compile(see map[string]string, limits filter.Limits) (*policy, error) {
@@ -76,43 +71,39 @@ func (c Config) compile(see map[string]string, limits filter.Limits) (*policy, e
 		c.Offers = []Offer{{}}
 	}
 
-	p := &policy{Config: c, see: map[string]*filter.Filter{}}
+	p := &policy{Config: c, core: core.Policy{
+		See: map[string]*filter.Filter{}, Margin: c.Margin, MaxCommitments: c.MaxCommitments, Lease: c.Lease, AnswerTimeout: c.Patience,
+	}}
 	for i, o := range c.Offers {
 		compiled, err := o.compile(limits)
 		if err != nil {
 			return nil, fmt.Errorf("sites.offers, number %d: %w", i+1, err)
 		}
-		p.offers = append(p.offers, compiled)
+		p.core.Offers = append(p.core.Offers, compiled)
 		p.digest = fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, p.digest, o.Filter, compiled.Concession)))
 	}
 	for site, source := range see {
-		var err error
-		if p.see[site], err = limits.Parse(source); err != nil {
+		bound, err := limits.Parse(source)
+		if err != nil {
 			return nil, fmt.Errorf("sites.links.%s.see: %w", site, err)
 		}
+		p.core.See[site] = bound
 	}
 	return p, nil
 }
 
-func (o Offer) compile(limits filter.Limits) (*offer, error) {
+func (o Offer) compile(limits filter.Limits) (_ *core.Offer, err error) {
 	least := *cmp.Or(o.LeastPrice, &o.Price)
+	var within *filter.Filter
 	switch {
 	case !(o.Rate >= 0 && o.Price >= 0 && least >= 0) || o.Delay < 0:
 		return nil, errors.New("its rate, delay and prices cannot be negative")
 	case least > o.Price:
 		return nil, fmt.Errorf("least_price %g is above price %g; swap them", least, o.Price)
-	case o.Price > mostPrice:
-		return nil, fmt.Errorf("price %g is above the most there can be, %g", o.Price, float64(mostPrice))
+	case o.Price > core.MostPrice:
+		return nil, fmt.Errorf("price %g is above the most there can be, %g", o.Price, float64(core.MostPrice))
+	case o.Filter != "":
+		within, err = limits.Parse(o.Filter)
 	}
-	compiled := &offer{inCents: inCents{negotiation.Concession{
-		Ideal: propose(o.Price, o.Rate, o.Delay), Reservation: propose(least, o.Rate, o.Delay),
-	}}}
-	var err error
-	if o.Filter != "" {
-		compiled.within, err = limits.Parse(o.Filter)
-	}
-	return compiled, err
+	return core.NewOffer(within, o.Rate, o.Delay, o.Price, least), err
 }
-
-// bound returns the filter on what a neighbour may see, or nil.
-func (p *policy) bound(site string) *filter.Filter { return cmp.Or(p.see[site], p.see["*"]) }

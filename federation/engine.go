@@ -1,314 +1,286 @@
 package federation
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/json"
+	crand "crypto/rand"
 	"fmt"
-	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
-	"github.com/coppice-mq/coppice/federation/internal/tap"
+	"github.com/coppice-mq/coppice/federation/internal/core"
+	"github.com/coppice-mq/coppice/federation/internal/retained"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
-	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-const (
-	// beat is how often the engine looks at what time brings, while there are other sites.
-	beat = 100 * time.Millisecond
-	// forgetAfter is how long an unreachable origin's claims are kept, so that they can resume.
-	forgetAfter = time.Hour
-)
+// beat is how often the core is told the time, while there are other sites.
+const beat = 2 * loop.Beat
 
-// The engine runs a site's feeds while this node holds the lease.
+// An engine is the edge of a core.Site, while this node holds the lease: it brings the core its events, and does its work.
 //
-// Its locks are taken in this order: mu, an origin's sorting, the interest
-// table's, the sorter's, data. So messages flow without mu, and nothing calls
-// the table or the sorter while it holds data.
+// Locks are taken in this order: mu, an inlet's, the interest table's, the sorter's, the outlet's. So messages flow without mu.
 type engine struct {
 	*service
-	site    string
-	log     *slog.Logger
-	table   *interest.Table
-	sorter  *sorter.Sorter
-	hub     *tap.Hub // nil without a cluster
 	ctx     context.Context
-	cancel  context.CancelFunc
 	workers sync.WaitGroup
 	wake    chan struct{}
-
-	// changed holds the IDs of the interests to look at. A site with no origins follows only durable ones.
-	changedMu sync.Mutex
-	changed   map[string]struct{}
-	following atomic.Bool
-	// durableGaps counts the times that a durable interest lost messages of another site.
+	changes changes
+	outlet  *outlet
+	settler *settler
+	// durableGaps counts the times that durable interests lost messages of another site.
 	durableGaps atomic.Uint64
-	// moves counts the times that an origin's feeds moved to a cheaper path.
-	moves atomic.Uint64
 
-	mu       sync.Mutex
+	mu   sync.Mutex
+	site *core.Site
+	// view and applied are what the core was last given.
 	view     *mesh.Topology
-	self     *origin
-	origins  map[string]*origin
-	peers    map[*mesh.Link]*peer
-	wants    map[string]*want
-	durables int
-	// consumers counts the wants with a bound claim, and given the grants with a consumer. Each takes a slot.
-	consumers, given int
-	lastID           uint64
-	dropped, late    uint64 // by the sorter, as last reported
-	outcomes         map[string]uint64
-	meters           map[string]*meter
-	// These wait for the end of the present step, or for their time.
-	unreviewed map[*feed]struct{}
-	unreported map[*want]struct{}
-	retries    map[*claim]time.Time
-	orphans    map[*grant]time.Time
-	// forgetting says that the positions are to be dropped, as soon as no pullers run.
-	forgetting bool
-	pullers    int
-	// accepting holds the acceptances of new grants, which wait for the sorter and for the change barrier of the cluster's taps.
-	accepting  []func()
-	barrier    uint64
-	acceptWake chan struct{}
-
-	data     sync.Mutex
-	sequence uint64
-	taken    uint64            // counts the messages that reach the sink
-	grants   map[string]*grant // by the ID of their interest
-	thinning map[*grant]struct{}
-	lossy    map[*grant]struct{}
-	thinWake chan struct{}
-	matched  []*grant // room that each message uses afresh
+	applied  *policy
+	lastLink core.Link
+	links    map[core.Link]*link
+	numbers  map[*mesh.Link]core.Link
+	traffic  map[string]*traffic // by neighbour
+	inlets   map[string]*inlet   // by origin
+	waiters  map[string][]chan core.Verdict
 }
 
-func startEngine(ctx context.Context, f *service) (*engine, error) {
-	n := f.node
+// lead runs an engine until ctx ends.
+func (f *service) lead(ctx context.Context, ready func(*engine) func()) (err error) {
+	n, epoch := f.node, crand.Text()[:8]
+	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
 	e := &engine{
-		service: f, site: n.Site, log: n.Log, table: n.Interests, sorter: n.Sorters[wire.Events],
-		wake: make(chan struct{}, 1), thinWake: make(chan struct{}, 1), acceptWake: make(chan struct{}, 1),
-		changed: map[string]struct{}{},
-		origins: map[string]*origin{}, peers: map[*mesh.Link]*peer{}, wants: map[string]*want{},
-		outcomes: map[string]uint64{}, meters: map[string]*meter{},
-		unreviewed: map[*feed]struct{}{}, unreported: map[*want]struct{}{},
-		retries: map[*claim]time.Time{}, orphans: map[*grant]time.Time{},
-		grants: map[string]*grant{}, thinning: map[*grant]struct{}{}, lossy: map[*grant]struct{}{},
+		service: f, ctx: running, wake: make(chan struct{}, 1), outlet: newOutlet(&batch.Source{Origin: n.Site, Epoch: epoch}, f.limits),
+		site: core.New(core.Config{
+			Name: n.Site, Epoch: epoch, Limits: f.limits, Retains: f.retained != nil, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
+		}),
+		links: map[core.Link]*link{}, numbers: map[*mesh.Link]core.Link{}, traffic: map[string]*traffic{},
+		inlets: map[string]*inlet{}, waiters: map[string][]chan core.Verdict{},
 	}
-	e.ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	e.self = newOrigin(e.site)
-	e.self.source = &batch.Source{Origin: e.site, Epoch: rand.Text()[:8]}
-	if f.nodes != nil {
-		if err := e.joinCluster(); err != nil {
-			e.cancel()
-			e.workers.Wait()
-			return nil, fmt.Errorf("listen to the other nodes: %w", err)
-		}
+	e.settler, err = newSettler(e)
+	if err != nil {
+		return fmt.Errorf("listen to the other nodes: %w", err)
 	}
-	context.AfterFunc(e.ctx, e.table.Watch(e.watch))
-	e.mu.Lock()
-	e.catchUp()
-	e.forgetting = e.durables == 0 && f.retained != nil
-	e.unlock()
-	e.workers.Go(e.run)
-	e.workers.Go(e.acceptSettled)
-	e.workers.Go(e.releaseThinned)
-	e.workers.Go(e.settleAccounts)
-	return e, nil
+	e.changes.wake = e.wake
+	defer n.Interests.Watch(e.changes.watch)()
+	e.step(e.site.ReviewPositions)
+	for _, work := range []func(context.Context){e.run, e.settler.run, e.outlet.releaseThinned, e.postBills} {
+		e.workers.Go(func() { work(running) })
+	}
+	withdraw := ready(e)
+	<-ctx.Done()
+	e.flush()
+	withdraw()
+	e.step(func() {
+		cancel()
+		e.site.Stop()
+	})
+	e.workers.Wait()
+	for _, in := range e.inlets {
+		in.close()
+	}
+	return nil
 }
 
 // flush gives what is waiting for the links a short while to leave.
 func (e *engine) flush() {
-	const patience = 2 * time.Second
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		waiting := false
-		e.mu.Lock()
-		e.data.Lock()
-		for _, p := range e.peers {
-			waiting = p.out[downstream].hurry() || waiting
-		}
-		e.data.Unlock()
-		e.mu.Unlock()
-		if !waiting {
-			return
-		}
+	ctx, cancel := context.WithTimeout(e.ctx, 2*time.Second)
+	defer cancel()
+	for waiting := true; waiting; waiting = waiting && loop.Rest(ctx, 5*time.Millisecond) {
+		waiting = false
+		e.step(func() {
+			for _, l := range e.links {
+				waiting = l.hurry() || waiting
+			}
+		})
 	}
 }
 
-func (e *engine) stop() {
+// step gives the core what has changed around it, then the events, and does the work that comes of them. Once the engine
+// has stopped it does nothing.
+func (e *engine) step(events func()) {
 	e.mu.Lock()
-	e.cancel()
-	for _, p := range e.peers {
-		e.drop(p, "this site's links are closing")
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return
 	}
-	for g := range e.orphans {
-		e.end(g)
+	e.site.Advance(time.Now())
+	e.catchUp()
+	events()
+	for _, work := range e.site.Work() {
+		e.do(work)
 	}
-	e.mu.Unlock()
-	e.workers.Wait()
 }
 
-// watch follows the table. It skips renewals, which are most of its changes.
-func (e *engine) watch(before, after *interest.Interest) {
-	in := after
-	if in == nil {
-		in = before
+func (e *engine) catchUp() {
+	n := e.node
+	if next := e.policy.Load(); next != e.applied {
+		e.applied = next
+		e.site.Reconfigure(&next.core)
+		e.outlet.backlog.Store(int64(next.Backlog))
 	}
-	if in.Space != wire.Durables && !e.following.Load() && in.Kind != tap.Kind {
+	if view := n.Mesh.Topology(); view != e.view {
+		e.view = view
+		for _, site := range view.Neighbours(n.Site) {
+			e.link(n.Mesh.Link(site))
+		}
+		if e.site.Survey(view) && !e.changes.all.Swap(true) {
+			for _, in := range n.Interests.All() {
+				e.changes.watch(nil, in)
+			}
+		}
+	}
+	for _, id := range e.changes.take() {
+		e.site.Declare(id, n.Interests.Get(id))
+	}
+}
+
+// run steps the core when the topology or the table changes, and on the beat.
+func (e *engine) run(ctx context.Context) {
+	for due := false; ctx.Err() == nil; {
+		var changed <-chan struct{}
+		var tick <-chan time.Time
+		e.step(func() {
+			if due {
+				e.outlet.reportOverflows(e.site.Overflowed)
+				e.site.Tick()
+			}
+			if !e.site.Idle() {
+				tick = time.After(loop.UntilBeat(beat))
+			}
+			changed = e.view.Changed()
+		})
+		due = false
+		select {
+		case <-tick:
+			due = true
+		case <-changed:
+		case <-e.wake:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// do does one piece of the core's work, or begins it.
+func (e *engine) do(work core.Work) {
+	switch w := work.(type) {
+	case core.Send:
+		e.links[w.Link].send(w.Note)
+	case core.Close:
+		e.links[w.Link].Close(w.Reason)
+	case core.Read:
+		e.read(e.links[w.Link], w.Pull)
+	case core.Serve:
+		e.serve(w)
+	case core.Withdraw:
+		e.withdraw(w.Grant)
+	case core.Resume:
+		e.outlet.resume(w)
+	case core.Settle:
+		e.settler.ask(w.Through)
+	case core.Take:
+		e.inlet(w.Origin).turn(w)
+	case core.Bind:
+		e.inlet(w.Origin).bind(w)
+	case core.Store:
+		in := e.inlet(w.Origin)
+		e.workers.Go(func() {
+			position, err := in.storePage(w.Page)
+			e.step(func() { e.site.Stored(w.Origin, position, err) })
+		})
+	case core.Forget:
+		e.workers.Go(e.inlet(w.Origin).close)
+		delete(e.inlets, w.Origin)
+	case core.DropPositions:
+		e.workers.Go(func() {
+			if err := retained.Forget(e.ctx, e.node.Store); err != nil && e.ctx.Err() == nil {
+				e.node.Log.Warn("could not reset the positions in other sites' streams", "error", err)
+			}
+			e.step(e.site.PositionsDropped)
+		})
+	case core.Notify:
+		if w.Interest.Space != wire.Durables {
+			w.Interest.Counters.Dropped.Add(w.Notice.Lost)
+			e.events.Notify(w.Interest.ID, w.Notice)
+		} else if w.Notice.Kind == wire.NoticeGap {
+			e.inlet(w.Origin).lose(w.Interest.ID, w.Notice.Reason)
+		}
+	case core.Answer:
+		for _, waiter := range e.waiters[w.Interest] {
+			waiter <- w.Verdict
+		}
+		delete(e.waiters, w.Interest)
+	case core.Log:
+		e.node.Log.Log(e.ctx, w.Level, w.Message, w.Args...)
+	}
+}
+
+// serve has a grant's messages matched: by the sorter, or for a retained one as pages are sent.
+func (e *engine) serve(w core.Serve) {
+	l := e.links[w.Link]
+	if !e.outlet.serve(w, l) {
+		return
+	}
+	if w.Item.Kind == core.Retained {
+		l.addRetained(w, e.limits)
+		return
+	}
+	in := &interest.Interest{Filter: w.Item.Filter, Sink: e.outlet, Spec: interest.Spec{
+		ID: w.Grant, Kind: interest.Feed, Space: wire.Events, Source: w.Item.Filter.String(), Name: w.Origin + " to " + w.Consumer,
+		Subscribers: 1, Local: true,
+	}}
+	if w.Origin != e.node.Site {
+		in.Sink, in.Relayed = e.inlet(w.Origin), true
+	}
+	e.node.Interests.Put(in)
+}
+
+func (e *engine) withdraw(grant string) {
+	if r := e.outlet.withdraw(grant); r.Item.Kind == core.Retained {
+		r.link.removeRetained(r.Serve)
+	} else {
+		e.node.Interests.Remove(grant)
+	}
+}
+
+// changes gathers the IDs of the interests that the core has yet to be told of.
+type changes struct {
+	// all is set once another site offers messages. Until then only durable interests and feeds matter.
+	all  atomic.Bool
+	wake chan struct{}
+	mu   sync.Mutex
+	ids  map[string]struct{}
+}
+
+// watch skips renewals, which are most of the table's changes.
+func (c *changes) watch(before, after *interest.Interest) {
+	in := cmp.Or(after, before)
+	if in.Kind == interest.Feed && in.Suspended == "" || in.Kind != interest.Feed && in.Space != wire.Durables && !c.all.Load() {
 		return
 	}
 	if before != nil && after != nil && before.Filter == after.Filter && before.Suspended == after.Suspended && before.Local == after.Local {
 		return
 	}
-	e.changedMu.Lock()
-	e.changed[in.ID] = struct{}{}
-	e.changedMu.Unlock()
-	loop.Ring(e.wake)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ids == nil {
+		c.ids = map[string]struct{}{}
+	}
+	c.ids[in.ID] = struct{}{}
+	loop.Ring(c.wake)
 }
 
-func (e *engine) run() {
-	for e.ctx.Err() == nil {
-		e.mu.Lock()
-		e.catchUp()
-		e.attend(time.Now())
-		var tick <-chan time.Time
-		if len(e.origins)+len(e.peers)+len(e.orphans) > 0 || e.hub != nil {
-			tick = time.After(beat)
-		}
-		changed := e.view.Changed()
-		e.unlock()
-		e.forgetPositions()
-		select {
-		case <-changed:
-		case <-e.wake:
-		case <-tick:
-		case <-e.ctx.Done():
-		}
-	}
-}
-
-// catchUp takes in the changes of the topology and of the table.
-func (e *engine) catchUp() {
-	if view := e.node.Mesh.Topology(); view != e.view {
-		e.view = view
-		e.survey()
-	}
-	e.changedMu.Lock()
-	changed := e.changed
-	if len(changed) > 0 {
-		e.changed = map[string]struct{}{}
-	} else {
-		changed = nil
-	}
-	e.changedMu.Unlock()
-	for id := range changed {
-		e.reconsider(id, e.table.Get(id))
-	}
-}
-
-// survey brings the origins in line with the topology.
-func (e *engine) survey() {
-	for _, o := range e.origins {
-		if o.away.IsZero() && e.view.Instance(o.name) == "" {
-			o.away = time.Now()
-			e.touchAll(o)
-		}
-	}
-	for _, site := range e.view.Sites() {
-		var ad advert
-		if site == e.site || json.Unmarshal(e.view.Attribute(site, advertKey), &ad) != nil {
-			continue
-		}
-		o, session := e.origin(site), e.view.Session(site)
-		if o.advert == ad && o.session == session && o.away.IsZero() {
-			continue
-		}
-		o.advert, o.session, o.away = ad, session, time.Time{}
-		if ad.Offers != "" && !e.following.Swap(true) {
-			for _, in := range e.table.All() {
-				e.reconsider(in.ID, in)
-			}
-		}
-		for _, w := range e.wants {
-			e.claim(w, o)
-		}
-	}
-}
-
-func (e *engine) origin(site string) *origin {
-	if site == e.site {
-		return e.self
-	}
-	if e.origins[site] == nil {
-		e.origins[site] = newOrigin(site)
-	}
-	return e.origins[site]
-}
-
-func (e *engine) attend(now time.Time) {
-	for c, due := range e.retries {
-		if !now.Before(due) {
-			e.enqueue(c)
-		}
-	}
-	for g, lapses := range e.orphans {
-		if !now.Before(lapses) {
-			e.end(g)
-		}
-	}
-	for _, o := range e.origins {
-		if !o.away.IsZero() && now.Sub(o.away) > forgetAfter && o.supply == nil {
-			e.forget(o)
-		}
-		e.considerMove(o, now)
-	}
-	for _, p := range e.peers {
-		p.sweepTalks(now)
-	}
-	e.reportLosses()
-	e.reportDrops()
-	if e.hub != nil && (len(e.origins) > 0 || len(e.node.Mesh.Links()) > 0) {
-		e.hub.SetLinked()
-	}
-}
-
-// unlock does what the step has left to do, and lets go of mu.
-func (e *engine) unlock() {
-	defer e.mu.Unlock()
-	for busy := e.ctx.Err() == nil; busy; {
-		busy = len(e.unreviewed) > 0
-		for _, o := range e.origins {
-			busy = e.seekWaiting(o) || busy
-		}
-		for f := range e.unreviewed {
-			delete(e.unreviewed, f)
-			e.reviewFeed(f)
-		}
-	}
-	for w := range e.unreported {
-		e.report(w)
-	}
-	clear(e.unreported)
-	for _, o := range e.origins {
-		if s := o.supply; s != nil && len(s.feeds)+len(s.turns) == 0 {
-			e.resupply(o, nil)
-		}
-		e.keepPulling(o)
-	}
-}
-
-func (e *engine) newID() uint64 {
-	e.lastID++
-	return e.lastID
-}
-
-func (e *engine) full() bool { return e.consumers+e.given >= e.policy.Load().MaxCommitments }
-
-func (e *engine) fullReason() string {
-	return fmt.Sprintf("site %s has given its most commitments, %d", e.site, e.policy.Load().MaxCommitments)
+func (c *changes) take() []string {
+	c.mu.Lock()
+	ids := c.ids
+	c.ids = nil
+	c.mu.Unlock()
+	return slices.Sorted(maps.Keys(ids))
 }

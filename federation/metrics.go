@@ -8,24 +8,24 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
+func metric(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("coppice_"+name, help, labels, nil)
 }
 
 // The peer label is bounded by the sites that a mesh can hold.
 var (
-	sitesReachable   = describe("sites_reachable", "Other sites that links lead to.")
-	linkUp           = describe("link_up", "Whether the link to a peer is up.", "peer")
-	linkCost         = describe("link_cost_seconds", "The damped round trip of a link.", "peer")
-	linkBytes        = describe("link_bytes_total", "Bytes on the links to a peer.", "peer", "direction")
-	linkDrops        = describe("link_drops_total", "Times that the link to a peer went down.", "peer")
-	feedMessages     = describe("feed_messages_total", "Messages of feeds on the links to a peer.", "peer", "direction")
-	feedBreaches     = describe("feed_breaches_total", "Breaches of agreed terms: late batches, lost messages, and a peer's messages over their rate.", "peer", "kind")
-	feedCredits      = describe("feed_credits_total", "The price of the feeds with a peer.", "peer", "direction")
-	feedCommitments  = describe("feed_commitments", "Commitments given to and held from other sites.", "side")
-	feedNegotiations = describe("feed_negotiations_total", "Negotiations for this site's interests.", "outcome")
-	feedDurableGaps  = describe("feed_durable_gaps_total", "Times that durable interests lost messages of another site.")
-	feedMoves        = describe("feed_moves_total", "Times that the feeds of another site moved to a cheaper path.")
+	sitesReachable   = metric("sites_reachable", "Other sites that links lead to.")
+	linkUp           = metric("link_up", "Whether the link to a peer is up.", "peer")
+	linkCost         = metric("link_cost_seconds", "The damped round trip of a link.", "peer")
+	linkBytes        = metric("link_bytes_total", "Bytes on the links to a peer.", "peer", "direction")
+	linkDrops        = metric("link_drops_total", "Times that the link to a peer went down.", "peer")
+	feedMessages     = metric("feed_messages_total", "Messages of feeds on the links to a peer.", "peer", "direction")
+	feedBreaches     = metric("feed_breaches_total", "Breaches of agreed terms: late batches, lost messages, and a peer's messages over their rate.", "peer", "kind")
+	feedCredits      = metric("feed_credits_total", "The price of the feeds with a peer.", "peer", "direction")
+	feedCommitments  = metric("feed_commitments", "Commitments given to and held from other sites.", "side")
+	feedNegotiations = metric("feed_negotiations_total", "Negotiations for this site's interests.", "outcome")
+	feedDurableGaps  = metric("feed_durable_gaps_total", "Times that durable interests lost messages of another site.")
+	feedMoves        = metric("feed_moves_total", "Times that the feeds of another site moved to a cheaper path.")
 )
 
 type collector struct{ *service }
@@ -42,8 +42,8 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector. Only the node that holds the links reports.
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	e := c.current()
-	if e == nil {
+	e, running := c.engines.Current()
+	if !running {
 		return
 	}
 	gauge := func(d *prometheus.Desc, value float64, labels ...string) {
@@ -52,12 +52,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	counter := func(d *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, value, labels...)
 	}
-	status := e.totals()
+	status, moves := e.totals()
 	gauge(sitesReachable, float64(len(status.Paths)))
 	gauge(feedCommitments, float64(status.Given), "given")
 	gauge(feedCommitments, float64(status.Held), "held")
 	counter(feedDurableGaps, float64(status.DurableGaps))
-	counter(feedMoves, float64(e.moves.Load()))
+	counter(feedMoves, float64(moves))
 	for outcome, count := range status.Negotiations {
 		counter(feedNegotiations, float64(count), outcome)
 	}

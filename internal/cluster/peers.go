@@ -95,6 +95,7 @@ func (c *Cluster) lose(name string, p *peer) {
 	c.announce()
 	c.mu.Unlock()
 	c.replaceSubs(name, p, nil)
+	c.replica.dropFeeds(name)
 	c.config.Log.Warn("lost a node; what was published on it may not have arrived", "node", name)
 	// A subscriber need not be connected to its home: it may be a client of an attached NATS, or of a node that was starting.
 	c.reportGap(fmt.Sprintf("node %s stopped or could not be reached", name), c.name, name)
@@ -155,7 +156,7 @@ func (c *Cluster) handle(u *update) {
 	if u.More {
 		p.seq, p.part = u.Seq, u.Part+1
 	}
-	c.replica.apply(u.Records)
+	c.replica.apply(append(u.Records, u.Feeds...))
 	complete := c.applySubs(u, p)
 
 	c.mu.Lock()
@@ -227,4 +228,14 @@ func (c *Cluster) Peers() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Sorted(maps.Keys(c.peers))
+}
+
+// Route returns the ID of the route to another node, which differs each time that the node is reached, or 0 if it is not.
+func (c *Cluster) Route(node string) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.peers[node]; p != nil {
+		return p.route
+	}
+	return 0
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,7 +16,8 @@ import (
 // that comes back later than that lapses with its lease.
 const rememberEnded = time.Minute
 
-// A record is the state of an interest that was declared through the API. Any node may change one; the later version wins.
+// A record is the state of an interest that was declared through the API, or of a feed. Any node may change the first;
+// the later version wins. Only its home changes or sends a feed, and the copies last while that node is in reach.
 type record struct {
 	ID string `json:"id"`
 	version
@@ -53,12 +55,38 @@ type replica struct {
 	config   Config
 	changed  func()
 	applying atomic.Pointer[application]
+	// tap is the Sink of the copies of other nodes' feeds.
+	tap tap
 
 	mu     sync.Mutex
 	clock  uint64
 	known  map[string]*known
 	unsent map[string]bool
 	swept  time.Time
+}
+
+// A tap passes messages to a Sink, once there is one.
+type tap struct{ sink atomic.Pointer[interest.Sink] }
+
+// Take implements interest.Sink.
+func (t *tap) Take(m *interest.Message, matched []*interest.Interest) {
+	if sink := t.sink.Load(); sink != nil {
+		(*sink).Take(m, matched)
+	}
+}
+
+// TapFeeds has sink take what matches the other nodes' feeds here.
+func (c *Cluster) TapFeeds(sink interest.Sink) { c.replica.tap.sink.Store(&sink) }
+
+func (r *replica) isCopy(in *interest.Interest) bool { return in != nil && in.Sink == &r.tap }
+
+// dropFeeds drops the copies of a lost node's feeds. If it comes back, so do they, with its snapshot.
+func (r *replica) dropFeeds(node string) {
+	for _, in := range r.homedAt(node) {
+		if r.isCopy(in) {
+			r.config.Interests.Remove(in.ID)
+		}
+	}
 }
 
 // An application is another node's change on its way into the table, which watch must not send back.
@@ -74,7 +102,7 @@ func newReplica(node string, config Config, changed func()) *replica {
 // watch runs under the table's lock, so known always agrees with the table.
 func (r *replica) watch(before, after *interest.Interest) {
 	in := cmp.Or(after, before)
-	if in.Kind != interest.API {
+	if in.Kind != interest.API && (in.Kind != interest.Feed || in.Relayed) {
 		return
 	}
 	r.mu.Lock()
@@ -84,7 +112,7 @@ func (r *replica) watch(before, after *interest.Interest) {
 		k = new(known)
 		r.known[in.ID] = k
 	}
-	lapsed := after == nil && in.Lease > 0 && time.Since(k.since) >= in.Lease-heartbeat
+	lapsed := after == nil && (r.isCopy(in) || in.Lease > 0 && time.Since(k.since) >= in.Lease-heartbeat)
 	renewed := after != nil && (before == nil || before.Renewals != after.Renewals)
 	k.current = after
 	if renewed || after == nil {
@@ -98,6 +126,7 @@ func (r *replica) watch(before, after *interest.Interest) {
 		// Each node finds that out for itself. One that was cut off must not end what the others saw renewed.
 		delete(r.known, in.ID)
 		delete(r.unsent, in.ID)
+	case r.isCopy(in):
 	default:
 		r.clock++
 		k.Clock, k.Writer = r.clock, r.node
@@ -120,6 +149,9 @@ func (r *replica) take(all bool) []record {
 	var records []record
 	for id := range ids {
 		k := r.known[id]
+		if r.isCopy(k.current) {
+			continue
+		}
 		next := record{ID: id, version: k.version}
 		if k.current != nil {
 			next.Spec = &k.current.Spec
@@ -174,6 +206,12 @@ func (r *replica) admit(next record) (current *interest.Interest, newer bool) {
 
 // compile keeps the parsed filter through a renewal, so that the sorter has nothing to do.
 func (r *replica) compile(spec interest.Spec, current *interest.Interest) (*interest.Interest, error) {
+	if spec.Kind == interest.Feed {
+		limits := r.config.Limits
+		limits.FilterBytes = math.MaxInt32 // it has grown by the bounds of the sites on its way, and its home has checked it
+		f, err := limits.Parse(spec.Source)
+		return &interest.Interest{Spec: spec, Filter: f, Sink: &r.tap}, err
+	}
 	if current == nil || current.Source != spec.Source || current.Bound != spec.Bound {
 		return interest.Compile(spec, r.config.Limits)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/sorter/plain"
 )
 
@@ -36,6 +37,8 @@ type update struct {
 
 	Records     []record      `json:"records,omitempty"`
 	Subscribers []subscribers `json:"subscribers,omitempty"`
+	// Feeds are records too, kept apart because a node that cannot serve one must not hold it.
+	Feeds []record `json:"feeds,omitempty"`
 }
 
 type progress struct {
@@ -122,7 +125,11 @@ func split(whole update, maxPayload int) []update {
 	}
 	for _, r := range whole.Records {
 		part := room(r.size())
-		part.Records = append(part.Records, r)
+		if r.Spec != nil && r.Spec.Kind == interest.Feed {
+			part.Feeds = append(part.Feeds, r)
+		} else {
+			part.Records = append(part.Records, r)
+		}
 	}
 	for _, s := range whole.Subscribers {
 		part := room(len(s.Subject) + len(s.User))

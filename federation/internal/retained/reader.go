@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
+	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/stream"
@@ -25,27 +26,13 @@ const (
 	longPoll = 20 * time.Second
 )
 
-// A Position is the last message read. Its time tells a stream from another that has taken its place.
-type Position struct {
-	Sequence uint64 `json:"sequence"`
-	Time     int64  `json:"time"`
-}
-
-// A Page is the matching messages up to a position.
-type Page struct {
-	Messages []filter.Message `json:"-"`
-	Next     Position         `json:"next"`
-	// Gap says why messages before these can no longer be had, if any cannot.
-	Gap string `json:"gap,omitempty"`
-}
-
 // A Reader reads pages for one other site, one at a time.
 type Reader struct {
 	Store  *stream.Store
 	Stream node.Retained
 
 	cursor *stream.Cursor
-	at     Position
+	at     core.Position
 	// replaced says that the sequence of at belongs to another stream.
 	replaced bool
 }
@@ -60,26 +47,26 @@ func (r *Reader) Close() {
 
 // Read returns the page after a position, once there is something in it or a
 // while has passed. With no position it returns the end of the stream, at once.
-func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.Message) bool) (Page, error) {
+func (r *Reader) Read(ctx context.Context, after *core.Position, wanted func(filter.Message) bool) (core.Page, error) {
 	if after == nil {
 		return r.end(ctx)
 	}
 	fresh := r.cursor == nil || r.at != *after
 	if fresh {
 		if err := r.open(ctx, *after); err != nil {
-			return Page{}, fmt.Errorf("read the retained stream: %w", err)
+			return core.Page{}, fmt.Errorf("read the retained stream: %w", err)
 		}
 	}
 	poll, cancel := context.WithTimeout(ctx, longPoll)
 	defer cancel()
-	var page Page
+	var page core.Page
 	for size, scanned := 0, 0; size < pageBytes && scanned < pageScan && len(page.Messages) < batch.MaxAttached; scanned++ {
 		msg, err := r.cursor.Next(poll)
 		if err != nil {
 			if poll.Err() == nil {
 				r.Close() // the stream may have been replaced, which only open notices
 				if fresh && scanned == 0 {
-					return Page{}, fmt.Errorf("read the retained stream: %w", err)
+					return core.Page{}, fmt.Errorf("read the retained stream: %w", err)
 				}
 			}
 			break
@@ -100,28 +87,28 @@ func (r *Reader) Read(ctx context.Context, after *Position, wanted func(filter.M
 	return page, ctx.Err()
 }
 
-func (r *Reader) advance(d stream.Delivery, page *Page) {
+func (r *Reader) advance(d stream.Delivery, page *core.Page) {
 	if r.replaced {
 		page.Gap = "the origin's retained stream was replaced"
 	} else if next := r.at.Sequence + 1; d.StreamSequence > next {
 		page.Gap = fmt.Sprintf("%d messages left the origin's retained stream before they were read", d.StreamSequence-next)
 	}
-	r.at, r.replaced = Position{d.StreamSequence, d.Stored}, false
+	r.at, r.replaced = core.Position{Sequence: d.StreamSequence, Time: d.Stored}, false
 }
 
-func (r *Reader) end(ctx context.Context) (Page, error) {
+func (r *Reader) end(ctx context.Context) (core.Page, error) {
 	opened, err := openStream(ctx, r.Store, r.Stream)
 	if err != nil {
-		return Page{}, fmt.Errorf("open the retained stream: %w", err)
+		return core.Page{}, fmt.Errorf("open the retained stream: %w", err)
 	}
 	held := opened.CachedInfo().State
 	if held.LastSeq == 0 {
-		return Page{}, nil
+		return core.Page{}, nil
 	}
-	return Page{Next: Position{held.LastSeq, held.LastTime.UnixNano()}}, nil
+	return core.Page{Next: core.Position{Sequence: held.LastSeq, Time: held.LastTime.UnixNano()}}, nil
 }
 
-func (r *Reader) open(ctx context.Context, after Position) error {
+func (r *Reader) open(ctx context.Context, after core.Position) error {
 	r.Close()
 	opened, err := openStream(ctx, r.Store, r.Stream)
 	if err != nil {
@@ -129,7 +116,8 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 	}
 	r.at, r.replaced = after, false
 	if after.Sequence > 0 && after.Sequence >= opened.CachedInfo().State.FirstSeq {
-		if r.replaced, err = r.lacks(ctx, opened, after); err != nil {
+		r.replaced, err = r.lacks(ctx, opened, after)
+		if err != nil {
 			return err
 		}
 	}
@@ -144,7 +132,7 @@ func (r *Reader) open(ctx context.Context, after Position) error {
 }
 
 // lacks reports whether a position is not of this stream: another message is there, or the stream ends before it.
-func (r *Reader) lacks(ctx context.Context, opened jetstream.Stream, at Position) (bool, error) {
+func (r *Reader) lacks(ctx context.Context, opened jetstream.Stream, at core.Position) (bool, error) {
 	msg, err := stream.Persist(ctx, r.Store, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return opened.GetMsg(ctx, at.Sequence) })
 	switch {
 	case err == nil:

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
@@ -53,7 +54,7 @@ func TestAMessageThatLooksLikeTheServersWordIsRead(t *testing.T) {
 		_, err := js.PublishMsg(ctx, &nats.Msg{Subject: "S", Header: nats.Header{"Status": {status}, "Description": {"Consumer Deleted"}}})
 		testkit.Must(t, err)
 	}
-	page, err := reader.Read(ctx, new(Position), anyMessage)
+	page, err := reader.Read(ctx, new(core.Position), anyMessage)
 	if testkit.Must(t, err); len(page.Messages) != len(statuses) || page.Gap != "" {
 		t.Errorf("got %+v, want %d messages", page, len(statuses))
 	}
@@ -63,7 +64,7 @@ func TestAReplacedStreamIsAGapAndIsReadFromItsStart(t *testing.T) {
 	reader, js, _ := startReader(t)
 	defer reader.Close()
 	ctx := testkit.Context(t)
-	var page Page
+	var page core.Page
 	carry := func(payloads ...string) {
 		for _, payload := range payloads {
 			_, err := js.Publish(ctx, "S", []byte(payload))
@@ -89,7 +90,7 @@ func TestAStreamThatOnlySeemsShortIsNotReplaced(t *testing.T) {
 	for lag, replaced := range []bool{true, true, false} {
 		reader, js, _ := startReader(t)
 		reader.Stream = plainStream{js, uint64(lag)}
-		testkit.Must(t, reader.open(testkit.Context(t), Position{Sequence: 2, Time: 1}))
+		testkit.Must(t, reader.open(testkit.Context(t), core.Position{Sequence: 2, Time: 1}))
 		if reader.Close(); reader.replaced != replaced {
 			t.Errorf("with an end of %d, replaced is %v", lag, reader.replaced)
 		}
@@ -104,7 +105,7 @@ func TestAReadEndsWithItsStream(t *testing.T) {
 		defer reader.Close()
 		var err error
 		for err == nil || errors.Is(err, stream.ErrUnanswered) {
-			_, err = reader.Read(ctx, new(Position), anyMessage)
+			_, err = reader.Read(ctx, new(core.Position), anyMessage)
 		}
 		ended <- err
 	}()

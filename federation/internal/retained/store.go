@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/sorter"
@@ -32,7 +33,7 @@ const (
 // note is the bucket's entry for an origin. It moves past messages that match
 // nothing, and outlives those that expire.
 type note struct {
-	Position
+	core.Position
 	// Stored is the local sequence of the origin's last message when this was written.
 	Stored uint64 `json:"stored"`
 }
@@ -49,7 +50,7 @@ type Store struct {
 	writer   *stream.Writer
 	bucket   jetstream.KeyValue
 	stored   uint64
-	position Position
+	position core.Position
 	noted    note
 	when     time.Time
 }
@@ -67,7 +68,7 @@ func (s *Store) Close() {
 }
 
 // Open returns the position reached, or nil if there is none. Call it again after any error.
-func (s *Store) Open(ctx context.Context) (*Position, error) {
+func (s *Store) Open(ctx context.Context) (*core.Position, error) {
 	state := s.Node.Store
 	var err error
 	s.bucket, err = state.Bucket(ctx, jetstream.KeyValueConfig{
@@ -102,9 +103,9 @@ func (s *Store) Open(ctx context.Context) (*Position, error) {
 
 // Append stores a page whole or not at all. It fails if another node has appended since Open, so a deposed lease holder
 // stores nothing twice.
-func (s *Store) Append(ctx context.Context, page Page) error {
+func (s *Store) Append(ctx context.Context, page *core.Page) error {
 	if page.Gap != "" { // a page can fill a batch, so this has one of its own
-		if err := s.write(ctx, []entry{loss(page.Gap, 0, nil)}, &s.position); err != nil {
+		if err := s.write(ctx, []entry{s.loss(page.Gap, 0, nil)}, &s.position); err != nil {
 			return err
 		}
 	}
@@ -122,9 +123,14 @@ func (s *Store) Append(ctx context.Context, page Page) error {
 	return err
 }
 
-// AppendLive stores messages of an origin that retains nothing, and so has no positions.
-func (s *Store) AppendLive(ctx context.Context, messages []filter.Message) error {
-	for chunk := range slices.Chunk(s.entries(messages), stream.BatchMessages) {
+// AppendLive stores messages of an origin that retains nothing, and so has no positions. Before them go gaps: the IDs of
+// the interests that have had one, by its reason.
+func (s *Store) AppendLive(ctx context.Context, gaps map[string][]string, messages []filter.Message) error {
+	var losses []entry
+	for reason, interests := range gaps {
+		losses = append(losses, s.loss(reason, 0, interests))
+	}
+	for chunk := range slices.Chunk(append(losses, s.entries(messages)...), stream.BatchMessages) {
 		if err := s.write(ctx, chunk, nil); err != nil {
 			return err
 		}
@@ -139,9 +145,12 @@ type entry struct {
 	lost string
 }
 
-func loss(reason string, count uint64, interests []string) entry {
+func (s *Store) loss(reason string, count uint64, interests []string) entry {
 	reason = wire.HeaderValue(reason)
 	payload, _ := json.Marshal(node.RemoteLoss{Reason: reason, Count: count, Interests: interests}) // strings always encode
+	if len(interests) > 0 && s.Node.Store.Fits(nil, payload) != nil {                               // they are too many to name
+		return s.loss(reason, 0, nil)
+	}
 	return entry{raw.AppendHeader(nil, wire.HeaderLost, "1"), payload, reason}
 }
 
@@ -160,14 +169,9 @@ func (s *Store) entries(messages []filter.Message) []entry {
 			continue
 		}
 		matched, _ := durables().Match(m) // what is unreadable matches nothing
-		if len(matched) == 0 {
-			continue
+		if len(matched) > 0 {
+			entries = append(entries, s.loss(refusal.Error(), 1, matched))
 		}
-		lost := loss(refusal.Error(), 1, matched)
-		if s.Node.Store.Fits(lost.lines, lost.payload) != nil { // they are too many to name
-			lost = loss(refusal.Error(), 0, nil)
-		}
-		entries = append(entries, lost)
 	}
 	return entries
 }
@@ -184,7 +188,7 @@ func (s *Store) durables() *sorter.Matcher[string] {
 }
 
 // write stores one atomic batch. With a position, its first message guards against another writer, and its last has the position.
-func (s *Store) write(ctx context.Context, entries []entry, position *Position) (err error) {
+func (s *Store) write(ctx context.Context, entries []entry, position *core.Position) (err error) {
 	if len(entries) == 0 {
 		return nil
 	}

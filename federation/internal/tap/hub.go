@@ -1,14 +1,7 @@
-// Package tap brings a cluster's messages to the node that holds its links.
-//
-// Each node sorts what is published on it. So the lease holder's Hub tells the
-// other nodes the filters of the feeds that it gives, and each Node sends it
-// the messages that match, once, with the feeds that they are for.
 package tap
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"sync"
@@ -18,250 +11,134 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh/packed"
-	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 )
 
-const (
-	updateSubject = wire.SystemPrefix + "feed.taps"
-	// joinSubject takes the name of a node that has yet to sort anything, and answers once it has sent all the filters.
-	joinSubject = wire.SystemPrefix + "feed.join"
-	// flowPrefix is followed by a hub's name.
-	flowPrefix = wire.SystemPrefix + "feed.flow."
-
-	beat = 500 * time.Millisecond
-	// silentBeats is how many beats may pass unanswered before the other side counts as gone.
-	silentBeats = 8
-	// maxBacklog bounds what a node holds for the hub.
-	maxBacklog = 64 << 20
-)
-
-// An update is one change of the filters, or a beat if it changes nothing.
-type update struct {
-	Hub  string `json:"hub"`
-	Node string `json:"node"`
-	// Linked says that the site has other sites, or is dialling some.
-	Linked bool `json:"linked,omitempty"`
-	// Number counts the updates that change something.
-	Number uint64 `json:"number"`
-	// Begin and End surround a repeat of all the filters.
-	Begin bool   `json:"begin,omitempty"`
-	End   bool   `json:"end,omitempty"`
-	Feed  string `json:"feed,omitempty"`
-	// Filter is empty when the feed has ended.
-	Filter []byte `json:"filter,omitempty"`
-}
-
-// The flags of a piece of a node's flow.
-const (
-	flagMore   = 1 << iota // the next piece goes on with the same messages
-	flagLost               // the node has missed messages
-	flagAdrift             // the node needs all the filters again
-)
+// reportTimeout is how long a node may take over its report, and over the pieces before it. It then counts as gone.
+const reportTimeout = 4 * time.Second
 
 // A Hub is the lease holder's end.
 type Hub struct {
-	Conn *nats.Conn
-	Node string
-	// Take gets each message that another node matched, and Gap each loss.
-	Take func(m filter.Message, feeds []string)
-	Gap  func(reason string)
+	node    *node.Node
+	take    func(m filter.Message, feeds []string)
+	sub     *nats.Subscription
+	arrived chan struct{}
+	// carried holds the losses that may not be over yet.
+	carried []string
 
-	name    string
-	joins   *nats.Subscription
 	mu      sync.Mutex
-	filters map[string]string
-	number  uint64
-	linked  bool
-	nodes   map[string]*member
-	moved   chan struct{}
+	members map[string]*member
 }
 
+// A member is a node that has sent a piece.
 type member struct {
-	// applied is the last change before which all that the node sorted has been taken. The hub's lock guards it and silent.
-	applied uint64
-	silent  int
-
-	// piece is the last one received, and caughtUp the change that the node must apply before a loss is over.
-	piece, caughtUp uint64
-	partial         []byte
-	// broken says that a piece was lost, so the rest of its messages are unreadable. lost says that a gap is to be reported.
-	broken, lost bool
+	// piece is the last one taken, and skipped says that one has been missed since the last report.
+	piece    uint64
+	skipped  bool
+	reported misses
+	// partial is the run of messages so far.
+	partial []byte
 }
 
-// Listen subscribes the hub. Run must follow.
-func (h *Hub) Listen() (*nats.Subscription, error) {
-	h.name, h.filters, h.nodes, h.moved = rand.Text()[:12], map[string]string{}, map[string]*member{}, make(chan struct{})
-	sub, err := h.Conn.SubscribeSync(flowPrefix + h.name)
-	if err == nil {
-		err = sub.SetPendingLimits(-1, 4*maxBacklog)
+// Listen passes take each message that another node matches, until Close.
+func Listen(n *node.Node, conn *nats.Conn, take func(m filter.Message, feeds []string)) (h *Hub, err error) {
+	h = &Hub{node: n, take: take, arrived: make(chan struct{}, 1), members: map[string]*member{}}
+	h.sub, err = conn.Subscribe(pieceSubject, func(msg *nats.Msg) { h.receive(msg.Data) })
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		h.joins, err = h.Conn.Subscribe(joinSubject, h.join)
-	}
-	return sub, err
+	_ = h.sub.SetPendingLimits(-1, 4*maxBacklog) // fails only once the connection is closed
+	return h, conn.Flush()
 }
 
-// join admits a node with no gap. One that has restarted is a member still, and its first piece shows the loss.
-func (h *Hub) join(request *nats.Msg) {
+// Close stops listening.
+func (h *Hub) Close() { _ = h.sub.Unsubscribe() } // fails only once the connection is closed
+
+// Settle returns once every node in reach has this one's feeds, and all that it sorted before then has been taken. It
+// returns the reasons for any losses, once those are over, so that nothing is missed after a notice. It is for one goroutine.
+func (h *Hub) Settle(ctx context.Context) []string {
+	losses := append(h.carried, h.ask(ctx)...)
+	h.carried = nil
+	if len(losses) > 0 {
+		h.carried = h.ask(ctx)
+	}
+	return losses
+}
+
+func (h *Hub) ask(ctx context.Context) (losses []string) {
+	if err := h.node.Cluster.Barrier(ctx); err != nil {
+		losses = append(losses, "a node of the origin's cluster does not answer")
+	}
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	if name := string(request.Data); h.nodes[name] == nil {
-		h.nodes[name] = new(member)
-	}
-	h.repeat()
-	_ = request.Respond(nil) // a node that gets no answer reports a loss
-}
-
-// Run serves the subscription until ctx ends.
-func (h *Hub) Run(ctx context.Context, sub *nats.Subscription) {
-	var beating sync.WaitGroup
-	defer beating.Wait()
-	beating.Go(func() {
-		for tick := time.Tick(beat); ctx.Err() == nil; {
-			h.beat()
-			select {
-			case <-tick:
-			case <-ctx.Done():
-			}
+	silent := maps.Clone(h.members)
+	h.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	reports, _ := settleCall.AskAll(ctx, h.node.Cluster, h.node.Name) // a node that is no member is still starting
+	for _, r := range reports {
+		delete(silent, r.Node)
+		if h.hasMissed(ctx, r) {
+			losses = append(losses, fmt.Sprintf("messages published on node %s of the origin's cluster were missed", r.Node))
 		}
-	})
-	for ctx.Err() == nil && sub.IsValid() {
-		// Pieces are numbered, so any that the subscription drops are noticed.
-		if msg, err := sub.NextMsgWithContext(ctx); err == nil {
-			h.receive(msg.Data)
+		for _, feed := range r.Suspended {
+			h.node.Interests.Update(feed, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
 		}
 	}
-	_, _ = sub.Unsubscribe(), h.joins.Unsubscribe() // these fail only once the connection is closed
-}
-
-// Set has every node match a filter for a feed, or stop if it is empty. It returns a number for Await.
-func (h *Hub) Set(feed, source string) uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.filters[feed] = source; source == "" {
-		delete(h.filters, feed)
+	for name := range silent {
+		delete(h.members, name)
+		losses = append(losses, "a node of the origin's cluster has gone")
 	}
-	h.change(update{Feed: feed, Filter: []byte(source)})
-	return h.number
+	return losses
 }
 
-// SetLinked tells the nodes that the site has others, so that their declarations wait for the holder.
-func (h *Hub) SetLinked() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.linked {
-		h.linked = true
-		h.send(update{})
-	}
-}
-
-// Await returns once every live node has applied the change with that number.
-func (h *Hub) Await(ctx context.Context, number uint64) {
-	for ctx.Err() == nil {
+// hasMissed waits for the pieces before a report, and says whether anything has been lost since the last.
+func (h *Hub) hasMissed(ctx context.Context, r report) bool {
+	for {
 		h.mu.Lock()
-		moved, behind := h.moved, false
-		for _, node := range h.nodes {
-			behind = behind || node.applied < number
+		m := h.members[r.Node]
+		if m != nil && m.piece >= r.Piece {
+			defer h.mu.Unlock()
+			missed := m.skipped || m.reported != r.misses
+			m.skipped, m.reported = false, r.misses
+			return missed
 		}
 		h.mu.Unlock()
-		if !behind {
-			return
-		}
-		select {
-		case <-moved:
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, reportTimeout, h.arrived) {
+			return true
 		}
 	}
-}
-
-func (h *Hub) change(u update) {
-	h.number++
-	h.send(u)
-}
-
-func (h *Hub) send(u update) {
-	u.Hub, u.Node, u.Number, u.Linked = h.name, h.Node, h.number, h.linked
-	data, _ := json.Marshal(u)              // strings and numbers always encode
-	_ = h.Conn.Publish(updateSubject, data) // a node that misses an update asks for all of them again
-}
-
-func (h *Hub) beat() {
-	h.mu.Lock()
-	h.send(update{})
-	before := len(h.nodes)
-	maps.DeleteFunc(h.nodes, func(_ string, node *member) bool {
-		node.silent++
-		return node.silent > silentBeats
-	})
-	lost := len(h.nodes) < before
-	h.move()
-	h.mu.Unlock()
-	if lost {
-		h.Gap("a node of the origin's cluster has gone")
-	}
-}
-
-func (h *Hub) move() {
-	close(h.moved)
-	h.moved = make(chan struct{})
 }
 
 func (h *Hub) receive(data []byte) {
 	in := packed.NewReader(data)
-	name, piece, applied, flags := in.Text(), in.Uint(), in.Uint(), in.Uint()
-	if in.Err() != nil {
+	name, number, offset, size := in.Text(), in.Uint(), in.Uint(), in.Uint()
+	if in.Err() != nil || name == h.node.Name {
 		return
-	}
-	node := h.hear(name, piece, flags)
-	if !node.broken {
-		node.partial = append(node.partial, in.Rest()...)
-	}
-	if flags&flagMore != 0 {
-		return
-	}
-	if !node.broken {
-		h.unpack(node.partial)
-	}
-	node.partial, node.broken = node.partial[:0], false
-	// A gap is reported once it is over, so that nothing is missed after the notice.
-	if node.lost && applied >= node.caughtUp {
-		node.lost = false
-		h.Gap(fmt.Sprintf("messages published on node %s of the origin's cluster were missed", name))
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	node.applied = applied
-	h.move()
-}
-
-// hear returns the member that has sent a piece, notes any loss, and repeats the filters if the node needs them.
-func (h *Hub) hear(name string, piece, flags uint64) *member {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	node, known := h.nodes[name]
-	if !known {
-		node = &member{piece: piece - 1}
-		h.nodes[name] = node
+	if h.members[name] == nil {
+		h.members[name] = new(member)
 	}
-	missed, adrift := piece != node.piece+1, flags&flagAdrift != 0
-	lost := missed || flags&flagLost != 0 || !known && len(h.filters) > 0
-	if adrift {
-		h.repeat()
+	m := h.members[name]
+	if number != m.piece+1 {
+		m.skipped, m.partial = true, nil
 	}
-	if lost || adrift { // the node may be in the middle of a repeat that it did not ask for
-		node.caughtUp = h.number
+	if offset == uint64(len(m.partial)) { // otherwise the run has lost its beginning
+		m.partial = append(m.partial, in.Rest()...)
 	}
-	node.silent, node.piece, node.lost, node.broken = 0, piece, node.lost || lost, node.broken || missed
-	return node
-}
-
-func (h *Hub) repeat() {
-	h.change(update{Begin: true})
-	for feed, source := range h.filters {
-		h.change(update{Feed: feed, Filter: []byte(source)})
+	if size == uint64(len(m.partial)) {
+		h.unpack(m.partial)
+		m.partial = m.partial[:0]
 	}
-	h.change(update{End: true})
+	m.piece = number
+	loop.Ring(h.arrived)
 }
 
 func (h *Hub) unpack(data []byte) {
@@ -272,7 +149,7 @@ func (h *Hub) unpack(data []byte) {
 			feeds = append(feeds, in.Text())
 		}
 		if m := batch.ReadBody(&in); in.Err() == nil {
-			h.Take(m, feeds)
+			h.take(m, feeds)
 		}
 	}
 }

@@ -1,251 +1,153 @@
+// Package tap brings a cluster's messages to the node that holds its links.
+//
+// Each node sorts what is published on it, and has a copy of the holder's feeds. It sends the messages that match them,
+// each once, in numbered pieces to the holder's Hub, which asks it now and then what it has sent and what it has missed.
 package tap
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
-	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/cluster"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh/packed"
 	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// Kind is the kind of the interests that match messages for feeds.
-const Kind interest.Kind = "feed"
+const (
+	pieceSubject = wire.SystemPrefix + "feed.pieces"
+	// maxBacklog bounds what a node holds for the hub.
+	maxBacklog = 64 << 20
+	// settleCall takes the name of the node that asks.
+	settleCall cluster.Call[string, report] = "feeds.settle"
+)
 
-// idPrefix keeps a node's taps apart from its own feeds, should it take the lease.
-const idPrefix = "tap-"
-
-// Interest returns the interest that passes a feed's messages to sink.
-func Interest(id, name string, f *filter.Filter, sink interest.Sink) *interest.Interest {
-	return &interest.Interest{
-		Spec:   interest.Spec{ID: id, Kind: Kind, Space: wire.Events, Source: f.String(), Name: name, Subscribers: 1, Local: true},
-		Filter: f, Sink: sink,
-	}
+// A report is a node's answer, once all that it had sorted has been sent.
+type report struct {
+	Node  string `json:"node"`
+	Piece uint64 `json:"piece"`
+	// Suspended lists the feeds that have proved too costly there.
+	Suspended []string `json:"suspended,omitempty"`
+	misses
 }
 
-// A Node follows the hub of whichever other node holds the lease.
-type Node struct {
+// misses is zero until a node misses messages, and changes each time that it does.
+type misses struct {
+	Unsent uint64 `json:"unsent,omitempty"`
+	// Route is that to the node that asks, less the one that this node began with. Between routes it had no feeds.
+	Route uint64 `json:"route,omitempty"`
+}
+
+// A sender is one node's end.
+type sender struct {
 	node   *node.Node
+	events *sorter.Sorter
 	conn   *nats.Conn
-	limits filter.Limits
-	// settle waits for what the sorter has in hand.
-	settle func()
 	wake   chan struct{}
+	// routes are those that the node began with, and early is what it had sorted by then.
+	routes map[string]uint64
+	early  uint64
 
-	hub            string
-	applied, piece uint64
-	settled        uint64 // applied, as last sent
-	unsound        uint64 // the messages that the sorter dropped or sorted late, as last reported
-	unlink         context.CancelFunc
-	silent         int
-	// adrift says that an update was missed, and asked that the hub has been told since the last beat.
-	adrift, asked bool
-	// taps holds each feed, and whether the repeat under way has named it yet.
-	taps map[string]bool
+	sending sync.Mutex
+	piece   uint64
 
-	mu      sync.Mutex
-	linked  context.Context
-	backlog []byte
-	// lost stays set until there is a hub to tell.
-	lost bool
+	mu        sync.Mutex
+	backlog   []byte
+	unsent    uint64
+	suspended map[string]bool
 }
 
-// Follow taps this node's sorter for other nodes' hubs until the broker stops. The sorter must not have begun.
-func Follow(own *node.Node, conn *nats.Conn, limits filter.Limits, settle func()) (*Node, error) {
-	n := &Node{node: own, conn: conn, limits: limits, settle: settle, wake: make(chan struct{}, 1), taps: map[string]bool{}}
-	n.linked, n.unlink = context.WithCancel(context.Background())
-	n.unlink()
-	updates := make(chan *nats.Msg, 1<<16)
-	if _, err := conn.ChanSubscribe(updateSubject, updates); err != nil {
-		return nil, err
+// Start sends what matches other nodes' feeds here, until the broker stops.
+func Start(n *node.Node, conn *nats.Conn) {
+	s := &sender{
+		node: n, events: n.Sorters[wire.Events], conn: conn, wake: make(chan struct{}, 1),
+		routes: map[string]uint64{}, suspended: map[string]bool{},
 	}
-	_, err := conn.Request(joinSubject, []byte(own.Name), silentBeats*beat)
-	n.lost = err != nil && !errors.Is(err, nats.ErrNoResponders)
-	for range len(updates) {
-		n.apply((<-updates).Data)
+	for _, name := range n.Cluster.Peers() {
+		s.routes[name] = n.Cluster.Route(name)
 	}
-	n.flush()
-	own.Go(func(ctx context.Context) { n.run(ctx, updates) })
-	return n, nil
-}
-
-// Linked returns a context that lasts while another node is heard to hold links to other sites.
-func (n *Node) Linked() context.Context {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.linked
-}
-
-func (n *Node) run(ctx context.Context, updates chan *nats.Msg) {
-	defer n.follow("")
-	for tick := time.Tick(beat); ; {
-		select {
-		case msg := <-updates:
-			if n.apply(msg.Data); len(updates) == 0 {
-				n.flush()
+	n.Cluster.TapFeeds(s)
+	s.early = s.events.Counts().Sorted
+	n.OnStop(n.Interests.Watch(s.watch))
+	settleCall.Answer(n.Cluster, s.settle)
+	s.flush() // so that the hub misses this node if it goes
+	n.Go(func(ctx context.Context) {
+		for ctx.Err() == nil {
+			if loop.Sleep(ctx, time.Hour, s.wake) || ctx.Err() != nil {
+				s.flush()
 			}
-		case <-n.wake:
-			n.flush()
-		case <-tick:
-			if n.silent++; n.silent > silentBeats {
-				n.follow("")
-			}
-			n.asked = false
-			n.checkSorter()
-		case <-ctx.Done():
-			n.flush()
-			_ = n.conn.FlushTimeout(beat) // the hub reports a gap for a node that goes, either way
-			return
 		}
-	}
+		_ = conn.FlushTimeout(time.Second / 2) // the hub reports a gap for a node that goes, either way
+	})
 }
 
-// checkSorter notes what the sorter has dropped or sorted late, and puts back the taps that it has suspended as too costly.
-func (n *Node) checkSorter() {
-	if n.Linked().Err() != nil {
+func (s *sender) watch(before, after *interest.Interest) {
+	if before == nil || before.Kind != interest.Feed {
 		return
 	}
-	before, counts := n.unsound, n.node.Sorters[wire.Events].Counts()
-	n.unsound = counts.Dropped + counts.Late
-	lost := n.unsound > before
-	for feed := range n.taps {
-		if in := n.node.Interests.Get(idPrefix + feed); in != nil && in.Suspended != "" {
-			n.node.Interests.Update(in.ID, func(in *interest.Interest) { in.Suspended = "" })
-			lost = true
-		}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.suspended, before.ID)
+	if after != nil && after.Suspended != "" {
+		s.suspended[after.ID] = true
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.lost = n.lost || lost
-}
-
-// follow drops the taps. The hub that they were for may yet come back, having missed nothing that it knows of.
-func (n *Node) follow(hub string) {
-	n.mu.Lock()
-	n.lost = n.lost || len(n.taps) > 0
-	n.mu.Unlock()
-	n.hub, n.applied, n.settled, n.adrift, n.asked = hub, 0, 0, false, false
-	n.unlink()
-	n.sweep(true)
-}
-
-func (n *Node) sweep(all bool) {
-	for feed, named := range n.taps {
-		if all || !named {
-			n.set(feed, nil)
-		}
-	}
-}
-
-func (n *Node) apply(data []byte) {
-	var u update
-	if json.Unmarshal(data, &u) != nil {
-		return
-	}
-	if u.Node == n.node.Name {
-		n.follow("") // this node holds the lease, and needs no taps
-		return
-	}
-	if u.Hub != n.hub {
-		n.follow(u.Hub)
-	}
-	if n.silent = 0; u.Linked && n.Linked().Err() != nil {
-		n.mu.Lock()
-		n.linked, n.unlink = context.WithCancel(context.Background())
-		n.mu.Unlock()
-	}
-	want := n.applied
-	if u.Feed != "" || u.End {
-		want++
-	}
-	if u.Begin {
-		n.adrift = false
-		for feed := range n.taps {
-			n.taps[feed] = false
-		}
-	} else if n.adrift = n.adrift || u.Number != want; n.adrift {
-		return
-	}
-	n.applied = u.Number
-	if u.End {
-		n.sweep(false)
-	} else if u.Feed != "" {
-		n.set(u.Feed, u.Filter)
-	}
-}
-
-func (n *Node) set(feed string, source []byte) {
-	if len(source) == 0 {
-		delete(n.taps, feed)
-		n.node.Interests.Remove(idPrefix + feed)
-		return
-	}
-	f, err := n.limits.Parse(string(source))
-	if err != nil {
-		n.node.Log.Error("cannot serve a feed that another node accepted; give every node the same limits", "error", err)
-		return
-	}
-	n.taps[feed] = true
-	n.node.Interests.Put(Interest(idPrefix+feed, "", f, n))
 }
 
 // Take implements interest.Sink.
-func (n *Node) Take(m *interest.Message, matched []*interest.Interest) {
-	if m.Only != nil {
-		return // it was not published here
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if len(n.backlog) > maxBacklog {
-		n.lost = true
+func (s *sender) Take(m *interest.Message, matched []*interest.Interest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.backlog) > maxBacklog {
+		s.unsent++
 		return
 	}
-	n.backlog = packed.Int(n.backlog, len(matched))
+	s.backlog = packed.Int(s.backlog, len(matched))
 	for _, in := range matched {
-		n.backlog = packed.Bytes(n.backlog, in.ID[len(idPrefix):])
+		s.backlog = packed.Bytes(s.backlog, in.ID)
 	}
-	n.backlog = batch.AppendBody(n.backlog, m.Message)
-	loop.Ring(n.wake)
+	s.backlog = batch.AppendBody(s.backlog, m.Message)
+	loop.Ring(s.wake)
 }
 
-// flush sends the backlog, and with it how far this node has followed.
-func (n *Node) flush() {
-	if n.settled != n.applied { // all that was sorted without the new filters goes first
-		n.settle()
-		n.settled = n.applied
-	}
-	n.mu.Lock()
-	backlog, lost := n.backlog, n.lost && n.hub != ""
-	n.backlog, n.lost = nil, n.lost && !lost
-	n.mu.Unlock()
-	var flags uint64
-	if lost {
-		flags |= flagLost
-	}
-	if n.adrift && !n.asked {
-		flags, n.asked = flags|flagAdrift, true
-	}
-	for more := n.hub != ""; more; flags = 0 {
-		size := min(len(backlog), int(n.conn.MaxPayload())/2)
-		if more = size < len(backlog); more {
-			flags |= flagMore
-		}
-		n.piece++
-		head := pieceHead(n.node.Name, n.piece, n.applied, flags)
-		_ = n.conn.Publish(flowPrefix+n.hub, append(head, backlog[:size]...)) // the hub notices a missing piece
-		backlog = backlog[size:]
-	}
+func (s *sender) settle(_ context.Context, asker string) (report, error) {
+	s.events.Settle()
+	counts := s.events.Counts()
+	r := report{Node: s.node.Name, misses: misses{Route: s.node.Cluster.Route(asker) - s.routes[asker]}}
+	s.mu.Lock()
+	r.Unsent, r.Suspended = s.early+s.unsent+counts.Dropped+counts.Late, slices.Collect(maps.Keys(s.suspended))
+	s.mu.Unlock()
+	r.Piece = s.flush()
+	return r, nil
 }
 
-func pieceHead(node string, piece, applied, flags uint64) []byte {
-	return packed.Uint(packed.Uint(packed.Uint(packed.Bytes(nil, node), piece), applied), flags)
+// flush sends the backlog, as one piece at least, and returns the number of the last.
+func (s *sender) flush() uint64 {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	s.mu.Lock()
+	backlog := s.backlog
+	s.backlog = nil
+	s.mu.Unlock()
+	for offset, more := 0, true; more; {
+		end := min(len(backlog), offset+int(s.conn.MaxPayload())/2)
+		s.piece++
+		piece := append(pieceHead(s.node.Name, s.piece, offset, len(backlog)), backlog[offset:end]...)
+		_ = s.conn.Publish(pieceSubject, piece) // the hub notices a missing piece
+		offset, more = end, end < len(backlog)
+	}
+	return s.piece
+}
+
+// pieceHead begins a piece, which lies at an offset in a run of whole messages of some size.
+func pieceHead(node string, number uint64, offset, size int) []byte {
+	return packed.Int(packed.Int(packed.Uint(packed.Bytes(nil, node), number), offset), size)
 }

@@ -14,10 +14,12 @@ import (
 // A Kind says how an interest was declared.
 type Kind string
 
-// The kinds. A part that declares interests for itself names a kind of its own, such as "feed".
+// The kinds. A part that declares interests for itself names a kind of its own.
 const (
 	Where Kind = "where"
 	API   Kind = "api"
+	// Feed matches messages for another site. Unless it is Relayed, each node of a cluster has a copy.
+	Feed Kind = "feed"
 )
 
 // A Spec is an interest as plain data, which can be sent to another node.

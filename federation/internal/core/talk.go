@@ -1,4 +1,4 @@
-package federation
+package core
 
 import (
 	"errors"
@@ -8,10 +8,12 @@ import (
 	"github.com/coppice-mq/coppice/negotiation"
 )
 
+const endedInUpgrade = "the feed ended while it was being upgraded"
+
 // A talk is this site's part, as a middleman, in one negotiation.
 type talk struct {
 	origin    *origin
-	item      *item
+	item      *Item
 	middleman negotiation.Middleman
 	below     []string
 	// resume asks for the latest of each key, which only a feed of the very same item has.
@@ -41,30 +43,27 @@ func (t *talk) answer(a answer) {
 func (t *talk) isFull() bool { return t.full != nil && t.full() }
 
 // fromBelow takes a proposal from the consumer's side.
-func (e *engine) fromBelow(t *talk, m negotiation.Message) {
-	s := t.via
-	if s == nil {
-		s = e.supplyFor(t.origin)
-	}
-	if s == nil || s.peer.gone || slices.ContainsFunc(t.below, func(site string) bool { return slices.Contains(s.path, site) }) {
-		t.answer(unsettled(fmt.Sprintf("site %s has no path to it just now", e.site)))
+func (s *Site) fromBelow(t *talk, m negotiation.Message) {
+	from := s.supplyFor(t)
+	if from == nil || from.peer.gone || slices.ContainsFunc(t.below, func(site string) bool { return slices.Contains(from.path, site) }) {
+		t.answer(unsettled(fmt.Sprintf("site %s has no path to it just now", s.config.Name)))
 		return
 	}
 	t.asked = m
-	held, behind := s.holdings(t.item, m.Terms, t.resume)
+	held, behind := from.holdings(t.item, m.Terms, t.resume)
 	full := t.isFull()
 	if full {
-		t.reason = e.fullReason()
+		t.reason = s.fullReason()
 	}
-	e.act(t, s, t.middleman.FromBelow(m, negotiation.Holdings{Commitments: held, Full: full}), behind)
+	s.act(t, from, t.middleman.FromBelow(m, negotiation.Holdings{Commitments: held, Full: full}), behind)
 }
 
-func (e *engine) act(t *talk, s *supply, action negotiation.Action, behind map[uint64][]*feed) {
+func (s *Site) act(t *talk, from *supply, action negotiation.Action, behind map[uint64][]*feed) {
 	feeds := behind[action.Commitment]
 	if !action.Up {
 		a := answer{Message: action.Message, feeds: feeds}
 		if a.Kind == negotiation.Accept && t.isFull() { // others took the last slots meanwhile
-			a.Kind, a.Outcome, t.reason = negotiation.Refuse, negotiation.Full, e.fullReason()
+			a.Kind, a.Outcome, t.reason = negotiation.Refuse, negotiation.Full, s.fullReason()
 		}
 		if a.Kind != negotiation.Accept {
 			a.Reason = t.reason
@@ -72,31 +71,31 @@ func (e *engine) act(t *talk, s *supply, action negotiation.Action, behind map[u
 		t.answer(a)
 		return
 	}
-	if len(t.item.key) > maxNote/8 {
+	if len(t.item.key) > MaxNote/8 {
 		t.answer(refusal("the filter is too long to send to another site"))
 		return
 	}
-	if waiting, busy := s.turns[t.item.key]; busy {
-		s.turns[t.item.key] = append(waiting, t)
+	if waiting, busy := from.turns[t.item.key]; busy {
+		from.turns[t.item.key] = append(waiting, t)
 		return
 	}
 	if t.id == 0 {
-		t.id = e.newID()
+		t.id = s.newID()
 	}
-	s.turns[t.item.key], s.peer.asked[t.id] = nil, t
-	t.sent, t.supply, t.upgrading = action.Message, s, nil
+	from.turns[t.item.key], from.peer.asked[t.id] = nil, t
+	t.sent, t.supply, t.upgrading = action.Message, from, nil
 	if action.Commitment != 0 {
 		t.upgrading = feeds[0]
 	}
-	s.peer.meter.proposals.Add(1)
-	e.send(s.peer, upstream, note{Propose: &proposal{
-		ID: t.id, Origin: t.origin.name, Carry: t.item.kind, Filter: t.item.filter.Canonical(), Per: t.item.per,
-		Upgrade: action.Commitment, Resume: t.resume, Below: append(slices.Clone(t.below), e.site), Message: action.Message,
+	from.peer.meter.proposals++
+	s.send(from.peer, Note{Propose: &proposal{
+		ID: t.id, Origin: t.origin.name, Carry: t.item.Kind, Filter: t.item.Filter.Canonical(), Per: t.item.Per,
+		Upgrade: action.Commitment, Resume: t.resume, Below: append(slices.Clone(t.below), s.config.Name), Message: action.Message,
 	}})
 }
 
 // fromAbove takes a peer's answer.
-func (e *engine) fromAbove(p *peer, a answer) error {
+func (s *Site) fromAbove(p *peer, a answer) error {
 	t := p.asked[a.ID]
 	if t == nil {
 		return errors.New("an answer to no proposal")
@@ -114,28 +113,28 @@ func (e *engine) fromAbove(p *peer, a answer) error {
 	case a.Kind == negotiation.Accept && (!slices.Equal(a.Terms, t.sent.Terms) || !soundPath(a.Path)):
 		return errors.New("an acceptance of what was not proposed")
 	}
-	e.conclude(t, a)
+	s.conclude(t, a)
 	return nil
 }
 
 // conclude ends the turn of the proposal that a talk has out.
-func (e *engine) conclude(t *talk, a answer) {
-	s, key := t.supply, t.item.key
-	waiting := s.turns[key]
-	delete(s.turns, key)
-	delete(s.peer.asked, t.id)
-	for _, f := range s.byKey[key] {
-		e.unreviewed[f] = struct{}{}
+func (s *Site) conclude(t *talk, a answer) {
+	from, key := t.supply, t.item.key
+	waiting := from.turns[key]
+	delete(from.turns, key)
+	delete(from.peer.asked, t.id)
+	for _, f := range from.byKey[key] {
+		s.unreviewed[f.id] = f
 	}
 	served := t.upgrading
 	switch {
 	case a.Kind != negotiation.Accept:
 	case served == nil:
-		s.path, served, t.id = a.Path, e.hold(s, t.id, t.item, a.Terms), 0
+		from.path, served, t.id = a.Path, s.hold(from, t.id, t.item, a.Terms), 0
 	case served.terms == nil:
-		a = unsettled("the feed ended while it was being upgraded")
+		a = unsettled(endedInUpgrade)
 	default:
-		e.setFeedTerms(served, a.Terms)
+		s.setTerms(served, a.Terms)
 	}
 
 	if a.Retry || a.Kind == negotiation.Refuse && a.Outcome == "" {
@@ -144,13 +143,13 @@ func (e *engine) conclude(t *talk, a answer) {
 		if a.Reason != "" {
 			t.reason = a.Reason
 		}
-		held, behind := s.holdings(t.item, t.asked.Terms, t.resume || a.Kind == negotiation.Accept)
+		held, behind := from.holdings(t.item, t.asked.Terms, t.resume || a.Kind == negotiation.Accept)
 		behind[0] = []*feed{served}
-		e.act(t, s, t.middleman.FromAbove(a.Message, negotiation.Holdings{Commitments: held}), behind)
+		s.act(t, from, t.middleman.FromAbove(a.Message, negotiation.Holdings{Commitments: held}), behind)
 	}
 	for _, next := range waiting {
 		if next.reply != nil {
-			e.fromBelow(next, next.asked)
+			s.fromBelow(next, next.asked)
 		}
 	}
 }
@@ -163,24 +162,15 @@ type seek struct {
 	done func(answer)
 }
 
-func (s *seek) cancel() {
-	if s != nil {
-		s.reply = nil
-	}
-}
-
-func (e *engine) begin(s *seek) {
-	supply := s.via
+func (s *Site) begin(k *seek) {
+	supply := s.supplyFor(&k.talk)
 	if supply == nil {
-		supply = e.supplyFor(s.origin)
-	}
-	if supply == nil {
-		s.done(unsettled("no link leads to it"))
+		k.done(unsettled("no link leads to it"))
 		return
 	}
 	// Nothing is gained by haggling over a feed that is already paid for.
-	opening := s.terms
-	held, _ := supply.holdings(s.item, opening.Reservation, s.resume)
+	opening := k.terms
+	held, _ := supply.holdings(k.item, opening.Reservation, k.resume)
 	if i := slices.IndexFunc(held, func(c negotiation.Commitment) bool {
 		return c.Terms.Satisfies(withPrice(opening.Ideal, opening.Reservation[issuePrice]))
 	}); i >= 0 {
@@ -188,36 +178,37 @@ func (e *engine) begin(s *seek) {
 	}
 
 	client := negotiation.Client{Strategy: inCents{opening}, Scale: scale}
-	s.middleman, s.id, s.reason = negotiation.Middleman{Scale: scale}, 0, ""
-	s.reply = func(a answer) {
-		if a.Message = client.Step(a.Message); a.Kind == negotiation.Propose {
-			e.fromBelow(&s.talk, a.Message)
+	k.middleman, k.id, k.reason = negotiation.Middleman{Scale: scale}, 0, ""
+	k.reply = func(a answer) {
+		a.Message = client.Step(a.Message)
+		if a.Kind == negotiation.Propose {
+			s.fromBelow(&k.talk, a.Message)
 		} else {
-			e.finish(s, a, client.Closest())
+			s.finish(k, a, client.Closest())
 		}
 	}
 	hops := len(supply.path) + 1
-	e.fromBelow(&s.talk, client.Open(hops, hops*ticksPerHop))
+	s.fromBelow(&k.talk, client.Open(hops, hops*ticksPerHop))
 }
 
-func (e *engine) finish(s *seek, a answer, closest negotiation.Proposal) {
-	limit := s.terms.Reservation
+func (s *Site) finish(k *seek, a answer, closest negotiation.Proposal) {
+	limit := k.terms.Reservation
 	switch {
 	case a.Kind == negotiation.Accept || a.Retry:
 	case a.Reason != "":
 		if a.Outcome != "" {
 			a.Outcome = negotiation.Full
 		}
-	case s.terms.Ideal[issueRate] != limit[issueRate]:
+	case k.terms.Ideal[issueRate] != limit[issueRate]:
 		// A client never goes back on a rate that it has been offered, though a lower one may come cheaper.
-		s.terms.Ideal = withPrice(limit, 0)
-		e.begin(s)
+		k.terms.Ideal = withPrice(limit, 0)
+		s.begin(k)
 		return
 	case closest == nil || closest.Satisfies(limit):
 		a = unsettled("the negotiation ran out of time")
 	default:
 		a.Reason = shortfall(limit, closest)
 	}
-	s.reply = nil
-	s.done(a)
+	k.reply = nil
+	k.done(a)
 }

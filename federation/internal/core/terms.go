@@ -1,4 +1,4 @@
-package federation
+package core
 
 import (
 	"fmt"
@@ -10,7 +10,7 @@ import (
 	"github.com/coppice-mq/coppice/negotiation"
 )
 
-// The issues that sites negotiate. The engine wants lower to be better, so the rate is negated.
+// The issues that sites negotiate. The negotiation wants lower to be better, so the rate is negated.
 const (
 	issuePrice = iota // credits an hour
 	issueRate         // minus the messages a second
@@ -21,8 +21,9 @@ const (
 const (
 	// everyMessage is the rate of a feed that is not thinned.
 	everyMessage = 1e9
-	mostPrice    = 1e9
-	mostDelay    = 24 * time.Hour
+	// MostPrice, in credits an hour, and MostDelay bound all terms.
+	MostPrice = 1e9
+	MostDelay = 24 * time.Hour
 	// ticksPerHop gives a negotiation five round trips.
 	ticksPerHop = 10
 )
@@ -30,23 +31,23 @@ const (
 // scale weighs the issues against each other when offers are compared.
 var scale = negotiation.Scale{issuePrice: 10, issueRate: 100, issueDelay: 1000}
 
-// propose spells terms as the engine takes them. A rate of 0 is every message.
+// propose spells terms as the negotiation takes them. A rate of 0 is every message.
 func propose(price, rate float64, delay time.Duration) negotiation.Proposal {
 	if rate == 0 {
 		rate = everyMessage
 	}
 	return negotiation.Proposal{
-		issuePrice: min(price, mostPrice),
+		issuePrice: min(price, MostPrice),
 		issueRate:  -min(rate, everyMessage),
-		issueDelay: float64(min(delay, mostDelay)) / float64(time.Millisecond),
+		issueDelay: float64(min(delay, MostDelay)) / float64(time.Millisecond),
 	}
 }
 
 // sound reports whether terms from a peer can be used.
 func sound(terms negotiation.Proposal) bool {
-	return len(terms) == issues && terms[issuePrice] >= 0 && terms[issuePrice] <= mostPrice &&
+	return len(terms) == issues && terms[issuePrice] >= 0 && terms[issuePrice] <= MostPrice &&
 		terms[issueRate] < 0 && terms[issueRate] >= -everyMessage &&
-		terms[issueDelay] >= 0 && terms[issueDelay] <= float64(mostDelay.Milliseconds())
+		terms[issueDelay] >= 0 && terms[issueDelay] <= float64(MostDelay.Milliseconds())
 }
 
 func rateOf(terms negotiation.Proposal) float64 {
@@ -79,6 +80,11 @@ func strategy(terms wire.Terms) negotiation.Concession {
 		Ideal:       propose(0, terms.Rate, time.Duration(terms.Delay)),
 		Reservation: propose(max(terms.Price, 0), least, time.Duration(terms.Delay)),
 	}
+}
+
+// upTo is how a site bargains for a feed in the place of one with these terms.
+func upTo(terms negotiation.Proposal) negotiation.Concession {
+	return negotiation.Concession{Ideal: withPrice(terms, 0), Reservation: terms}
 }
 
 // inCents is a strategy whose prices on the way are whole cents, so that what is agreed reads well.

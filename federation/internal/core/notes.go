@@ -1,32 +1,30 @@
-package federation
+package core
 
 import (
 	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/coppice-mq/coppice/federation/internal/retained"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/negotiation"
 )
 
-// A direction is toward an origin or away from it. Notes go upstream ahead of
+// A Direction is toward an origin or away from it. Notes go upstream ahead of
 // all else, and downstream in order with the messages that they speak of.
-type direction int
+type Direction int
 
+// The directions, and their number.
 const (
-	upstream direction = iota
-	downstream
-	directions
+	Upstream Direction = iota
+	Downstream
+	Directions
 )
 
 const (
-	serviceUp   = "up"
-	serviceDown = "down"
-	maxPath     = 1024
-	maxName     = 64
-	// maxNote leaves room for a filter that JSON has swollen, and keeps what a site passes on within a batch.
-	maxNote = 2 << 20
+	maxPath = 1024
+	maxName = 64
+	// MaxNote leaves room for a filter that JSON has swollen, and keeps what a site passes on within a batch.
+	MaxNote = 2 << 20
 	maxPer  = 8
 )
 
@@ -39,28 +37,36 @@ func soundPath(path []string) bool {
 	return len(path) > 0 && len(path) <= maxPath && !slices.ContainsFunc(path, func(site string) bool { return len(site) > maxName })
 }
 
-// A note is a control message between neighbours. One of its fields is set.
-type note struct {
+// A Note is a control message between neighbours. One of its fields is set.
+type Note struct {
 	// These go upstream.
 	Propose *proposal `json:"propose,omitempty"`
 	Lower   *lowering `json:"lower,omitempty"`
 	Release uint64    `json:"release,omitempty"`
-	Pull    *pull     `json:"pull,omitempty"`
+	Pull    *Pull     `json:"pull,omitempty"`
 	Mark    *mark     `json:"mark,omitempty"`
 
 	// These go downstream.
 	Answer *answer `json:"answer,omitempty"`
 	Gap    *gap    `json:"gap,omitempty"`
 	Moved  *moved  `json:"moved,omitempty"`
-	Page   *page   `json:"page,omitempty"`
+	Page   *Page   `json:"page,omitempty"`
 	Marked *mark   `json:"marked,omitempty"`
+}
+
+// Way returns the direction in which a note goes.
+func (n Note) Way() Direction {
+	if n.Propose != nil || n.Lower != nil || n.Release != 0 || n.Pull != nil || n.Mark != nil {
+		return Upstream
+	}
+	return Downstream
 }
 
 // A proposal is one step of a negotiation. The feed that comes of it takes its ID.
 type proposal struct {
 	ID     uint64         `json:"id"`
 	Origin string         `json:"origin"`
-	Carry  kind           `json:"carry"`
+	Carry  Kind           `json:"carry"`
 	Filter string         `json:"filter"`
 	Per    []filter.Field `json:"per,omitempty"`
 	// Upgrade is the feed whose terms it would replace.
@@ -75,9 +81,9 @@ type proposal struct {
 func (p *proposal) check() error {
 	const mostTicks = 100 * maxPath
 	switch {
-	case p.ID == 0 || p.Carry != complete && p.Carry != thinned && p.Carry != fromStream || len(p.Per) > maxPer || !soundPath(p.Below):
+	case p.ID == 0 || p.Carry != Complete && p.Carry != Thinned && p.Carry != Retained || len(p.Per) > maxPer || !soundPath(p.Below):
 		return errors.New("a proposal for no known kind of feed")
-	case p.Kind != negotiation.Propose || !sound(p.Terms) || p.Carry != thinned && rateOf(p.Terms) != 0:
+	case p.Kind != negotiation.Propose || !sound(p.Terms) || p.Carry != Thinned && rateOf(p.Terms) != 0:
 		return fmt.Errorf("a proposal with the terms %v", p.Terms)
 	case min(p.Hops, p.Position, p.Tick, p.Deadline) < 1 || max(p.Hops, p.Position, p.Tick, p.Deadline) > mostTicks:
 		return errors.New("a proposal whose deadline or place in the chain is out of range")
@@ -139,21 +145,31 @@ type mark struct {
 	Below  []string `json:"below"`
 }
 
-// A pull asks for a page of what the link's retained feeds match. It replaces the reader's last.
-type pull struct {
-	Origin string             `json:"origin"`
-	Reader string             `json:"reader"`
-	ID     uint64             `json:"id"`
-	After  *retained.Position `json:"after,omitempty"`
+// A Pull asks for a page of what the link's retained feeds match. It replaces the reader's last.
+type Pull struct {
+	Origin string    `json:"origin"`
+	Reader string    `json:"reader"`
+	ID     uint64    `json:"id"`
+	After  *Position `json:"after,omitempty"`
 	// Reminder says that this pull has been sent before, and is still unanswered.
 	Reminder bool `json:"reminder,omitempty"`
 }
 
-// A page answers a pull, with its messages attached.
-type page struct {
+// A Page answers a pull, with its messages attached.
+type Page struct {
 	Origin string `json:"origin"`
 	Reader string `json:"reader"`
 	ID     uint64 `json:"id"`
 	Error  string `json:"error,omitempty"`
-	retained.Page
+	// Messages are those that match, up to the position Next.
+	Messages []filter.Message `json:"-"`
+	Next     Position         `json:"next"`
+	// Gap says why messages before these can no longer be had, if any cannot.
+	Gap string `json:"gap,omitempty"`
+}
+
+// A Position is the last message read. Its time tells a stream from another that has taken its place.
+type Position struct {
+	Sequence uint64 `json:"sequence"`
+	Time     int64  `json:"time"`
 }

@@ -1,0 +1,220 @@
+package federation
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coppice-mq/coppice/federation/internal/batch"
+	"github.com/coppice-mq/coppice/federation/internal/core"
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/thin"
+)
+
+// An outlet puts each message that matches a grant on that grant's link, once for each link.
+type outlet struct {
+	source  *batch.Source
+	limits  filter.Limits
+	backlog atomic.Int64
+	wake    chan struct{}
+
+	// mu also guards the links' outboxes. It is taken inside the sorter.
+	mu sync.Mutex
+	// sequence numbers this site's own messages, and taken those of any origin.
+	sequence, taken uint64
+	routes          map[string]*route
+	// thinning holds the routes whose thinners have work to come, and lossy those that have overflowed.
+	thinning, lossy map[*route]struct{}
+	matched         []*route // room that each message uses afresh
+}
+
+// A route is a grant as the outlet has it.
+type route struct {
+	core.Serve
+	// link is nil while the consumer is cut off.
+	link *link
+	// latest and thinner are for a thinned item.
+	latest  *latest
+	thinner *thin.Thinner[turn]
+	// owedIn is the last parcel that has one of its messages.
+	owedIn uint64
+	// lost counts the messages lost since the consumer was last told.
+	lost     uint64
+	reported time.Time
+	breaches atomic.Uint64
+}
+
+func newOutlet(source *batch.Source, limits filter.Limits) *outlet {
+	return &outlet{
+		source: source, limits: limits, wake: make(chan struct{}, 1),
+		routes: map[string]*route{}, thinning: map[*route]struct{}{}, lossy: map[*route]struct{}{},
+	}
+}
+
+// room returns the bytes of messages that may wait for one link.
+func (o *outlet) room() int { return int(o.backlog.Load()) }
+
+func (o *outlet) busy() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.routes) > 0
+}
+
+// serve begins or changes a route, and reports whether it is new.
+func (o *outlet) serve(w core.Serve, l *link) (fresh bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	r := o.routes[w.Grant]
+	if r == nil {
+		r, fresh = new(route), true
+		o.routes[w.Grant] = r
+	}
+	if fresh && w.Item.Kind == core.Thinned {
+		r.latest = newLatest(w.Item.Per, o.limits)
+	}
+	if w.Item.Kind == core.Retained && l.memory == nil {
+		l.memory = new(batch.Memory)
+	}
+	before := r.Rate
+	r.Serve, r.link, r.owedIn = w, l, 0
+	if l == nil {
+		o.silence(r)
+	} else if r.latest != nil && w.Rate != before {
+		o.changeRate(r)
+	}
+	return fresh
+}
+
+func (o *outlet) withdraw(grant string) *route {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	r := o.routes[grant]
+	delete(o.routes, grant)
+	o.silence(r)
+	return r
+}
+
+func (o *outlet) silence(r *route) {
+	r.thinner = nil
+	delete(o.thinning, r)
+	delete(o.lossy, r)
+}
+
+// Take implements interest.Sink, for this site's own messages.
+func (o *outlet) Take(m *interest.Message, matched []*interest.Interest) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.originate(m.Message, routesOf(o, matched, interestID))
+}
+
+// takeTapped is Take for a message that another node of this site sorted.
+func (o *outlet) takeTapped(m filter.Message, grants []string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.originate(m, routesOf(o, grants, func(name string) string { return name }))
+}
+
+// relay is Take for another site's message.
+func (o *outlet) relay(m *batch.Message, matched []*interest.Interest) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.forward(m, routesOf(o, matched, interestID))
+}
+
+func interestID(in *interest.Interest) string { return in.ID }
+
+func routesOf[T any](o *outlet, grants []T, name func(T) string) []*route {
+	o.matched = o.matched[:0]
+	for _, g := range grants {
+		if r := o.routes[name(g)]; r != nil {
+			o.matched = append(o.matched, r)
+		}
+	}
+	return o.matched
+}
+
+func (o *outlet) originate(m filter.Message, routes []*route) {
+	o.sequence++
+	o.forward(&batch.Message{Message: m, Source: o.source, Sequence: o.sequence, Live: true}, routes)
+}
+
+// forward serves the complete grants first, since what they send serves the link's thinned ones too.
+func (o *outlet) forward(m *batch.Message, routes []*route) {
+	o.taken++
+	now := time.Now()
+	for _, r := range routes {
+		if l := r.link; r.latest == nil && m.Live {
+			if l.lastTaken != o.taken {
+				l.lastTaken, l.lastLost = o.taken, !l.put(m, now)
+			}
+			o.account(r, !l.lastLost, now)
+		}
+	}
+	var k *kept
+	for _, r := range routes {
+		if r.latest == nil {
+			continue
+		}
+		key, fresh := r.latest.keyOf(m)
+		if !fresh {
+			continue
+		}
+		if k == nil {
+			k = &kept{Message: batch.Message{Message: cloneMessage(m.Message), Source: m.Source, Sequence: m.Sequence}}
+		}
+		r.latest.keep(key, k)
+		if l := r.link; l != nil && l.lastTaken == o.taken && !l.lastLost {
+			o.account(r, true, now)
+		} else if l != nil {
+			o.offer(r, turn{key, k}, now)
+		}
+	}
+}
+
+// account notes that the message just put on a route's link, or lost there, was one of its own.
+func (o *outlet) account(r *route, sent bool, now time.Time) {
+	if sent {
+		r.link.out[core.Downstream].owe(r, now)
+		return
+	}
+	r.lost++
+	r.breaches.Add(1)
+	o.lossy[r] = struct{}{}
+}
+
+// reportOverflows reports what each link had no room for, and whether it has room again. report must not use the outlet.
+func (o *outlet) reportOverflows(report func(grant string, count uint64, over bool)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	now := time.Now()
+	for r := range o.lossy {
+		// A notice needs room too, and while there is none the gap is still growing.
+		over := r.link.out[core.Downstream].bytes <= o.room()/2
+		if over || now.Sub(r.reported) > time.Second {
+			report(r.Grant, r.lost, over)
+			r.lost, r.reported = 0, now
+		}
+		if over {
+			delete(o.lossy, r)
+		}
+	}
+}
+
+func (o *outlet) keysSeen(grant string) int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if r := o.routes[grant]; r != nil && r.latest != nil {
+		return len(r.latest.byKey)
+	}
+	return 0
+}
+
+func (o *outlet) breaches(grant string) uint64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if r := o.routes[grant]; r != nil {
+		return r.breaches.Load()
+	}
+	return 0
+}

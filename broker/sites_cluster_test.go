@@ -128,3 +128,20 @@ func expectWholeBeginnings(t *testing.T, origin *client.Client, far testSite) {
 		sub.Close()
 	}
 }
+
+func TestAnotherNodePassesOnLargeMessagesAndCostlyFilters(t *testing.T) {
+	t.Parallel()
+	brokers, _ := startClusteredSite(t)
+	holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })
+	b, other := startSite(t, "b", Config{}, brokers[holder].URL()), brokers[(holder+1)%len(brokers)]
+	sitesLinked(b, testSite{brokers[holder], t, connectClient(t, brokers[holder])})
+	publisher, large := connectClient(t, other), fmt.Sprintf(`{"large":%q}`, strings.Repeat("x", 1_000_000))
+	sub, costly := b.sub("large != null"), b.sub(sitesQuadratic)
+	publish(t, publisher, large, large)
+	expect(t, sub, large, large)
+
+	publish(t, publisher, sitesLists(0, 3000))
+	expectGap(t, costly, "too many steps")
+	sub.Close()
+	testkit.Eventually(t, "the copies of the feeds to go", func() bool { return other.node.Interests.Len() == 0 })
+}

@@ -117,8 +117,8 @@ func (in *inlet) bind(w core.Bind) {
 func (in *inlet) keysSeen(id string) int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if r := in.recipients[id]; r != nil && r.latest != nil {
-		return len(r.latest.byKey)
+	if r := in.recipients[id]; r != nil {
+		return r.latest.len()
 	}
 	return 0
 }

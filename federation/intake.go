@@ -97,7 +97,8 @@ func (in *intake) finishRun() {
 
 // keysSeen returns the number of an origin's keys that a thinned interest or grant has seen.
 func (e *engine) keysSeen(origin, name string) int {
-	return max(e.inlet(origin).keysSeen(name), e.outlet.keysSeen(name))
+	keys, _ := e.outlet.counts(name)
+	return max(keys, e.inlet(origin).keysSeen(name))
 }
 
 // Note implements batch.Visitor.

@@ -68,6 +68,13 @@ func (l *latest) keep(key string, k *kept) {
 	}
 }
 
+func (l *latest) len() int {
+	if l == nil {
+		return 0
+	}
+	return len(l.byKey)
+}
+
 func (l *latest) drop(key string) {
 	if old := l.byKey[key]; old != nil {
 		l.bytes -= len(key) + batch.Size(old.Message.Message)

@@ -164,13 +164,13 @@ func (l *link) write(ctx context.Context, way core.Direction) {
 		}
 		now := time.Now()
 		slow = now.Sub(began) > slowWrite
+		mu.Lock()
 		for _, d := range next.owed {
 			if now.Sub(d.due) > lateness {
-				d.route.breaches.Add(1)
+				d.route.breaches++
 				l.traffic.late.Add(1)
 			}
 		}
-		mu.Lock()
 		out.written(next)
 		mu.Unlock()
 	}

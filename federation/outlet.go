@@ -26,7 +26,7 @@ type outlet struct {
 	routes          map[string]*route
 	// thinning holds the routes whose thinners have work to come, and lossy those that have overflowed.
 	thinning, lossy map[*route]struct{}
-	matched         []*route // room that each message uses afresh
+	thinned         []*route // room that each message uses afresh
 }
 
 // A route is a grant as the outlet has it.
@@ -42,7 +42,7 @@ type route struct {
 	// lost counts the messages lost since the consumer was last told.
 	lost     uint64
 	reported time.Time
-	breaches atomic.Uint64
+	breaches uint64
 }
 
 func newOutlet(source *batch.Source, limits filter.Limits) *outlet {
@@ -105,57 +105,36 @@ func (o *outlet) silence(r *route) {
 func (o *outlet) Take(m *interest.Message, matched []*interest.Interest) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.originate(m.Message, routesOf(o, matched, interestID))
-}
-
-// takeTapped is Take for a message that another node of this site sorted.
-func (o *outlet) takeTapped(m filter.Message, grants []string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.originate(m, routesOf(o, grants, func(name string) string { return name }))
+	o.sequence++
+	o.forward(&batch.Message{Message: m.Message, Source: o.source, Sequence: o.sequence, Live: true}, matched)
 }
 
 // relay is Take for another site's message.
 func (o *outlet) relay(m *batch.Message, matched []*interest.Interest) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.forward(m, routesOf(o, matched, interestID))
-}
-
-func interestID(in *interest.Interest) string { return in.ID }
-
-func routesOf[T any](o *outlet, grants []T, name func(T) string) []*route {
-	o.matched = o.matched[:0]
-	for _, g := range grants {
-		if r := o.routes[name(g)]; r != nil {
-			o.matched = append(o.matched, r)
-		}
-	}
-	return o.matched
-}
-
-func (o *outlet) originate(m filter.Message, routes []*route) {
-	o.sequence++
-	o.forward(&batch.Message{Message: m, Source: o.source, Sequence: o.sequence, Live: true}, routes)
+	o.forward(m, matched)
 }
 
 // forward serves the complete grants first, since what they send serves the link's thinned ones too.
-func (o *outlet) forward(m *batch.Message, routes []*route) {
+func (o *outlet) forward(m *batch.Message, matched []*interest.Interest) {
 	o.taken++
-	now := time.Now()
-	for _, r := range routes {
-		if l := r.link; r.latest == nil && m.Live {
-			if l.lastTaken != o.taken {
+	now, thinned := time.Now(), o.thinned[:0]
+	for _, in := range matched {
+		switch r := o.routes[in.ID]; {
+		case r == nil:
+		case r.latest != nil:
+			thinned = append(thinned, r)
+		case m.Live:
+			if l := r.link; l.lastTaken != o.taken {
 				l.lastTaken, l.lastLost = o.taken, !l.put(m, now)
 			}
-			o.account(r, !l.lastLost, now)
+			o.account(r, !r.link.lastLost, now)
 		}
 	}
+	o.thinned = thinned
 	var k *kept
-	for _, r := range routes {
-		if r.latest == nil {
-			continue
-		}
+	for _, r := range thinned {
 		key, fresh := r.latest.keyOf(m)
 		if !fresh {
 			continue
@@ -179,7 +158,7 @@ func (o *outlet) account(r *route, sent bool, now time.Time) {
 		return
 	}
 	r.lost++
-	r.breaches.Add(1)
+	r.breaches++
 	o.lossy[r] = struct{}{}
 }
 
@@ -201,20 +180,12 @@ func (o *outlet) reportOverflows(report func(grant string, count uint64, over bo
 	}
 }
 
-func (o *outlet) keysSeen(grant string) int {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if r := o.routes[grant]; r != nil && r.latest != nil {
-		return len(r.latest.byKey)
-	}
-	return 0
-}
-
-func (o *outlet) breaches(grant string) uint64 {
+// counts returns the keys that a grant has seen, and its breaches.
+func (o *outlet) counts(grant string) (keys int, breaches uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if r := o.routes[grant]; r != nil {
-		return r.breaches.Load()
+		return r.latest.len(), r.breaches
 	}
-	return 0
+	return 0, 0
 }

@@ -26,7 +26,7 @@ func newSettler(e *engine) (s *settler, err error) {
 	s = &settler{engine: e, period: beat, asked: make(chan struct{}, 1)}
 	if e.nodes != nil {
 		s.period = 5 * beat
-		s.hub, err = tap.Listen(e.node, e.nodes, e.outlet.takeTapped)
+		s.hub, err = tap.Listen(e.node, e.nodes, e.outlet)
 	}
 	return s, err
 }

@@ -68,6 +68,7 @@ func (e *engine) status(context.Context, wire.Empty) (wire.SitesStatus, error) {
 
 func (e *engine) describe(c core.Commitment) wire.CommitmentStatus {
 	status := e.site.Describe(c)
-	status.Breaches += e.outlet.breaches(c.Grant)
+	_, breaches := e.outlet.counts(c.Grant)
+	status.Breaches += breaches
 	return status
 }

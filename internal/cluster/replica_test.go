@@ -112,3 +112,32 @@ func TestALargeUpdateIsSplitToFit(t *testing.T) {
 		t.Errorf("%d items, want 200", items)
 	}
 }
+
+func TestOnlyItsHomeChangesOrSendsAFeed(t *testing.T) {
+	home, other, third := testReplica("home"), testReplica("other"), testReplica("third")
+	for id, relayed := range map[string]bool{"own": false, "relayed": true} {
+		in, err := interest.Compile(interest.Spec{ID: id, Kind: interest.Feed, Source: "n > 0"}, filter.Limits{})
+		testkit.Must(t, err)
+		in.Relayed = relayed
+		home.config.Interests.Put(in)
+	}
+	other.apply(home.take(false))
+	if got := filters(other); len(got) != 1 || !other.isCopy(other.config.Interests.Get("own")) {
+		t.Fatalf("the other node has %v", got)
+	}
+	other.config.Interests.Update("own", func(in *interest.Interest) { in.Suspended = "costly" })
+	third.apply(other.take(true))
+	other.dropFeeds("home")
+	if sent := other.take(true); len(sent)+len(filters(other))+len(filters(third)) > 0 {
+		t.Fatalf("without its home, %+v is sent, and the nodes have %v and %v", sent, filters(other), filters(third))
+	}
+	other.apply(home.take(true))
+	if in := other.config.Interests.Get("own"); in == nil || in.Suspended != "" {
+		t.Fatalf("the home's snapshot brought back %+v", in)
+	}
+	home.config.Interests.Remove("own")
+	other.apply(home.take(false))
+	if got := filters(other); len(got) > 0 {
+		t.Fatalf("the feed has ended, and the other node has %v", got)
+	}
+}

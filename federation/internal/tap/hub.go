@@ -10,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
-	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh/packed"
 	"github.com/coppice-mq/coppice/internal/node"
@@ -24,7 +23,7 @@ const reportTimeout = 4 * time.Second
 // A Hub is the lease holder's end.
 type Hub struct {
 	node    *node.Node
-	take    func(m filter.Message, feeds []string)
+	sink    interest.Sink
 	sub     *nats.Subscription
 	arrived chan struct{}
 	// carried holds the losses that may not be over yet.
@@ -44,9 +43,9 @@ type member struct {
 	partial []byte
 }
 
-// Listen passes take each message that another node matches, until Close.
-func Listen(n *node.Node, conn *nats.Conn, take func(m filter.Message, feeds []string)) (h *Hub, err error) {
-	h = &Hub{node: n, take: take, arrived: make(chan struct{}, 1), members: map[string]*member{}}
+// Listen gives sink each message that another node matches, until Close.
+func Listen(n *node.Node, conn *nats.Conn, sink interest.Sink) (h *Hub, err error) {
+	h = &Hub{node: n, sink: sink, arrived: make(chan struct{}, 1), members: map[string]*member{}}
 	h.sub, err = conn.Subscribe(pieceSubject, func(msg *nats.Msg) { h.receive(msg.Data) })
 	if err != nil {
 		return nil, err
@@ -142,14 +141,18 @@ func (h *Hub) receive(data []byte) {
 }
 
 func (h *Hub) unpack(data []byte) {
-	var feeds []string
+	var feeds []*interest.Interest
+	var m interest.Message
 	for in := packed.NewReader(data); len(in.Rest()) > 0; {
 		feeds = feeds[:0]
 		for range in.Count() {
-			feeds = append(feeds, in.Text())
+			if feed := h.node.Interests.Get(in.Text()); feed != nil {
+				feeds = append(feeds, feed)
+			}
 		}
-		if m := batch.ReadBody(&in); in.Err() == nil {
-			h.take(m, feeds)
+		m.Message = batch.ReadBody(&in)
+		if in.Err() == nil {
+			h.sink.Take(&m, feeds)
 		}
 	}
 }

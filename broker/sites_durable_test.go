@@ -64,6 +64,19 @@ func TestSitesSuspendACostlyInterestAtTheFarEnd(t *testing.T) {
 	}
 }
 
+func TestSitesTellADurableInterestOfAGapInALiveFeed(t *testing.T) {
+	t.Parallel()
+	s := sitesChain(t, Config{}, retaining(t))
+	a, b := s[0], s[1]
+	costly := durableAdd(t, b.c, client.Durable{Name: "costly", Filter: sitesQuadratic})
+	other := durableAdd(t, b.c, client.Durable{Name: "other", Filter: "n == 1"})
+	a.pub(sitesLists(0, 3000))
+	b.until("the gap to be stored", func(status wire.SitesStatus) bool { return status.DurableGaps == 1 })
+	b.pub(sitesLists(1, 1))
+	durableExpect(t, b.c, costly, "gap 0", sitesLists(1, 1))
+	durableExpect(t, b.c, other, sitesLists(1, 1))
+}
+
 func TestSitesCarryAnyHeaderNameToADurableInterest(t *testing.T) {
 	t.Parallel()
 	sitesEitherOrigin(t, func(t *testing.T, a, b testSite) {

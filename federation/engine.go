@@ -206,12 +206,7 @@ func (e *engine) do(work core.Work) {
 			e.step(e.site.PositionsDropped)
 		})
 	case core.Notify:
-		if w.Interest.Space != wire.Durables {
-			w.Interest.Counters.Dropped.Add(w.Notice.Lost)
-			e.events.Notify(w.Interest.ID, w.Notice)
-		} else if w.Notice.Kind == wire.NoticeGap {
-			e.inlet(w.Origin).lose(w.Interest.ID, w.Notice.Reason)
-		}
+		e.notify(w)
 	case core.Answer:
 		for _, waiter := range e.waiters[w.Interest] {
 			waiter <- w.Verdict
@@ -219,6 +214,18 @@ func (e *engine) do(work core.Work) {
 		delete(e.waiters, w.Interest)
 	case core.Log:
 		e.node.Log.Log(e.ctx, w.Level, w.Message, w.Args...)
+	}
+}
+
+func (e *engine) notify(w core.Notify) {
+	switch in := w.Interest; {
+	case in.Space == wire.Durables:
+		e.inlet(w.Origin).lose(in.ID, w.Notice.Reason)
+	case w.Barred && !in.Notices:
+		e.events.Refuse(in.Subject, w.Notice.Reason)
+	default:
+		in.Counters.Dropped.Add(w.Notice.Lost)
+		e.events.Notify(in.ID, w.Notice)
 	}
 }
 

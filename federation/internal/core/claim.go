@@ -246,7 +246,7 @@ func (s *Site) bind(c *claim, terms negotiation.Proposal, feeds []*feed) {
 func (s *Site) interrupt(c *claim, loss gap) {
 	if c.item.Kind != Retained {
 		reason := fmt.Sprintf("messages from site %s may be missing: %s", c.origin.name, loss.Reason)
-		s.do(Notify{c.want.in, c.origin.name, wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: loss.Lost}})
+		s.do(Notify{c.want.in, c.origin.name, wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: loss.Lost}, loss.Barred})
 	}
 	if !loss.Ended {
 		return

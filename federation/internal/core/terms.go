@@ -21,11 +21,14 @@ const (
 const (
 	// everyMessage is the rate of a feed that is not thinned.
 	everyMessage = 1e9
-	// MostPrice, in credits an hour, and MostDelay bound all terms.
-	MostPrice = 1e9
-	MostDelay = 24 * time.Hour
 	// ticksPerHop gives a negotiation five round trips.
 	ticksPerHop = 10
+)
+
+// The bounds on all terms. The price is in credits an hour.
+const (
+	MostPrice = 1e9
+	MostDelay = 24 * time.Hour
 )
 
 // scale weighs the issues against each other when offers are compared.

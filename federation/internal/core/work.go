@@ -80,11 +80,13 @@ type (
 
 // For people.
 type (
-	// Notify tells a subscriber of its terms, or of a gap in an origin's messages.
+	// Notify tells a subscriber of a gap in an origin's messages, or of its terms if it asked for notices.
 	Notify struct {
 		Interest *interest.Interest
 		Origin   string
 		Notice   wire.Notice
+		// Barred says that the origin has stopped serving the filter, which even a subscriber with no notices must hear.
+		Barred bool
 	}
 	// Answer ends an Await.
 	Answer struct {

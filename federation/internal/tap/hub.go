@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -60,7 +61,7 @@ func (h *Hub) Close() { _ = h.sub.Unsubscribe() } // fails only once the connect
 // Settle returns once every node in reach has this one's feeds, and all that it sorted before then has been taken. It
 // returns the reasons for any losses, once those are over, so that nothing is missed after a notice. It is for one goroutine.
 func (h *Hub) Settle(ctx context.Context) []string {
-	losses := append(h.carried, h.ask(ctx)...)
+	losses := slices.Concat(h.carried, h.ask(ctx))
 	h.carried = nil
 	if len(losses) > 0 {
 		h.carried = h.ask(ctx)

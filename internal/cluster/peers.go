@@ -156,7 +156,7 @@ func (c *Cluster) handle(u *update) {
 	if u.More {
 		p.seq, p.part = u.Seq, u.Part+1
 	}
-	c.replica.apply(append(u.Records, u.Feeds...))
+	c.replica.apply(u.Records)
 	complete := c.applySubs(u, p)
 
 	c.mu.Lock()

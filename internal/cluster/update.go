@@ -6,12 +6,11 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/sorter/plain"
 )
 
 // protocol is the version of an update. Nodes ignore, and log, those of another.
-const protocol = 1
+const protocol = 2
 
 // An update is what a node says of itself, and what has changed there since its last.
 type update struct {
@@ -37,8 +36,6 @@ type update struct {
 
 	Records     []record      `json:"records,omitempty"`
 	Subscribers []subscribers `json:"subscribers,omitempty"`
-	// Feeds are records too, kept apart because a node that cannot serve one must not hold it.
-	Feeds []record `json:"feeds,omitempty"`
 }
 
 type progress struct {
@@ -125,11 +122,7 @@ func split(whole update, maxPayload int) []update {
 	}
 	for _, r := range whole.Records {
 		part := room(r.size())
-		if r.Spec != nil && r.Spec.Kind == interest.Feed {
-			part.Feeds = append(part.Feeds, r)
-		} else {
-			part.Records = append(part.Records, r)
-		}
+		part.Records = append(part.Records, r)
 	}
 	for _, s := range whole.Subscribers {
 		part := room(len(s.Subject) + len(s.User))

@@ -13,6 +13,7 @@ require (
 
 require (
 	github.com/Shopify/toxiproxy/v2 v2.11.0 // indirect
+	github.com/bmatcuk/doublestar/v4 v4.10.7 // indirect
 	github.com/expr-lang/expr v1.18.1 // indirect
 	github.com/gofrs/flock v0.13.2 // indirect
 	github.com/google/btree v1.1.3 // indirect

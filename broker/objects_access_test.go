@@ -78,6 +78,20 @@ func TestObjectsUnderLogins(t *testing.T) {
 			t.Errorf("%q gets %s with status %d: %s", c.user, c.name, code, body)
 		}
 	}
+	// An old version is read under the labels that it had, and those that the object has now.
+	ada.put("open", []byte("hidden"), "private")
+	ada.put("closed", []byte("shown"), "public")
+	for _, name := range []string{"open", "closed"} {
+		_, err = guest.OpenObjectVersion(ctx, client.ObjectName{Name: name}, 1)
+		if code, _ := objectDownload(t, b, "guest", name+"?version=1"); err == nil || code != http.StatusNotFound {
+			t.Errorf("a bounded user asks for the old %s, and gets %v and status %d", name, err, code)
+		}
+	}
+	if versions, err := guest.ObjectVersions(ctx, client.ObjectName{Name: "closed"}); err != nil || len(versions) != 1 {
+		t.Errorf("a bounded user is shown %v (%v)", versions, err)
+	}
+	_, err = bob.RestoreObject(ctx, client.ObjectName{Name: "open"}, 1)
+	objectRefused(t, err, wire.CodeForbidden, "another user")
 	admin.remove("open")
 }
 

@@ -200,8 +200,8 @@ func TestObjectsOfASiteWithANewKeyAreRefusedUntilTrusted(t *testing.T) {
 	b.restart()
 
 	other := startObjectSite(t, "a", b.url())
-	for range 3 {
-		other.put("doc", []byte("other"), "x")
+	for _, content := range []string{"one", "two", "other"} {
+		other.put("doc", []byte(content), "x")
 	}
 	b.hasProblem("coppice object trust a")
 	testkit.Eventually(t, "the manifest to be refused", func() bool { return b.metric("refused_manifests_total") > 0 })

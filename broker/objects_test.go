@@ -132,11 +132,11 @@ func TestObjectUploadsThatAreNotWholeLeaveNothing(t *testing.T) {
 		`{"folder":true,"files":[{"path":"a","size":0},{"path":"a/b","size":0}]}`:     "beneath the file",
 		`{"chunks":[{"hash":"` + strings.Repeat("ab", 32) + `","size":-1}]} not JSON`: "not valid",
 	} {
-		var lease wire.ObjectLease
+		var lease wire.ObjectBegun
 		testkit.Must(t, wire.Call(ctx, nc, wire.ObjectBegin, wire.ObjectPut{Name: "bad"}, &lease))
 		_, err := nc.RequestWithContext(ctx, wire.ObjectWrite, []byte(lease.Lease+"\n"+listing))
 		testkit.Must(t, err)
-		err = wire.Call(ctx, nc, wire.ObjectCommit, wire.ObjectChunks{Lease: lease.Lease, Chunks: []object.Ref{object.RefOf([]byte(listing))}}, nil)
+		err = wire.Call(ctx, nc, wire.ObjectCommit, wire.ObjectListed{Lease: lease.Lease, Chunks: []object.Ref{object.RefOf([]byte(listing))}}, nil)
 		objectRefused(t, err, wire.CodeBadRequest, says)
 		testkit.Must(t, wire.Call(ctx, nc, wire.ObjectRelease, wire.ObjectDone{Lease: lease.Lease}, nil))
 	}
@@ -215,6 +215,10 @@ func TestObjectsOverHTTP(t *testing.T) {
 		testkit.Must(t, err)
 		return response.StatusCode, response.Header, body
 	}
+	a.put("twice", []byte("first"))
+	a.put("twice", []byte("second"))
+	_, header, archive := get("site")
+	folderTag := header.Get("ETag")
 	for _, c := range []struct {
 		path   string
 		header []string
@@ -228,6 +232,16 @@ func TestObjectsOverHTTP(t *testing.T) {
 		{"a%20b/data%3F", []string{"If-None-Match", tag}, http.StatusNotModified, []byte{}},
 		{"a%20b/data%3F", []string{"Range", "bytes=2000000-"}, http.StatusRequestedRangeNotSatisfiable, nil},
 		{"site/index.html", []string{"Range", "bytes=1-6"}, http.StatusPartialContent, []byte("script")},
+		{"site", []string{"If-None-Match", `"x", ` + folderTag}, http.StatusNotModified, []byte{}},
+		{"site", []string{"If-None-Match", "W/" + folderTag}, http.StatusNotModified, []byte{}},
+		{"site", []string{"If-None-Match", "*"}, http.StatusNotModified, []byte{}},
+		{"site", []string{"If-None-Match", `"x", "y"`}, http.StatusOK, archive},
+		{"site", []string{"If-Match", `"x"`}, http.StatusPreconditionFailed, []byte{}},
+		{"site", []string{"If-Match", `"x", ` + folderTag}, http.StatusOK, archive},
+		{"site", []string{"If-Match", "*", "Range", "bytes=1-2"}, http.StatusOK, archive},
+		{"twice?version=1", nil, http.StatusOK, []byte("first")},
+		{"twice?version=7", nil, http.StatusNotFound, nil},
+		{"twice?version=x", nil, http.StatusBadRequest, nil},
 		{"site/absent", nil, http.StatusNotFound, nil},
 		{"site?site=other", nil, http.StatusNotFound, nil},
 	} {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
+	"github.com/coppice-mq/coppice/internal/object/mirror"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -33,17 +34,29 @@ func (c *Client) exchange(ctx context.Context, subject string, body []byte) (rep
 // An Object is one whole version, open for reading. It stays the same whatever replaces it meanwhile, unless it is left
 // unread for a minute. The content of a folder is its files end to end. It is not safe for concurrent use.
 type Object struct {
-	open *remote.Object[ObjectInfo]
+	open      *remote.Object[ObjectInfo]
+	conflicts []string
 }
 
 // OpenObject opens the site's own copy of an object, and fails unless that is whole. A name that leads into a folder,
 // such as "charts/cork.png", opens that one file. ctx bounds the reading too.
 func (c *Client) OpenObject(ctx context.Context, name ObjectName) (*Object, error) {
-	open, err := remote.Open[ObjectInfo](ctx, c.exchange, wire.ObjectID(name))
+	return c.OpenObjectVersion(ctx, name, 0)
+}
+
+// ObjectVersions lists the versions of an object that this site has, the latest first. Only its home keeps old ones.
+func (c *Client) ObjectVersions(ctx context.Context, name ObjectName) (versions []ObjectInfo, err error) {
+	err = c.Call(ctx, wire.ObjectVersions, name, &versions)
+	return versions, err
+}
+
+// OpenObjectVersion is OpenObject for one of ObjectVersions.
+func (c *Client) OpenObjectVersion(ctx context.Context, name ObjectName, version uint64) (*Object, error) {
+	open, err := remote.Open[ObjectInfo](ctx, c.exchange, wire.ObjectVersion{ObjectID: wire.ObjectID(name), Version: version})
 	if err != nil {
 		return nil, public(err)
 	}
-	return &Object{open}, nil
+	return &Object{open: open}, nil
 }
 
 // AwaitObject returns once the latest known version of an object is whole at the site, also across restarts of the
@@ -84,7 +97,10 @@ func (o *Object) Size() int64 { return o.open.Size() }
 func (o *Object) Files() ([]ObjectFile, bool) {
 	var files []ObjectFile
 	for _, f := range o.open.Listing.Files {
-		files = append(files, ObjectFile(f))
+		perm, _ := f.Mode.Perm()
+		files = append(files, ObjectFile{
+			Path: f.Path, Size: f.Size, Executable: f.Executable, Folder: f.Folder, Link: f.Link, Mode: perm, Modified: f.Modified,
+		})
 	}
 	return files, o.open.Listing.Folder
 }
@@ -114,19 +130,19 @@ func (o *Object) Export(w io.Writer) error {
 	return err
 }
 
-// Save writes the object to a path, where each file appears whole or not at all. If the path is a folder already, a file
-// is put inside it, and a folder's files are added to those that are there. A link or a device at the path is
-// never replaced: that is an error.
+// Save writes the object to a path, with its modes, times and links. Each file appears whole or not at all. If the path is
+// a folder already, a file is put inside it, and a folder's files are added to those that are there, in place of any with
+// the same name. Nothing inside is written through a link: see Conflicts. A link or a device at the path itself is never
+// replaced: that is an error.
 func (o *Object) Save(to string) error {
-	if _, err := o.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
 	o.open.Count()
 	listing := o.open.Listing
 	target, err := os.Stat(to)
 	into := err == nil && target.IsDir() || !listing.Folder && to != "" && os.IsPathSeparator(to[len(to)-1])
 	folder, name := filepath.Split(filepath.Clean(to))
 	switch existing, err := os.Lstat(to); {
+	case into && listing.Folder:
+		folder, name = to, "."
 	case into:
 		folder, name = to, path.Base(path.Join(o.open.Info.Name, o.open.File))
 	case err == nil && (listing.Folder || !existing.Mode().IsRegular()):
@@ -141,11 +157,17 @@ func (o *Object) Save(to string) error {
 		return err
 	}
 	defer root.Close()
-	switch {
-	case !listing.Folder:
-		return object.WriteFile(root, object.File{Path: name, Size: o.Size(), Executable: listing.Executable}, o)
-	case into:
-		return object.Merge(root, listing, o)
+	tree := mirror.FileTree(o.Size(), listing.Attributes)
+	if listing.Folder {
+		tree = mirror.NewTree(listing)
 	}
-	return object.Extract(root, name, listing, o)
+	o.conflicts, err = mirror.Save(root, name, tree, o.open)
+	for i, conflict := range o.conflicts {
+		o.conflicts[i] = filepath.Join(folder, conflict)
+	}
+	return err
 }
+
+// Conflicts lists what the last Save found in the way and renamed, because it was of another kind than what took its name:
+// a link or a file where the object has a folder, say.
+func (o *Object) Conflicts() []string { return o.conflicts }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -21,39 +20,38 @@ type ObjectPut struct {
 	Scheme bool
 	// Executable marks a single file as a program.
 	Executable bool
+	// Mode is the permissions of a single file. By default they are those of the content, if that is an open file.
+	Mode fs.FileMode
+	// Exclude has globs for what a folder is put without, such as "*.tmp" at any depth, or "build/cache".
+	Exclude []string
+	// AllowEmpty lets a file with no bytes, or a folder with no files, replace a version that has some.
+	AllowEmpty bool
 	// Progress, if set, is told how many bytes the broker has, of how many; -1 if that is not known.
 	Progress func(done, total int64)
 }
 
-// PutObject stores content as the next version of an object whose home is this site. It sends only the chunks that the
-// broker lacks, and returns once all is on disk.
+// PutObject stores content as the next version of an object whose home is this site, unless nothing has changed. It sends
+// only the chunks that the broker lacks, and returns once all is on disk. An open file brings its mode and time.
 func (c *Client) PutObject(ctx context.Context, put ObjectPut, content io.Reader) (ObjectInfo, error) {
-	return c.put(ctx, put, &object.Listing{Executable: put.Executable}, content, -1)
+	return c.put(ctx, put, remote.Source{Content: content, Mode: put.Mode, Executable: put.Executable})
 }
 
-// PutFolder is PutObject for a folder, such as os.DirFS gives. Readers see all its files change at once.
+// PutFolder is PutObject for a folder, such as os.DirFS gives, with its modes, times and symbolic links. Of a folder on a
+// disk it reads only the files that have changed. Readers see all its files change at once.
 func (c *Client) PutFolder(ctx context.Context, put ObjectPut, folder fs.FS) (ObjectInfo, error) {
-	files, err := object.ListFolder(folder)
-	if err != nil {
-		return ObjectInfo{}, err
-	}
-	var total int64
-	for _, f := range files {
-		total += f.Size
-	}
-	content := object.Concatenate(folder, files)
-	defer content.Close()
-	return c.put(ctx, put, &object.Listing{Folder: true, Files: files}, content, total)
+	return c.put(ctx, put, remote.Source{Folder: folder, Excludes: put.Exclude})
 }
 
-func (c *Client) put(ctx context.Context, put ObjectPut, listing *object.Listing, content io.Reader, total int64) (ObjectInfo, error) {
-	var done int64
-	request := wire.ObjectPut{Name: put.Name, Labels: put.Labels, Author: put.Author, Title: put.Title, Scheme: put.Scheme}
-	info, err := remote.Put[ObjectInfo](ctx, c.exchange, request, listing, content, func(size int) {
-		done += int64(size)
-		if put.Progress != nil {
-			put.Progress(done, total)
-		}
-	})
+func (c *Client) put(ctx context.Context, put ObjectPut, source remote.Source) (ObjectInfo, error) {
+	source.Progress = put.Progress
+	info, err := remote.Put[ObjectInfo](ctx, c.exchange, wire.ObjectPut{
+		Name: put.Name, Labels: put.Labels, Author: put.Author, Title: put.Title, Scheme: put.Scheme, AllowEmpty: put.AllowEmpty,
+	}, source)
 	return info, public(err)
+}
+
+// RestoreObject makes the content of an old version the next version. The labels, the author and the title stay as they are.
+func (c *Client) RestoreObject(ctx context.Context, name ObjectName, version uint64) (info ObjectInfo, err error) {
+	err = c.Call(ctx, wire.ObjectRestore, wire.ObjectVersion{ObjectID: wire.ObjectID(name), Version: version}, &info)
+	return info, err
 }

@@ -1,6 +1,9 @@
 package client
 
-import "time"
+import (
+	"io/fs"
+	"time"
+)
 
 // ObjectInfo describes a version of an object. It is also the announcement in the objects space.
 type ObjectInfo struct {
@@ -19,11 +22,11 @@ type ObjectInfo struct {
 	Size       int64               `json:"size"`
 	Folder     bool                `json:"folder,omitempty"`
 	Files      int                 `json:"files"`
-	// Hash is the same for the same content, whatever its name or site.
+	// Hash is the same for the same content, modes and times, whatever the name or site.
 	Hash string `json:"hash,omitempty"`
 	// Time is by the home's clock, and orders nothing.
 	Time time.Time `json:"time"`
-	// State is "whole", "pending", "meta", "remote" or "deleted".
+	// State is "whole", "pending", "meta", "remote" or "deleted", or "old" for a version that has been replaced.
 	State string `json:"state"`
 	// Readable is the version that is whole here, or 0.
 	Readable uint64 `json:"readable,omitempty"`
@@ -34,6 +37,8 @@ type ObjectInfo struct {
 	// is how many other sites hold this version.
 	Reads    uint64 `json:"reads"`
 	Replicas int    `json:"replicas"`
+	// Unchanged says that a put or a restore made no version, because this one is the same.
+	Unchanged bool `json:"unchanged,omitempty"`
 }
 
 // ObjectName picks an object. Site is needed only if two sites use the name.
@@ -74,4 +79,9 @@ type ObjectFile struct {
 	Size       int64  `json:"size"`
 	Executable bool   `json:"executable,omitempty"`
 	Folder     bool   `json:"folder,omitempty"`
+	// Link is what a symbolic link points to.
+	Link string `json:"link,omitempty"`
+	// Mode has the permission bits. It and Modified are zero if the source had none.
+	Mode     fs.FileMode `json:"mode,omitempty"`
+	Modified time.Time   `json:"modified,omitzero"`
 }

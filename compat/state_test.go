@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,26 +40,29 @@ func TestStateOfEveryReleaseOpensWhole(t *testing.T) {
 	for _, generation := range generations(t) {
 		t.Run(filepath.Base(generation)+"/data", func(t *testing.T) {
 			t.Parallel()
-			checkState(t, unpack(t, generation))
+			checkState(t, generation, unpack(t, generation))
 		})
 		t.Run(filepath.Base(generation)+"/backup", func(t *testing.T) {
 			t.Parallel()
 			data := unpack(t, generation)
 			testkit.Must(t, os.RemoveAll(filepath.Join(data, "port")))
 			must(backup.Stage(filepath.Join(generation, "backup.zip"), filepath.Join(data, "port")))(t)
-			checkState(t, data)
+			checkState(t, generation, data)
 		})
 	}
 }
 
 // checkState looks at port alone first, so that nothing that it has lost can come back from hill.
-func checkState(t *testing.T, data string) {
+func checkState(t *testing.T, generation, data string) {
 	ctx := testkit.Context(t)
 	port := startSite(t, portConfig(t, data))
 	port.checkTrees(ctx)
 	port.checkRetained(ctx)
 	port.checkDurables(ctx)
 	port.checkObjects(ctx)
+	if filepath.Base(generation) != "1" {
+		port.checkObjectsOfFormat2(ctx)
+	}
 	port.checkMarket(ctx)
 	port.checkPeer(ctx, startSite(t, hillConfig(t, data, port)))
 }
@@ -145,6 +149,19 @@ func (s site) checkObjects(ctx context.Context) {
 		t.Error("a removed object is back")
 	}
 	same(t, "the version after a removal", must(s.PutObject(ctx, client.ObjectPut{Name: "gone"}, strings.NewReader("")))(t).Version, 3)
+}
+
+func (s site) checkObjectsOfFormat2(ctx context.Context) {
+	t := s.t
+	draft := must(s.OpenObjectVersion(ctx, client.ObjectName{Name: "tides"}, 1))(t)
+	defer draft.Close()
+	same(t, "an old version", string(must(io.ReadAll(draft))(t)), "draft")
+	keys := must(s.OpenObject(ctx, client.ObjectName{Name: "keys"}))(t)
+	defer keys.Close()
+	files, _ := keys.Files()
+	same(t, "a mode, a time and a link", files, []client.ObjectFile{
+		{Path: "harbour", Size: 6, Mode: 0o600, Modified: time.Unix(1e9, 1).UTC()}, {Path: "latest", Link: "harbour"},
+	})
 }
 
 func (s site) checkMarket(ctx context.Context) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -140,6 +141,9 @@ func (s site) writeObjects(ctx context.Context, hill site) {
 	must(s.RemoveObject(ctx, client.ObjectName{Name: "gone"}))(t)
 	must(s.PutFolder(ctx, client.ObjectPut{Name: "charts"}, fstest.MapFS{
 		"cork.txt": {Data: []byte("Cork harbour")}, "tools/plot": {Data: []byte("#!/bin/sh\n"), Mode: 0o755},
+	}))(t)
+	must(s.PutFolder(ctx, client.ObjectPut{Name: "keys"}, fstest.MapFS{
+		"harbour": {Data: []byte("secret"), Mode: 0o600, ModTime: time.Unix(1e9, 1)}, "latest": {Data: []byte("harbour"), Mode: fs.ModeSymlink},
 	}))(t)
 
 	must(s.Follow(ctx, client.Follow{Label: "example.org/land"}))(t)

@@ -8,6 +8,7 @@ peers:
 
 objects:
   quota: 20GiB
+  keep_versions: 10 # of its own objects, as far as the quota has room
   domain: south # sites of one domain supply each other before they go outside it
   domain_costs:
     north: 600ms

@@ -3,11 +3,9 @@ package odn
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/odn/internal/manifest"
 	"github.com/coppice-mq/coppice/odn/internal/routing"
 	"github.com/coppice-mq/coppice/odn/internal/store"
 	"github.com/coppice-mq/coppice/odn/internal/transfer"
@@ -48,12 +45,13 @@ type agent struct {
 	chunks  *store.Chunks
 	records *store.Records
 	fetcher *transfer.Fetcher
+	places  *places
 	// own holds the rules for the site's own links.
 	own *advert
 	// epoch names this agent's numbering of changes.
 	epoch string
 
-	replan, report, export, tell chan struct{}
+	replan, report, mirrorDue, tell chan struct{}
 
 	mu sync.Mutex
 	catalogue
@@ -63,18 +61,19 @@ type agent struct {
 	lanes      map[string]*lane // by the home of what is pending
 	leases     map[string]*lease
 	unreported map[*entry]bool
-	unexported map[*entry]bool
-	untold     []*entry
-	problems   map[string]string // for status, by what they are about
+	// mirrored holds the entries that have files to look after, and unmirrored those that have changed since.
+	mirrored, unmirrored map[*entry]bool
+	untold               []*entry
+	problems             map[string]string // for status, by what they are about
 }
 
 func newAgent(ctx context.Context, s *service) *agent {
 	a := &agent{
 		service: s, site: s.node.Site, log: s.node.Log, fetcher: transfer.NewFetcher(), epoch: rand.Text()[:12],
-		replan: make(chan struct{}, 1), report: make(chan struct{}, 1), export: make(chan struct{}, 1), tell: make(chan struct{}, 1),
+		replan: make(chan struct{}, 1), report: make(chan struct{}, 1), mirrorDue: make(chan struct{}, 1), tell: make(chan struct{}, 1),
 		plan: plan{labelled: map[string]bool{}, chains: map[string]routing.Chain{}}, own: &advert{Links: s.config.Links},
-		catalogue: newCatalogue(), lanes: map[string]*lane{}, leases: map[string]*lease{},
-		unreported: map[*entry]bool{}, unexported: map[*entry]bool{}, problems: map[string]string{},
+		catalogue: newCatalogue(), places: newPlaces(), lanes: map[string]*lane{}, leases: map[string]*lease{},
+		unreported: map[*entry]bool{}, mirrored: map[*entry]bool{}, unmirrored: map[*entry]bool{}, problems: map[string]string{},
 	}
 	a.ctx, a.cancel = context.WithCancelCause(ctx)
 	return a
@@ -84,7 +83,7 @@ func (a *agent) start() (err error) {
 	if err := a.own.compileRules(); err != nil {
 		return err
 	}
-	if a.records, err = store.OpenRecords(a.ctx, a.node.Store, a.restore); err != nil {
+	if a.records, err = store.OpenRecords(a.ctx, a.node.Store, a.load); err != nil {
 		return err
 	}
 	if a.chunks, err = store.OpenChunks(a.ctx, a.node.Store, int64(a.config.Quota)); err != nil {
@@ -102,73 +101,17 @@ func (a *agent) start() (err error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if err := a.trimOld(); err != nil {
+		a.log.Warn("could not drop old versions", "error", err)
+	}
 	a.resume()
-	for _, work := range []func(){a.steer, a.collect, a.reportUsage, a.exportFiles, a.tellListeners} {
+	for range mirrorWidth {
+		a.spawn(a.mirrorChanges)
+	}
+	for _, work := range []func(){a.steer, a.collect, a.reportUsage, a.checkMirrors, a.tellListeners} {
 		a.spawn(work)
 	}
 	return nil
-}
-
-func (a *agent) restore(key string, value []byte) error {
-	switch {
-	case key == followsKey:
-		return json.Unmarshal(value, &a.follows)
-	case key == keyringKey:
-		return json.Unmarshal(value, &a.keyring)
-	case strings.HasPrefix(key, entryPrefix):
-		var r record
-		if err := json.Unmarshal(value, &r); err != nil {
-			return err
-		}
-		if r.Latest == nil {
-			return errors.New("it has no manifest")
-		}
-		if r.Whole != nil && r.Whole.Edition() == r.Latest.Edition() {
-			r.Whole = r.Latest
-		}
-		a.add(&entry{record: r})
-	}
-	return nil
-}
-
-// holdStored renews the holds on an entry's chunks, those of an unfinished transfer among them.
-func (a *agent) holdStored(e *entry) error {
-	hold := func(owner string, m *manifest.Signed) (whole bool, err error) {
-		refs := m.Index
-		listing, err := a.listing(a.ctx, m.Index)
-		if err == nil {
-			refs = everyChunk(m.Index, listing)
-		}
-		a.chunks.Hold(owner, refs)
-		if errors.Is(err, store.ErrUnavailable) {
-			return false, err
-		}
-		return err == nil && len(a.chunks.Missing(refs)) == 0, nil
-	}
-	if e.Whole != nil {
-		whole, err := hold(e.wholeOwner(), e.Whole)
-		if err != nil {
-			return err
-		}
-		e.damaged = !whole
-	}
-	if e.Whole == e.Latest || a.want(e) != wantWhole {
-		return nil
-	}
-	_, err := hold(e.pendingOwner(), e.Latest)
-	return err
-}
-
-// resume takes up what the records leave to do, without announcing again what was there before.
-func (a *agent) resume() {
-	for _, e := range a.entries {
-		if state := a.state(e); state == wire.ObjectWhole || state == wire.ObjectMeta {
-			e.announced = e.Latest
-		} else if state == wire.ObjectPending {
-			e.announced = e.Whole
-		}
-		a.settle(e)
-	}
 }
 
 func (a *agent) stop() {
@@ -218,7 +161,7 @@ func (a *agent) noteDamage(e *entry, ref object.Ref, err error) {
 		a.metrics.corrupt.Inc()
 		a.log.Warn("a stored chunk is corrupt, and will be fetched again", "chunk", ref.Hash)
 	}
-	if (errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrMissing)) && a.chunks.Lacks(e.wholeOwner(), ref) {
+	if (errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrMissing)) && !a.chunks.Has(ref) && a.chunks.Holds(e.wholeOwner(), ref) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		if !e.damaged {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
 
@@ -26,8 +27,17 @@ type record struct {
 	// Reported is what its home was last told, and Usage, at the home, what each site has told it.
 	Reported usage            `json:"reported,omitzero"`
 	Usage    map[string]usage `json:"usage,omitempty"`
-	// Exports are the copies written out as files, by folder.
-	Exports map[string]export `json:"exports,omitempty"`
+	// Places are where it lies as files, by followed folder.
+	Places map[string]place `json:"exports,omitempty"`
+	// Old holds, at its home, the versions that are kept after they were replaced, the oldest first.
+	Old    []*manifest.Signed `json:"old,omitempty"`
+	Stamps stamps             `json:"stamps,omitzero"`
+}
+
+// stamps are the notes of the user who put Whole, by which its next put knows the files that have not changed.
+type stamps struct {
+	User   string       `json:"user,omitempty"`
+	Chunks []object.Ref `json:"chunks,omitempty"`
 }
 
 // An entry is an object as the agent knows it.
@@ -42,10 +52,20 @@ type entry struct {
 	pending   *pending
 	// unsaved says that Reads is ahead of the store.
 	unsaved bool
+	// mirroring says that its files are being written or checked. copies is by followed folder.
+	mirroring bool
+	copies    map[string]*localCopy
+	parsed    *parsedListing
 }
 
-func (e *entry) wholeOwner() string   { return "whole/" + e.id.Key() }
-func (e *entry) pendingOwner() string { return "pending/" + e.id.Key() }
+func (e *entry) wholeOwner() string     { return "whole/" + e.id.Key() }
+func (e *entry) pendingOwner() string   { return "pending/" + e.id.Key() }
+func (e *entry) stampsOwner() string    { return "stamps/" + e.id.Key() }
+func (e *entry) mirroringOwner() string { return "mirroring/" + e.id.Key() }
+
+func (e *entry) writtenOwner(folder string, w written) string {
+	return "written/" + e.id.Key() + "/" + object.IndexHash(w.Index).String() + folder
+}
 
 // A catalogue indexes the entries.
 type catalogue struct {

@@ -16,6 +16,9 @@ import (
 type Config struct {
 	// Quota bounds the bytes of the objects that the site holds, its own included. 0 is no bound.
 	Quota wire.Size `yaml:"quota"`
+	// KeepVersions is how many replaced versions of each of its own objects the site keeps, as far as the quota has room.
+	// It is 5 if nil.
+	KeepVersions *int `yaml:"keep_versions"`
 	// Domain names the set of sites that this one is routed with first.
 	Domain string `yaml:"domain"`
 	// DomainCosts are the fixed costs from this site's domain to others.
@@ -25,6 +28,13 @@ type Config struct {
 	// Keys fixes the signing keys of other sites, in hexadecimal. The key of a site that is not
 	// listed is trusted from when it is first seen.
 	Keys map[string]string `yaml:"keys"`
+}
+
+func (c Config) kept() int {
+	if c.KeepVersions == nil {
+		return defaultKept
+	}
+	return *c.KeepVersions
 }
 
 // LinkConfig is what may cross one link, and when.
@@ -55,6 +65,9 @@ func (c Config) Check() error {
 	problems := []error{(&advert{Links: c.Links}).compileRules()}
 	if c.Quota < 0 {
 		problems = append(problems, errors.New("objects.quota cannot be negative; leave it out for no quota"))
+	}
+	if c.kept() < 0 || c.kept() > mostKept {
+		problems = append(problems, fmt.Errorf("objects.keep_versions is %d, and must be from 0 to %d", c.kept(), mostKept))
 	}
 	for site, key := range c.Keys {
 		if err := checkKey(key); err != nil {

@@ -2,11 +2,14 @@ package odn
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"mime"
 	"net/http"
 	"path"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
@@ -15,6 +18,9 @@ import (
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
+
+// readTimeout bounds one of the requests that a download makes.
+const readTimeout = time.Minute
 
 func (s *service) serveHTTP() { s.node.HTTP.HandleFunc("GET /objects/{name...}", s.download) }
 
@@ -51,16 +57,38 @@ func (s *service) download(w http.ResponseWriter, r *http.Request) {
 		http.ServeContent(w, r, "", time.Time{}, o)
 		return
 	}
-	// The archive bears the version's time, so the same files do not always give the same bytes.
-	tag := "W/" + strconv.Quote(o.Info.Hash)
-	if header.Set("ETag", tag); r.Header.Get("If-None-Match") == tag {
-		w.WriteHeader(http.StatusNotModified)
-	} else if r.Method != http.MethodHead && object.WriteTar(w, o.Listing, o, o.Info.Time) != nil {
+	// Entries with no time of their own bear the version's, so the same listing does not always give the same bytes.
+	tag := o.Info.Hash
+	if slices.ContainsFunc(o.Listing.Files, func(f object.File) bool { return f.Modified.IsZero() }) {
+		tag += "-" + strconv.FormatInt(o.Info.Time.Unix(), 10)
+	}
+	header.Set("ETag", strconv.Quote(tag))
+	if code := checkPreconditions(r, header.Get("ETag")); code != http.StatusOK {
+		w.WriteHeader(code)
+	} else if r.Method != http.MethodHead && object.WriteTar(w, o.Listing, o, o.Info.Time.Truncate(time.Second)) != nil {
 		panic(http.ErrAbortHandler) // breaks the connection, so that part of an archive cannot pass for all of it
 	}
 }
 
-// openFor reads with the broker's own rights, and so applies the caller's itself.
+// checkPreconditions has package http apply If-Match and If-None-Match, which it offers only for content that can seek.
+func checkPreconditions(r *http.Request, tag string) int {
+	r = r.Clone(r.Context())
+	r.Header.Del("Range")
+	verdict := &statusOnly{header: http.Header{"Etag": {tag}}}
+	http.ServeContent(verdict, r, "", time.Time{}, strings.NewReader(""))
+	return verdict.code
+}
+
+// statusOnly is a response of which only the status is wanted.
+type statusOnly struct {
+	header http.Header
+	code   int
+}
+
+func (s *statusOnly) Header() http.Header         { return s.header }
+func (s *statusOnly) Write(p []byte) (int, error) { return len(p), nil }
+func (s *statusOnly) WriteHeader(code int)        { s.code = code }
+
 func (s *service) openFor(r *http.Request) (*remote.Object[client.ObjectInfo], error) {
 	caller, err := s.node.Policy().Login(r)
 	if err != nil {
@@ -69,16 +97,20 @@ func (s *service) openFor(r *http.Request) (*remote.Object[client.ObjectInfo], e
 	if !caller.Is(access.Subscriber) {
 		return nil, wire.Errorf(wire.CodeForbidden, "reading objects needs the role subscriber, which user %q lacks", caller.User)
 	}
-	name := wire.ObjectID{Name: r.PathValue("name"), Site: r.URL.Query().Get("site")}
+	query := r.URL.Query()
+	name := wire.ObjectVersion{ObjectID: wire.ObjectID{Name: r.PathValue("name"), Site: query.Get("site")}}
+	if query.Has("version") {
+		if name.Version, err = strconv.ParseUint(query.Get("version"), 10, 64); err != nil {
+			return nil, wire.Errorf(wire.CodeBadRequest, "the version %.40q is not a number", query.Get("version"))
+		}
+	}
 	if err := object.CheckName(name.Name); err != nil {
 		return nil, badRequest(fmt.Errorf("%w; ask for /objects/NAME", err))
 	}
-	o, err := remote.Open[client.ObjectInfo](r.Context(), remote.Over(s.node.Conn), name)
-	if caller.Bound == nil || err == nil && matches(caller.Bound, o.Info) {
-		return o, err
-	}
-	if err == nil {
-		o.Close()
-	}
-	return nil, wire.Errorf(wire.CodeNotFound, "no object %q is whole here for user %q; if two sites use the name, add ?site=", name.Name, caller.User)
+	// The API applies the caller's filter, as it does to any other reader.
+	return remote.Open[client.ObjectInfo](r.Context(), func(ctx context.Context, subject string, body []byte) ([]byte, error) {
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
+		defer cancel()
+		return s.node.AskOnBehalf(ctx, caller.User, subject, body)
+	}, name)
 }

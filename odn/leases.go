@@ -15,8 +15,13 @@ const maxLeases = 8192
 type lease struct {
 	user    string
 	expires time.Time
-	put     *wire.ObjectPut // for an upload
-	entry   *entry          // for a read
+	// put is set for an upload.
+	put *wire.ObjectPut
+	// entry is what is read, or what an upload may recall.
+	entry *entry
+	// size is what an upload has announced, and hopeless says that the quota is too small for that in any case.
+	size     int64
+	hopeless bool
 }
 
 // grant and use need a.mu.
@@ -58,7 +63,7 @@ func (a *agent) release(_ context.Context, caller access.Caller, done wire.Objec
 	defer a.mu.Unlock()
 	if l := a.use(caller, done.Lease); l != nil {
 		a.endLease(done.Lease)
-		if done.Read && l.entry != nil {
+		if done.Read && l.put == nil {
 			a.countRead(l.entry)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 type metrics struct {
 	issued, replicated, reads, sent, received, corrupt, refused, untold prometheus.Counter
+	conflicts, repaired                                                 prometheus.Counter
 	pending                                                             prometheus.Gauge
 }
 
@@ -37,6 +38,8 @@ func newMetrics(registry prometheus.Registerer, current func() *agent) *metrics 
 		received:   counter("received_bytes_total", "Bytes of content received from other sites."),
 		corrupt:    counter("corrupt_chunks_total", "Chunks that failed their hash, on arrival or in the store."),
 		refused:    counter("refused_manifests_total", "Manifests refused as forged or malformed."),
+		conflicts:  counter("conflicts_total", "Conflict copies made in followed folders."),
+		repaired:   counter("repaired_files_total", "Files of followed folders that were written again, because they were changed or missing."),
 		untold:     counter("lost_announcements_total", "Announcements that did not reach a listening site."),
 		pending:    factory.NewGauge(prometheus.GaugeOpts{Name: prefix + "pending", Help: "Objects that are wanted and not yet whole."}),
 	}

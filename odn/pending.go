@@ -29,8 +29,8 @@ type pending struct {
 	since   time.Time
 	// received counts the bytes of content that are stored.
 	received atomic.Int64
-	// listed says that the listing has been read and the room reserved, and missing is then what is left.
-	listed  bool
+	// listing is set once it has been read and the room reserved, and missing is then what is left.
+	listing *object.Listing
 	missing []object.Ref
 
 	cancel context.CancelFunc // of the attempt
@@ -183,7 +183,7 @@ func (a *agent) complete(p *pending) error {
 	if err := a.update(e, func(r *record) { r.Whole = p.version }); err != nil {
 		return err
 	}
-	e.damaged = false
+	e.damaged, e.parsed = false, &parsedListing{p.version.Index, p.listing}
 	a.chunks.Share(e.wholeOwner(), e.pendingOwner())
 	a.metrics.replicated.Inc()
 	a.touch(e)

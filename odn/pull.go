@@ -33,7 +33,7 @@ func (h *heldBack) Error() string {
 
 // attempt tries to get all that a version lacks: its listing, the room for its content, the content.
 func (a *agent) attempt(ctx context.Context, p *pending) error {
-	if !p.listed {
+	if p.listing == nil {
 		if err := a.list(ctx, p); err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (a *agent) list(ctx context.Context, p *pending) error {
 	if err := a.reserve(p, a.chunks.Exchange, everyChunk(m.Index, listing)); err != nil {
 		return errors.Join(err, a.reserve(p, a.chunks.Exchange, m.Index))
 	}
-	p.listed, p.missing = true, a.chunks.Missing(listing.Chunks)
+	p.listing, p.missing = listing, a.chunks.Missing(listing.Chunks)
 	lacking, _ := object.Total(p.missing)
 	p.received.Store(m.Size - lacking)
 	return nil
@@ -80,7 +80,7 @@ func (a *agent) reserve(p *pending, change func(string, ...object.Ref) error, re
 	if p.entry.pending != p {
 		return context.Canceled
 	}
-	return change(p.entry.pendingOwner(), refs...)
+	return a.makeRoom(func() error { return change(p.entry.pendingOwner(), refs...) })
 }
 
 // pull fetches chunks from the first supplier that will give them.
@@ -148,7 +148,7 @@ func (a *agent) pullFrom(ctx context.Context, p *pending, site string, refs []ob
 			a.mu.Lock()
 			defer a.mu.Unlock()
 			p.failure = nil
-			if p.listed {
+			if p.listing != nil {
 				p.received.Add(int64(ref.Size))
 			}
 			return nil

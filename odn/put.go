@@ -15,8 +15,11 @@ import (
 	"github.com/coppice-mq/coppice/odn/internal/store"
 )
 
+// maxStampChunks is enough for the largest listing, and keeps a record small.
+const maxStampChunks = 128
+
 // begin checks all that it can before any content is sent.
-func (a *agent) begin(ctx context.Context, caller access.Caller, put wire.ObjectPut) (reply wire.ObjectLease, err error) {
+func (a *agent) begin(ctx context.Context, caller access.Caller, put wire.ObjectPut) (reply wire.ObjectBegun, err error) {
 	if err := errors.Join(object.CheckName(put.Name), object.CheckText("author", put.Author), object.CheckText("title", put.Title)); err != nil {
 		return reply, badRequest(err)
 	}
@@ -28,11 +31,32 @@ func (a *agent) begin(ctx context.Context, caller access.Caller, put wire.Object
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if err := mayChange(caller, a.entries[manifest.ID{Site: a.site, Name: put.Name}]); err != nil {
+	e, l := a.entries[manifest.ID{Site: a.site, Name: put.Name}], &lease{put: &put}
+	if err := mayChange(caller, e); err != nil {
 		return reply, err
 	}
-	reply.Lease, err = a.grant(caller, &lease{put: &put})
-	return reply, err
+	if reply.Lease, err = a.grant(caller, l); err != nil {
+		return reply, err
+	}
+	// A user may read back what it put itself, whatever its roles. A damaged version is better put afresh.
+	if e != nil && len(e.Stamps.Chunks) > 0 && e.Stamps.User == caller.User && a.state(e) == wire.ObjectWhole {
+		l.entry, reply.Index, reply.Stamps = e, e.Whole.Index, e.Stamps.Chunks
+		a.chunks.Share(reply.Lease, e.wholeOwner(), e.stampsOwner())
+	}
+	return reply, nil
+}
+
+// recall reads a chunk of the version that an upload replaces.
+func (a *agent) recall(ctx context.Context, caller access.Caller, request wire.ObjectChunk) (wire.Raw, error) {
+	a.mu.Lock()
+	l := a.use(caller, request.Lease)
+	own := l != nil && l.put != nil && l.entry != nil && l.entry.Stamps.User == caller.User &&
+		(a.chunks.Holds(l.entry.wholeOwner(), request.Ref) || a.chunks.Holds(l.entry.stampsOwner(), request.Ref))
+	a.mu.Unlock()
+	if !own {
+		return nil, wire.Errorf(wire.CodeConflict, "the upload has lapsed, or that chunk is not in the version that it replaces")
+	}
+	return a.read(ctx, l.entry, request.Ref)
 }
 
 func mayChange(caller access.Caller, e *entry) error {
@@ -53,10 +77,33 @@ func (a *agent) upload(caller access.Caller, name string, refs ...object.Ref) (*
 	if l == nil || l.put == nil {
 		return nil, wire.Errorf(wire.CodeConflict, "the upload has lapsed, or the broker has restarted; put the object again")
 	}
-	return l.put, a.chunks.Reserve(name, refs...)
+	reserve := func() error { return a.chunks.Reserve(name, refs...) }
+	if l.hopeless {
+		return l.put, reserve()
+	}
+	return l.put, a.makeRoom(reserve)
 }
 
-func (a *agent) offer(_ context.Context, caller access.Caller, offer wire.ObjectChunks) (wire.ObjectChunks, error) {
+// expect notes the size of an upload, so that one that cannot fit drops no old version on its way to failing.
+func (a *agent) expect(caller access.Caller, name string, size int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	l := a.use(caller, name)
+	if l == nil || l.put == nil || l.size != 0 {
+		return
+	}
+	usage := a.chunks.Usage()
+	room := usage.Quota - usage.Held + usage.Spare
+	if e := a.entries[manifest.ID{Site: a.site, Name: l.put.Name}]; e != nil {
+		room += e.Latest.Size // the new version may share all of that
+	}
+	l.size, l.hopeless = size, size > room
+}
+
+func (a *agent) offer(_ context.Context, caller access.Caller, offer wire.ObjectOffered) (wire.ObjectChunks, error) {
+	if offer.Size > 0 {
+		a.expect(caller, offer.Lease, offer.Size)
+	}
 	_, err := a.upload(caller, offer.Lease, offer.Chunks...)
 	return wire.ObjectChunks{Chunks: a.chunks.Missing(offer.Chunks)}, err
 }
@@ -70,8 +117,8 @@ func (a *agent) write(ctx context.Context, caller access.Caller, body []byte) (a
 	return ref, a.chunks.Put(ctx, ref, data)
 }
 
-// commit issues the new version, once every chunk of it is stored.
-func (a *agent) commit(ctx context.Context, caller access.Caller, request wire.ObjectChunks) (info client.ObjectInfo, err error) {
+// commit issues the new version, once every chunk of it is stored, unless it is the same as the last.
+func (a *agent) commit(ctx context.Context, caller access.Caller, request wire.ObjectListed) (info client.ObjectInfo, err error) {
 	put, err := a.upload(caller, request.Lease, request.Chunks...)
 	if err != nil {
 		return info, err
@@ -82,10 +129,14 @@ func (a *agent) commit(ctx context.Context, caller access.Caller, request wire.O
 	} else if err != nil {
 		return info, badRequest(err)
 	}
-	if _, err := a.upload(caller, request.Lease, listing.Chunks...); err != nil {
+	rest := slices.Concat(listing.Chunks, request.Stamps)
+	if len(request.Stamps) > maxStampChunks {
+		return info, wire.Errorf(wire.CodeBadRequest, "the stamps have %d chunks, and may have %d", len(request.Stamps), maxStampChunks)
+	}
+	if _, err := a.upload(caller, request.Lease, rest...); err != nil {
 		return info, err
 	}
-	if missing := a.chunks.Missing(listing.Chunks); len(missing) > 0 {
+	if missing := a.chunks.Missing(rest); len(missing) > 0 {
 		return info, wire.Errorf(wire.CodeBadRequest, "%d chunks of the listing were never written, such as %v", len(missing), missing[0].Hash)
 	}
 	kind, labels := manifest.Document, put.Labels
@@ -112,13 +163,58 @@ func (a *agent) commit(ctx context.Context, caller access.Caller, request wire.O
 	}
 	m.Kind, m.Author, m.Title = kind, cmp.Or(put.Author, m.Author, caller.User, a.site), cmp.Or(put.Title, m.Title)
 	m.Index, m.Size, m.Folder, m.Files = request.Chunks, listing.Size(), listing.Folder, listing.FileCount()
-	a.chunks.Hold(request.Lease, everyChunk(m.Index, listing))
-	e, err := a.issue(m, request.Lease, caller.User)
-	if err != nil {
-		return info, err
+	e := a.entries[id]
+	if e != nil && !put.AllowEmpty && empty(&m) && !empty(&e.Latest.Manifest) {
+		return info, wire.Errorf(wire.CodeConflict, "this would replace version %d of %q, which has %v, with nothing, so it stays as it is; "+
+			"if that is what you want, use --allow-empty", e.Latest.Version, id.Name, wire.Size(e.Latest.Size))
 	}
-	a.endLease(request.Lease)
-	return a.info(e), nil
+	next := &content{holder: request.Lease + "/version", listing: listing, stamps: stamps{User: caller.User, Chunks: request.Stamps}}
+	a.chunks.Hold(next.holder, everyChunk(m.Index, listing))
+	defer a.chunks.Release(next.holder)
+	if e != nil && e.Latest.Repeats(m) {
+		err = a.renew(e, next)
+		info = a.unchanged(e)
+	} else if e, err = a.issue(m, next, caller.User); err == nil {
+		info = a.info(e)
+	}
+	if err == nil {
+		a.endLease(request.Lease)
+	}
+	return info, err
+}
+
+func empty(m *manifest.Manifest) bool { return m.Size == 0 && (!m.Folder || m.Files == 0) }
+
+// content is what a new version is made of.
+type content struct {
+	// holder holds its chunks.
+	holder string
+	// listing may be nil.
+	listing *object.Listing
+	stamps  stamps
+}
+
+// take makes content the entry's, once its record says so. a.mu is held.
+func (a *agent) take(e *entry, c *content) {
+	e.damaged = false
+	a.chunks.Share(e.wholeOwner(), c.holder)
+	a.chunks.Hold(e.stampsOwner(), c.stamps.Chunks)
+	if c.listing != nil {
+		e.parsed = &parsedListing{e.Whole.Index, c.listing}
+	}
+}
+
+// renew takes the content of the latest version again, which mends it if it was damaged. a.mu is held.
+func (a *agent) renew(e *entry, c *content) error {
+	if a.state(e) == wire.ObjectWhole && e.Stamps.User == c.stamps.User && slices.Equal(e.Stamps.Chunks, c.stamps.Chunks) {
+		return nil
+	}
+	if err := a.update(e, func(r *record) { r.Whole, r.Stamps = r.Latest, c.stamps }); err != nil {
+		return err
+	}
+	a.take(e, c)
+	a.settle(e)
+	return nil
 }
 
 // successor starts the next version of one of the site's own objects. One that follows a deletion
@@ -134,8 +230,8 @@ func (a *agent) successor(id manifest.ID) manifest.Manifest {
 	return e.Latest.Successor()
 }
 
-// issue signs and stores a version. If it has new content, holder holds its chunks. a.mu is held.
-func (a *agent) issue(m manifest.Manifest, holder, user string) (*entry, error) {
+// issue signs and stores a version. c is nil if it has no new content. a.mu is held.
+func (a *agent) issue(m manifest.Manifest, c *content, user string) (*entry, error) {
 	key, err := a.signingKey()
 	if err != nil {
 		return nil, err
@@ -145,23 +241,32 @@ func (a *agent) issue(m manifest.Manifest, holder, user string) (*entry, error) 
 	if err != nil {
 		return nil, badRequest(err)
 	}
-	old := a.entries[m.ID]
-	fresh := old == nil || old.Latest.Deleted
+	var before record
+	if e := a.entries[m.ID]; e != nil {
+		before = e.record
+	}
 	e, err := a.adopt(signed, func(r *record) {
-		if holder != "" {
-			r.Whole = signed
+		if c != nil {
+			r.Whole, r.Stamps = signed, c.stamps
 		}
-		if fresh {
+		if before.Whole != nil && before.Whole != r.Whole {
+			r.Old = append(slices.Clip(r.Old), before.Whole)
+		}
+		r.Old = a.keepable(r.Old, signed)
+		if before.Latest == nil || before.Latest.Deleted {
 			r.Owner = user
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	if holder != "" {
-		e.damaged = false
-		a.chunks.Share(e.wholeOwner(), holder)
+	if slices.Contains(e.Old, before.Whole) {
+		a.chunks.Spare(e.oldOwner(before.Whole), a.chunks.Held(e.wholeOwner()))
 	}
+	if c != nil {
+		a.take(e, c)
+	}
+	a.releaseOld(e, before.Old)
 	a.metrics.issued.Inc()
 	a.settle(e)
 	return e, nil
@@ -182,7 +287,7 @@ func (a *agent) remove(_ context.Context, caller access.Caller, name client.Obje
 	}
 	m := a.successor(e.id)
 	m.Deleted, m.Index, m.Size, m.Files = true, nil, 0, 0
-	if e, err = a.issue(m, "", caller.User); err != nil {
+	if e, err = a.issue(m, nil, caller.User); err != nil {
 		return info, err
 	}
 	return a.info(e), nil
@@ -218,7 +323,7 @@ func (a *agent) label(ctx context.Context, caller access.Caller, request wire.Ob
 	if id.About != "" {
 		m.Kind, m.Author, m.Deleted = manifest.Labelling, cmp.Or(caller.User, a.site), len(m.Labels) == 0
 	}
-	_, err = a.issue(m, "", caller.User)
+	_, err = a.issue(m, nil, caller.User)
 	return a.info(target), err
 }
 

@@ -71,26 +71,36 @@ func (a *agent) findHolding(caller access.Caller, name client.ObjectName) (*entr
 
 func notFound(err error) bool { return err != nil && wire.Refusal(err).Code == wire.CodeNotFound }
 
-// open holds the version that is whole here, so that a reader sees all of it whatever replaces it.
-func (a *agent) open(_ context.Context, caller access.Caller, name client.ObjectName) (opened wire.ObjectOpened[client.ObjectInfo], err error) {
+// open holds a version, so that a reader sees all of it whatever replaces it.
+func (a *agent) open(_ context.Context, caller access.Caller, request wire.ObjectVersion) (opened wire.ObjectOpened[client.ObjectInfo], err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	e, err := a.findHolding(caller, name)
+	e, err := a.findHolding(caller, client.ObjectName(request.ObjectID))
 	if err != nil {
 		return opened, err
 	}
-	if e.Whole == nil || e.damaged || !a.allows(caller, e.Whole) || !a.trusts(e.Whole) {
+	m, holder := e.Whole, e.wholeOwner()
+	readable := m != nil && !e.damaged && a.allows(caller, m) && a.trusts(m)
+	switch {
+	case readable && (request.Version == 0 || request.Version == m.Version):
+		opened.Info = a.info(e)
+		if m != e.Latest {
+			opened.Info = a.describe(m, wire.ObjectPending)
+			opened.Info.Readable = m.Version
+		}
+	case request.Version == 0 || request.Version == e.Latest.Version:
 		return opened, notWhole(a.info(e))
+	default:
+		if m, err = a.findOld(caller, e, request.Version); err != nil {
+			return opened, err
+		}
+		opened.Info, holder = a.describe(m, wire.ObjectOld), e.oldOwner(m)
 	}
 	if opened.Lease, err = a.grant(caller, &lease{entry: e}); err != nil {
 		return opened, err
 	}
-	a.chunks.Share(opened.Lease, e.wholeOwner())
-	opened.Index, opened.Info = e.Whole.Index, a.info(e)
-	if e.Whole != e.Latest {
-		opened.Info = a.describe(e.Whole, wire.ObjectPending)
-		opened.Info.Readable = e.Whole.Version
-	}
+	a.chunks.Share(opened.Lease, holder)
+	opened.Index = m.Index
 	return opened, nil
 }
 
@@ -109,7 +119,7 @@ func notWhole(info client.ObjectInfo) error {
 func (a *agent) readChunk(ctx context.Context, caller access.Caller, request wire.ObjectChunk) (data wire.Raw, err error) {
 	a.mu.Lock()
 	var e *entry
-	if l := a.use(caller, request.Lease); l != nil && l.entry != nil {
+	if l := a.use(caller, request.Lease); l != nil && l.put == nil {
 		e = l.entry
 	} else {
 		e, err = a.find(caller, client.ObjectName(request.ObjectID))

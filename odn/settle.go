@@ -123,9 +123,11 @@ func (a *agent) settle(e *entry) {
 		a.unreported[e] = true
 		loop.Ring(a.report)
 	}
-	if len(e.Exports) > 0 || len(a.exportFolders(e)) > 0 {
-		a.unexported[e] = true
-		loop.Ring(a.export)
+	if len(e.Places) > 0 || a.mirrored[e] || len(a.mirrorFolders(e)) > 0 {
+		a.unmirrored[e] = true
+		loop.Ring(a.mirrorDue)
+	} else {
+		e.parsed = nil
 	}
 }
 
@@ -140,12 +142,13 @@ func (a *agent) drop(e *entry) {
 	if e.Whole == nil && !e.Demanded {
 		return
 	}
-	if err := a.update(e, func(r *record) { r.Whole, r.Demanded = nil, false }); err != nil {
+	if err := a.update(e, func(r *record) { r.Whole, r.Demanded, r.Stamps = nil, false, stamps{} }); err != nil {
 		a.log.Warn("could not drop an object", "object", e.id, "error", err)
 		return
 	}
 	e.damaged = false
 	a.chunks.Release(e.wholeOwner())
+	a.chunks.Release(e.stampsOwner())
 }
 
 // describe gives the facts of one version, with the labels that other sites add.

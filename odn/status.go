@@ -59,7 +59,14 @@ func (a *agent) status(_ context.Context, caller access.Caller, _ wire.Empty) (o
 		groups.Add(g.report())
 	}
 	status.Groups = groups.Items
+	conflicts, count := a.conflicts()
+	status.ConflictCount = count
 	if caller.Is(access.Admin) {
+		page := node.NewPage[string](0, node.SectionBytes)
+		for _, conflict := range conflicts {
+			page.Add(conflict)
+		}
+		status.Conflicts = page.Items
 		status.Problems = slices.Sorted(maps.Values(a.problems))
 	}
 	return status, nil

@@ -145,7 +145,7 @@ func (a *agent) receive(from string, raw []byte) error {
 		// This site issued m and has forgotten it, so it was restored from a backup. What it holds now
 		// is the truth, and gets a version that the others will take.
 		next := m.Successor().Carrying(e.Latest.Manifest)
-		_, err = a.issue(next, "", e.Owner)
+		_, err = a.issue(next, nil, e.Owner)
 		return err
 	}
 	if e, err = a.adopt(m, nil); err == nil {

@@ -25,6 +25,7 @@ or name, keep a whole and verified copy whatever their links do, and read that c
 	}
 	cmd.AddCommand(
 		newObjectPutCommand(env), newObjectGetCommand(env), newObjectListCommand(env), newObjectRemoveCommand(env),
+		newObjectVersionsCommand(env), newObjectRestoreCommand(env),
 		newObjectLabelCommand(env), newObjectLabelsCommand(env), newObjectAuthorsCommand(env),
 		newObjectFollowCommand(env), newObjectUnfollowCommand(env), newObjectStatusCommand(env), newObjectTrustCommand(env),
 	)
@@ -73,7 +74,7 @@ func newObjectRemoveCommand(env *environment) *cobra.Command {
 	var name client.ObjectName
 	cmd := &cobra.Command{
 		Use:     "rm NAME",
-		Short:   "Delete one of this site's objects, here and wherever it is followed",
+		Short:   "Delete one of this site's objects and its old versions, here and wherever it is followed",
 		Example: "  coppice object rm charts",
 		Args:    objectArguments("NAME", 0),
 		RunE: objectAction(env, func(ctx context.Context, c *client.Client, args []string) error {

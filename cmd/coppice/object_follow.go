@@ -16,7 +16,8 @@ func newObjectFollowCommand(env *environment) *cobra.Command {
 		Short: "Keep a current copy of the objects with a label, an author or a name",
 		Long: `The follow is stored, and the broker does the rest from then on. An object must meet all of
 --label, --author and --name that are given. With --to the broker also keeps the objects as files
-in a folder on its own machine, and never touches what it did not write there.`,
+in a folder on its own machine. It removes only what it wrote there. A file that you edit or delete
+is written again, and your edit is kept beside it as a conflict copy, which 'object status' lists.`,
 		Example: `  coppice object follow --label example.org/maps
   coppice object follow --author ada@example.org --meta
   coppice object follow --name charts --to /srv/charts`,

@@ -20,14 +20,17 @@ func newObjectGetCommand(env *environment) *cobra.Command {
 	var name client.ObjectName
 	var output string
 	var wait bool
+	var version uint64
 	cmd := &cobra.Command{
 		Use:   "get NAME",
 		Short: "Read this site's copy of an object",
 		Long: `Writes the object to standard output, a folder as a tar archive, or with -o to a path. It fails
-unless the copy here is whole, and never needs the object's home. NAME/PATH reads one file of a folder.`,
+unless the copy here is whole, and never needs the object's home. NAME/PATH reads one file of a folder.
+With -o, files get their modes and times, and nothing inside a folder is written through a link.`,
 		Example: `  coppice object get notes.txt
   coppice object get charts -o ./charts --wait
-  coppice object get charts/cork.png -o cork.png`,
+  coppice object get charts/cork.png -o cork.png
+  coppice object get notes.txt --version 3`,
 		Args: objectArguments("NAME", 0),
 		RunE: objectAction(env, func(ctx context.Context, c *client.Client, args []string) error {
 			name.Name = args[0]
@@ -36,7 +39,7 @@ unless the copy here is whole, and never needs the object's home. NAME/PATH read
 					return err
 				}
 			}
-			o, err := c.OpenObject(ctx, name)
+			o, err := c.OpenObjectVersion(ctx, name, version)
 			if err != nil {
 				return err
 			}
@@ -46,13 +49,14 @@ unless the copy here is whole, and never needs the object's home. NAME/PATH read
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write to this `PATH`, where files appear whole")
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the latest version is whole, and fetch one that is followed with --meta")
+	addObjectVersionFlag(cmd, &version, "read version `N`, of those that 'object versions' lists")
 	addObjectSiteFlag(cmd, &name.Site)
 	return cmd
 }
 
 func (env *environment) writeObject(o *client.Object, output string) error {
 	info := o.Info()
-	if info.State == "pending" {
+	if info.State == wire.ObjectPending {
 		env.notef("this is version %d; a newer one is on its way, and --wait waits for it", info.Version)
 	}
 	if output == "" || output == "-" {
@@ -61,7 +65,11 @@ func (env *environment) writeObject(o *client.Object, output string) error {
 		}
 		return o.Export(env.stdout)
 	}
-	if err := saveObject(o, output); err != nil {
+	err := saveObject(o, output)
+	for _, conflict := range o.Conflicts() {
+		env.notef("something of another kind was in the way, and is now %s", conflict)
+	}
+	if err != nil {
 		return err
 	}
 	return env.reportObject(info, "wrote %v to %s, from version %d of %s", wire.Size(o.Size()), output, info.Version, info.Name)
@@ -101,12 +109,14 @@ func (env *environment) awaitObject(ctx context.Context, c *client.Client, name 
 			moved = time.Now()
 		}
 		if info.Waiting != "" && info.Waiting != said && time.Since(moved) > objectQuietWait {
-			if said, moved = info.Waiting, time.Now(); bar != nil {
+			said, moved = info.Waiting, time.Now()
+			if bar != nil {
 				_ = bar.Clear()
 			}
 			env.notef("waiting for %s: %s", info.Name, info.Waiting)
 		}
-		if shown = info; bar != nil {
+		shown = info
+		if bar != nil {
 			_ = bar.Set64(info.Received)
 		}
 	})

@@ -4,39 +4,52 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func newObjectPutCommand(env *environment) *cobra.Command {
 	var put client.ObjectPut
+	var watch bool
 	cmd := &cobra.Command{
 		Use:   "put PATH",
 		Short: "Store a file or a folder as the next version of an object",
-		Long: `Stores PATH, or standard input for -, and returns once it is on the broker's disk. Only the
-parts that the broker lacks are sent. Labels, the author and the title stay as they were in the
-last version unless they are given; any --label replaces all the labels.`,
+		Long: `Stores PATH, or standard input for -, with its modes, times and symbolic links, and returns once
+it is on the broker's disk. Only files that have changed are read, and if none has there is no new
+version. Labels, the author and the title stay as they were in the last version unless they are
+given; any --label replaces all the labels.`,
 		Example: `  coppice object put charts/ --label example.org/maps/coast
+  coppice object put notes/ --watch --exclude '*.swp' --exclude .git
   pg_dump shop | coppice object put - --name backups/shop.sql
   coppice object put labels.txt --scheme`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 && args[0] == "-" && put.Name == "" {
 				return usagef("standard input has no name; give one with --name")
 			}
+			if len(args) == 1 && args[0] == "-" && watch {
+				return usagef("standard input cannot be watched; give a file or a folder")
+			}
+			if err := object.Excludes(put.Exclude).Check(); err != nil {
+				return usagef("--exclude %v", err)
+			}
 			return objectArguments("PATH", 0)(cmd, args)
 		},
 		RunE: objectAction(env, func(ctx context.Context, c *client.Client, args []string) error {
-			info, err := env.putObject(ctx, c, put, args[0])
+			if watch {
+				return env.watchObject(ctx, c, put, args[0])
+			}
+			info, err := env.putObject(ctx, c, put, args[0], os.DirFS(args[0]))
 			if err != nil {
 				return err
 			}
-			return env.reportObject(info, "stored %s, version %d: %v in %s, with %s",
-				info.Name, info.Version, wire.Size(info.Size), countOf(info.Files, "file"), objectLabels(info.Labels))
+			return env.reportPut(info)
 		}),
 	}
 	flags := cmd.Flags()
@@ -45,10 +58,22 @@ last version unless they are given; any --label replaces all the labels.`,
 	flags.StringVar(&put.Author, "author", "", "who wrote it, such as an e-mail `ADDRESS` (default: the login, or the site)")
 	flags.StringVar(&put.Title, "title", "", "a line of `TEXT` that describes it")
 	flags.BoolVar(&put.Scheme, "scheme", false, "the file lists an authority's labels, in lines like 'example.org/maps: Maps'")
+	flags.StringArrayVar(&put.Exclude, "exclude", nil, "leave out what matches `GLOB`: a name at any depth, or with a slash a path in the folder; may be repeated")
+	flags.BoolVar(&put.AllowEmpty, "allow-empty", false, "let an empty file or folder replace a version that has content")
+	flags.BoolVar(&watch, "watch", false, "keep running, and store a version whenever PATH has changed")
 	return cmd
 }
 
-func (env *environment) putObject(ctx context.Context, c *client.Client, put client.ObjectPut, path string) (client.ObjectInfo, error) {
+func (env *environment) reportPut(info client.ObjectInfo) error {
+	if info.Unchanged {
+		return env.reportObject(info, "%s is unchanged, and stays at version %d", info.Name, info.Version)
+	}
+	return env.reportObject(info, "stored %s, version %d: %v in %s, with %s",
+		info.Name, info.Version, wire.Size(info.Size), countOf(info.Files, "file"), objectLabels(info.Labels))
+}
+
+// putObject stores what is at path, which it reads through files if that is a folder.
+func (env *environment) putObject(ctx context.Context, c *client.Client, put client.ObjectPut, path string, files fs.FS) (client.ObjectInfo, error) {
 	content, size, folder := env.stdin, int64(-1), false
 	if path != "-" {
 		file, stat, err := openObjectSource(path)
@@ -58,7 +83,7 @@ func (env *environment) putObject(ctx context.Context, c *client.Client, put cli
 		defer file.Close()
 		content, folder, put.Name = io.Reader(file), stat.IsDir(), cmp.Or(put.Name, filepath.Base(file.Name()))
 		if stat.Mode().IsRegular() {
-			size, put.Executable = stat.Size(), stat.Mode()&0o100 != 0
+			size = stat.Size()
 		}
 	}
 	bar := env.newProgress(put.Name, size)
@@ -70,7 +95,7 @@ func (env *environment) putObject(ctx context.Context, c *client.Client, put cli
 		_ = bar.Set64(done)
 	}
 	if folder {
-		return c.PutFolder(ctx, put, os.DirFS(path))
+		return c.PutFolder(ctx, put, files)
 	}
 	return c.PutObject(ctx, put, content)
 }

@@ -27,13 +27,16 @@ func summarizeObjects(s operator.ObjectSummary) string {
 	if s.QuotaBytes > 0 {
 		text += fmt.Sprintf(" of a quota of %v", wire.Size(s.QuotaBytes))
 	}
+	if s.ConflictCount > 0 {
+		text += fmt.Sprintf("; %s in followed folders", countOf(s.ConflictCount, "conflict"))
+	}
 	return text
 }
 
 func newObjectStatusCommand(env *environment) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
-		Short: "Show the follows, each group's chain, and what is pending",
+		Short: "Show the follows, each group's chain, what is pending, and conflict copies",
 		Long: `In a chain, a=b carries objects both ways, a>b one way, and a~b descriptions only.
 A member is tagged P if it produces, O if it takes objects, and M if it takes descriptions.`,
 		Example: "  coppice object status",
@@ -58,6 +61,9 @@ func (env *environment) printObjectStatus(status operator.ObjectStatus) error {
 	}
 	for _, f := range status.Follows {
 		env.printf("Follows %s\n", describeObjectFollow(f))
+	}
+	for _, conflict := range status.Conflicts {
+		env.printf("Conflict copy: %s\n", harmless(conflict))
 	}
 	for _, problem := range status.Problems {
 		env.printf("Problem: %s\n", harmless(problem))

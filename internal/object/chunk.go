@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 
 	"github.com/restic/chunker"
@@ -17,6 +18,8 @@ const (
 	MaxChunk  = 512 << 10
 	minChunk  = 128 << 10
 	chunkBits = 17
+	// packBytes is about how much of a folder's small files share a chunk.
+	packBytes = 192 << 10
 	// polynomial is irreducible, and fixed so that every site cuts the same bytes at the same places.
 	polynomial = chunker.Pol(0x3DA3358B4DC173)
 )
@@ -31,12 +34,22 @@ func (h Hash) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, h[:])
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (h *Hash) UnmarshalText(text []byte) error {
-	sum, err := hex.AppendDecode(nil, text)
+	sum, err := hex.AppendDecode(h[:0], text)
 	if err != nil || len(sum) != len(h) {
 		return fmt.Errorf("%.80q is not a SHA-256 sum in hexadecimal", text)
 	}
-	*h = Hash(sum)
 	return nil
+}
+
+// CopyHashing copies exactly size bytes, and returns their hash.
+func CopyHashing(to io.Writer, from io.Reader, size int64) (Hash, error) {
+	sum := sha256.New()
+	buffer := make([]byte, max(1, min(size, MaxChunk)))
+	copied, err := io.CopyBuffer(io.MultiWriter(to, sum), io.LimitReader(from, size), buffer)
+	if err == nil && copied < size {
+		err = io.ErrUnexpectedEOF
+	}
+	return Hash(sum.Sum(nil)), err
 }
 
 // Ref names a chunk by its content.
@@ -87,6 +100,15 @@ func Split(r io.Reader, emit func(data []byte) error) error {
 			return err
 		}
 	}
+}
+
+// Small reports whether a file of a folder shares a chunk with its neighbours. A larger one is Split by itself.
+func (f *File) Small() bool { return f.Size < minChunk }
+
+// EndsChunk reports whether the chunk that a small file shares ends with it. That depends on its path and size alone, so a
+// change to one file moves no cut but those beside it, and nothing has to be read to find them.
+func (f *File) EndsChunk() bool {
+	return int64(crc32.ChecksumIEEE([]byte(f.Path))%packBytes) < f.Size
 }
 
 // strict wraps io.ErrUnexpectedEOF, which the chunker would take for the end of the stream, and so

@@ -5,29 +5,80 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"path"
+	"slices"
+	"time"
 )
 
-// MaxListing bounds the JSON of a Listing, and so an object: to about 170 GiB, or half a million files.
-const MaxListing = 64 << 20
+// MaxListing bounds the JSON of a Listing, and so an object: to about 340 GiB, or half a million files.
+const MaxListing = 128 << 20
 
-// A Listing says what an object is made of. The files of a folder are laid end to end and cut as
-// one stream, so that many small files do not make many small chunks. The listing is itself stored
-// as chunks, which the object's manifest names.
+// A Listing says what an object is made of. The files of a folder are laid end to end, so that many small files do not
+// make many small chunks. The listing is itself stored as chunks, which the object's manifest names.
 type Listing struct {
 	Folder bool `json:"folder,omitempty"`
-	// Executable is for an object that is a single file.
-	Executable bool   `json:"executable,omitempty"`
-	Files      []File `json:"files,omitempty"`
-	Chunks     []Ref  `json:"chunks"`
+	// Attributes are those of the object itself, be it a file or a folder.
+	Attributes
+	Files  []File `json:"files,omitempty"`
+	Chunks []Ref  `json:"chunks"`
 }
 
 // File is one entry of a folder.
 type File struct {
-	Path       string `json:"path"`
-	Size       int64  `json:"size"`
-	Executable bool   `json:"executable,omitempty"`
-	Folder     bool   `json:"folder,omitempty"`
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	Folder bool   `json:"folder,omitempty"`
+	// Link is what a symbolic link points to.
+	Link string `json:"link,omitempty"`
+	Attributes
+}
+
+// Regular reports whether the entry is neither a folder nor a link.
+func (f *File) Regular() bool { return !f.Folder && f.Link == "" }
+
+// Hashed reports whether the listing has the hash of each of its files.
+func (l *Listing) Hashed() bool {
+	if !l.Folder {
+		return l.Hash != Hash{}
+	}
+	return !slices.ContainsFunc(l.Files, func(f File) bool { return f.Regular() && f.Hash == Hash{} })
+}
+
+// WithHashes returns a copy of the listing that is Hashed, by reading all of its content.
+func (l *Listing) WithHashes(content io.Reader) (*Listing, error) {
+	hashed := *l
+	hashed.Files = slices.Clone(l.Files)
+	var err error
+	if !l.Folder {
+		hashed.Hash, err = CopyHashing(io.Discard, content, l.Size())
+	}
+	for i, f := range l.Files {
+		if f.Regular() && err == nil {
+			hashed.Files[i].Hash, err = CopyHashing(io.Discard, content, f.Size)
+		}
+	}
+	return &hashed, err
+}
+
+// Same reports whether two listings differ in nothing but the times of folders. Those change with every file that comes
+// and goes, an excluded one too.
+func (l *Listing) Same(other *Listing) bool {
+	same := func(a, b File) bool {
+		sameTime := a.Folder || a.Modified.Equal(b.Modified)
+		a.Modified, b.Modified = time.Time{}, time.Time{}
+		return sameTime && a == b
+	}
+	return same(l.Top(), other.Top()) && slices.Equal(l.Chunks, other.Chunks) && slices.EqualFunc(l.Files, other.Files, same)
+}
+
+// Top describes the object itself, as an entry with no path.
+func (l *Listing) Top() File {
+	top := File{Folder: l.Folder, Attributes: l.Attributes}
+	if !l.Folder {
+		top.Size = l.Size()
+	}
+	return top
 }
 
 // Size is the length of the content.
@@ -38,7 +89,7 @@ func (l *Listing) Size() (size int64) {
 	return size
 }
 
-// FileCount counts the files, not the folders among them.
+// FileCount counts the files and links, not the folders among them.
 func (l *Listing) FileCount() (n int) {
 	if !l.Folder {
 		return 1
@@ -51,7 +102,7 @@ func (l *Listing) FileCount() (n int) {
 	return n
 }
 
-// Find locates one file of a folder in the content.
+// Find locates one file or link of a folder in the content.
 func (l *Listing) Find(path string) (offset int64, file File, ok bool) {
 	for _, f := range l.Files {
 		if f.Path == path && !f.Folder {
@@ -89,13 +140,9 @@ func LoadListing(index []Ref, read func(Ref) ([]byte, error)) (*Listing, error) 
 	if err := CheckIndex(index); err != nil {
 		return nil, err
 	}
-	var text []byte
-	for _, ref := range index {
-		data, err := read(ref)
-		if err != nil {
-			return nil, err
-		}
-		text = append(text, data...)
+	text, err := ReadAll(index, read)
+	if err != nil {
+		return nil, err
 	}
 	var l Listing
 	if err := json.Unmarshal(text, &l); err != nil {
@@ -123,10 +170,13 @@ func (l *Listing) check() error {
 		if err := CheckName(f.Path); err != nil {
 			return err
 		}
+		if f.Link != "" && (f.Folder || checkLink(f.Link) != nil) {
+			return fmt.Errorf("%q is not a valid link", f.Path)
+		}
 		if _, twice := isFolder[f.Path]; twice {
 			return fmt.Errorf("%q is listed twice", f.Path)
 		}
-		if f.Size < 0 || f.Size > left || f.Folder && f.Size != 0 {
+		if f.Size < 0 || f.Size > left || !f.Regular() && f.Size != 0 {
 			return fmt.Errorf("the size of %q does not fit the chunks", f.Path)
 		}
 		isFolder[f.Path], left = f.Folder, left-f.Size
@@ -134,8 +184,13 @@ func (l *Listing) check() error {
 	if left != 0 {
 		return fmt.Errorf("%d bytes of its chunks belong to no file", left)
 	}
+	checked := "."
 	for _, f := range l.Files {
-		for parent := path.Dir(f.Path); parent != "."; parent = path.Dir(parent) {
+		if path.Dir(f.Path) == checked {
+			continue
+		}
+		checked = path.Dir(f.Path)
+		for parent := checked; parent != "."; parent = path.Dir(parent) {
 			if folder, listed := isFolder[parent]; listed && !folder {
 				return fmt.Errorf("%q lies beneath the file %q", f.Path, parent)
 			}

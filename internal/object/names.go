@@ -1,5 +1,5 @@
 // Package object is what the client and the broker both know of an object's content: the rules for
-// names and labels, how bytes are cut into chunks, and how a folder is listed and written out.
+// names and labels, how bytes are cut into chunks, and how a folder is listed.
 package object
 
 import (
@@ -15,7 +15,28 @@ const (
 	// maxPart is what common file systems allow a file name.
 	maxPart = 255
 	maxText = 256
+	maxLink = 4095
 )
+
+// The starts of the hidden names under which files are written out. No folder carries such a file.
+const (
+	// PartPrefix is for what is still being written.
+	PartPrefix = ".coppice-part-"
+	// AsidePrefix is for what has just been replaced, until it is known whose it is.
+	AsidePrefix = ".coppice-aside-"
+)
+
+// Temporary reports whether a file's name is one of those.
+func Temporary(name string) bool {
+	return strings.HasPrefix(name, PartPrefix) || strings.HasPrefix(name, AsidePrefix)
+}
+
+func checkLink(target string) error {
+	if err := checkLine(target, maxLink); err != nil {
+		return fmt.Errorf("is a link whose target %w", err)
+	}
+	return nil
+}
 
 // CheckName refuses what could not be a path beneath a folder. Names are compared by their bytes,
 // and never normalised.

@@ -48,17 +48,57 @@ func TestAnInsertionChangesFewChunksAndAnyRangeReadsBack(t *testing.T) {
 	}
 }
 
-func TestAFolderThatChangesOrHoldsALinkIsRefused(t *testing.T) {
-	for _, changed := range []string{"longer", "s"} {
-		folder := fstest.MapFS{"a": {Data: []byte("same")}, "b": {}}
-		files, err := ListFolder(folder)
-		testkit.Must(t, err)
-		folder["a"].Data = []byte(changed)
-		if _, err := io.ReadAll(Concatenate(folder, files)); err == nil || !strings.Contains(err.Error(), "a changed while") {
-			t.Errorf("a file that became %q gave %v", changed, err)
+func TestAScanListsAllThatCannotTravel(t *testing.T) {
+	folder := fstest.MapFS{
+		"Icon\r": {}, "a/Icon\r": {}, "bad\n/inside": {}, "pipe": {Mode: fs.ModeNamedPipe}, "fine": {},
+		"link": {Mode: fs.ModeSymlink, Data: []byte("caf\xe9")}, strings.Repeat("long/", 205) + "x": {},
+	}
+	scan, err := ScanFolder(folder, nil)
+	testkit.Must(t, err)
+	for _, says := range []string{`"Icon\r" holds a control`, `"a/Icon\r"`, `"bad\n"`, `"pipe" is a socket`, `"link" is a link whose target`, "shorten it"} {
+		if !strings.Contains(scan.Refused.Error(), says) {
+			t.Errorf("it does not say %s", says)
 		}
 	}
-	if _, err := ListFolder(fstest.MapFS{"link": {Mode: fs.ModeSymlink}}); err == nil || !strings.Contains(err.Error(), "link is a link") {
-		t.Errorf("a link gave %v", err)
+	if len(scan.Refused) != 6 {
+		t.Errorf("%v", scan.Refused)
+	}
+	scan, err = ScanFolder(folder, Excludes{"Icon?", "bad*", "pipe", "/link", "long/"})
+	if err != nil || scan.Refused != nil || len(scan.Files) != 2 {
+		t.Errorf("without them it has %v, and refuses %v (%v)", scan.Files, scan.Refused, err)
+	}
+}
+
+func TestExcludes(t *testing.T) {
+	for _, c := range []struct {
+		glob, path   string
+		folder, want bool
+	}{
+		{"*.tmp", "a/b/c.tmp", false, true}, {"*.tmp", "c.tmp.txt", false, false}, {".git", "x/.git", true, true},
+		{"build/", "build", false, false}, {"build/", "x/build", true, true}, {"a/b", "x/a/b", false, false},
+		{"./a/b", "a/b", false, true}, {"/top", "top", false, true}, {"/top", "x/top", false, false},
+		{"**/cache/*.o", "x/y/cache/z.o", false, true}, {"caf?", "caf\xe9", false, true}, {"caf\xe9", "caf\xe9", false, true},
+		{"[id].js", "[id].js", false, true}, {"none", "x/" + PartPrefix + "1", false, true},
+	} {
+		if got := (Excludes{c.glob}).Match(c.path, c.folder); got != c.want {
+			t.Errorf("%q on %q gives %t", c.glob, c.path, got)
+		}
+	}
+	for _, glob := range []string{"", "/", "[a", "{a,b"} {
+		if (Excludes{glob}).Check() == nil {
+			t.Errorf("%q is taken", glob)
+		}
+	}
+}
+
+func TestAListingThatCouldDoHarmIsRefused(t *testing.T) {
+	for _, files := range []string{
+		`{"path":"a","mode":"4755"}`, `{"path":"a","mode":"-1"}`, `{"path":"a","link":"x"},{"path":"a/b"}`,
+		`{"path":"a/b"},{"path":"a","link":"x"}`, `{"path":"a","link":"x","folder":true}`, `{"path":"a","link":"x\u0000"}`, `{"path":"a","hash":"ab"}`,
+	} {
+		text := []byte(`{"folder":true,"files":[` + files + `]}`)
+		if _, err := LoadListing([]Ref{RefOf(text)}, func(Ref) ([]byte, error) { return text, nil }); err == nil {
+			t.Errorf("%s is taken", files)
+		}
 	}
 }

@@ -52,7 +52,8 @@ func (r *Reader) Read(p []byte) (int, error) {
 		r.advance(i)
 	}
 	current := r.ahead[0]
-	if <-current.done; current.err != nil {
+	<-current.done
+	if current.err != nil {
 		r.Close()
 		return 0, current.err
 	}
@@ -90,4 +91,13 @@ func (r *Reader) Close() {
 		<-a.done
 	}
 	r.ahead = nil
+}
+
+// ReadAll reads a document that is held as chunks into memory.
+func ReadAll(chunks []Ref, read func(Ref) ([]byte, error)) ([]byte, error) {
+	r := NewReader(chunks, read)
+	defer r.Close()
+	document := make([]byte, r.size())
+	_, err := io.ReadFull(r, document)
+	return document, err
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // NewestFormat is the latest format in which any part of this release keeps its state.
-const NewestFormat = 1
+const NewestFormat = 2
 
 // CheckFormat refuses a stream whose metadata says that a later release wrote it, whichever part it belongs to.
 func CheckFormat(stream string, metadata map[string]string) error {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
-	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
@@ -69,7 +68,7 @@ func (c *console) relay(w http.ResponseWriter, r *http.Request, caller access.Ca
 func (c *console) upload(w http.ResponseWriter, r *http.Request, caller access.Caller) error {
 	query := r.URL.Query()
 	put := wire.ObjectPut{Name: query.Get("name"), Labels: query["label"]}
-	info, err := remote.Put[client.ObjectInfo](r.Context(), c.as(caller), put, new(object.Listing), r.Body, nil)
+	info, err := remote.Put[client.ObjectInfo](r.Context(), c.as(caller), put, remote.Source{Content: r.Body})
 	if err == nil {
 		writeJSON(w, http.StatusOK, info)
 	}

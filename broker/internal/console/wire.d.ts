@@ -367,6 +367,7 @@ interface ObjectInfo {
   waiting?: string;
   reads: number;
   replicas: number;
+  unchanged?: boolean;
 }
 interface ObjectName {
   name: string;
@@ -390,9 +391,11 @@ interface ObjectStatus {
   pending_count: number;
   stored_bytes: number;
   quota_bytes?: number;
+  conflict_count?: number;
   follows: Follow[] | null;
   groups: ObjectGroup[] | null;
   pending: ObjectInfo[] | null;
+  conflicts?: string[];
   problems?: string[];
 }
 interface PathStatus {

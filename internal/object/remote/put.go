@@ -3,32 +3,39 @@ package remote
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/json"
-	"fmt"
 	"io"
-	"slices"
+	"io/fs"
 	"sync"
-	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// uploadWidth is how many chunks are on their way to the broker at once.
-const uploadWidth = 8
+// A Source is what is put: a Folder without its Excludes, or else the Content of one file.
+type Source struct {
+	Folder   fs.FS
+	Excludes object.Excludes
+	// Content that is an open file brings its mode and time. Mode, if it is not 0, and Executable go before those.
+	Content    io.Reader
+	Mode       fs.FileMode
+	Executable bool
+	// Progress, if set, is told how many bytes the broker has, of how many or -1. Its calls do not overlap.
+	Progress func(done, total int64)
+}
 
-// Put stores content as the next version of an object, and fills in the chunks of listing. stored, if not
-// nil, is told the size of each chunk that the broker has, one at a time. Info is client.ObjectInfo, which lies above this package.
-func Put[Info any](
-	ctx context.Context, x Exchange, put wire.ObjectPut, listing *object.Listing, content io.Reader, stored func(size int),
-) (info Info, err error) {
+// Put stores the next version of an object. Info is client.ObjectInfo, which lies above this package.
+func Put[Info any](ctx context.Context, x Exchange, put wire.ObjectPut, source Source) (info Info, err error) {
 	// JSON would mend a name that is not UTF-8 into another name.
 	if err := object.CheckName(put.Name); err != nil {
 		return info, wire.Errorf(wire.CodeBadRequest, "%v", err)
 	}
-	var begun wire.ObjectLease
+	if err := source.Excludes.Check(); err != nil {
+		return info, wire.Errorf(wire.CodeBadRequest, "%v", err)
+	}
+	var begun wire.ObjectBegun
 	if err := x.call(ctx, wire.ObjectBegin, put, &begun); err != nil {
 		return info, err
 	}
@@ -39,84 +46,63 @@ func Put[Info any](
 	}()
 	defer x.keepLease(ctx, begun.Lease)()
 
-	var telling sync.Mutex
-	listing.Chunks, err = x.upload(ctx, begun.Lease, content, func(size int) {
-		telling.Lock()
-		defer telling.Unlock()
-		if stored != nil {
-			stored(size)
-		}
+	u := newUpload(ctx, x, begun.Lease, source.Progress)
+	last := sync.OnceValue(func() *base { return loadBase(ctx, x, begun) })
+	read := u.file
+	if source.Folder != nil {
+		read = u.folder
+	}
+	listing, stamps, err := read(source, last)
+	if listing.Chunks, err = u.finish(err); err != nil {
+		return info, err
+	}
+
+	commit := wire.ObjectListed{Lease: begun.Lease, Chunks: begun.Index}
+	var storing sync.WaitGroup
+	storing.Go(func() {
+		// Without stamps the next put reads everything, which is no reason to fail this one.
+		commit.Stamps, _ = x.store(ctx, begun.Lease, packStamps(stamps))
 	})
-	if err != nil {
-		return info, err
+	if last().listing == nil || !listing.Same(last().listing) {
+		var text []byte
+		if text, err = json.Marshal(listing); err == nil {
+			commit.Chunks, err = x.store(ctx, begun.Lease, text)
+		}
 	}
-	text, err := json.Marshal(listing)
-	if err != nil {
-		return info, err
-	}
-	index, err := x.upload(ctx, begun.Lease, bytes.NewReader(text), func(int) {})
+	storing.Wait()
 	if err == nil {
-		err = x.call(ctx, wire.ObjectCommit, wire.ObjectChunks{Lease: begun.Lease, Chunks: index}, &info)
+		err = x.call(ctx, wire.ObjectCommit, commit, &info)
 	}
 	return info, err
 }
 
 // keepLease renews an upload's lease until stop is called, since its source may pause for any time.
 func (x Exchange) keepLease(ctx context.Context, lease string) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var renewing sync.WaitGroup
-	renewing.Go(func() {
-		for {
-			select {
-			case <-time.After(wire.ObjectLeaseIdle / 4):
-				_ = x.call(ctx, wire.ObjectOffer, wire.ObjectChunks{Lease: lease}, nil) // the next chunk reports a lapse
-			case <-ctx.Done():
-				return
-			}
+	return loop.Background(func(renewing context.Context) {
+		for loop.Rest(renewing, wire.ObjectLeaseIdle/4) && ctx.Err() == nil {
+			_ = x.call(renewing, wire.ObjectOffer, wire.ObjectOffered{Lease: lease}, nil) // the next chunk reports a lapse
 		}
 	})
-	return func() {
-		cancel()
-		renewing.Wait()
-	}
 }
 
-// upload cuts content into chunks, makes sure that the broker has each, and lists them.
-func (x Exchange) upload(ctx context.Context, lease string, content io.Reader, stored func(size int)) ([]object.Ref, error) {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(uploadWidth)
-	var refs []*object.Ref
-	err := object.Split(content, func(data []byte) error {
-		ref := new(object.Ref)
-		refs = append(refs, ref)
-		group.Go(func() error {
-			*ref = object.RefOf(data)
-			err := x.uploadChunk(ctx, lease, *ref, data)
-			if err == nil {
-				stored(len(data))
-			}
-			return err
-		})
-		return ctx.Err()
-	})
-	if err := group.Wait(); err != nil {
-		return nil, err
+// store uploads a document that is in memory.
+func (x Exchange) store(ctx context.Context, lease string, document []byte) ([]object.Ref, error) {
+	if len(document) == 0 {
+		return nil, nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("read the object: %w", err)
-	}
-	chunks := make([]object.Ref, len(refs))
-	for i, ref := range refs {
-		chunks[i] = *ref
-	}
-	return chunks, nil
+	u := newUpload(ctx, x, lease, nil)
+	return u.finish(object.Split(bytes.NewReader(document), u.send))
 }
 
-func (x Exchange) uploadChunk(ctx context.Context, lease string, ref object.Ref, data []byte) error {
-	var missing wire.ObjectChunks
-	err := x.call(ctx, wire.ObjectOffer, wire.ObjectChunks{Lease: lease, Chunks: []object.Ref{ref}}, &missing)
-	if err == nil && len(missing.Chunks) > 0 {
-		_, err = x(ctx, wire.ObjectWrite, slices.Concat([]byte(lease+"\n"), data))
+// packStamps is empty if there is no stamp among them.
+func packStamps(stamps []object.Stamp) []byte {
+	var packed []byte
+	var all object.Stamp
+	for _, stamp := range stamps {
+		packed, all = binary.LittleEndian.AppendUint64(packed, uint64(stamp)), all|stamp
 	}
-	return err
+	if all == 0 {
+		return nil
+	}
+	return packed
 }

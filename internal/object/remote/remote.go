@@ -84,9 +84,9 @@ type Object[Info any] struct {
 	close        func()
 }
 
-// Open holds the version of an object that is whole at the broker. A name that leads into a folder
+// Open holds a version of an object, by default the one that is whole at the broker. A name that leads into a folder
 // opens that one file. ctx bounds the reading too.
-func Open[Info any](ctx context.Context, x Exchange, name wire.ObjectID) (*Object[Info], error) {
+func Open[Info any](ctx context.Context, x Exchange, name wire.ObjectVersion) (*Object[Info], error) {
 	var opened wire.ObjectOpened[json.RawMessage]
 	if err := x.call(ctx, wire.ObjectOpen, name, &opened); err != nil {
 		return nil, err
@@ -120,11 +120,18 @@ func Open[Info any](ctx context.Context, x Exchange, name wire.ObjectID) (*Objec
 	o.content, o.size = object.NewReader(o.Listing.Chunks, read), o.Listing.Size()
 	if path, within := strings.CutPrefix(name.Name, from.Name+"/"); within {
 		offset, file, found := o.Listing.Find(path)
-		if !found {
-			o.Close()
-			return nil, wire.Errorf(wire.CodeNotFound, "the folder %q has no file %.200q", from.Name, path)
+		switch {
+		case !found:
+			err = wire.Errorf(wire.CodeNotFound, "the folder %q has no file %.200q", from.Name, path)
+		case file.Link != "":
+			err = wire.Errorf(wire.CodeConflict, "%.200q is a link to %.200q; ask for that file, or for the whole folder", name.Name, file.Link)
 		}
-		o.File, o.offset, o.size, o.Listing = path, offset, file.Size, &object.Listing{Executable: file.Executable}
+		if err != nil {
+			o.Close()
+			return nil, err
+		}
+		o.File, o.offset, o.size = path, offset, file.Size
+		o.Listing = &object.Listing{Attributes: file.Attributes}
 	}
 	return o, nil
 }
@@ -145,6 +152,9 @@ func (o *Object[Info]) Read(p []byte) (int, error) {
 	o.position += int64(n)
 	return n, err
 }
+
+// MoveTo sets where the next Read begins.
+func (o *Object[Info]) MoveTo(position int64) { o.position = position }
 
 // Seek implements io.Seeker.
 func (o *Object[Info]) Seek(offset int64, whence int) (int64, error) {

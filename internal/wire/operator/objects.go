@@ -52,6 +52,8 @@ type ObjectSummary struct {
 	PendingCount int   `json:"pending_count"`
 	StoredBytes  int64 `json:"stored_bytes"`
 	QuotaBytes   int64 `json:"quota_bytes,omitempty"`
+	// ConflictCount is how many conflict copies lie in followed folders.
+	ConflictCount int `json:"conflict_count,omitempty"`
 }
 
 // ObjectStatus is the state of a site's objects.
@@ -61,8 +63,10 @@ type ObjectStatus struct {
 	Follows []client.Follow `json:"follows"`
 	Groups  []ObjectGroup   `json:"groups"`
 	// Pending is the first of PendingCount.
-	Pending  []client.ObjectInfo `json:"pending"`
-	Problems []string            `json:"problems,omitempty"`
+	Pending []client.ObjectInfo `json:"pending"`
+	// Conflicts has the paths of the first of ConflictCount.
+	Conflicts []string `json:"conflicts,omitempty"`
+	Problems  []string `json:"problems,omitempty"`
 }
 
 // ObjectGroup is what some site follows, and the chain that supplies it.

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	format = 1
+	// format 2 is format 1 with a listing that may hold modes, times and links, which a reader of 1 would drop unawares.
+	format = 2
 	// MaxLabels is the most labels that an object carries.
 	MaxLabels = 64
 	// maxPast bounds the labels and authors that an object is remembered to have had.
@@ -95,6 +96,14 @@ func (m Manifest) Carrying(other Manifest) Manifest {
 	return other
 }
 
+// Repeats reports whether next has the content and description that m has.
+func (m Manifest) Repeats(next Manifest) bool {
+	return !m.Deleted && m.Kind == next.Kind && m.Author == next.Author && m.Title == next.Title &&
+		slices.Equal(m.Index, next.Index) && slices.Equal(m.Labels, inOrder(next.Labels))
+}
+
+func inOrder(labels []string) []string { return slices.Compact(slices.Sorted(slices.Values(labels))) }
+
 // Alive returns m as if it were not a deletion, which keeps the description of what it deletes.
 func (m Manifest) Alive() *Manifest {
 	m.Deleted = false
@@ -120,8 +129,8 @@ func (m *Manifest) HasContent() bool { return !m.Deleted && m.Kind != Labelling 
 // Check refuses a manifest that no site may issue.
 func (m *Manifest) Check() error {
 	switch {
-	case m.Format != format:
-		return fmt.Errorf("it has format %d and this release reads %d; upgrade this site", m.Format, format)
+	case m.Format < 1 || m.Format > format:
+		return fmt.Errorf("it has format %d and this release reads up to %d; upgrade this site", m.Format, format)
 	case m.Site == "" || m.Version == 0 || m.Version > 1<<53 || m.Size < 0:
 		return errors.New("it has no valid site, version or size")
 	case m.Kind != Document && m.Kind != Scheme && m.Kind != Labelling, (m.Kind == Labelling) != (m.About != ""):
@@ -156,7 +165,7 @@ const headBytes = ed25519.PublicKeySize + ed25519.SignatureSize
 // Sign issues m.
 func Sign(m Manifest, key ed25519.PrivateKey) (*Signed, error) {
 	m.Format = format
-	m.Labels = slices.Compact(slices.Sorted(slices.Values(m.Labels)))
+	m.Labels = inOrder(m.Labels)
 	m.PastLabels, m.PastAuthors = latest(m.PastLabels, m.Labels), latest(m.PastAuthors, []string{m.Author})
 	if err := m.Check(); err != nil {
 		return nil, err

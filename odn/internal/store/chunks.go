@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	format = 1
+	chunkFormat = 1
 	// chunkStream holds each chunk as one message, on chunkSubject.
 	chunkStream = "COPPICE_OBJECT_CHUNKS"
 	chunkPrefix = wire.SystemPrefix + "objects.chunk."
@@ -33,6 +33,8 @@ const (
 var (
 	// ErrNoSpace is wrapped by the error for what the quota or the disk has no room for.
 	ErrNoSpace = errors.New("no space")
+	// ErrCrowded is an ErrNoSpace for what would fit if it were not for spare chunks.
+	ErrCrowded = fmt.Errorf("%w", ErrNoSpace)
 	// ErrUnavailable is wrapped by the error for a read or write that JetStream did not answer, or for a
 	// write to a record that has changed: another node has taken over. What is stored is then unknown.
 	ErrUnavailable = errors.New("the store is unavailable")
@@ -44,8 +46,8 @@ var (
 
 // CheckFormat refuses state that a later release wrote.
 func CheckFormat(ctx context.Context, s *stream.Store) error {
-	_, _, chunks := s.Existing(ctx, chunkStream, format)
-	_, _, records := s.ExistingBucket(ctx, recordBucket, format)
+	_, _, chunks := s.Existing(ctx, chunkStream, chunkFormat)
+	_, _, records := s.ExistingBucket(ctx, recordBucket, recordFormat)
 	return errors.Join(chunks, records)
 }
 
@@ -76,6 +78,7 @@ type Chunks struct {
 	mu     sync.Mutex
 	chunks map[object.Ref]chunk
 	holds  map[string][]object.Ref
+	spares map[string]bool // the owners whose chunks are spare
 	unheld map[object.Ref]struct{}
 	usage  Usage
 	freed  chan struct{}
@@ -83,20 +86,22 @@ type Chunks struct {
 
 type chunk struct {
 	holds    int
+	spares   int // of the holds
 	stored   bool
 	sequence uint64 // 0 if it was stored before this process began
 }
 
-// Usage is in bytes. Held is what the quota bounds: chunks that are needed, stored yet or not.
-type Usage struct{ Stored, Held, Quota int64 }
+// Usage is in bytes. Held is what the quota bounds: chunks that are needed, stored yet or not. Spare is the part
+// of that which only old versions need.
+type Usage struct{ Stored, Held, Spare, Quota int64 }
 
 // OpenChunks takes stock of what is stored. A quota of 0 is no quota.
 func OpenChunks(ctx context.Context, s *stream.Store, quota int64) (*Chunks, error) {
 	c := &Chunks{
 		state: s, quota: quota, chunks: map[object.Ref]chunk{}, holds: map[string][]object.Ref{},
-		unheld: map[object.Ref]struct{}{}, usage: Usage{Quota: quota}, freed: make(chan struct{}, 1),
+		spares: map[string]bool{}, unheld: map[object.Ref]struct{}{}, usage: Usage{Quota: quota}, freed: make(chan struct{}, 1),
 	}
-	opened, found, err := s.Existing(ctx, chunkStream, format)
+	opened, found, err := s.Existing(ctx, chunkStream, chunkFormat)
 	if !found {
 		return c, err
 	}
@@ -125,6 +130,9 @@ func (c *Chunks) change(ref object.Ref, edit func(*chunk)) {
 		if k.holds > 0 {
 			c.usage.Held += sign * int64(ref.Size)
 		}
+		if k.holds > 0 && k.holds == k.spares {
+			c.usage.Spare += sign * int64(ref.Size)
+		}
 	}
 	count(-1)
 	edit(&k)
@@ -149,7 +157,7 @@ func (c *Chunks) open(ctx context.Context) (jetstream.Stream, error) {
 	opened, err := c.state.Stream(ctx, jetstream.StreamConfig{
 		Name: chunkStream, Subjects: []string{chunkPrefix + ">"}, Storage: jetstream.FileStorage,
 		MaxMsgsPerSubject: 1, AllowDirect: true,
-	}, format)
+	}, chunkFormat)
 	if err == nil {
 		c.stream = opened
 	}

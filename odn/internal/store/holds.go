@@ -30,7 +30,7 @@ func (c *Chunks) Reserve(owner string, refs ...object.Ref) error {
 	if err := c.fits(refs, nil); err != nil {
 		return err
 	}
-	c.count(refs, 1)
+	c.count(refs, 1, false)
 	c.holds[owner] = append(c.holds[owner], refs...)
 	return nil
 }
@@ -42,7 +42,7 @@ func (c *Chunks) Exchange(owner string, refs ...object.Ref) error {
 	if err := c.fits(refs, c.holds[owner]); err != nil {
 		return err
 	}
-	c.replace(owner, slices.Clip(refs))
+	c.replace(owner, slices.Clip(refs), false)
 	return nil
 }
 
@@ -51,54 +51,88 @@ func (c *Chunks) fits(taken, given []object.Ref) error {
 	if c.quota == 0 {
 		return nil
 	}
-	before := c.usage.Held
-	c.count(taken, 1)
-	c.count(given, -1)
-	after := c.usage.Held
-	c.count(given, 1)
-	c.count(taken, -1)
-	if after > c.quota && after > before {
-		return fmt.Errorf("%w: %d more bytes are needed, and %d of the site's quota of %d are taken; "+
-			"remove or unfollow something, or raise objects.quota", ErrNoSpace, after-before, before, c.quota)
+	before := c.usage
+	c.count(taken, 1, false)
+	c.count(given, -1, false)
+	after := c.usage
+	c.count(given, 1, false)
+	c.count(taken, -1, false)
+	if after.Held <= max(c.quota, before.Held) {
+		return nil
 	}
-	return nil
+	kind := ErrNoSpace
+	if after.Held-after.Spare <= c.quota {
+		kind = ErrCrowded
+	}
+	return fmt.Errorf("%w: %d more bytes are needed, and %d of the site's quota of %d are taken; "+
+		"remove or unfollow something, or raise objects.quota", kind, after.Held-before.Held, before.Held, c.quota)
 }
 
 // Hold makes refs all that owner holds, whatever the quota.
 func (c *Chunks) Hold(owner string, refs []object.Ref) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.replace(owner, slices.Clip(refs))
+	c.replace(owner, slices.Clip(refs), false)
 }
 
-// Share makes owner hold what from holds, in place of what it held.
-func (c *Chunks) Share(owner, from string) {
+// Spare is Hold for chunks that the caller gives up when their room is needed.
+func (c *Chunks) Spare(owner string, refs []object.Ref) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.replace(owner, slices.Clip(c.holds[from]))
+	c.replace(owner, slices.Clip(refs), true)
+}
+
+// Share makes owner hold what others hold, in place of what it held.
+func (c *Chunks) Share(owner, from string, more ...string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	refs := slices.Clip(c.holds[from])
+	for _, other := range more {
+		refs = append(refs, c.holds[other]...)
+	}
+	c.replace(owner, refs, false)
+}
+
+// Held lists what owner holds. The list must not be changed.
+func (c *Chunks) Held(owner string) []object.Ref {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clip(c.holds[owner])
 }
 
 // Release gives up all that owner holds.
 func (c *Chunks) Release(owner string) { c.Hold(owner, nil) }
 
-func (c *Chunks) replace(owner string, refs []object.Ref) {
-	c.count(refs, 1)
-	before := c.usage.Held
-	c.count(c.holds[owner], -1)
-	c.holds[owner] = refs
+func (c *Chunks) replace(owner string, refs []object.Ref, spare bool) {
+	c.count(refs, 1, spare)
+	before := c.usage
+	c.count(c.holds[owner], -1, c.spares[owner])
+	c.holds[owner], c.spares[owner] = refs, spare
 	if len(refs) == 0 {
 		delete(c.holds, owner)
+		delete(c.spares, owner)
 	}
-	if c.usage.Held < before {
+	if c.usage.Held < before.Held || c.usage.Spare > before.Spare {
 		loop.Ring(c.freed)
 	}
 }
 
-func (c *Chunks) count(refs []object.Ref, by int) {
+func (c *Chunks) count(refs []object.Ref, by int, spare bool) {
 	for _, ref := range refs {
-		c.change(ref, func(k *chunk) { k.holds += by })
+		c.change(ref, func(k *chunk) {
+			k.holds += by
+			if spare {
+				k.spares += by
+			}
+		})
 	}
 }
+
+// Whole reports whether all that owner holds is stored.
+func (c *Chunks) Whole(owner string) bool { return len(c.Missing(c.Held(owner))) == 0 }
+
+// Holds reports whether owner holds a chunk.
+func (c *Chunks) Holds(owner string, ref object.Ref) bool { return slices.Contains(c.Held(owner), ref) }
 
 // Missing lists, once each and in order, the chunks that are not stored.
 func (c *Chunks) Missing(refs []object.Ref) (missing []object.Ref) {
@@ -112,13 +146,6 @@ func (c *Chunks) Missing(refs []object.Ref) (missing []object.Ref) {
 		}
 	}
 	return missing
-}
-
-// Lacks reports whether owner holds a chunk that is not stored.
-func (c *Chunks) Lacks(owner string, ref object.Ref) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return !c.chunks[ref].stored && slices.Contains(c.holds[owner], ref)
 }
 
 // Freed receives after a hold was given up, when there may be room for more and something to collect.

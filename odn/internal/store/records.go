@@ -13,7 +13,11 @@ import (
 	"github.com/coppice-mq/coppice/internal/stream"
 )
 
-const recordBucket = "COPPICE_OBJECTS"
+const (
+	recordBucket = "COPPICE_OBJECTS"
+	// recordFormat 2 adds to 1, whose records are read as they are.
+	recordFormat = 2
+)
 
 // Records holds small JSON values by key.
 type Records struct {
@@ -27,7 +31,7 @@ type Records struct {
 // OpenRecords passes every stored record to visit.
 func OpenRecords(ctx context.Context, s *stream.Store, visit func(key string, value []byte) error) (*Records, error) {
 	r := &Records{state: s, revisions: map[string]uint64{}}
-	bucket, found, err := s.ExistingBucket(ctx, recordBucket, format)
+	bucket, found, err := s.ExistingBucket(ctx, recordBucket, recordFormat)
 	if !found {
 		return r, err
 	}
@@ -47,7 +51,6 @@ func OpenRecords(ctx context.Context, s *stream.Store, visit func(key string, va
 			return nil, errors.New("reading the object records was interrupted")
 		}
 		if entry == nil {
-			r.bucket = bucket
 			return r, nil
 		}
 		stalled.Reset(callTimeout / 4)
@@ -73,7 +76,8 @@ func (r *Records) Save(ctx context.Context, key string, value any) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.bucket == nil {
-		bucket, err := r.state.Bucket(ctx, jetstream.KeyValueConfig{Bucket: recordBucket, Storage: jetstream.FileStorage}, format)
+		// This also marks a bucket of an earlier format, before it gets a record that its release would misread.
+		bucket, err := r.state.Bucket(ctx, jetstream.KeyValueConfig{Bucket: recordBucket, Storage: jetstream.FileStorage}, recordFormat)
 		if err != nil {
 			return err
 		}

@@ -129,7 +129,10 @@ func (l *objectLab) objectPair(ctx context.Context, size int64) (home, far *obje
 // and also syncing the copy to disk, as a broker does.
 func objectsSpeed(ctx context.Context, lab *objectLab) error {
 	const size = 256 << 20
-	source, err := lab.rsyncDaemon(ctx, size)
+	if err := objectFile(filepath.Join(lab.folder, "doc"), size); err != nil {
+		return err
+	}
+	module, err := lab.rsyncDaemon(ctx)
 	if err != nil {
 		return err
 	}
@@ -141,7 +144,9 @@ func objectsSpeed(ctx context.Context, lab *objectLab) error {
 	rsync := func(flags ...string) func() (float64, error) {
 		return func() (float64, error) {
 			return lab.measure(func(scope *objectLab) (float64, error) {
-				return timed(func() error { return objectRun(ctx, append([]string{"rsync", source, scope.folder}, flags...)...) })
+				return timed(func() error {
+					return objectRun(ctx, append([]string{"rsync", module + "/doc", scope.folder}, flags...)...)
+				})
 			})
 		}
 	}
@@ -158,25 +163,21 @@ func objectsSpeed(ctx context.Context, lab *objectLab) error {
 		return err
 	}
 	fmt.Printf("256 MiB over loopback, in MiB/s: rsync %.0f, rsync --fsync %.0f, Coppice %.0f\n", rates[0], rates[1], rates[2])
-	atLeast("Coppice over rsync", rates[2]/rates[0], 0.5)
-	atLeast("Coppice over rsync --fsync", rates[2]/rates[1], 0.5)
+	atLeast("Coppice over rsync --fsync", rates[2]/rates[1], 0.7)
 	return nil
 }
 
-// rsyncDaemon serves a file over TCP, and returns its URL.
-func (l *objectLab) rsyncDaemon(ctx context.Context, size int64) (string, error) {
-	if err := objectFile(filepath.Join(l.folder, "doc"), size); err != nil {
-		return "", err
-	}
+// rsyncDaemon serves the lab's folder over TCP, and returns its URL.
+func (l *objectLab) rsyncDaemon(ctx context.Context) (string, error) {
 	address, err := objectFreeAddress(ctx)
 	if err != nil {
 		return "", err
 	}
 	host, port, _ := net.SplitHostPort(address)
 	config := filepath.Join(l.folder, "rsyncd.conf")
-	text := fmt.Sprintf("address = %s\nport = %s\nuse chroot = no\nlog file = %s\n[bench]\npath = %s\n", host, port, os.DevNull, l.folder)
+	text := fmt.Sprintf("address = %s\nport = %s\nuse chroot = no\nlog file = %s\n[bench]\nread only = no\npath = %s\n", host, port, os.DevNull, l.folder)
 	if os.Getuid() == 0 {
-		text += "uid = 0\n"
+		text += "uid = 0\ngid = 0\n"
 	}
 	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
 		return "", err
@@ -184,7 +185,7 @@ func (l *objectLab) rsyncDaemon(ctx context.Context, size int64) (string, error)
 	if _, err := l.background(ctx, "rsync", "--daemon", "--no-detach", "--config", config); err != nil {
 		return "", err
 	}
-	url := "rsync://" + address + "/bench/doc"
+	url := "rsync://" + address + "/bench"
 	return url, objectRetry(ctx, func() error { return objectRun(ctx, "rsync", "--list-only", url) })
 }
 

@@ -93,13 +93,16 @@ func (f *service) lead(ctx context.Context, ready func(*engine) func()) (err err
 func (e *engine) flush() {
 	ctx, cancel := context.WithTimeout(e.ctx, 2*time.Second)
 	defer cancel()
-	for waiting := true; waiting; waiting = waiting && loop.Rest(ctx, 5*time.Millisecond) {
-		waiting = false
+	for {
+		waiting := false
 		e.step(func() {
 			for _, l := range e.links {
 				waiting = l.hurry() || waiting
 			}
 		})
+		if !waiting || !loop.Rest(ctx, 5*time.Millisecond) {
+			return
+		}
 	}
 }
 

@@ -118,7 +118,8 @@ func (r *Reader) Read(data []byte, visit Visitor) error {
 			}
 			last += in.Uint()
 			m.Sequence = last
-			if m.Message, err = r.memory.read(&in); err == nil {
+			m.Message, err = r.memory.read(&in)
+			if err == nil {
 				err = visit.Message(m)
 			}
 		}
@@ -133,10 +134,11 @@ func (r *Reader) note(in *packed.Reader, visit Visitor) error {
 	}
 	attached := make([]filter.Message, count)
 	for i := range attached {
-		var err error
-		if attached[i], err = r.memory.read(in); err != nil {
+		m, err := r.memory.read(in)
+		if err != nil {
 			return err
 		}
+		attached[i] = m
 	}
 	return visit.Note(note, attached)
 }

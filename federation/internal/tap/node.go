@@ -82,10 +82,10 @@ func Start(n *node.Node, conn *nats.Conn) {
 	s.flush() // so that the hub misses this node if it goes
 	n.Go(func(ctx context.Context) {
 		for ctx.Err() == nil {
-			if loop.Sleep(ctx, time.Hour, s.wake) || ctx.Err() != nil {
-				s.flush()
-			}
+			loop.Sleep(ctx, time.Hour, s.wake)
+			s.flush()
 		}
+		s.flush()
 		_ = conn.FlushTimeout(time.Second / 2) // the hub reports a gap for a node that goes, either way
 	})
 }

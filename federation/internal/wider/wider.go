@@ -94,16 +94,19 @@ func (ix *Index[T]) Covering(want *filter.Filter, usable func(T) bool) (each, to
 
 func cover[T Entry](entries []T, want *filter.Filter) bool {
 	const longest = 16 << 10
-	var union strings.Builder
+	var sources []string
+	size := 0
 	for _, entry := range entries {
-		if union.WriteString(" || (" + entry.Filter().Canonical() + ")"); union.Len() > longest {
+		source := "(" + entry.Filter().Canonical() + ")"
+		sources, size = append(sources, source), size+len(source)
+		if size > longest {
 			return false
 		}
 	}
 	if len(entries) < 2 {
 		return false
 	}
-	whole, err := filter.Parse(strings.TrimPrefix(union.String(), " || "))
+	whole, err := filter.Parse(strings.Join(sources, " || "))
 	return err == nil && want.Implies(whole)
 }
 

@@ -6,11 +6,16 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func startClusteredSite(t *testing.T) ([]*Broker, []Config) {
@@ -144,4 +149,43 @@ func TestAnotherNodePassesOnLargeMessagesAndCostlyFilters(t *testing.T) {
 	expectGap(t, costly, "too many steps")
 	sub.Close()
 	testkit.Eventually(t, "the copies of the feeds to go", func() bool { return other.node.Interests.Len() == 0 })
+}
+
+func TestSitesDoNotReportDropsFromBeforeTheLink(t *testing.T) {
+	t.Parallel()
+	var stuck sync.RWMutex
+	config := Config{Site: "a", Limits: Limits{Queue: 1 << 20}, Interceptors: []interceptors.Publisher{func(*filter.Message) error {
+		stuck.RLock()
+		defer stuck.RUnlock()
+		return nil
+	}}}
+	config.Sites.Timeout = testkit.Patience
+	brokers, _ := startCluster(t, config)
+	var nodes []testSite
+	for _, broker := range brokers {
+		node, nc := testSite{broker, t, connectClient(t, broker)}, connectStock(t, broker)
+		stuck.Lock()
+		for range 1000 {
+			testkit.Must(t, nc.Publish(wire.Inbox, make([]byte, 10_000)))
+		}
+		testkit.Must(t, nc.Flush())
+		stuck.Unlock()
+		node.pub("last")
+		if counts := broker.node.Sorters[wire.Events].Counts(); counts.Dropped == 0 {
+			t.Fatalf("nothing was dropped: %+v", counts)
+		}
+		nodes = append(nodes, node)
+	}
+
+	holder := nodes[slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })]
+	b := startSite(t, "b", Config{}, holder.URL())
+	sitesLinked(b, holder)
+	// The delay gives the nodes time for their next reports, and a notice of those would come before the last message.
+	held := b.sub("n > 0", client.Delay(time.Second))
+	for _, node := range nodes {
+		node.pub(`{"n":1}`)
+	}
+	expect(t, held, `{"n":1}`, `{"n":1}`, `{"n":1}`)
+	holder.pub(`{"n":2}`)
+	expect(t, held, `{"n":2}`)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -116,35 +115,4 @@ func TestSitesReportWhatCannotBeStoredToTheInterestsThatItMatched(t *testing.T) 
 		}
 		b.until("the loss to be counted", func(status wire.SitesStatus) bool { return status.DurableGaps == 1 })
 	})
-}
-
-func TestSitesDoNotReportDropsFromBeforeTheLink(t *testing.T) {
-	t.Parallel()
-	stuck := make(chan struct{})
-	a := startSite(t, "a", Config{Limits: Limits{Queue: 1 << 20}, Interceptors: []interceptors.Publisher{
-		func(*filter.Message) error { <-stuck; return nil },
-	}})
-	nc := connectStock(t, a.Broker)
-	for range 10_000 {
-		testkit.Must(t, nc.Publish(wire.Inbox, make([]byte, 1000)))
-	}
-	testkit.Must(t, nc.Flush())
-	close(stuck)
-	a.pub("last")
-	if counts := a.node.Sorters[wire.Events].Counts(); counts.Dropped == 0 {
-		t.Fatalf("nothing was dropped: %+v", counts)
-	}
-
-	// The interest is there before the link, so its feed is the first thing that the link does.
-	b := startSite(t, "b", Config{})
-	sub := b.sub("n > 0")
-	relay := startSite(t, "c", Config{}, a.URL(), b.URL())
-	sitesLinked(a, b, relay)
-	b.receivesBy("a", "c", "b")
-	// A batch that is held for a while comes after any notice that the origin's next beats bring.
-	held := b.sub("m > 0", client.Delay(300*time.Millisecond))
-	a.pub(`{"m":1}`)
-	expect(t, held, `{"m":1}`)
-	a.pub(`{"n":1}`)
-	expect(t, sub, `{"n":1}`)
 }

@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"sync"
 	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
@@ -10,7 +11,6 @@ import (
 // An outbox holds what waits to go one way on a link, in order. The outlet's lock guards it.
 type outbox struct {
 	queue []*parcel
-	spare *parcel
 	// bytes includes the parcel being written, and opened counts the parcels ever begun.
 	bytes  int
 	opened uint64
@@ -25,6 +25,8 @@ type parcel struct {
 	owed []debt
 }
 
+var spareParcels = sync.Pool{New: func() any { return new(parcel) }}
+
 type debt struct {
 	route *route
 	due   time.Time
@@ -33,11 +35,8 @@ type debt struct {
 // add has write append records, which must leave by due.
 func (o *outbox) add(due time.Time, write func(*batch.Writer)) {
 	if len(o.queue) == 0 || o.last().Len() >= batch.Full {
-		next := o.spare
-		if next == nil {
-			next = new(parcel)
-		}
-		next.due, o.spare, o.queue = due, nil, append(o.queue, next)
+		next := spareParcels.Get().(*parcel)
+		next.due, o.queue = due, append(o.queue, next)
 		o.opened++
 		loop.Ring(o.wake)
 	}
@@ -85,6 +84,7 @@ func (o *outbox) written(sent *parcel) {
 	if sent.Len() < 2*batch.Full {
 		sent.Reset()
 		clear(sent.owed)
-		sent.owed, o.spare = sent.owed[:0], sent
+		sent.owed = sent.owed[:0]
+		spareParcels.Put(sent)
 	}
 }

@@ -17,6 +17,7 @@ import (
 func init() {
 	register("market-agents", "10,000 concurrent agents settle through a broker that syncs to disk", marketAgents)
 	register("market-standing", "1,000,000 standing tasks in a broker: its memory, and how the time grows", marketStanding)
+	register("market-ranges", "standing tasks that differ only in ranges: how the time grows", marketRanges)
 }
 
 // withMarket runs a broker in a process of its own, so that its memory is its own.
@@ -115,12 +116,31 @@ func sellOnce(ctx context.Context, m *client.Market, offer string) error {
 	return m.Deliver(ctx, jobs.Jobs[0].ID, func(yield func([]any, error) bool) { yield([]any{"an answer"}, nil) })
 }
 
+// marketRanges gives each product a range of serial numbers, and so each task a shape that no other product's has.
+func marketRanges(ctx context.Context) error {
+	serials := func(product int) string { return fmt.Sprintf("serial >= %d and serial < %d", 10*product, 10*product+10) }
+	var seconds [2]float64
+	for i, tasks := range []int{10_000, 100_000} {
+		err := withMarket(ctx, func(c *client.Client, _ *nodeProcess) error {
+			holding, matching, err := holdAndMatch(ctx, c.Market(""), tasks, serials)
+			seconds[i] = holding + matching
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%8d tasks were posted, and %d more each found its match, in %.2f s\n", tasks, tasks/20, seconds[i])
+	}
+	atMost("time for ten times the tasks", seconds[1]/seconds[0], 15)
+	return nil
+}
+
 func marketStanding(ctx context.Context) error {
 	var seconds [2]float64
 	var peak float64
 	for i, tasks := range []int{100_000, 1_000_000} {
 		err := withMarket(ctx, func(c *client.Client, n *nodeProcess) error {
-			holding, matching, err := holdAndMatch(ctx, c.Market(""), tasks)
+			holding, matching, err := holdAndMatch(ctx, c.Market(""), tasks, func(product int) string { return fmt.Sprintf("product = 'p%d'", product) })
 			if err != nil {
 				return err
 			}
@@ -143,14 +163,14 @@ func marketStanding(ctx context.Context) error {
 
 // holdAndMatch posts five requests and five offers for each product, too far apart in price to deal, so that each is
 // tried against the others and sleeps. Then for every other product it posts a request that must find the cheapest.
-func holdAndMatch(ctx context.Context, m *client.Market, tasks int) (holding, matching float64, err error) {
+func holdAndMatch(ctx context.Context, m *client.Market, tasks int, where func(product int) string) (holding, matching float64, err error) {
 	products := tasks / 10
 	holding, err = loadTasks(ctx, m, tasks, func(i int) client.MarketPost {
 		product, round := i%products, i/products
 		if round%2 == 0 {
-			return client.MarketPost{As: fmt.Sprint("buyer", i%997), MQL: fmt.Sprintf("Get customer where product = 'p%d' with price = %d", product, 1+round)}
+			return client.MarketPost{As: fmt.Sprint("buyer", i%997), MQL: fmt.Sprintf("Get customer where %s with price = %d", where(product), 1+round)}
 		}
-		return client.MarketPost{As: fmt.Sprint("seller", i%997), MQL: fmt.Sprintf("Provide customer where product = 'p%d' with price = %d", product, 19+round)}
+		return client.MarketPost{As: fmt.Sprint("seller", i%997), MQL: fmt.Sprintf("Provide customer where %s with price = %d", where(product), 19+round)}
 	})
 	if err != nil {
 		return 0, 0, err
@@ -159,7 +179,7 @@ func holdAndMatch(ctx context.Context, m *client.Market, tasks int) (holding, ma
 		return 0, 0, err
 	}
 	matching, err = loadTasks(ctx, m, products/2, func(i int) client.MarketPost {
-		return client.MarketPost{As: "rich", MQL: fmt.Sprintf("Get customer where product = 'p%d' with price = 30", 2*i)}
+		return client.MarketPost{As: "rich", MQL: "Get customer where " + where(2*i) + " with price = 30"}
 	})
 	if err != nil {
 		return 0, 0, err

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -123,4 +124,31 @@ func TestMarketMovesWithTheLease(t *testing.T) {
 	seller.answer(offer, 1)
 	marketWant(t, buyer.collect(request.ID), "[[1]]")
 	marketWant(t, admin.books(), "buyer 7.00, seller 3.00")
+}
+
+func TestMarketStandingRequestsHearOfOtherSitesSellers(t *testing.T) {
+	t.Parallel()
+	config := Config{Market: marketLongLease}
+	config.Market.Window = 20 * time.Millisecond
+	a := startSite(t, "a", config)
+	buyer := marketAs(t, a.c, "buyer")
+	marketAs(t, a.c, "").fund("buyer", 50)
+	early := buyer.post(client.MarketPost{MQL: "Get x with price = 5"})
+	b := startSite(t, "b", config, a.URL())
+	sitesLinked(a, b)
+	testkit.Eventually(t, "the request to come back with nothing", func() bool {
+		task, err := buyer.Task(buyer.ctx, early.ID)
+		return err == nil && !task.Searching && strings.Contains(task.Closest, "at site b")
+	})
+	far, near := marketAs(t, b.c, "far"), marketAs(t, a.c, "near")
+	farOffer := far.offer("with price = 2", "x")
+	far.answer(farOffer, 1)
+	marketWant(t, buyer.collect(early.ID), "[[1]]")
+
+	nearOffer := near.offer("with price = 1", "x")
+	all := buyer.post(client.MarketPost{MQL: "Get x where x > 1 or x < 0 order by seller using all sellers with price = 5"})
+	far.answer(farOffer, 3)
+	near.answer(nearOffer, 2)
+	marketWant(t, buyer.collect(all.ID), " far@b] [2 near]]")
+	marketSettles(t, a, "buyer 45.00, near 1.00, @bank -50.00, @site/b 4.00")
 }

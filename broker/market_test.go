@@ -204,6 +204,7 @@ func TestMarketWithLogins(t *testing.T) {
 	t.Parallel()
 	config := withPasswords(usersByRole)
 	config.Market = marketLongLease
+	config.Market.BoundedTraders = []string{"bounded"}
 	b := startBroker(t, config)
 	login := func(user, as string) marketTrader {
 		return marketAs(t, connectClient(t, b, passwordOf(user)...), as)
@@ -283,4 +284,30 @@ func TestMarketRowsThatWereReadMakeRoom(t *testing.T) {
 	marketWant(t, buyer.collect(first.ID), "xxx")
 	testkit.Must(t, seller.Deliver(seller.ctx, seller.nextJob(offer).ID, big))
 	marketWant(t, buyer.collect(second.ID), "xxx")
+}
+
+func TestMarketKeepsItsSecretsFromOtherLogins(t *testing.T) {
+	t.Parallel()
+	config := withPasswords(usersByRole)
+	config.Market = marketLongLease
+	b := startBroker(t, config)
+	login := func(user string) *client.Client { return connectClient(t, b, passwordOf(user)...) }
+	ticker := subscribe(t, login("subscriber"), `event == "request"`, client.InSpace("bids"))
+	marketAs(t, login("publisher"), "").post(client.MarketPost{MQL: "Get name where illness = 'measles' with price = 3"})
+	marketWant(t, receive(t, ticker, 1), `"side":"request","owner":"","price":3.00,"items":["name","illness"]`)
+
+	c := login("bounded")
+	bounded, post := marketAs(t, c, ""), client.MarketPost{MQL: "Get name"}
+	_, errPost := bounded.Post(bounded.ctx, post)
+	_, errQuote := bounded.Quote(bounded.ctx, post)
+	for _, err := range []error{errPost, errQuote, bounded.Load(bounded.ctx, []client.MarketPost{post})} {
+		marketWant(t, err, "market.bounded_traders")
+	}
+	stats, err := bounded.Stats(bounded.ctx)
+	testkit.Must(t, err)
+	status, err := c.Status(bounded.ctx, 0, 0)
+	testkit.Must(t, err)
+	if stats.Requests != 0 || len(stats.Events) != 0 || status.Sections["market"] != nil {
+		t.Errorf("a bounded login sees %+v and %s", stats, status.Sections["market"])
+	}
 }

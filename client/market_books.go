@@ -61,6 +61,9 @@ type MarketItem struct {
 	Site        string  `json:"site"`
 	Seller      string  `json:"seller"`
 	Price       Credits `json:"price"`
+	// Part is true if the seller has only some of the table's rows. Rows says which, where the caller may know.
+	Part bool   `json:"part,omitempty"`
+	Rows string `json:"rows,omitempty"`
 }
 
 // A MarketEvent is a line of the market's log, and a message in the bids space.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -46,14 +47,34 @@ type MarketView struct {
 	Application string         `json:"application,omitempty"`
 	Columns     []MarketColumn `json:"columns"`
 	Key         []string       `json:"key,omitempty"`
-	// Where is MQL conditions that all its rows meet.
+	// ForeignKeys are those that its database declares.
+	ForeignKeys []MarketForeignKey `json:"foreign_keys,omitempty"`
+	// Where is MQL conditions. The view holds the rows of its table that meet them, and no others.
 	Where string `json:"where,omitempty"`
+	// Undisclosed says that it lacks more rows than Where tells, so that it is bought only "using all sellers".
+	Undisclosed bool `json:"undisclosed,omitempty"`
+	// Selects says that its seller runs a job's Select, as package market/proxy does.
+	Selects bool `json:"selects,omitempty"`
+}
+
+// A MarketForeignKey says that some columns together refer to one row of a view, by its columns To.
+type MarketForeignKey struct {
+	Columns []string `json:"columns"`
+	View    string   `json:"view"`
+	To      []string `json:"to"`
 }
 
 // A MarketColumn is one item of a view.
 type MarketColumn struct {
 	Name string `json:"name"`
+	// Type is text, number, time, boolean, clock, interval, enum, uuid or other. Without one, each value speaks for itself.
 	Type string `json:"type,omitempty"`
+	// Collation is for text that does not go by code point: nocase, locale, caseless or other. Labels are an enum's, in order.
+	Collation string   `json:"collation,omitempty"`
+	Labels    []string `json:"labels,omitempty"`
+	// NotNull and Whole say that the whole table has no null here, and only integers or days. They help parts to add up.
+	NotNull bool `json:"not_null,omitempty"`
+	Whole   bool `json:"whole,omitempty"`
 	// Item is what the catalogue calls it, where that is not Name.
 	Item string `json:"item,omitempty"`
 	// References is the view and column that it is a foreign key to.
@@ -68,12 +89,14 @@ type MarketReference struct {
 
 // A MarketTask is a request or an offer, as far as the caller may see it.
 type MarketTask struct {
-	ID    string `json:"id"`
-	Side  string `json:"side"`
-	Name  string `json:"name,omitempty"`
-	Owner string `json:"owner"`
-	MQL   string `json:"mql,omitempty"`
-	State string `json:"state"`
+	ID   string `json:"id"`
+	Side string `json:"side"`
+	Name string `json:"name,omitempty"`
+	// With logins, Owner and MQL are only for the task's parties and admins. Items are then what others see.
+	Owner string   `json:"owner"`
+	MQL   string   `json:"mql,omitempty"`
+	Items []string `json:"items,omitempty"`
+	State string   `json:"state"`
 	// Step counts from 1, up to Steps, through the queries that "then" chains.
 	Step  int `json:"step"`
 	Steps int `json:"steps"`
@@ -97,7 +120,8 @@ type MarketTask struct {
 
 // MarketPlain says how plain language was read.
 type MarketPlain struct {
-	MQL     string   `json:"mql"`
+	MQL string `json:"mql"`
+	// Skipped is always empty: a word that is not understood refuses the question.
 	Skipped []string `json:"skipped,omitempty"`
 }
 
@@ -110,7 +134,9 @@ type MarketPlan struct {
 	Columns []string     `json:"columns,omitempty"`
 	// Missing lists the outputs that a partial match lacks.
 	Missing []string `json:"missing,omitempty"`
-	// Note names other tables of the seller that could have answered.
+	// Joins are the keys on which its tables are joined.
+	Joins []string `json:"joins,omitempty"`
+	// Note says how many sellers "using all sellers" left out, and why.
 	Note string `json:"note,omitempty"`
 }
 
@@ -120,6 +146,9 @@ type MarketSale struct {
 	Seller string  `json:"seller"`
 	Site   string  `json:"site,omitempty"`
 	Price  Credits `json:"price"`
+	// Part is true if the seller has only some of a table's rows. Rows says which, where the caller may know.
+	Part bool   `json:"part,omitempty"`
+	Rows string `json:"rows,omitempty"`
 	// Queries describes the jobs that the seller runs.
 	Queries []string `json:"queries,omitempty"`
 }
@@ -189,6 +218,9 @@ type MarketJob struct {
 	Due     time.Time     `json:"due"`
 	Tables  []MarketTable `json:"tables"`
 	Columns []MarketField `json:"columns"`
+	// Select is set, in place of the tables' Where, for views that say Selects. It has the conditions, aggregates and
+	// order, in a form that is for package market/proxy alone.
+	Select json.RawMessage `json:"select,omitempty"`
 	// Query describes the job for people.
 	Query string `json:"query"`
 }
@@ -210,6 +242,8 @@ type MarketField struct {
 type MarketJoin struct {
 	Column string      `json:"column"`
 	Equals MarketField `json:"equals"`
+	// Refers, in a job with Select, says that Column is the foreign key and Equals the key, and not the other way round.
+	Refers bool `json:"refers,omitempty"`
 }
 
 // A MarketCondition holds if the comparison holds for any of the values; for "!=", for all of them.

@@ -73,7 +73,7 @@ func TestMarketBadUsage(t *testing.T) {
 	t.Parallel()
 	n := marketServe(t, "1h")
 	for want, args := range map[string][]string{
-		"column 17":          {"ask", "Get a where b = c"},
+		"column 17":          {"ask", "Get a where b = null"},
 		"give a query":       {"ask"},
 		"only a request":     {"ask", "Provide a"},
 		"needs AMOUNT":       {"fund", "lab"},

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -61,6 +62,15 @@ func viewerOf(caller access.Caller, as string) (board.Viewer, error) {
 	return v, checkName(v.Name)
 }
 
+// mayTrade refuses a login that a filter bounds, unless the config lets it: the rows of a sale pass through no filter.
+func (sh *shift) mayTrade(caller access.Caller) error {
+	if caller.Bound != nil && !slices.Contains(sh.config.BoundedTraders, caller.User) {
+		return wire.Errorf(wire.CodeForbidden, "%q is bounded by a filter, which does not apply to the market; "+
+			"to let it trade, an admin lists it under market.bounded_traders", caller.User)
+	}
+	return nil
+}
+
 func checkName(name string) error {
 	const longest = 200
 	if name == "" || name == "*" || len(name) > longest || !utf8.ValidString(name) || ledger.IsSystem(name) ||
@@ -87,6 +97,9 @@ func ask[Reply any](ctx context.Context, sh *shift, caller access.Caller, as str
 }
 
 func (sh *shift) post(ctx context.Context, caller access.Caller, post client.MarketPost) (client.MarketTask, error) {
+	if err := sh.mayTrade(caller); err != nil {
+		return client.MarketTask{}, err
+	}
 	return ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (client.MarketTask, error) {
 		id, plain, err := b.Post(v.Name, sh.placed(post))
 		if err != nil {
@@ -107,6 +120,9 @@ func (sh *shift) placed(post client.MarketPost) client.MarketPost {
 }
 
 func (sh *shift) load(ctx context.Context, caller access.Caller, posts []client.MarketPost) (wire.Empty, error) {
+	if err := sh.mayTrade(caller); err != nil {
+		return wire.Empty{}, err
+	}
 	if len(posts) > mostLoaded {
 		return wire.Empty{}, wire.Errorf(wire.CodeLimit, "load at most %d tasks at a time", mostLoaded)
 	}
@@ -139,6 +155,9 @@ func (sh *shift) task(ctx context.Context, caller access.Caller, watch wire.Mark
 }
 
 func (sh *shift) revise(ctx context.Context, caller access.Caller, revise wire.MarketRevise) (client.MarketTask, error) {
+	if err := sh.mayTrade(caller); err != nil {
+		return client.MarketTask{}, err
+	}
 	return ask(ctx, sh, caller, revise.As, func(b *board.Board, v board.Viewer) (client.MarketTask, error) {
 		if err := b.Revise(v, revise.ID, revise.Terms); err != nil {
 			return client.MarketTask{}, err

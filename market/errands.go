@@ -59,7 +59,7 @@ func mayPass(err error) bool {
 }
 
 func (sh *shift) runErrand(id string, errand board.Errand) error {
-	if errand.Parts != nil {
+	if errand.Assembly != nil {
 		return sh.finish(id, errand)
 	}
 	var orders errgroup.Group
@@ -93,8 +93,10 @@ func (sh *shift) finish(id string, errand board.Errand) error {
 		b.Complete(id, result, carried)
 		return nil
 	})
-	for _, part := range errand.Parts {
-		sh.rows.spare(part.Result)
+	for _, input := range errand.Assembly.Inputs {
+		for _, part := range input.Parts {
+			sh.rows.spare(part.Result)
+		}
 	}
 	return err
 }

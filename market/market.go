@@ -34,6 +34,8 @@ type Config struct {
 	MaxTasksEach int `yaml:"max_tasks_each"`
 	// Rows bounds the disk space of delivered rows: 1 GiB.
 	Rows wire.Size `yaml:"rows"`
+	// BoundedTraders names the logins that may trade although a filter bounds them. No filter applies to what they buy.
+	BoundedTraders []string `yaml:"bounded_traders"`
 }
 
 // Check reports a setting that cannot work.
@@ -75,6 +77,8 @@ func Start(n *node.Node, config Config) {
 	s.serveSites()
 	s.serveStatus()
 }
+
+func (s *service) logins() bool { return s.node.Policy().Named() }
 
 // work runs one shift, for as long as one opening of the ledger lasts.
 func (s *service) work(ctx context.Context, ready func(*shift) func()) error {

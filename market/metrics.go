@@ -61,9 +61,10 @@ const (
 	statusTimeout = 2 * time.Second
 )
 
-// summary holds only what anyone may see.
+// summary holds only what any login may see that no filter bounds.
 func (sh *shift) summary() (stats client.MarketStats) {
-	sh.apply(func(b *board.Board) { stats = b.Stats(board.Viewer{Bounded: true}) })
+	sh.apply(func(b *board.Board) { stats = b.Stats(board.Viewer{}) })
+	stats.Topics = nil
 	return stats
 }
 
@@ -72,7 +73,10 @@ func (s *service) serveStatus() {
 	summary := node.AtHolder(s.shifts, "market.status", func(sh *shift, _ context.Context, _ wire.Empty) (client.MarketStats, error) {
 		return sh.summary(), nil
 	})
-	s.node.Status("market", func(ctx context.Context, _ access.Caller) (any, error) {
+	s.node.Status("market", func(ctx context.Context, caller access.Caller) (any, error) {
+		if caller.Bound != nil {
+			return nil, nil
+		}
 		ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 		defer cancel()
 		stats, err := summary(ctx, wire.Empty{})

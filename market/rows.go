@@ -1,6 +1,7 @@
 package market
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/board"
+	"github.com/coppice-mq/coppice/market/internal/rowset"
 )
 
 const (
@@ -64,20 +66,27 @@ func (r *rowStore) open(ctx context.Context) (jetstream.Stream, error) {
 
 func pageSubject(key string, page int) string { return rowsPrefix + key + "." + strconv.Itoa(page) }
 
-// A row is a value for each column: a string, a number or null.
-type row []json.RawMessage
-
-func parsePage(page []byte, columns int) ([]row, error) {
-	var rows []row
-	if err := json.Unmarshal(page, &rows); err != nil {
+func parsePage(page []byte, columns int) ([]rowset.Row, error) {
+	var rows []rowset.Row
+	decoder := json.NewDecoder(bytes.NewReader(page))
+	decoder.UseNumber()
+	if err := decoder.Decode(&rows); err != nil {
 		return nil, wire.Errorf(wire.CodeBadRequest, "rows must be an array of arrays: %v", err)
 	}
-	for _, cells := range rows {
-		if len(cells) != columns || slices.ContainsFunc(cells, func(cell json.RawMessage) bool { return strings.IndexByte("[{tf", cell[0]) >= 0 }) {
+	for _, row := range rows {
+		if len(row) != columns || slices.ContainsFunc(row, func(cell any) bool { return !isCell(cell) }) {
 			return nil, wire.Errorf(wire.CodeBadRequest, "each row of this job must have %d strings, numbers or nulls", columns)
 		}
 	}
 	return rows, nil
+}
+
+func isCell(cell any) bool {
+	switch cell.(type) {
+	case nil, string, json.Number:
+		return true
+	}
+	return false
 }
 
 // accept checks and stores a seller's page, and returns the result so far.

@@ -13,6 +13,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -43,6 +44,9 @@ type shift struct {
 	watchers map[string][]chan struct{}
 	errands  map[string]bool
 	couriers map[string]chan circle.Message
+	// topology is the last that linked looked at, and hasLinks what it found.
+	topology *mesh.Topology
+	hasLinks bool
 }
 
 func (s *service) openShift(ctx context.Context, books node.Books) (*shift, error) {
@@ -56,7 +60,8 @@ func (s *service) openShift(ctx context.Context, books node.Books) (*shift, erro
 	sh.session.Apply(func(tx *ledger.Tx) {
 		sh.board, err = board.New(board.Config{
 			Site: s.node.Site, Now: time.Now, Book: tx.Book,
-			Alias: func() string { return aliasPrefix + strings.ToLower(rand.Text()[:10]) },
+			Alias:  func() string { return aliasPrefix + strings.ToLower(rand.Text()[:10]) },
+			Linked: sh.linked, Logins: s.logins,
 			Lease: s.config.Lease, Grace: s.config.Grace, Keep: s.config.Keep,
 			MaxTasks: s.config.MaxTasks, MaxTasksEach: s.config.MaxTasksEach,
 		}, books.Records)
@@ -70,6 +75,7 @@ func (s *service) openShift(ctx context.Context, books node.Books) (*shift, erro
 	}
 	sh.workers.Go(sh.keepTime)
 	sh.workers.Go(sh.runTicker)
+	sh.workers.Go(sh.followNews)
 	return sh, nil
 }
 
@@ -174,7 +180,7 @@ func (sh *shift) keepTime() {
 			}
 		}
 		err := sh.update(sh.ctx, func(b *board.Board) error {
-			b.Tick()
+			b.Beat()
 			sh.desk.Tick(time.Now())
 			sh.metrics.show(b.Open())
 			if every, behind = tickEvery, b.Behind(); b.Idle() && sh.desk.Idle() {
@@ -199,6 +205,9 @@ func (sh *shift) runTicker() {
 		case events := <-sh.ticker:
 			for _, event := range events {
 				sh.metrics.count(event)
+				if sh.logins() {
+					event = board.Public(event)
+				}
 				var message interest.Message
 				message.Payload, _ = json.Marshal(event) // The log has encoded it already.
 				messages = append(messages, message)

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -25,11 +27,13 @@ var (
 	pageCall   = mesh.Call[pageRequest, []byte]{Name: "market.page", Class: mesh.Bulk, Timeout: siteTimeout}
 	settleCall = mesh.Call[settlement, wire.Empty]{Name: "market.settle", Class: mesh.Control, Timeout: siteTimeout}
 	bidsCall   = mesh.Call[board.Agent, siteBids]{Name: "market.bids", Class: mesh.Control, Timeout: surveyTimeout}
+	newsCall   = mesh.Call[wire.Empty, int64]{Name: "market.news", Class: mesh.Control, Timeout: surveyTimeout}
 	itemsCall  = mesh.Call[wire.MarketSearch, client.MarketCatalogue]{Name: "market.items", Class: mesh.Control, Timeout: surveyTimeout}
 )
 
 const (
 	courierQueue = 4096
+	newsEvery    = time.Second
 	siteTimeout  = time.Minute
 	// surveyTimeout bounds how long a quote or a listing waits for a site.
 	surveyTimeout = 10 * time.Second
@@ -66,6 +70,7 @@ func (s *service) serveSites() {
 	pageCall.Answer(s.mesh, onShift(s, (*shift).hostPage))
 	settleCall.Answer(s.mesh, onShift(s, (*shift).hostSettlement))
 	bidsCall.Answer(s.mesh, onShift(s, (*shift).hostBids))
+	newsCall.Answer(s.mesh, onShift(s, (*shift).hostNews))
 	itemsCall.Answer(s.mesh, onShift(s, (*shift).hostItems))
 }
 
@@ -128,19 +133,47 @@ func (sh *shift) hostItems(ctx context.Context, site string, search wire.MarketS
 	return found, err
 }
 
+func (sh *shift) hostNews(context.Context, string, wire.Empty) (news int64, _ error) {
+	sh.apply(func(b *board.Board) { news = b.News() })
+	return news, nil
+}
+
+// followNews sends the standing requests round again when the offers of any site change. It asks, and is not told, so
+// that nothing is missed while a link is down or a site restarts.
+func (sh *shift) followNews() {
+	heard := map[string]int64{}
+	for loop.Rest(sh.ctx, newsEvery) {
+		others, waiting := sh.others(), false
+		if len(others) > 0 {
+			sh.apply(func(b *board.Board) { waiting = b.Open().Requests > 0 })
+		}
+		latest := map[string]int64{}
+		if waiting {
+			survey(sh.ctx, sh, append(others, sh.node.Site), newsCall, wire.Empty{}, func(site string, news int64) { latest[site] = news })
+		}
+		if !maps.Equal(latest, heard) && (waiting || len(others) == 0) {
+			sh.apply((*board.Board).Rouse)
+		}
+		heard = latest
+	}
+}
+
+// linked is called inside an update, for every request that finds nothing here.
+func (sh *shift) linked() bool {
+	if now := sh.mesh.Topology(); now != sh.topology {
+		sh.topology, sh.hasLinks = now, len(sh.others()) > 0
+	}
+	return sh.hasLinks
+}
+
 // others returns the linked sites that can be reached.
 func (sh *shift) others() []string {
 	return slices.DeleteFunc(slices.Clone(sh.mesh.Topology().Sites()), func(site string) bool { return site == sh.node.Site })
 }
 
-// roam sends a request round the sites. With no links, the blackboard has done all that a circle could.
+// roam sends a request round the sites.
 func (sh *shift) roam(id string) {
-	others := sh.others()
-	if len(others) == 0 && !sh.board.Circling(id) {
-		sh.board.Returned(id, "", "")
-		return
-	}
-	sh.desk.Open(time.Now(), id, append(others, sh.node.Site))
+	sh.desk.Open(time.Now(), id, append(sh.others(), sh.node.Site))
 }
 
 // dispatch hands the desk's messages to a courier for each site, so that a slow site delays only its own.
@@ -200,6 +233,9 @@ func survey[Request, Reply any](
 }
 
 func (sh *shift) quote(ctx context.Context, caller access.Caller, post client.MarketPost) (client.MarketQuote, error) {
+	if err := sh.mayTrade(caller); err != nil {
+		return client.MarketQuote{}, err
+	}
 	post = sh.placed(post)
 	agent, err := ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (board.Agent, error) { return b.Scout(v.Name, post) })
 	if err != nil {
@@ -222,7 +258,7 @@ func (sh *shift) quote(ctx context.Context, caller access.Caller, post client.Ma
 		}
 	})
 	quote, err := ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (client.MarketQuote, error) {
-		return b.Quote(v.Name, post, all.Steps)
+		return b.Quote(v, post, all.Steps)
 	})
 	if quote.Silent = silent; quote.Closest != "" {
 		quote.Closest += all.Closest
@@ -241,6 +277,9 @@ func (sh *shift) catalogue(ctx context.Context, caller access.Caller, search wir
 	found.Silent = survey(ctx, sh, sh.others(), itemsCall, search, func(site string, far client.MarketCatalogue) {
 		for _, item := range far.Items {
 			item.Site = site
+			if sh.logins() && !caller.Is(access.Admin) {
+				item = board.PublicItem(item)
+			}
 			found.Items = append(found.Items, item)
 		}
 		found.More = found.More || far.More

@@ -62,6 +62,8 @@ With no seller, it waits until the query's deadline, or three seconds if it give
 and then says what came closest.`,
 		Example: `  coppice market ask "Get LastName where Country = 'Brazil' with price = 30"
   coppice market ask --quote "Get LastName, Total using semantic partial with price = 50"
+  coppice market ask "Get Country, sum(Total) group by Country order by sum(Total) desc first 5 with price = 30"
+  coppice market ask "Get Email where Country in ('Chile', 'Peru') using all sellers with price = 90"
   coppice market ask "last names of customers whose country is Brazil with price = 30"`,
 		Args: marketArgs,
 		RunE: m.trading(func(ctx context.Context, market *client.Market, args []string) error {
@@ -109,11 +111,8 @@ func (m *marketCommands) ask(ctx context.Context, market *client.Market, post cl
 }
 
 func (m *marketCommands) notePlain(plain *client.MarketPlain) {
-	if plain == nil {
-		return
-	}
-	if m.env.notef("understood as: %s", plain.MQL); len(plain.Skipped) > 0 {
-		m.env.notef("skipped words: %s", strings.Join(plain.Skipped, ", "))
+	if plain != nil {
+		m.env.notef("understood as: %s", plain.MQL)
 	}
 }
 
@@ -135,6 +134,9 @@ func (m *marketCommands) notePlan(plan client.MarketPlan) {
 	if len(plan.Missing) > 0 {
 		m.env.notef("left out, as nobody offers it within the price: %s", strings.Join(plan.Missing, ", "))
 	}
+	for _, join := range plan.Joins {
+		m.env.notef("joined on %s", join)
+	}
 	if plan.Note != "" {
 		m.env.notef("%s", plan.Note)
 	}
@@ -145,6 +147,14 @@ func marketSeller(sale client.MarketSale) string {
 		return sale.Seller
 	}
 	return sale.Seller + "@" + sale.Site
+}
+
+// marketPart says that an offer has only some rows, and which if that is known.
+func marketPart(rows string) string {
+	if rows == "" {
+		return "a part"
+	}
+	return "a part, where " + rows
 }
 
 func marketSellers(plan client.MarketPlan) string {
@@ -180,7 +190,11 @@ func (m *marketCommands) quote(ctx context.Context, market *client.Market, post 
 	m.env.printf("%s (%s)\n", quote.Plan.Price, quote.Plan.How)
 	table := m.env.newTable()
 	for _, sale := range quote.Plan.Sales {
-		table.row("", marketSeller(sale), sale.Price, strings.Join(sale.Queries, "; "))
+		work := strings.Join(sale.Queries, "; ")
+		if sale.Part {
+			work += " (" + marketPart(sale.Rows) + ")"
+		}
+		table.row("", marketSeller(sale), sale.Price, work)
 	}
 	return table.flush()
 }

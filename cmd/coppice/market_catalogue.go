@@ -38,13 +38,17 @@ func printMarketCatalogue(env *environment, found client.MarketCatalogue) error 
 	if len(found.Items) == 0 {
 		env.notef("no such item is on offer; `coppice market serve` offers a database")
 	} else {
-		table := env.newTable("ITEM", "ENTITY", "TYPE", "KEY", "SITE", "SELLER", "PRICE", "APPLICATION")
+		table := env.newTable("ITEM", "ENTITY", "TYPE", "KEY", "SITE", "SELLER", "PRICE", "APPLICATION", "ROWS")
 		for _, item := range found.Items {
 			key := item.References
 			if item.Key {
 				key = strings.TrimSpace("key " + key)
 			}
-			table.row(item.Item, item.Entity, item.Type, key, item.Site, item.Seller, item.Price, strings.Trim(item.Application+"/"+item.Subject, "/"))
+			rows := "all"
+			if item.Part {
+				rows = marketPart(item.Rows)
+			}
+			table.row(item.Item, item.Entity, item.Type, key, item.Site, item.Seller, item.Price, strings.Trim(item.Application+"/"+item.Subject, "/"), rows)
 		}
 		if err := table.flush(); err != nil {
 			return err

@@ -10,13 +10,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/pflag"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // marketOutput writes bought rows, as CSV or with --json as one object a line.
@@ -107,8 +106,6 @@ func marketJSONLine(columns []string, row []any) string {
 	return "{" + strings.Join(pairs, ",") + "}\n"
 }
 
-var marketNegativeNumber = regexp.MustCompile(`^-\d+(\.\d+)?$`)
-
 // marketCSVLine differs from encoding/csv in keeping empty text apart from null, and in quoting the delimiters of other
 // locales, after which a spreadsheet would otherwise start a new cell.
 func marketCSVLine(row []any, raw, terminal bool) string {
@@ -121,9 +118,8 @@ func marketCSVLine(row []any, raw, terminal bool) string {
 			}
 			continue
 		}
-		start := strings.TrimLeftFunc(text, unicode.IsSpace)
-		if !raw && strings.IndexAny(start, "=+-@＝＋－＠") == 0 && !marketNegativeNumber.MatchString(text) {
-			text = "'" + text
+		if !raw {
+			text = wire.MarketGuard(text)
 		}
 		if terminal {
 			text = escapeControls(text, "\n")

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -37,7 +39,7 @@ of CSV files, which offers them all. PGPASSWORD can hold PostgreSQL's password.
 	flags, c := cmd.Flags(), &s.config
 	flags.StringArrayVar(&c.Tables, "table", nil, "offer this `TABLE[:COLUMN,...]`; repeat for more")
 	flags.StringArrayVar(&c.Rows, "rows", nil, "offer only some rows, as `TABLE:CONDITIONS` in MQL")
-	flags.StringVar(&s.mapping, "mapping", "", "a YAML `file` of common names, keys and user words")
+	flags.StringVar(&s.mapping, "mapping", "", "a YAML `file` of common names, keys and user words (default mapping.yaml in a folder)")
 	flags.StringVar(&s.price, "price", "0", "the `credits` asked for each answered query")
 	flags.StringVar(&s.limit, "limit", "", "the least `credits` to settle for, by negotiation or decay")
 	flags.StringVar(&s.decay, "decay", "", "lower the price by these `credits` each minute")
@@ -77,6 +79,11 @@ func (s *marketServe) run(ctx context.Context, source string) (err error) {
 	}
 	if s.config.Offer.MQL, err = s.terms(); err != nil {
 		return err
+	}
+	if own := filepath.Join(source, "mapping.yaml"); s.mapping == "" {
+		if _, err := os.Stat(own); err == nil {
+			s.mapping = own
+		}
 	}
 	if s.mapping != "" {
 		if s.config.Mapping, err = proxy.LoadMapping(s.mapping); err != nil {
@@ -119,4 +126,9 @@ func (s *marketServe) announce(task client.MarketTask, views []client.MarketView
 		names[i] = view.Name
 	}
 	s.env.notef("serving %s at %s a query, as %s (offer %s)", strings.Join(names, ", "), task.Price, task.Owner, task.ID)
+	for _, view := range views {
+		if view.Undisclosed {
+			s.env.notef("%s is empty, or its rows are chosen by a column that is not offered, so it sells only to questions \"using all sellers\"", view.Name)
+		}
+	}
 }

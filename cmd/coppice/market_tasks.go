@@ -157,7 +157,7 @@ func (m *marketCommands) tasksCommand() *cobra.Command {
 			tasks, err := market.Tasks(ctx, list)
 			return marketPrint(m.env, tasks, err, list.Limit, []any{"ID", "SIDE", "OWNER", "STATE", "PRICE", "BACKLOG", "MQL"},
 				func(t client.MarketTask) []any {
-					return []any{t.ID, t.Side, t.Owner, t.State, t.Price, t.Backlog, clip(t.MQL, 100)}
+					return []any{t.ID, t.Side, t.Owner, t.State, t.Price, t.Backlog, clip(cmp.Or(t.MQL, strings.Join(t.Items, ", ")), 100)}
 				})
 		}),
 	}

@@ -1,6 +1,11 @@
 package wire
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+	"unicode"
+)
 
 // The market's subjects, each with its request and reply.
 const (
@@ -51,9 +56,28 @@ const (
 
 // The types of a column. An empty type is unknown.
 const (
-	ColumnText   = "text"
-	ColumnNumber = "number"
-	ColumnTime   = "time"
+	ColumnText    = "text"
+	ColumnNumber  = "number"
+	ColumnTime    = "time"
+	ColumnBoolean = "boolean"
+	// ColumnClock is a time of day.
+	ColumnClock    = "clock"
+	ColumnInterval = "interval"
+	ColumnEnum     = "enum"
+	ColumnUUID     = "uuid"
+	// ColumnOther can be fetched, counted and tested for null, but not compared.
+	ColumnOther = "other"
+)
+
+// The collations, by which text is joined, grouped and sorted. Without one it goes by code point.
+const (
+	// CollationNoCase ignores the case of A to Z.
+	CollationNoCase = "nocase"
+	// CollationLocale and CollationCaseless are sorted only by their own database. The second ignores case.
+	CollationLocale   = "locale"
+	CollationCaseless = "caseless"
+	// CollationOther is understood only by its own database.
+	CollationOther = "other"
 )
 
 // MarketWatch reads a task, and shows that its owner still attends it.
@@ -121,4 +145,28 @@ func (p *MarketPager) Take() json.RawMessage {
 		page = []byte{'['}
 	}
 	return append(page, ']')
+}
+
+var negativeNumber = regexp.MustCompile(`^-\d+(\.\d+)?$`)
+
+// needsGuard reports whether a spreadsheet would run text as a formula, or would once its leading apostrophes were gone.
+func needsGuard(text string) bool {
+	text = strings.TrimLeft(text, "'")
+	return strings.IndexAny(strings.TrimLeftFunc(text, unicode.IsSpace), "=+-@＝＋－＠") == 0 && !negativeNumber.MatchString(text)
+}
+
+// MarketGuard writes a cell of CSV so that a spreadsheet takes it for text.
+func MarketGuard(text string) string {
+	if needsGuard(text) {
+		return "'" + text
+	}
+	return text
+}
+
+// MarketUnguard undoes MarketGuard.
+func MarketUnguard(text string) string {
+	if rest, marked := strings.CutPrefix(text, "'"); marked && needsGuard(rest) {
+		return rest
+	}
+	return text
 }

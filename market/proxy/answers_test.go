@@ -23,7 +23,7 @@ func TestCheck05DatabasesJoinUnderLoadAndCommonNames(t *testing.T) {
 	const contacts = "Get Contact where Country = 'brazil' with price = 30"
 	fromChinook := chinook.rows(t, `select "LastName" from "Customer" where "Country" = 'Brazil'`)
 	v.expect("Who is a client in Brazil? with price = 30", "chinook", fromChinook)
-	v.expect("Get Contact, SaleDate where Total > 20 with price = 30", "chinook", chinook.rows(t,
+	v.expect("Get Contact, SaleDate where Total > 20 and SaleDate >= '2022-01-01' with price = 30", "chinook", chinook.rows(t,
 		`select "LastName", "InvoiceDate" from "Customer" join "Invoice" using ("CustomerId") where "Total" > 20 and "InvoiceDate" >= '2022-01-01'`))
 
 	ctx, stopLoad := context.WithCancel(v.ctx)
@@ -47,10 +47,7 @@ func TestCheck05DatabasesJoinUnderLoadAndCommonNames(t *testing.T) {
 	load.Wait()
 
 	// Their customer keys have one name and nothing in common.
-	_, sellers, err := v.ask("Get Freight, Total using semantic partial with price = 99")
-	if err != nil || strings.Contains(sellers, " ") {
-		t.Errorf("two applications were joined: %q, %v", sellers, err)
-	}
+	v.refuse("Get Freight, Total using semantic partial with price = 99", "no declared key joins")
 	leave()
 	v.expect(contacts, "chinook", fromChinook)
 }
@@ -83,7 +80,10 @@ func TestCheck27ASplitDatabaseAnswersAsTheWhole(t *testing.T) {
 				v.expect("Get CustomerId where Country = 'Brazil' with price = 3 then Get InvoiceId where CustomerId "+op+" $CustomerId with price = 9", "sales",
 					whole.rows(t, `select "InvoiceId" from "Invoice" where "CustomerId" `+fmt.Sprintf(among, `select "CustomerId" i from "Customer" where "Country" = 'Brazil'`)))
 			}
-			v.refuse("Get CustomerId where Country = 'Atlantis' with price = 3 then Get Total where CustomerId = $CustomerId with price = 9", "step 1 gave no values")
+			_, _, err := v.ask("Get CustomerId where Country = 'Atlantis' with price = 3 then Get Total where CustomerId = $CustomerId with price = 9")
+			if !strings.Contains(fmt.Sprint(err), "step 1 gave no values") {
+				t.Errorf("a chain with nothing to carry gave %v", err)
+			}
 			if deals, err := v.client.Market("loser").Deals(v.ctx, client.MarketList{}); err != nil || len(deals) > 0 {
 				t.Errorf("the losing seller got %d deals, %v", len(deals), err)
 			}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -74,6 +75,7 @@ func openFolder(ctx context.Context, config Config) (*source, error) {
 		s.close()
 		return nil, err
 	}
+	s.referByName()
 	return s, nil
 }
 
@@ -110,12 +112,12 @@ func (s *source) load(ctx context.Context, config Config, t *table, path string)
 	defer reader.Close()
 	var definitions []string
 	for _, c := range reader.Columns() {
-		native := "text"
-		if c.Type == records.Integer || c.Type == records.Number {
-			native = "numeric"
+		stored := "text" // A decimal would lose digits as a float.
+		if c.Type == records.Integer {
+			stored = "integer"
 		}
-		t.columns = append(t.columns, &column{name: c.Name, kind: sqliteKind(native)})
-		definitions = append(definitions, quote(c.Name)+" "+native)
+		name := wire.MarketUnguard(c.Name)
+		t.columns, definitions = append(t.columns, &column{name: name}), append(definitions, quote(name)+" "+stored)
 	}
 	if len(definitions) == 0 {
 		return fmt.Errorf("%s is empty; give it a header, or move it", path)
@@ -123,13 +125,17 @@ func (s *source) load(ctx context.Context, config Config, t *table, path string)
 	if _, err := s.db.ExecContext(ctx, "create table "+t.sql+" ("+strings.Join(definitions, ", ")+")"); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if err := insertAll(ctx, s.db, t, reader); err != nil {
+	surveys := make([]survey, len(t.columns))
+	if err := insertAll(ctx, s.db, t, reader, surveys); err != nil {
 		return err
 	}
-	return s.infer(ctx, t)
+	for i, c := range reader.Columns() {
+		surveys[i].settle(t.columns[i], c.Type, cmp.Or(options.Types[c.Name], options.Types["*"]) != "")
+	}
+	return s.inferKey(ctx, t)
 }
 
-func insertAll(ctx context.Context, db *sql.DB, t *table, reader *records.Table) error {
+func insertAll(ctx context.Context, db *sql.DB, t *table, reader *records.Table, surveys []survey) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -148,9 +154,13 @@ func insertAll(ctx context.Context, db *sql.DB, t *table, reader *records.Table)
 		if err != nil {
 			return err
 		}
-		for i, value := range row {
-			if truth, ok := value.(bool); ok {
-				row[i] = strconv.FormatBool(truth)
+		for i, cell := range row {
+			surveys[i].see(cell)
+			switch cell := cell.(type) {
+			case bool:
+				row[i] = strconv.FormatBool(cell)
+			case string:
+				row[i] = wire.MarketUnguard(cell)
 			}
 		}
 		if _, err := insert.Exec(row...); err != nil {
@@ -159,25 +169,17 @@ func insertAll(ctx context.Context, db *sql.DB, t *table, reader *records.Table)
 	}
 }
 
-// infer takes a first column that is never empty or repeated for the key, and one that holds only ISO dates for times.
-func (s *source) infer(ctx context.Context, t *table) error {
-	for i, c := range t.columns {
-		var rows, distinct, values, dates int
-		name, count := quote(c.name), "0"
-		if i == 0 {
-			count = "count(distinct " + name + ")"
-		}
-		err := s.db.QueryRowContext(ctx, "select count(*), "+count+", count("+name+"), count(case when "+name+
-			" glob '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*' then julianday("+name+") end) from "+t.sql).Scan(&rows, &distinct, &values, &dates)
-		if err != nil {
-			return err
-		}
-		if rows > 0 && distinct == rows {
-			t.key = []string{c.name}
-		}
-		if values > 0 && dates == values {
-			c.kind = wire.ColumnTime
-		}
+// inferKey takes a first column that is never empty or repeated for the key.
+func (s *source) inferKey(ctx context.Context, t *table) error {
+	first := t.columns[0]
+	values := quote(first.name)
+	if first.hasSpellings() {
+		values = "coppice_key('" + first.kind.Kind + "', " + values + ")"
 	}
-	return nil
+	var unique bool
+	err := s.db.QueryRowContext(ctx, "select count(*) = count(distinct "+values+") from "+t.sql).Scan(&unique)
+	if unique {
+		t.key = []string{first.name}
+	}
+	return err
 }

@@ -41,7 +41,9 @@ func newSQLite(t *testing.T) database {
 }
 
 // newPostgres makes a database of its own in the server that COPPICE_TEST_POSTGRES names.
-func newPostgres(t *testing.T) database {
+func newPostgres(t *testing.T) database { return newPostgresWith(t, "") }
+
+func newPostgresWith(t *testing.T, options string) database {
 	t.Helper()
 	server := os.Getenv("COPPICE_TEST_POSTGRES")
 	if server == "" {
@@ -52,7 +54,7 @@ func newPostgres(t *testing.T) database {
 	admin, err := sql.Open("pgx", server)
 	testkit.Must(t, err)
 	name := "coppice_" + strings.ToLower(rand.Text()[:10])
-	database{DB: admin}.exec(t, "create database "+name)
+	database{DB: admin}.exec(t, "create database "+name+" "+options)
 	address.Path = name
 	db, err := sql.Open("pgx", address.String())
 	testkit.Must(t, err)
@@ -132,10 +134,12 @@ func spell(row []any) string {
 	return strings.Join(cells, "|")
 }
 
-func (d database) rows(t *testing.T, query string) (all []string) {
+func (d database) cells(t *testing.T, query string) (all [][]any) {
 	t.Helper()
 	rows, err := d.Query(query)
-	testkit.Must(t, err)
+	if err != nil {
+		t.Fatalf("%s: %v", query, err)
+	}
 	defer rows.Close()
 	for names, _ := rows.Columns(); rows.Next(); {
 		row, targets := make([]any, len(names)), make([]any, len(names))
@@ -143,9 +147,17 @@ func (d database) rows(t *testing.T, query string) (all []string) {
 			targets[i] = &row[i]
 		}
 		testkit.Must(t, rows.Scan(targets...))
-		all = append(all, spell(row))
+		all = append(all, row)
 	}
 	testkit.Must(t, rows.Err())
+	return all
+}
+
+func (d database) rows(t *testing.T, query string) (all []string) {
+	t.Helper()
+	for _, row := range d.cells(t, query) {
+		all = append(all, spell(row))
+	}
 	slices.Sort(all)
 	return all
 }
@@ -232,10 +244,11 @@ func (v *venue) expect(text, sellers string, want []string) {
 	}
 }
 
+// refuse checks that a question costs nothing, and that the buyer is told why.
 func (v *venue) refuse(text, reason string) {
 	v.t.Helper()
-	if rows, _, err := v.ask(text); err == nil || !strings.Contains(err.Error(), reason) {
-		v.t.Errorf("%s: got %d rows, %v; want an error that says %q", text, len(rows), err, reason)
+	if rows, _, refusal := v.buy(text); refusal == "" || !strings.Contains(refusal, reason) {
+		v.t.Errorf("%s: got %d rows, and %q; want a refusal that says %q", text, len(rows), refusal, reason)
 	}
 }
 

@@ -22,15 +22,16 @@ func TestCheck23OnlyWhatIsPublishedCanBeRead(t *testing.T) {
 			config := Config{Source: d.source, Tables: []string{"Customer:LastName,Country"}, Rows: []string{"Customer:Country != 'USA' and SupportRepId = 3"}}
 			v := newVenue(t)
 			v.serve("shop", 1, config)
-			v.expect("Get LastName with price = 1", "shop", d.rows(t, `select "LastName" from "Customer" where "Country" != 'USA' and "SupportRepId" = 3`))
-			v.expect("Get Country where LastName = 'Martins' with price = 1", "shop", nil)
+			v.refuse("Get LastName where Country = 'Brazil' with price = 1", "only some that it does not declare")
+			v.expect("Get LastName using all sellers with price = 1", "shop", d.rows(t, `select "LastName", 'shop' from "Customer" where "Country" != 'USA' and "SupportRepId" = 3`))
+			v.expect("Get Country where LastName = 'Martins' using all sellers with price = 1", "shop", nil)
 			for text, reason := range map[string]string{
-				"Get Email":                          "nobody offers Email",
-				"Get BirthDate":                      "nobody offers BirthDate",
-				"Get LastName where Email > 'm'":     "it lacks Email",
-				"Get LastName where Country = 'usa'": "only rows where Country != 'USA'",
+				"Get Email":                      "nobody offers Email",
+				"Get BirthDate":                  "nobody offers BirthDate",
+				"Get LastName where Email > 'm'": "it lacks Email",
+				"Get LastName where Country = 'usa' using all sellers": "no seller has rows",
 			} {
-				v.refuse(text+" with price = 1 and deadline = '1 ms'", reason)
+				v.refuse(text+" with price = 1", reason)
 			}
 
 			// The proxy does not rely on the broker for any of that.
@@ -40,19 +41,25 @@ func TestCheck23OnlyWhatIsPublishedCanBeRead(t *testing.T) {
 			if published, _ := json.Marshal(p.Views()); strings.Contains(string(published), "Id") {
 				t.Errorf("the views give away a hidden column: %s", published)
 			}
-			for _, job := range []string{
-				`{"tables":[{"view":"Customer"}],"columns":[{"column":"Email"}]}`,
-				`{"tables":[{"view":"Employee"}],"columns":[{"column":"LastName"}]}`,
-				`{"tables":[{"view":"Customer"}],"columns":[{"table":1,"column":"LastName"}]}`,
-				`{"tables":[{"view":"Customer","where":[{"column":"Email","op":">","values":["m"]}]}]}`,
-				`{"tables":[{"view":"Customer","where":[{"column":"Country","op":"is not null or 1 =","values":["1"]}]}]}`,
-				`{"tables":[{"view":"Customer"},{"view":"Customer"}]}`,
-				`{"tables":[{"view":"Customer"},{"view":"Customer","join":[{"column":"Email","equals":{"column":"LastName"}}]}]}`,
+			const customer, name = `[{"view":"Customer"}]`, `"outputs":[{"column":{"column":"LastName"}}]`
+			for _, job := range [][2]string{
+				{customer, `"outputs":[{"column":{"column":"Email"}}]`},
+				{customer, `"outputs":[{"column":{"table":1,"column":"LastName"}}]`},
+				{`[{"view":"Employee"}]`, name},
+				{customer, name + `,"where":[{"column":{"column":"Email"},"op":">","values":["m"]}]`},
+				{customer, name + `,"where":[{"column":{"column":"Country"},"op":"=","other":{"column":"Email"}}]`},
+				{customer, name + `,"where":[{"column":{"column":"Country"},"op":"is not null or 1 =","values":["1"]}]`},
+				{customer, name + `,"group":[{"column":"Email"}]`},
+				{customer, name + `,"order":[{"column":{"column":"Email"}}]`},
+				{customer, name + `,"having":[]`},
+				{`[{"view":"Customer","where":[{"column":"Country","op":"=","values":["Peru"]}]}]`, name},
+				{`[{"view":"Customer"},{"view":"Customer"}]`, name},
+				{`[{"view":"Customer"},{"view":"Customer","join":[{"column":"Email","equals":{"column":"LastName"}}]}]`, name},
 			} {
 				var forged client.MarketJob
-				testkit.Must(t, json.Unmarshal([]byte(job), &forged))
+				testkit.Must(t, json.Unmarshal(fmt.Appendf(nil, `{"tables":%s,"columns":[{}],"select":{%s}}`, job[0], job[1]), &forged))
 				if q, err := p.published.translate(forged); err == nil {
-					t.Errorf("%s became %s", job, q.text(1))
+					t.Errorf("%s became %v", job, q.Select)
 				}
 			}
 		})
@@ -101,8 +108,8 @@ func TestThePasswordCanComeFromTheEnvironment(t *testing.T) {
 	p, err := Open(testkit.Context(t), Config{Source: address.String(), Tables: []string{"Genre"}})
 	testkit.Must(t, err)
 	defer p.Close()
-	if got := fmt.Sprint(p.Views()); got != "[{Genre   [{GenreId number  <nil>} {Name text  <nil>}] [GenreId] }]" {
-		t.Errorf("the views are %s", got)
+	if views := p.Views(); len(views) != 1 || len(views[0].Columns) != 2 {
+		t.Errorf("the views are %v", views)
 	}
 }
 

@@ -3,10 +3,12 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/market/internal/mql"
@@ -14,10 +16,11 @@ import (
 
 // A publication is a source, and the only parts of it that a job can reach.
 type publication struct {
-	source *source
-	shown  []*shownTable
-	views  []client.MarketView
-	words  []client.MarketEntry
+	source   *source
+	shown    []*shownTable
+	views    []client.MarketView
+	words    []client.MarketEntry
+	outdated atomic.Bool
 }
 
 type shownTable struct {
@@ -27,17 +30,15 @@ type shownTable struct {
 	common  string
 	offered []shownColumn
 	// where holds for every row that may be read.
-	where []restriction
+	where []mql.Condition[*column]
+	// empty is true if it had no rows when it was published. never is SQL that no row met then.
+	empty bool
+	never []string
 }
 
 type shownColumn struct {
 	*column
 	common string
-}
-
-type restriction struct {
-	column *column
-	mql.Condition
 }
 
 func publish(ctx context.Context, config Config) (*publication, error) {
@@ -142,6 +143,11 @@ func (t *shownTable) commonOf(c *column) string {
 	return ""
 }
 
+// shownName is what an error may call a column.
+func (t *shownTable) shownName(c *column) string {
+	return cmp.Or(t.commonOf(c), "a column that chooses the rows of "+t.common)
+}
+
 func (t *shownTable) apply(mapping TableMapping) error {
 	t.mapping = mapping
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(mapping.Columns)), slices.Sorted(maps.Keys(mapping.References)), mapping.Key) {
@@ -160,6 +166,7 @@ func (t *shownTable) apply(mapping TableMapping) error {
 				return fmt.Errorf("%s.%s must refer to TABLE.COLUMN, not %q", t.name, name, target)
 			}
 			c.target = [2]string{target[:dot], target[dot+1:]}
+			t.foreignKeys = slices.DeleteFunc(t.foreignKeys, func(key foreignKey) bool { return slices.Equal(key.columns, []string{c.name}) })
 		}
 	}
 	if mapping.Key != nil {
@@ -176,87 +183,27 @@ func (t *shownTable) restrict(conditions string) error {
 	if err != nil {
 		return fmt.Errorf("the rows of %s, %q: %w", t.name, conditions, err)
 	}
-	for _, condition := range where {
-		c, err := t.column(condition.Name.Item)
-		if err == nil {
-			err = checkValues(c, c.name, []string{condition.Value})
-		}
-		if err != nil {
-			return err
-		}
-		t.where = append(t.where, restriction{c, condition})
-	}
-	return nil
+	t.where = append(t.where, mql.RenameWhere(where, func(name mql.Name) *column {
+		c, missing := t.column(name.Item)
+		err = cmp.Or(err, missing)
+		return c
+	})...)
+	return err
 }
 
-// describe makes the views. They give away nothing of an unpublished column, even where a key or a restriction uses it.
-func (p *publication) describe(ctx context.Context, config Config) error {
-	for _, t := range p.shown {
-		t.common = cmp.Or(t.mapping.Name, t.name)
-		if slices.ContainsFunc(p.views, func(v client.MarketView) bool { return strings.EqualFold(v.Name, t.common) }) {
-			return fmt.Errorf("two tables would both be offered as %s; give one another name in the mapping", t.common)
-		}
-		view := client.MarketView{Name: t.common, Subject: t.mapping.Subject, Application: config.Mapping.Application, Key: t.publicKey()}
-		for _, c := range t.offered {
-			view.Columns = append(view.Columns, client.MarketColumn{Name: c.common, Type: c.kind, References: p.reference(config.Mapping, c.target)})
-		}
-		var where []mql.Condition
-		for _, r := range t.where {
-			if r.Name = (mql.Name{Item: t.commonOf(r.column)}); r.Name.Item != "" {
-				where = append(where, r.Condition)
-			}
-		}
-		view.Where = mql.FormatWhere(where)
-		p.views = append(p.views, view)
-		for _, name := range t.mapping.Values {
-			if err := p.addValueWords(ctx, config, t, name); err != nil {
-				return fmt.Errorf("the values of %s.%s in the mapping: %w", t.name, name, err)
-			}
-		}
+// tryRows refuses conditions on a table's rows that cannot be applied exactly. Where a column can hold values of any
+// type, that takes a look at every row.
+func (p *publication) tryRows(ctx context.Context, config Config, t *shownTable) error {
+	q := countRows(t)
+	for i, f := range q.fields {
+		q.fields[i].shown = f.name
 	}
-	return nil
-}
-
-func (t *shownTable) publicKey() (key []string) {
-	for _, name := range t.key {
-		c, _ := t.column(name) // commonOf has nothing for an unknown one.
-		if key = append(key, t.commonOf(c)); t.commonOf(c) == "" {
-			return nil
-		}
+	err := q.check()
+	if _, loose := p.source.dialect.(sqliteDialect); err == nil && loose {
+		_, err = gather(p.run(ctx, q, config.Timeout, 1))
 	}
-	return key
-}
-
-// reference gives the target of a foreign key its common names, whether or not this proxy offers it.
-func (p *publication) reference(mapping Mapping, target [2]string) *client.MarketReference {
-	if target[0] == "" {
-		return nil
-	}
-	mapped := mapping.table(target[0])
-	column, _ := named(slices.Sorted(maps.Keys(mapped.Columns)), target[1], func(key string) string { return key })
-	return &client.MarketReference{View: cmp.Or(mapped.Name, target[0]), Column: cmp.Or(mapped.Columns[column], target[1])}
-}
-
-func (p *publication) addValueWords(ctx context.Context, config Config, t *shownTable, name string) error {
-	const most = 500
-	c, err := t.column(name)
-	if err != nil || t.commonOf(c) == "" {
-		return err
-	}
-	job := client.MarketJob{Tables: []client.MarketTable{{View: t.common}}, Columns: []client.MarketField{{Column: t.commonOf(c)}}}
-	q, err := p.translate(job)
-	if err != nil {
-		return err
-	}
-	q.distinct = true
-	for row, err := range p.run(ctx, q, config.Timeout, most) {
-		if err != nil {
-			return err
-		}
-		if value, ok := row[0].(string); ok && strings.TrimSpace(value) != "" {
-			where := mql.Condition{Name: mql.Name{Item: t.commonOf(c)}, Op: "=", Value: value}
-			p.words = append(p.words, client.MarketEntry{Name: value, Class: "value", Value: where.String()})
-		}
+	if err != nil && !errors.Is(err, errTimeout) { // Each job applies them again, and fails if it cannot.
+		return fmt.Errorf("the rows of %s cannot be chosen exactly: %w", t.name, err)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 const (
 	// busyPoll is how often a proxy with no free worker shows that it is alive.
 	busyPoll   = 200 * time.Millisecond
-	folderPoll = time.Second
+	sourcePoll = time.Second
 	farewell   = 2 * time.Second
 )
 
@@ -45,6 +45,8 @@ func (p *Proxy) Serve(ctx context.Context, market *client.Market) error {
 	working, stop := context.WithCancel(ctx)
 	if p.current().source.version != "" {
 		s.workers.Go(func() { s.watchFolder(working) })
+	} else {
+		s.workers.Go(func() { s.watchDatabase(working) })
 	}
 	err := s.post(working)
 	for err == nil {
@@ -152,7 +154,7 @@ func (s *shift) deliver(ctx context.Context, job client.MarketJob) error {
 
 // watchFolder loads a folder afresh once its files have changed and then stood still, so not half-way through a copy.
 func (s *shift) watchFolder(ctx context.Context) {
-	ticks := time.NewTicker(folderPoll)
+	ticks := time.NewTicker(sourcePoll)
 	defer ticks.Stop()
 	tried := s.current().source.version
 	for previous := tried; ; {
@@ -170,10 +172,19 @@ func (s *shift) watchFolder(ctx context.Context) {
 	}
 }
 
+// watchDatabase publishes afresh once the views say something that is no longer so.
+func (s *shift) watchDatabase(ctx context.Context) {
+	for loop.Rest(ctx, sourcePoll) {
+		if s.current().isOutdated(ctx) && ctx.Err() == nil {
+			s.reload(ctx)
+		}
+	}
+}
+
 func (s *shift) reload(ctx context.Context) {
 	fresh, err := publish(ctx, s.config)
 	if err != nil {
-		s.config.Log.Warn("the folder changed and cannot be read, so its old contents stay on offer", "error", err)
+		s.config.Log.Warn("the source changed and cannot be read, so its old offer stands", "error", err)
 		return
 	}
 	s.mu.Lock()

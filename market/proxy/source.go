@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/coppice-mq/coppice/market/internal/mql"
+	"github.com/coppice-mq/coppice/market/internal/value"
 )
 
 // A source is a database and its schema.
@@ -26,28 +29,45 @@ type source struct {
 
 type table struct {
 	// name is what --table calls it, and sql what a query does.
-	name, sql string
-	columns   []*column
-	key       []string
+	name, sql   string
+	columns     []*column
+	key         []string
+	foreignKeys []foreignKey
+}
+
+// A foreignKey names columns as the source does.
+type foreignKey struct {
+	columns []string
+	table   string
+	to      []string
 }
 
 type column struct {
 	name string
-	// kind is one of the wire's column types, and native what PostgreSQL calls it.
-	kind, native string
-	// target is the table and column that it refers to, if any.
+	kind *value.Type
+	// target is the table and column that it refers to by itself, if any.
 	target [2]string
+	// whole says that it holds only integers or days. Where nothing enforces that, fractional finds a row that does not.
+	notNull, whole bool
+	fractional     string
+	// native is the name of PostgreSQL's built-in type, if it is one, and cast the SQL for its type beneath any domains.
+	native, cast string
+	// In a folder, digits is true of numbers that are stored as text, and notTimes of text that does not sort as dates do.
+	digits, notTimes bool
 }
 
-// A dialect is what differs between databases. Each method is given SQL, and returns SQL.
+// A dialect writes the SQL of one kind of database.
 type dialect interface {
 	// prepare readies a new transaction.
 	prepare(ctx context.Context, tx *sql.Tx, limit time.Duration) error
+	// from returns a query's tables, and the conditions that join them.
+	from(q *query) (tables, joins []string)
+	// test returns SQL, or "", that is true of every row that meets a condition. It is exact if it is true of no other.
+	test(s *statement, q *query, c mql.Condition[int]) (test string, exact bool)
+	// reduce writes the statement that gives the query's outputs, groups and order from its source, or is false if it cannot.
+	reduce(s *statement, q *query, source string) bool
 	// output reads a column without letting the driver reinterpret it.
-	output(field string) string
-	// compared returns the two sides of a comparison with the values, and the values as its parameters. The right side
-	// holds %d for the number of the parameter.
-	compared(field string, c *column, values []string) (left, right string, parameters []any)
+	output(f field) string
 }
 
 func openSource(ctx context.Context, config Config) (*source, error) {
@@ -134,4 +154,13 @@ func (t *table) column(name string) (*column, error) {
 		return c, nil
 	}
 	return nil, fmt.Errorf("table %s has no column %q; it has: %s", t.name, name, listNames(t.columns, columnName))
+}
+
+// refer adds a column to a new foreign key, or to the last.
+func (t *table) refer(first bool, column, table, to string) {
+	if first {
+		t.foreignKeys = append(t.foreignKeys, foreignKey{table: table})
+	}
+	key := &t.foreignKeys[len(t.foreignKeys)-1]
+	key.columns, key.to = append(key.columns, column), append(key.to, to)
 }

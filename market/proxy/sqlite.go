@@ -3,34 +3,24 @@ package proxy
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"fmt"
 	"net/url"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
-	"time"
-
-	"modernc.org/sqlite"
 
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/market/internal/mql"
+	"github.com/coppice-mq/coppice/market/internal/value"
 )
 
-// SQLite's own lower() knows only ASCII.
-var registerFold = sync.OnceValue(func() error {
-	return sqlite.RegisterDeterministicScalarFunction("coppice_fold", 1, func(_ *sqlite.FunctionContext, args []driver.Value) (driver.Value, error) {
-		if text, ok := args[0].(string); ok {
-			return mql.Fold(text), nil
-		}
-		return nil, nil
-	})
-})
+const readOnly = "?mode=ro&_pragma=query_only(1)&_pragma=busy_timeout(10000)"
+
+func sqliteURL(path string) string {
+	return (&url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}).String()
+}
 
 func connectSQLite(name string) (*sql.DB, error) {
-	if err := registerFold(); err != nil {
+	if err := registerKey(); err != nil {
 		return nil, err
 	}
 	return sql.Open("sqlite", name)
@@ -41,8 +31,7 @@ func openSQLite(ctx context.Context, path string) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
-	db, err := connectSQLite(file.String() + "?mode=ro&_pragma=query_only(1)&_pragma=busy_timeout(10000)")
+	db, err := connectSQLite(sqliteURL(path) + readOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -72,69 +61,70 @@ func (s *source) readSQLite(ctx context.Context) error {
 }
 
 func (s *source) readSQLiteColumns(ctx context.Context, t *table) error {
-	var name, native string
-	err := eachRow(ctx, s.db, `select name, type from pragma_table_xinfo(?) where hidden != 1 order by cid`, []any{t.name},
-		func() { t.columns = append(t.columns, &column{name: name, kind: sqliteKind(native)}) }, &name, &native)
+	var name, declared string
+	var notNull bool
+	err := eachRow(ctx, s.db, `select name, type, "notnull" from pragma_table_xinfo(?) where hidden != 1 order by cid`, []any{t.name},
+		func() { t.columns = append(t.columns, sqliteColumn(name, strings.ToUpper(declared), notNull)) }, &name, &declared, &notNull)
 	if err != nil {
 		return err
+	}
+	for _, c := range t.columns {
+		if c.kind == value.Text {
+			c.kind = value.Of(wire.ColumnText, s.sqliteCollation(ctx, t, c), nil)
+		}
 	}
 	return eachRow(ctx, s.db, `select name from pragma_table_info(?) where pk > 0 order by pk`, []any{t.name},
 		func() { t.key = append(t.key, name) }, &name)
 }
 
-func (s *source) readSQLiteReferences(ctx context.Context, t *table) error {
-	var own, target, targeted string
-	var place int
-	return eachRow(ctx, s.db, `select "from", "table", coalesce("to", ''), seq from pragma_foreign_key_list(?)`, []any{t.name}, func() {
-		// A reference that names no column is to the key.
-		if other, err := s.table(target); err == nil && targeted == "" && place < len(other.key) {
-			targeted = other.key[place]
-		}
-		if c, err := t.column(own); err == nil && targeted != "" {
-			c.target = [2]string{target, targeted}
-		}
-	}, &own, &target, &targeted, &place)
-}
-
-func sqliteKind(native string) string {
-	has := func(parts ...string) bool {
-		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(strings.ToUpper(native), part) })
-	}
+// sqliteCollation tries a column's collation out, which a union takes from its first part.
+func (s *source) sqliteCollation(ctx context.Context, t *table, c *column) string {
+	var ignoresCase, ignoresSpaces bool
+	err := s.db.QueryRowContext(ctx, "select x = 'A', x = 'a ' from (select "+quote(c.name)+" as x from "+t.sql+" where false union all select 'a' limit 1)").
+		Scan(&ignoresCase, &ignoresSpaces)
 	switch {
-	case has("CHAR", "CLOB", "TEXT"):
-		return wire.ColumnText
-	case has("DATE", "TIMESTAMP"):
-		return wire.ColumnTime
-	case has("INT", "REAL", "FLOAT", "DOUBLE", "NUM", "DEC"):
-		return wire.ColumnNumber
+	case err != nil || ignoresSpaces:
+		return wire.CollationOther
+	case ignoresCase:
+		return wire.CollationNoCase
 	}
 	return ""
 }
 
-type sqliteDialect struct{}
-
-func (sqliteDialect) prepare(context.Context, *sql.Tx, time.Duration) error { return nil }
-
-// output makes an expression of the column, which the driver does not parse as a time.
-func (sqliteDialect) output(field string) string { return "+" + field }
-
-func (sqliteDialect) compared(field string, c *column, values []string) (left, right string, parameters []any) {
-	numeric := c.kind == wire.ColumnNumber || c.kind == "" && !slices.ContainsFunc(values, func(v string) bool { return !mql.IsNumber(v) })
-	for _, value := range values {
-		if whole, err := strconv.ParseInt(value, 10, 64); numeric && err == nil {
-			parameters = append(parameters, whole)
-		} else if fraction, err := strconv.ParseFloat(value, 64); numeric && err == nil {
-			parameters = append(parameters, fraction)
-		} else {
-			parameters = append(parameters, value)
+func (s *source) readSQLiteReferences(ctx context.Context, t *table) error {
+	var own, target, targeted string
+	var place int
+	return eachRow(ctx, s.db, `select "from", "table", coalesce("to", ''), seq from pragma_foreign_key_list(?) order by id desc, seq`, []any{t.name}, func() {
+		// A reference that names no column is to the key.
+		if other, err := s.table(target); err == nil && targeted == "" && place < len(other.key) {
+			targeted = other.key[place]
 		}
+		t.refer(place == 0, own, target, targeted)
+	}, &own, &target, &targeted, &place)
+}
+
+func sqliteColumn(name, declared string, notNull bool) *column {
+	has := func(parts ...string) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(declared, part) })
 	}
+	c := &column{name: name, notNull: notNull, kind: value.Unknown}
 	switch {
-	case numeric:
-		// Any column can hold text, which SQLite would rank above every number.
-		return "typeof(" + field + ") in ('integer', 'real') and " + field, "?%d", parameters
-	case c.kind == wire.ColumnTime:
-		return "julianday(" + field + ", 'auto')", "julianday(?%d)", parameters
+	case has("CHAR", "CLOB", "TEXT"):
+		c.kind = value.Text
+	case declared == "DATE":
+		c.kind, c.whole, c.fractional = value.Time, true, quote(name)+" not glob '????-??-??'"
+	case has("DATE", "TIMESTAMP"):
+		c.kind = value.Time
+	case declared == "TIME":
+		c.kind = clockType
+	case has("BOOL"):
+		c.kind = value.Of(wire.ColumnBoolean, "", nil)
+	case has("INT"):
+		c.kind, c.whole, c.fractional = value.Number, true, "typeof("+quote(name)+") not in ('integer', 'null')"
+	case has("REAL", "FLOAT", "DOUBLE", "NUM", "DEC", "MONEY"):
+		c.kind = value.Number
+	case has("BLOB"):
+		c.kind = value.Other
 	}
-	return "coppice_fold(cast(" + field + " as text))", "coppice_fold(?%d)", parameters
+	return c
 }

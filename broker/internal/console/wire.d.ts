@@ -231,6 +231,7 @@ interface MarketDeal {
   sales: MarketSale[] | null;
   columns?: string[];
   missing?: string[];
+  joins?: string[];
   note?: string;
   loan?: number;
   reason?: string;
@@ -262,6 +263,8 @@ interface MarketSale {
   seller: string;
   site?: string;
   price: number;
+  part?: boolean;
+  rows?: string;
   queries?: string[];
 }
 interface MarketStats {
@@ -281,6 +284,7 @@ interface MarketTask {
   name?: string;
   owner: string;
   mql?: string;
+  items?: string[];
   state: string;
   step: number;
   steps: number;

@@ -172,16 +172,17 @@ func TestCheck09PlainLanguage(t *testing.T) {
 	f.define(wire.EntryWord, "dearer than", ">", class("operator"))
 	f.serve("shop", "", "Invoice: LastName unit_price Country")
 	for sentence, want := range map[string]string{
-		"Show me who have bought Ford Mustangs.":                     "&{Get customer where make = 'Ford' and product = 'mustang' [bought]}",
-		"who has a Ford Focus with price = 3":                        "&{Get customer where product = 'focus' with price = 3 []}",
-		"last names on invoices whose unit price is dearer than 2.5": "&{Get Invoice.LastName where unit_price > 2.5 [on]}",
-		`the customer's last name where country is "New Zealand"`:    "&{Get LastName where Country = 'New Zealand' [customer]}",
+		"Show me who have bought Ford Mustangs.":                     "Get customer where make = 'Ford' and product = 'mustang'",
+		"who has a Ford Focus with price = 3":                        "Get customer where product = 'focus' with price = 3",
+		"last names on invoices whose unit price is dearer than 2.5": "Get Invoice.LastName where Invoice.unit_price > 2.5",
+		`the invoice's last name where country is "New Zealand"`:     "Get Invoice.LastName where Invoice.Country = 'New Zealand'",
 	} {
 		_, plain, err := f.Post("ann", client.MarketPost{MQL: sentence})
 		f.done(err)
-		f.equal(sentence, plain, want)
+		f.equal(sentence, plain.MQL, want)
 	}
-	f.says(f.refusal("ann", client.MarketPost{MQL: "Ford Mustangs, please"}), "names no item")
+	f.says(f.refusal("ann", client.MarketPost{MQL: "Ford Mustangs"}), "names no item")
+	f.says(f.refusal("ann", client.MarketPost{MQL: "last names where country is Peru since yesterday"}), "Understood so far: Get LastName where Country = 'Peru'")
 }
 
 func TestCheck10ChainsRunInTurn(t *testing.T) {
@@ -249,7 +250,7 @@ func TestEndedTasksLeaveNothingBehind(t *testing.T) {
 	f.pass(25 * time.Hour)
 	left := []int{
 		len(f.tasks), f.byAge.Len(), len(f.named), len(f.live), len(f.ended), len(f.evaluating), len(f.alarms), len(f.deals),
-		f.dealLog.Len(), f.queue.Len(), len(f.index.groups), len(f.index.lists), f.index.ranks.Len(), f.counts.live,
+		f.dealLog.Len(), f.queue.Len(), len(f.index.groups), len(f.index.lists), len(f.index.spans), f.index.ranks.Len(), f.counts.live,
 	}
 	f.equal("what is left", left, fmt.Sprint(make([]int, len(left))))
 	f.restart()

@@ -26,6 +26,8 @@ type Config struct {
 	Book *ledger.Book
 	// Alias makes a name that nobody can trace.
 	Alias func() string
+	// Linked reports whether any other site can be reached, and Logins whether callers are who they say.
+	Linked, Logins func() bool
 	// Lease is how long an attended task outlives its owner's last call.
 	Lease time.Duration
 	// Grace is the least time that a seller gets to deliver.
@@ -74,6 +76,11 @@ type Board struct {
 	// eased holds the offers whose backlog fell during this call, which a function may now accept.
 	eased []*Task
 
+	// news is when an offer last changed, and abroad counts the requests that are roaming.
+	news   int64
+	abroad int
+	round  round
+
 	log     eventLog
 	changes Changes
 	dirty   map[*Task]bool
@@ -112,6 +119,7 @@ func New(config Config, stored map[string][]byte) (*Board, error) {
 	}
 	b.catalogue = catalogue.New(b.index)
 	b.now = config.Now().UnixNano()
+	b.news = b.now
 	return b, b.restore(stored)
 }
 

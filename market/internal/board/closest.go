@@ -42,17 +42,20 @@ func revived(t *Task, s *shape) *Task {
 // closestOffer also reports whether it found any offer to name.
 func (b *Board) closestOffer(t *Task, request *shape) (string, bool) {
 	r := revived(t, request)
+	suitable := b.index.offersFor(request)
+	p, all := plannerOf(request, suitable), float64(len(request.needs))
 	var best candidate
 	hidden := false
-	for _, s := range b.nearGroups(request) {
-		score := float64(len(request.needs()) - len(lacking(request, s.shape)))
-		if solo(request, candidate{shape: s.shape}) != nil {
-			score += 0.5
-		}
-		looked := 0
+	for _, s := range b.nearGroups(request, suitable) {
+		score, looked := all-float64(len(lacking(request, s.shape))), 0
 		for o := range b.index.all(s) {
+			if looked == 0 && score == all {
+				if _, err := p.alone(candidate{task: o, shape: s.shape}); err == nil {
+					score += 0.5
+				}
+			}
 			if !o.admits(r) || o.Private && o.Owner != r.Owner {
-				hidden = hidden || score > float64(len(request.needs()))
+				hidden = hidden || score > all
 			} else if c := (candidate{o, s.shape, o.price, score}); best.task == nil || cheaper(c, best) < 0 {
 				best = c
 			}
@@ -62,76 +65,118 @@ func (b *Board) closestOffer(t *Task, request *shape) (string, bool) {
 		}
 	}
 	switch {
-	case hidden && best.score < float64(len(request.needs())):
+	case hidden && best.score < all:
 		return "an offer has these items, but it is private, or does not allow " + r.who(), true
 	case best.task == nil && b.counts.offers == 0:
 		return "nothing is on offer; `coppice market serve` offers a database", false
 	case best.task == nil:
-		return "nobody offers " + b.spell(r, request.needs()) + "; `coppice market catalogue` lists what is on offer", false
+		return "nobody offers " + b.spell(r, request.needs) + "; `coppice market catalogue` lists what is on offer", false
 	}
-	return fmt.Sprintf("the closest offer is from %s at %s, but %s", best.task.shown(), best.price, b.whyNot(r, request, best)), true
+	return fmt.Sprintf("the closest offer is %sat %s, but %s", b.from(best.task), best.price, b.whyNot(r, p, best)), true
 }
 
-func (b *Board) nearGroups(request *shape) []*group {
-	found := b.index.offersFor(request)
-	lists := [][]*group{found[:min(len(found), groupsExplained)]}
-	for _, name := range request.needs() {
-		listed := b.index.listed(listKey{name.Item, "", naming, true})
+// from names a party to someone who is not yet dealing with it.
+func (b *Board) from(t *Task) string {
+	if b.config.Logins() {
+		return ""
+	}
+	return "from " + t.shown() + " "
+}
+
+func (b *Board) nearGroups(request *shape, suitable []*group) []*group {
+	lists := [][]*group{suitable[:min(len(suitable), groupsExplained)]}
+	for _, name := range request.needs {
+		listed := b.index.listed(listKey{name.Item, naming, true})
 		lists = append(lists, listed[:min(len(listed), groupsExplained)])
 	}
 	return distinct(lists)
 }
 
 func lacking(request, offer *shape) []mql.Name {
-	return slices.DeleteFunc(slices.Clone(request.needs()), func(name mql.Name) bool {
-		return slices.ContainsFunc(offer.views, func(v *view) bool { return v.column(name) != nil })
-	})
+	return slices.DeleteFunc(slices.Clone(request.needs), offer.holds)
 }
 
 // spell lists a request's items as its owner wrote them.
 func (b *Board) spell(r *Task, names []mql.Name) string {
-	needs, written := r.passing.needs(), r.passing.needs()
+	resolved, written := r.passing.query.Columns(), r.passing.query.Columns()
+	compared := map[mql.Name]bool{}
+	mql.EachTest(r.passing.query.Where, func(c *mql.Condition[mql.Name]) {
+		if c.Other != nil && c.Other.Scope == "" {
+			compared[*c.Other] = true
+		}
+	})
 	if steps := r.queries(); steps != nil {
-		written = namesOf(steps[r.Step])
+		written = steps[r.Step].Columns()
 	}
 	var spelt []string
 	for _, name := range names {
-		if text := written[slices.Index(needs, name)].String(); !slices.Contains(spelt, text) {
-			spelt = append(spelt, text)
+		text := written[slices.Index(resolved, name)].String()
+		if compared[name] {
+			text += " (if that is a value, put it in 'quotes')"
 		}
+		spelt = append(spelt, text)
 	}
 	return strings.Join(spelt, ", ")
 }
 
-func (b *Board) whyNot(r *Task, request *shape, offer candidate) string {
-	if solo(request, offer) != nil {
+func (b *Board) whyNot(r *Task, p planner, offer candidate) string {
+	if lacks := lacking(p.request, offer.shape); len(lacks) > 0 {
+		return "it lacks " + b.spell(r, lacks) + b.adviseSplit(r, p, nil)
+	}
+	s, err := p.share(offer)
+	if err != nil {
+		return err.Error() + b.adviseSplit(r, p, err)
+	}
+	if p.covers(s) || p.request.allSellers && p.helps(s) {
+		if _, err := p.plan([]*share{s}); err != nil {
+			return err.Error()
+		}
+		if p.request.allSellers {
+			return b.whyApart(r, offer.task) + b.adviseSplit(r, p, errPart)
+		}
 		return b.whyApart(r, offer.task)
 	}
-	if lacks := lacking(request, offer.shape); len(lacks) > 0 {
-		return "it lacks " + b.spell(r, lacks) + b.adviseSplit(r, request)
+	why := "it has only rows where " + s.spellRows()
+	switch {
+	case !s.isPart() || !p.possible([]*share{s}):
+		return errContradiction.Error()
+	case !s.disclosed():
+		why = "it has no rows, or only some that it does not declare"
+	case b.config.Logins():
+		why = "it has only some of the rows"
 	}
-	for _, v := range offer.shape.views {
-		if c := v.clash(request.where); c != nil {
-			return "it has only rows where " + mql.Condition{Name: mql.Name{Item: v.column(c.Name).name}, Op: c.op, Value: c.values[0]}.String()
-		}
+	advice := b.adviseSplit(r, p, errPart)
+	if advice == "" && p.helps(s) {
+		advice = ", and no other parts make up the rest, nulls included; ask for fewer rows, or add \"using all sellers\" to buy parts as they are"
 	}
-	return "no key joins its tables that hold these items"
+	return why + advice
 }
 
-// adviseSplit says whether several sellers together could answer.
-func (b *Board) adviseSplit(r *Task, request *shape) string {
-	partial, rich := *request, *r
-	partial.partial, rich.price, rich.Terms = true, client.MostCredits, mql.Terms{}
-	shared := pooled(&partial, b.offersAt(&rich, b.suitable(&partial), 0), anyPrice)
-	switch {
-	case shared == nil:
-		return ""
-	case !shared.complete() && !request.partial:
-		return "; add \"using semantic partial\" to buy what there is"
-	case !request.partial:
-		return fmt.Sprintf("; add \"using semantic partial\" to buy from several sellers, for %s in all", shared.cost)
+// adviseSplit says whether several sellers together could answer, or why not, unless that is what was said already.
+func (b *Board) adviseSplit(r *Task, p planner, said error) string {
+	request, rich := p.request, *r
+	p.request = request.asking(*request.query)
+	p.request.partial, rich.price, rich.Terms = true, client.MostCredits, mql.Terms{AllSellers: request.allSellers}
+	offers := b.offersAt(&rich, b.suitable(p.request), 0)
+	found, err := p.choose(&rich, 0, offers)
+	offered := func(name mql.Name) bool {
+		return slices.ContainsFunc(offers, func(offer candidate) bool { return offer.shape.holds(name) })
 	}
-	return fmt.Sprintf("; several sellers together ask %s, and the request pays at most %s", shared.cost, r.ceilingAt(Steps))
+	switch {
+	case err != nil && (said != nil && err.Error() == said.Error() || slices.ContainsFunc(request.needs, func(name mql.Name) bool { return !offered(name) })):
+		return ""
+	case err != nil && request.allSellers:
+		return "; " + err.Error()
+	case err != nil:
+		return "; with other sellers, " + err.Error()
+	case len(found.dropped) > 0 && !request.partial:
+		return "; add \"using semantic partial\" to buy what there is"
+	case len(found.plan.blocks) > 1 && !request.partial:
+		return fmt.Sprintf("; add \"using semantic partial\" to buy from several sellers, for %s in all", found.plan.cost)
+	case found.plan.direct() || request.allSellers || found.plan.cost <= r.ceilingAt(Steps):
+		return ""
+	}
+	return fmt.Sprintf("; several sellers together ask %s, and the request pays at most %s", found.plan.cost, r.ceilingAt(Steps))
 }
 
 func (b *Board) whyApart(r, o *Task) string {
@@ -158,8 +203,10 @@ func (b *Board) closestRequest(t *Task, offer *shape) string {
 	groups := b.index.requestsFor(offer)
 	for _, s := range groups[:min(len(groups), groupsExplained)] {
 		for r := range b.index.all(s) {
-			if !r.discreet() && solo(s.shape, candidate{shape: offer}) != nil && (best == nil || r.price > best.price) {
-				best = r
+			if !r.discreet() && (best == nil || r.price > best.price) && s.suits(offer) {
+				if _, err := (planner{request: s.shape}).alone(candidate{task: o, shape: offer}); err == nil {
+					best = r
+				}
 			}
 			break // The first in a group bids most.
 		}
@@ -167,5 +214,5 @@ func (b *Board) closestRequest(t *Task, offer *shape) string {
 	if best == nil {
 		return "no request waits for its items"
 	}
-	return fmt.Sprintf("the closest request is from %s at %s, but %s", best.shown(), best.price, b.whyApart(best, o))
+	return fmt.Sprintf("the closest request is %sat %s, but %s", b.from(best), best.price, b.whyApart(best, o))
 }

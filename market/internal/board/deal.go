@@ -9,6 +9,8 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
+	"github.com/coppice-mq/coppice/market/internal/rowset"
+	"github.com/coppice-mq/coppice/market/internal/value"
 )
 
 // A Deal is one step of a request, assigned. Its price is held from then until it is paid or released, and each of
@@ -25,10 +27,12 @@ type Deal struct {
 	Step  int    `json:"step,omitempty"`
 	Sales []Sale `json:"sales"`
 	Parts []Part `json:"parts"`
-	// Outputs says where each of Columns comes from.
-	Columns []string `json:"columns,omitempty"`
-	Outputs []Cell   `json:"outputs,omitempty"`
-	Missing []string `json:"missing,omitempty"`
+	// Either Outputs says where each of Columns comes from, or Finish how they are worked out.
+	Columns []string          `json:"columns,omitempty"`
+	Outputs []Cell            `json:"outputs,omitempty"`
+	Finish  *mql.Select[Cell] `json:"finish,omitempty"`
+	Missing []string          `json:"missing,omitempty"`
+	Joins   []string          `json:"joins,omitempty"`
 
 	Result     Result `json:"result,omitzero"`
 	Reason     string `json:"reason,omitempty"`
@@ -43,17 +47,24 @@ type Sale struct {
 	Seller string         `json:"seller"`
 	Alias  string         `json:"alias,omitempty"`
 	Price  client.Credits `json:"price"`
+	// Part is true if the offer has only some rows, and Rows says which.
+	Part bool   `json:"part,omitempty"`
+	Rows string `json:"rows,omitempty"`
 	// Site is set if the offer stands at another site, and Told once that site knows how the deal ended.
 	Site string `json:"site,omitempty"`
 	Told bool   `json:"told,omitempty"`
 }
 
-// A Part is one job of a deal. Each but the first is joined to earlier ones.
+// A Part is one job of a deal. Each but the first is joined to earlier ones, or else united with the one before.
 type Part struct {
 	Sale   int              `json:"sale"`
 	Job    client.MarketJob `json:"job"`
 	On     []Equality       `json:"on,omitempty"`
-	Result Result           `json:"result,omitzero"`
+	Unites bool             `json:"unites,omitempty"`
+	// Columns describes the rows of the job and of those united with it. Label, if set, is added to each of its own.
+	Columns []rowset.Column `json:"columns,omitempty"`
+	Label   string          `json:"label,omitempty"`
+	Result  Result          `json:"result,omitzero"`
 }
 
 // A Cell is a column of a part, by their indexes.
@@ -64,8 +75,9 @@ type Cell struct {
 
 // An Equality says that a column of a part equals a column of an earlier one.
 type Equality struct {
-	Column int  `json:"column"`
-	Equals Cell `json:"equals"`
+	Column int         `json:"column"`
+	Equals Cell        `json:"equals"`
+	Type   *value.Type `json:"type,omitempty"`
 }
 
 // A Result says where delivered rows are stored. It has at least one page.
@@ -95,17 +107,44 @@ func (d *Deal) untold() bool {
 	return slices.ContainsFunc(d.Sales, func(s Sale) bool { return s.Site != "" && !s.Told })
 }
 
-func draft(r *Task, request *shape, found *purchase) *Deal {
-	names := r.queries()[r.Step].Outputs
-	d := split(request, found.plan, names)
+func draft(r *Task, found *purchase) *Deal {
+	d := found.plan.split()
 	d.How, d.Step, d.Loan = found.how(), found.step, min(r.loan, found.plan.cost)
-	d.Note = alternatives(request, found.plan, found.plan.tables[0].shape, names)
+	outputs := r.queries()[r.Step].Outputs
+	for i := range outputs {
+		if slices.Contains(found.dropped, i) {
+			d.Missing = append(d.Missing, heading(outputs, i))
+		} else {
+			d.Columns = append(d.Columns, heading(outputs, i))
+		}
+	}
+	if left := found.plan.leftOut; left > 0 {
+		d.Note = fmt.Sprintf("%d more would sell, but a question has at most %d sellers, within its ceiling in all", left, mostPooled)
+	}
 	return d
 }
 
+// heading names an output as the buyer wrote it, with its scope only if that is needed to tell it from another.
+func heading(outputs []mql.Output[mql.Name], i int) string {
+	own := outputs[i]
+	name := own.Column.Item
+	if own.Column.Scope != "" && slices.ContainsFunc(outputs, func(o mql.Output[mql.Name]) bool {
+		return o.Func == own.Func && o.Column.Item == name && o.Column.Scope != own.Column.Scope
+	}) {
+		name = own.Column.Scope + "." + name
+	}
+	switch own.Func {
+	case "":
+		return name
+	case mql.CountRows:
+		return mql.CountRows
+	}
+	return own.Func + "(" + name + ")"
+}
+
 // assign makes the deal that a purchase describes, if the buyer can pay for it.
-func (b *Board) assign(r *Task, request *shape, found *purchase) {
-	d := draft(r, request, found)
+func (b *Board) assign(r *Task, found *purchase) {
+	d := draft(r, found)
 	r.edit().loan = 0
 	b.name(d, r, max(r.Expires, b.now+int64(b.config.Grace)))
 	if err := b.hold(d); err != nil {
@@ -200,8 +239,8 @@ func (b *Board) advance(r *Task, next mql.Query, carried map[string][]string) {
 	s, err := b.requestShape(next, carried)
 	r.Step, r.Terms, r.Carried = r.Step+1, next.Terms, carried
 	for _, c := range next.Where {
-		if c.Previous && len(carried[mql.Fold(c.Value)]) == 0 && c.Op != "!=" {
-			err = fmt.Errorf("step %d gave no values for $%s, so the rest was not bought", r.Step, c.Value)
+		if c.Previous != "" && len(carried[mql.Fold(c.Previous)]) == 0 && c.Op != "!=" {
+			err = fmt.Errorf("step %d gave no values for $%s, so the rest was not bought", r.Step, c.Previous)
 		}
 	}
 	switch {
@@ -242,8 +281,9 @@ func (b *Board) close(d *Deal, state string) {
 	}
 	for i := range d.Parts {
 		b.dequeue(d, i)
-		d.Parts[i].Job.Tables = nil // They can be large, and are of no more use.
+		d.Parts[i].Job.Tables, d.Parts[i].Job.Select, d.Parts[i].Columns = nil, nil, nil // They can be large, and are of no more use.
 	}
+	d.Finish = nil
 	for _, o := range b.offersOf(d) {
 		switch {
 		case o.State != wire.TaskAssigned:

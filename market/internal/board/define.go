@@ -102,9 +102,9 @@ func (b *Board) push(e *catalogue.Entry, removal bool, change func()) {
 func (b *Board) reshape(word string, offers bool) {
 	var lists [][]*group
 	for _, kind := range []listKind{naming, scoped} {
-		lists = append(lists, b.index.listed(listKey{mql.Fold(word), "", kind, false}))
+		lists = append(lists, b.index.listed(listKey{mql.Fold(word), kind, false}))
 		if offers {
-			lists = append(lists, b.index.listed(listKey{mql.Fold(word), "", kind, true}))
+			lists = append(lists, b.index.listed(listKey{mql.Fold(word), kind, true}))
 		}
 	}
 	var changed []*Task
@@ -137,7 +137,11 @@ func (b *Board) Catalogue(v Viewer, name string) client.MarketCatalogue {
 		if !visible || v.Bounded && e.Owner != v.Name || name != "" && !strings.EqualFold(e.Name, name) && !strings.EqualFold(e.Value, name) {
 			continue
 		}
-		if !entries.Add(e.MarketEntry) {
+		entry := e.MarketEntry
+		if entry.Owner != "" && entry.Owner != v.Name && b.hides(v) {
+			entry.Owner = hiddenSeller
+		}
+		if !entries.Add(entry) {
 			break
 		}
 	}
@@ -155,10 +159,14 @@ func (b *Board) Items(v Viewer, site, name string) client.MarketCatalogue {
 	}
 	for _, s := range b.catalogued(name, wanted) {
 		for o := range b.index.all(s) {
-			if own := site == "" && v.owns(o.Owner); !own && (o.Private || v.Bounded || !o.admits(viewer)) {
+			own := site == "" && v.owns(o.Owner)
+			if !own && (o.Private || v.Bounded || !o.admits(viewer)) {
 				continue
 			}
 			for _, item := range b.itemsOf(o, s.shape, name, wanted) {
+				if !own && b.hides(v) {
+					item = PublicItem(item)
+				}
 				if !items.Add(item) {
 					found.Items, found.More = items.Items, true
 					return found
@@ -170,9 +178,15 @@ func (b *Board) Items(v Viewer, site, name string) client.MarketCatalogue {
 	return found
 }
 
+// PublicItem returns an item as anyone may see it where there are logins.
+func PublicItem(item client.MarketItem) client.MarketItem {
+	item.Seller, item.Rows = hiddenSeller, ""
+	return item
+}
+
 func (b *Board) catalogued(name string, wanted mql.Name) []*group {
 	lists := [][]*group{
-		b.index.listed(listKey{wanted.Item, "", naming, true}), b.index.listed(listKey{b.catalogue.Scope(name), "", scoped, true}),
+		b.index.listed(listKey{wanted.Item, naming, true}), b.index.listed(listKey{b.catalogue.Scope(name), scoped, true}),
 	}
 	if name == "" {
 		var all []*group
@@ -199,10 +213,18 @@ func (b *Board) itemsOf(o *Task, s *shape, name string, wanted mql.Name) (items 
 				ID: hex.EncodeToString(id[:6]), Item: b.catalogue.Current(cmp.Or(c.Item, c.Name)),
 				Entity: published.Name, Subject: published.Subject, Application: published.Application,
 				Type: c.Type, Key: slices.Contains(v.key, v.columns[n].item), Site: b.config.Site, Seller: o.shown(), Price: o.price,
+				Part: v.isPart(), Rows: published.Where,
 			}
+			var targets []string
 			if c.References != nil {
-				item.References = c.References.View + "." + c.References.Column
+				targets = append(targets, c.References.View+"."+c.References.Column)
 			}
+			for _, key := range published.ForeignKeys {
+				if at := slices.Index(key.Columns, c.Name); at >= 0 {
+					targets = append(targets, key.View+"."+key.To[at])
+				}
+			}
+			item.References = strings.Join(targets, " ")
 			items = append(items, item)
 		}
 	}

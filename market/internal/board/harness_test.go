@@ -30,6 +30,7 @@ type floor struct {
 	events  []client.MarketEvent
 	errands []string
 	serial  int
+	logins  bool
 }
 
 func newFloor(t failer, funded ...string) *floor {
@@ -47,7 +48,8 @@ func (f *floor) restart() {
 	var err error
 	f.Board, err = New(Config{
 		Site: "here", Now: func() time.Time { return f.clock }, Book: f.book,
-		Alias: func() string { f.serial++; return fmt.Sprint("anonymous-", f.serial) },
+		Alias:  func() string { f.serial++; return fmt.Sprint("anonymous-", f.serial) },
+		Linked: func() bool { return false }, Logins: func() bool { return f.logins },
 		Lease: 5 * time.Second, Grace: time.Minute, Keep: 24 * time.Hour, MaxTasks: 1 << 30, MaxTasksEach: 1 << 30,
 	}, maps.Clone(f.stored))
 	f.done(err)
@@ -90,7 +92,7 @@ func (f *floor) post(owner, text string) string {
 	return f.launch(owner, client.MarketPost{MQL: text})
 }
 
-// serve posts a standing offer of tables, each written as "Name: key* column column>Table.column".
+// serve posts a standing offer of tables, each written as "Name: key* column column>Table.column where CONDITIONS".
 func (f *floor) serve(owner, terms string, tables ...string) string {
 	f.t.Helper()
 	return f.launch(owner, client.MarketPost{MQL: terms, Views: viewsOf(tables...)})
@@ -99,7 +101,8 @@ func (f *floor) serve(owner, terms string, tables ...string) string {
 func viewsOf(tables ...string) (views []client.MarketView) {
 	for _, text := range tables {
 		name, columns, _ := strings.Cut(text, ":")
-		view := client.MarketView{Name: name}
+		columns, where, _ := strings.Cut(columns, " where ")
+		view := client.MarketView{Name: name, Where: where}
 		for _, word := range strings.Fields(columns) {
 			word, target, refers := strings.Cut(word, ">")
 			word, key := strings.CutSuffix(word, "*")

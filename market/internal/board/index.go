@@ -14,10 +14,11 @@ import (
 
 const treeDegree = 16
 
-// An index finds open tasks in two moves. Tasks of one shape share a group, and groups are listed by item and by the
-// value that they pin it to. Within a group, tasks stand in the order in which they would win.
+// An index finds open tasks in two moves. Tasks of one shape share a group, and groups are filed by item and by the
+// span of values that they allow it. Within a group, tasks stand in the order in which they would win.
 type index struct {
 	groups map[string]*group
+	spans  map[spanKey]*spanTree
 	lists  map[listKey]*list
 	ranks  *btree.BTreeG[rank]
 	made   uint64
@@ -29,6 +30,7 @@ type group struct {
 	id        uint64
 	tasks     int
 	listed    []listing
+	planted   []planting
 }
 
 type list struct {
@@ -42,9 +44,9 @@ type listing struct {
 }
 
 type listKey struct {
-	item, value string
-	kind        listKind
-	offers      bool
+	item   string
+	kind   listKind
+	offers bool
 }
 
 type listKind uint8
@@ -53,10 +55,12 @@ const (
 	// naming lists the groups that name an item, and scoped those that name an entity, subject or application.
 	naming listKind = iota
 	scoped
-	// An offer is listed as pinning or free for each of its items. A request need only be found by one, its anchor.
-	pinning
+	// free lists those that allow an item any value. An offer is filed by each of its items. A request need only be
+	// found by one, its anchor.
 	free
-	anchored
+	// referring lists the offers that refer to an entity, and dividing, under no item, the partial requests.
+	referring
+	dividing
 )
 
 // A rank is a task's place in one order of its group. There is an order for each step of negotiation, and all but the
@@ -75,7 +79,7 @@ const anyPrice = client.Credits(math.MaxInt64)
 func (s *group) order(step int) uint64 { return s.id<<3 | uint64(step) }
 
 func newIndex() *index {
-	return &index{groups: map[string]*group{}, lists: map[listKey]*list{}, ranks: btree.NewG(treeDegree, func(x, y rank) bool {
+	return &index{groups: map[string]*group{}, lists: map[listKey]*list{}, spans: map[spanKey]*spanTree{}, ranks: btree.NewG(treeDegree, func(x, y rank) bool {
 		switch {
 		case x.order != y.order:
 			return x.order < y.order
@@ -100,7 +104,7 @@ func (ix *index) add(t *Task, s *shape) {
 		ix.made++
 		t.group = &group{shape: s, signature: signature, id: ix.made}
 		ix.groups[signature] = t.group
-		ix.enlist(t.group)
+		ix.file(t.group)
 	}
 	t.group.tasks++
 	ix.eachRank(t, ix.ranks.ReplaceOrInsert)
@@ -114,6 +118,7 @@ func (ix *index) remove(t *Task) {
 	if t.group.tasks--; t.group.tasks == 0 {
 		delete(ix.groups, t.group.signature)
 		ix.delist(t.group)
+		ix.uproot(t.group)
 	}
 	t.group = nil
 }
@@ -175,21 +180,14 @@ func (ix *index) listed(key listKey) []*group {
 	return nil
 }
 
-func (ix *index) enlist(s *group) {
-	keys := offerKeys(s)
-	if !s.isOffer() {
-		keys = ix.requestKeys(s)
+func (ix *index) enlist(s *group, key listKey) {
+	l := ix.lists[key]
+	if l == nil {
+		l = &list{key: key}
+		ix.lists[key] = l
 	}
-	s.listed = make([]listing, 0, len(keys))
-	for _, key := range keys {
-		l := ix.lists[key]
-		if l == nil {
-			l = &list{key: key}
-			ix.lists[key] = l
-		}
-		if n := len(l.groups); n == 0 || l.groups[n-1] != s {
-			s.listed, l.groups = append(s.listed, listing{l, n}), append(l.groups, s)
-		}
+	if n := len(l.groups); n == 0 || l.groups[n-1] != s {
+		s.listed, l.groups = append(s.listed, listing{l, n}), append(l.groups, s)
 	}
 }
 
@@ -205,85 +203,148 @@ func (ix *index) delist(s *group) {
 	}
 }
 
-func valueList(where []condition, name mql.Name, offers bool) listKey {
-	if value, ok := pinned(where, name); ok {
-		return listKey{name.Item, value, pinning, offers}
+func (ix *index) file(s *group) {
+	if !s.isOffer() {
+		ix.fileRequest(s)
 	}
-	return listKey{name.Item, "", free, offers}
-}
-
-func offerKeys(s *group) (keys []listKey) {
 	for _, v := range s.views {
 		for _, scope := range v.scopes {
 			if scope != "" {
-				keys = append(keys, listKey{scope, "", scoped, true})
+				ix.enlist(s, listKey{scope, scoped, true})
 			}
 		}
+		if v.name != "" {
+			ix.enlist(s, listKey{mql.Star, free, true})
+		}
+		for _, entity := range v.referred() {
+			ix.enlist(s, listKey{entity, referring, true})
+		}
 		for _, c := range v.columns {
-			keys = append(keys, listKey{c.item, "", naming, true}, valueList(v.where, mql.Name{Item: c.item}, true))
+			ix.enlist(s, listKey{c.item, naming, true})
+			ix.plant(s, c.item, v.span(c))
 		}
 	}
-	return keys
 }
 
-func (ix *index) requestKeys(s *group) (keys []listKey) {
-	needs := s.needs()
-	for _, name := range needs {
-		if keys = append(keys, listKey{name.Item, "", naming, false}); name.Scope != "" {
-			keys = append(keys, listKey{name.Scope, "", scoped, false})
+// referred returns the entities that a view's foreign keys refer to.
+func (v *view) referred() (entities []string) {
+	for _, key := range v.foreignKeys {
+		entities = append(entities, key.entity)
+	}
+	for _, c := range v.columns {
+		if c.target != nil {
+			entities = append(entities, c.target.Scope)
 		}
 	}
-	anchors := needs // An offer of any item may complete a partial request.
-	if !s.partial {
-		// The best anchor is pinned, to a value that few others pin.
-		anchors = []mql.Name{slices.MinFunc(needs, func(x, y mql.Name) int {
-			a, b := valueList(s.where, x, false), valueList(s.where, y, false)
-			return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(len(ix.listed(a)), len(ix.listed(b))))
-		})}
-	}
-	for _, name := range anchors {
-		keys = append(keys, listKey{name.Item, "", anchored, false}, valueList(s.where, name, false))
-	}
-	return keys
+	return entities
 }
 
-// reaching returns the lists of the other side that can agree with one side's conditions on an item.
-func (ix *index) reaching(where []condition, name mql.Name, offers bool) [2][]*group {
-	if key := valueList(where, name, offers); key.kind == pinning {
-		return [2][]*group{ix.listed(key), ix.listed(listKey{name.Item, "", free, offers})}
+func (ix *index) fileRequest(s *group) {
+	for _, name := range s.needs {
+		ix.enlist(s, listKey{name.Item, naming, false})
+		if name.Scope != "" {
+			ix.enlist(s, listKey{name.Scope, scoped, false})
+		}
 	}
-	if offers {
-		return [2][]*group{ix.listed(listKey{name.Item, "", naming, true})}
+	if s.partial { // An offer of any item may complete it.
+		ix.enlist(s, listKey{"", dividing, false})
+		for _, name := range s.needs {
+			ix.plant(s, name.Item, s.span(name))
+		}
+		return
 	}
-	return [2][]*group{ix.listed(listKey{name.Item, "", anchored, false})}
+	// The best anchor has a span, which few others overlap.
+	const crowd = 32
+	anchor, least := s.needs[0], math.MaxInt
+	bounded := slices.DeleteFunc(slices.Clone(s.needs), func(name mql.Name) bool { return s.span(name).line == nil })
+	for _, name := range bounded {
+		others := 0
+		if own := s.span(name); len(bounded) > 1 {
+			others = len(ix.spans[spanKey{name.Item, own.line, false}].overlapping(own, nil, crowd))
+		}
+		if others < least {
+			anchor, least = name, others
+		}
+	}
+	ix.plant(s, anchor.Item, s.span(anchor))
 }
 
 // offersFor returns the groups of offers that may serve a request. An exact one needs every item, so the shortest
-// list for any of them will do.
+// list for any of them will do. That is found by looking ever further along each.
 func (ix *index) offersFor(request *shape) []*group {
-	var found [][]*group
-	for i, name := range request.needs() {
-		lists := ix.reaching(request.where, name, true)
-		switch {
-		case request.partial:
-			found = append(found, lists[:]...)
-		case i == 0 || len(lists[0])+len(lists[1]) < len(found[0])+len(found[1]):
-			found = lists[:]
+	spans := make([]span, len(request.needs))
+	for i, name := range request.needs {
+		spans[i] = request.span(name)
+	}
+	reaching := func(need, most int) []*group {
+		if name := request.needs[need]; name.Item == mql.Star && name.Scope != "" {
+			return ix.listed(listKey{name.Scope, scoped, true})
+		}
+		return ix.reaching(request.needs[need].Item, spans[need], true, most)
+	}
+	if request.partial {
+		var found [][]*group
+		for need := range request.needs {
+			found = append(found, reaching(need, math.MaxInt))
+		}
+		return ix.withBridges(distinct(found))
+	}
+	for most := 8; ; most *= 8 {
+		for need := range slices.Backward(request.needs) {
+			if found := reaching(need, most); len(found) <= most {
+				return distinct([][]*group{found})
+			}
 		}
 	}
-	return distinct(found)
+}
+
+// withBridges adds the offers of tables that a join may have to pass through.
+func (ix *index) withBridges(groups []*group) []*group {
+	const mostBridges = 2
+	for range mostBridges {
+		found, keys := [][]*group{groups}, map[listKey]bool{}
+		for _, s := range groups {
+			for _, v := range s.views {
+				keys[listKey{v.scopes[0], referring, true}] = true
+				for _, entity := range v.referred() {
+					keys[listKey{entity, scoped, true}] = true
+				}
+			}
+		}
+		for key := range keys {
+			found = append(found, ix.listed(key))
+		}
+		groups = distinct(found)
+	}
+	return groups
 }
 
 // requestsFor returns the groups of requests that an offer may serve.
 func (ix *index) requestsFor(offer *shape) []*group {
-	var found [][]*group
+	found := [][]*group{ix.listed(listKey{mql.Star, free, false})}
+	var dividers []*group
 	for _, v := range offer.views {
 		for _, c := range v.columns {
-			lists := ix.reaching(v.where, mql.Name{Item: c.item}, false)
-			found = append(found, lists[:]...)
+			found = append(found, ix.reaching(c.item, v.span(c), false, math.MaxInt))
+		}
+		if len(v.referred()) > 0 || ix.listed(listKey{v.scopes[0], referring, true}) != nil {
+			dividers = ix.listed(listKey{"", dividing, false})
 		}
 	}
-	return distinct(found)
+	return distinct(append(found, dividers))
+}
+
+// onlyEntity returns the name of the table on offer, if all offers of tables have just that one.
+func (ix *index) onlyEntity() (name string, only bool) {
+	for _, s := range ix.listed(listKey{mql.Star, free, true}) {
+		for _, v := range s.views {
+			if name != "" && mql.Fold(name) != mql.Fold(v.name) {
+				return "", false
+			}
+			name = v.name
+		}
+	}
+	return name, name != ""
 }
 
 func distinct(lists [][]*group) []*group {
@@ -294,7 +355,7 @@ func distinct(lists [][]*group) []*group {
 
 // Item implements catalogue.Offered.
 func (ix *index) Item(folded string) (string, bool) {
-	groups := ix.listed(listKey{folded, "", naming, true})
+	groups := ix.listed(listKey{folded, naming, true})
 	if len(groups) == 0 {
 		return "", false
 	}
@@ -308,7 +369,7 @@ func (ix *index) Item(folded string) (string, bool) {
 
 // Scope implements catalogue.Offered.
 func (ix *index) Scope(folded string) (string, bool) {
-	groups := ix.listed(listKey{folded, "", scoped, true})
+	groups := ix.listed(listKey{folded, scoped, true})
 	if len(groups) == 0 {
 		return "", false
 	}
@@ -318,4 +379,9 @@ func (ix *index) Scope(folded string) (string, bool) {
 		}
 	}
 	return folded, true
+}
+
+// Holds implements catalogue.Offered.
+func (ix *index) Holds(name mql.Name) bool {
+	return slices.ContainsFunc(ix.listed(listKey{name.Scope, scoped, true}), func(s *group) bool { return s.holds(name) })
 }

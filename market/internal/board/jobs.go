@@ -2,6 +2,7 @@ package board
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,8 +70,16 @@ func (b *Board) jobsOf(o *Task, except map[string]bool, most int) (jobs []job) {
 	return jobs
 }
 
+// handOver gives an offer the jobs of the one that it replaces, but not those that were planned for other tables or rows.
 func (b *Board) handOver(old, o *Task) {
-	jobs := b.jobsOf(old, nil, int(old.backlog))
+	changed := func(table client.MarketTable) bool {
+		named := func(v client.MarketView) bool { return v.Name == table.View }
+		before, now := slices.IndexFunc(old.Views, named), slices.IndexFunc(o.Views, named)
+		return before < 0 || now < 0 || !reflect.DeepEqual(old.Views[before], o.Views[now])
+	}
+	jobs := slices.DeleteFunc(b.jobsOf(old, nil, int(old.backlog)), func(j job) bool {
+		return slices.ContainsFunc(j.deal.Parts[j.part].Job.Tables, changed)
+	})
 	for _, j := range jobs {
 		b.dequeue(j.deal, j.part)
 	}
@@ -160,7 +169,7 @@ func (b *Board) delivered(d *Deal, part int, result Result) {
 	case d.task.Site != "":
 		d.Due = b.now + int64(guestTimeout)
 		b.setAlarm(d.task)
-	case len(d.Parts) == 1 && len(d.carries()) == 0:
+	case len(d.Parts) == 1 && d.Finish == nil && len(d.carries()) == 0:
 		b.complete(d, result, nil)
 	default:
 		b.changes.Errands = append(b.changes.Errands, d.ID)
@@ -174,15 +183,15 @@ func (d *Deal) carries() map[string]int {
 		return nil
 	}
 	carries := map[string]int{}
-	for _, c := range steps[step+1].Where {
+	mql.EachTest(steps[step+1].Where, func(c *mql.Condition[mql.Name]) {
 		for i, output := range steps[step].Outputs {
 			column := slices.Index(d.Columns, heading(steps[step].Outputs, i))
-			if c.Previous && column >= 0 && mql.Fold(output.Item) == mql.Fold(c.Value) {
-				carries[mql.Fold(c.Value)] = column
+			if column >= 0 && mql.Fold(output.Column.Item) == mql.Fold(c.Previous) {
+				carries[mql.Fold(c.Previous)] = column
 				break
 			}
 		}
-	}
+	})
 	return carries
 }
 

@@ -122,7 +122,8 @@ func (b *Board) shut(t *Task) {
 		for _, e := range t.lent {
 			b.catalogue.Reclaim(e)
 		}
-		t.lent, t.passing, t.roaming = nil, nil, false
+		t.lent, t.passing = nil, nil
+		b.home(t)
 	}
 }
 
@@ -173,7 +174,7 @@ func (b *Board) Tick() {
 }
 
 // Idle reports whether the clock matters to no open task.
-func (b *Board) Idle() bool { return len(b.alarms) == 0 }
+func (b *Board) Idle() bool { return len(b.alarms) == 0 && b.round == round{} }
 
 // Behind reports whether the last Tick left work for the next.
 func (b *Board) Behind() bool { return len(b.alarms) > 0 && b.alarms[0].alarm <= b.now }
@@ -191,6 +192,7 @@ func (b *Board) ring(t *Task) {
 		if lastCall := t.MayLoan && b.now >= t.loanFrom(); price != t.price || lastCall != t.lastCall {
 			b.index.rerank(t, func() { t.price, t.lastCall = price, lastCall })
 			b.turn(t)
+			b.roam(t)
 		}
 	}
 }

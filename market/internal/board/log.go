@@ -121,15 +121,72 @@ func (b *Board) Log(v Viewer, ask client.MarketLog) []client.MarketEvent {
 			continue
 		}
 		for _, event := range group {
-			if event.Number <= after || v.Bounded && event.Owner != v.Name {
+			if event.Number <= after {
 				continue
 			}
-			if !events.Add(event) {
+			if shown, visible := b.showEvent(v, event); visible && !events.Add(shown) {
 				return events.Items
 			}
 		}
 	}
 	return events.Items
+}
+
+// Public returns an event as anyone may see it where there are logins.
+func Public(event client.MarketEvent) client.MarketEvent {
+	event.Owner, event.Sellers = "", nil
+	return event
+}
+
+// showEvent gives a task's owner all of an event, and a seller the buyer and itself.
+func (b *Board) showEvent(v Viewer, event client.MarketEvent) (shown client.MarketEvent, visible bool) {
+	t, d := b.tasks[event.Task], b.deals[event.Deal]
+	switch {
+	case !b.hides(v), t != nil && t.Site == "" && t.Owner == v.Name && t.shown() == event.Owner, t == nil && event.Owner == v.Name:
+		return event, true
+	case d != nil && d.involves(v.Name), slices.Contains(event.Sellers, v.Name):
+		event.Sellers = []string{v.Name}
+		return event, true
+	}
+	return Public(event), !v.Bounded
+}
+
+// ownStats sums up only the viewer's own tasks, and its events as far as the log is kept.
+func (b *Board) ownStats(v Viewer) client.MarketStats {
+	own := totals{Events: map[string]int64{}, Topics: map[string]int64{}}
+	for _, group := range b.log.groups {
+		for _, event := range group {
+			shown, visible := b.showEvent(v, event)
+			if !visible {
+				continue
+			}
+			if d := b.deals[event.Deal]; d != nil {
+				shown.Price = d.show(v).Price
+			}
+			own.count(shown)
+		}
+	}
+	topics := own.topics()
+	stats := client.MarketStats{Events: own.Events, Volume: own.Volume, Topics: topics[:min(len(topics), topShown)]}
+	left := b.live[v.Name]
+	b.byAge.Descend(func(t *Task) bool {
+		if t.Owner != v.Name || t.Site != "" || !t.isLive() {
+			return left > 0
+		}
+		left--
+		stats.Jobs += int(t.backlog)
+		switch {
+		case t.State != wire.TaskOpen:
+		case !t.Offer:
+			stats.Requests++
+		case t.standing():
+			stats.Offers, stats.Proxies = stats.Offers+1, stats.Proxies+1
+		default:
+			stats.Offers++
+		}
+		return left > 0
+	})
+	return stats
 }
 
 // Open counts what is open now.
@@ -139,12 +196,13 @@ func (b *Board) Open() client.MarketStats {
 
 // Stats sums up the market. An admin also sees the books, and who spends and earns most.
 func (b *Board) Stats(v Viewer) client.MarketStats {
+	if v.Bounded {
+		return b.ownStats(v)
+	}
 	stats := b.Open()
 	stats.Events, stats.Volume = maps.Clone(b.log.totals.Events), b.log.totals.Volume
-	if !v.Bounded {
-		topics := b.log.totals.topics()
-		stats.Topics = topics[:min(len(topics), topShown)]
-	}
+	topics := b.log.totals.topics()
+	stats.Topics = topics[:min(len(topics), topShown)]
 	if v.Admin {
 		stats.Books, stats.Traders = b.books(), b.traders()
 	}

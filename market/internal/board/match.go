@@ -2,17 +2,15 @@ package board
 
 import (
 	"cmp"
-	"fmt"
+	"iter"
 	"slices"
 	"sort"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/auction"
+	"github.com/coppice-mq/coppice/market/internal/mql"
 )
-
-// mostPooled bounds the views among which a request is split.
-const mostPooled = 128
 
 // A candidate is a task that passes the conditions of one on the other side.
 type candidate struct {
@@ -27,33 +25,13 @@ func cheaper(x, y candidate) int {
 	return cmp.Or(cmp.Compare(y.score, x.score), cmp.Compare(x.price, y.price), breakTie(x.task, y.task))
 }
 
-// A purchase is a plan, with the prices that are to be paid, and how they came about.
-type purchase struct {
-	plan *plan
-	step int
-	// auctioned is the name of the auction that set the price, if one did.
-	auctioned string
-}
-
-func (p *purchase) how() string {
-	how := cmp.Or(p.auctioned, "at the ask")
-	if p.step > 0 {
-		how = fmt.Sprintf("negotiated to step %d, %s", p.step, how)
-	}
-	return how
-}
-
-// fix sets the price of a purchase from one offer.
-func (p *purchase) fix(price client.Credits, regime int8) {
-	p.auctioned, p.plan.cost = auction.Name(regime), price
-	for i := range p.plan.tables {
-		p.plan.tables[i].price = price
-	}
-}
-
 // match assigns a request if it can. If not, it reports whether some offer has the right items but other terms.
 func (b *Board) match(r *Task) (apart bool) {
 	if r.group == nil || !b.available(r) {
+		return false
+	}
+	if r.Terms.AllSellers && b.mayRoam(r) { // It buys nothing until it has heard from every site.
+		b.roam(r)
 		return false
 	}
 	request := r.group.shape
@@ -63,31 +41,35 @@ func (b *Board) match(r *Task) (apart bool) {
 		found = b.borrow(r, request, groups)
 	}
 	if found != nil {
-		b.assign(r, request, found)
+		b.assign(r, found)
 	}
 	return len(groups) > 0
 }
 
-// suitable returns the groups of offers that pass the semantic match, or for a partial request could help to.
+// suitable returns the groups of offers that have a request's items, or for a partial one could help.
 func (b *Board) suitable(request *shape) []*group {
-	return slices.DeleteFunc(b.index.offersFor(request), func(s *group) bool {
-		if request.partial {
-			return len(sourcesOf(candidate{}, s.shape, request)) == 0
-		}
-		return solo(request, candidate{shape: s.shape}) == nil
-	})
+	return slices.DeleteFunc(b.index.offersFor(request), func(s *group) bool { return !request.suits(s.shape) })
 }
 
-// solo plans a request on one offer alone.
-func solo(request *shape, offer candidate) *plan {
-	return makePlan(request, sourcesOf(offer, offer.shape, request), anyPrice)
+func (s *shape) suits(offer *shape) bool {
+	return s.partial || !slices.ContainsFunc(s.needs, func(name mql.Name) bool { return !offer.holds(name) })
+}
+
+func plannerOf(request *shape, groups []*group) planner {
+	p := planner{request, make([]*shape, len(groups))}
+	for i, s := range groups {
+		p.known[i] = s.shape
+	}
+	return p
 }
 
 // bargain finds the first step of negotiation at which a request can buy.
 func (b *Board) bargain(r *Task, request *shape, groups []*group) *purchase {
 	for step := 0; step <= Steps && len(groups) > 0; step++ {
-		if found := choose(r, request, step, b.offersAt(r, groups, step)); found != nil {
-			return found
+		if offers := b.offersAt(r, groups, step); len(offers) > 0 {
+			if found, err := plannerOf(request, groups).choose(r, step, offers); err == nil {
+				return found
+			}
 		}
 		if step == 0 && b.monotonic() && len(b.offersAt(r, groups, Steps)) == 0 {
 			break
@@ -127,12 +109,15 @@ func (b *Board) offersAt(r *Task, groups []*group, step int) []candidate {
 }
 
 // best adds the first two tasks in each of a group's orders that t accepts, since no auction depends on a third.
-// Where a function decides, price says nothing, and it adds them all.
+// Where a function decides, price says nothing, and it adds them all. So it does for a request of all sellers.
 func (b *Board) best(found []candidate, t *Task, s *group, step int, upTo client.Credits, accept func(*Task) (candidate, bool)) []candidate {
 	for _, order := range slices.Compact([]int{0, step, unranked}) {
 		wanted, reach := 2, upTo
 		if order == unranked || t.Terms.Evaluate != "" {
 			wanted, reach = s.tasks, anyPrice
+		}
+		if t.Terms.AllSellers {
+			wanted = mostPooled + 1
 		}
 		for other := range b.index.ranked(s, order, reach) {
 			if order == 0 && step > 0 && other.negotiable() {
@@ -149,89 +134,62 @@ func (b *Board) best(found []candidate, t *Task, s *group, step int, upTo client
 	return found
 }
 
-// choose picks what a request buys from candidates in order, or returns nil.
-func choose(r *Task, request *shape, step int, offers []candidate) *purchase {
-	var winner *plan
-	var second *candidate
-	for i, offer := range offers {
-		switch p := solo(request, offer); {
-		case p == nil:
-		case winner == nil || p.covered > winner.covered:
-			winner, second = p, nil
-		case second == nil && p.covered == winner.covered && offer.score == winner.tables[0].score:
-			second = &offers[i]
-		}
-		if second != nil && winner.complete() {
-			break
-		}
-	}
-	if request.partial && (winner == nil || !winner.complete()) {
-		if shared := pooled(request, offers, r.ceilingAt(step)); shared != nil && (winner == nil || shared.covered > winner.covered) {
-			return &purchase{plan: shared, step: step}
-		}
-	}
-	if winner == nil {
-		return nil
-	}
-	found := &purchase{plan: winner, step: step}
-	if second != nil {
-		// The buyer's own function may have accepted asks above the ceiling.
-		reserve := max(r.ceilingAt(step), second.price)
-		found.fix(auction.Buying(r.Terms.Auction, reserve, winner.cost, second.price), r.Terms.Auction)
-	}
-	return found
-}
-
-// pooled plans a request over several offers.
-func pooled(request *shape, offers []candidate, budget client.Credits) *plan {
-	var pool []source
-	seen := map[*shape]bool{}
-	for _, offer := range offers {
-		if !seen[offer.shape] && len(pool) < mostPooled {
-			seen[offer.shape] = true
-			pool = append(pool, sourcesOf(offer, offer.shape, request)...)
-		}
-	}
-	return makePlan(request, pool, budget)
-}
-
 // wake gives the sleeping requests their turn at an offer that is new or has changed.
 func (b *Board) wake(o *Task) (apart bool) {
 	if o.group == nil || !b.available(o) {
 		return false
 	}
-	offer := candidate{task: o, shape: o.group.shape}
-	var served, others []*group
-	for _, s := range b.index.requestsFor(offer.shape) {
-		if p := solo(s.shape, offer); p != nil && p.complete() {
-			served = append(served, s)
-		} else if s.partial {
-			others = append(others, s)
-		}
+	if !o.Local {
+		b.news = b.nextStamp()
 	}
-	if !o.standing() && b.sell(o, served) {
+	groups := slices.DeleteFunc(b.index.requestsFor(o.group.shape), func(s *group) bool { return !s.suits(o.group.shape) })
+	if !o.standing() && b.sell(o, b.servedBy(o, groups)) {
 		return true
 	}
-	for _, r := range b.within(o, append(served, others...)) {
+	for _, r := range b.within(o, groups) {
 		if o.State != wire.TaskOpen {
 			break
 		}
 		b.match(r)
 	}
-	return len(served) > 0
+	return len(groups) > 0
+}
+
+// servedBy returns the groups that an offer can answer alone, and in which its price may suit someone.
+func (b *Board) servedBy(o *Task, groups []*group) (served []*group) {
+	for _, s := range groups {
+		for range b.reached(o, s) {
+			if _, err := (planner{request: s.shape}).alone(candidate{task: o, shape: o.group.shape}); err == nil && !s.allSellers {
+				served = append(served, s)
+			}
+			break
+		}
+	}
+	return served
+}
+
+// reached yields the requests of a group that an offer's price might suit, some of them twice.
+func (b *Board) reached(o *Task, s *group) iter.Seq[*Task] {
+	return func(yield func(*Task) bool) {
+		for _, order := range []int{0, Steps, unranked} {
+			reach := -o.priceAt(Steps)
+			if order == unranked || o.Terms.Evaluate != "" {
+				reach = anyPrice
+			}
+			for r := range b.index.ranked(s, order, reach) {
+				if !yield(r) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // within returns the requests that an offer's price might suit, highest bid first.
 func (b *Board) within(o *Task, groups []*group) []*Task {
 	var found []*Task
 	for _, s := range groups {
-		for _, order := range []int{0, Steps, unranked} {
-			reach := -o.priceAt(Steps)
-			if order == unranked || o.Terms.Evaluate != "" {
-				reach = anyPrice
-			}
-			found = slices.AppendSeq(found, b.index.ranked(s, order, reach))
-		}
+		found = slices.AppendSeq(found, b.reached(o, s))
 	}
 	slices.SortFunc(found, func(x, y *Task) int { return cmp.Or(cmp.Compare(y.ceilingAt(0), x.ceilingAt(0)), earlier(x, y)) })
 	return slices.Compact(found)
@@ -249,11 +207,12 @@ func (b *Board) sell(o *Task, groups []*group) bool {
 		}
 		r := bids[0].task
 		fit, _ := b.fit(r, o, step) // requestsAt found that it fits.
-		found := &purchase{plan: solo(bids[0].shape, candidate{task: o, shape: o.group.shape, price: fit.price}), step: step}
+		found := &purchase{step: step}
+		found.plan, _ = planner{request: bids[0].shape}.alone(candidate{task: o, shape: o.group.shape, price: fit.price}) // It is served.
 		if len(bids) > 1 && bids[1].score == bids[0].score {
 			found.fix(auction.Selling(o.Terms.Auction, min(fit.price, bids[1].price), bids[0].price, bids[1].price), o.Terms.Auction)
 		}
-		b.assign(r, bids[0].shape, found)
+		b.assign(r, found)
 		return true
 	}
 	return false

@@ -30,23 +30,6 @@ func TestCheck11SemanticMatch(t *testing.T) {
 	f.equal("missing", f.task(partial).Deals[0].Missing, "[phone]")
 }
 
-func TestDisjointAgreesWithTryingValues(t *testing.T) {
-	ops := []string{"=", "!=", "<", "<=", ">", ">="}
-	for _, opA := range ops {
-		for _, opB := range ops {
-			for b := 8; b <= 12; b += 2 {
-				both := false
-				for x := 6; x <= 14; x++ {
-					both = both || holds(opA, x-10) && holds(opB, x-b)
-				}
-				if disjoint(opA, "10.0", opB, fmt.Sprint(b)) == both {
-					t.Errorf("x %s 10.0 and x %s %d: a value exists is %v", opA, opB, b, both)
-				}
-			}
-		}
-	}
-}
-
 func TestCheck12Ceiling(t *testing.T) {
 	f := newFloor(t, "ann")
 	f.post("dear", "Provide x with price = 30.61")
@@ -312,13 +295,13 @@ func TestCheck24JobsQueueByPrice(t *testing.T) {
 func TestSplittingAQuery(t *testing.T) {
 	f := newFloor(t, "ann")
 	people := f.serve("people", "with price = 3", "Customer: CustomerId* Name Country", "Staff: StaffId* Name Country")
-	sales := f.serve("sales", "with price = 4", "Invoice: InvoiceId* Buyer>Customer.CustomerId Total", "Line: LineId* InvoiceId Track")
+	sales := f.serve("sales", "with price = 4", "Invoice: InvoiceId* Buyer>Customer.CustomerId Total", "Line: LineId* InvoiceId>Invoice.InvoiceId Track")
 	dear := f.serve("dear", "with price = 5", "Invoice: InvoiceId* Buyer>Customer.CustomerId Total")
 	const query = "Get Name, Track where Country = 'Peru' and Total > 9 and CustomerId = 4"
 
 	f.says(f.task(f.post("ann", query+" with price = 9")).Closest, "to buy from several sellers, for 7.00 in all")
 	f.says(f.task(f.post("ann", query+" using semantic partial with price = 6")).Closest, "together ask 7.00")
-	f.want(f.post("ann", query+" using semantic partial with price = 9"), "assigned from people and sales at 7.00")
+	f.want(f.post("ann", query+" using semantic partial with price = 9"), "assigned from sales and people at 7.00")
 	f.equal("the first part", f.jobs(people)[0].Query,
 		"Get Customer.CustomerId, Customer.Name where Customer.Country = 'Peru' and Customer.CustomerId = 4")
 	f.equal("the second", f.jobs(sales)[0].Query,
@@ -326,14 +309,14 @@ func TestSplittingAQuery(t *testing.T) {
 	f.equal("the loser's jobs", len(f.jobs(dear)), "0")
 
 	f.serve("app", "", "Cats: id* cat", "Dogs: id* dog")
-	f.says(f.task(f.post("ann", "Get cat, dog")).Closest, "no key joins")
+	f.says(f.task(f.post("ann", "Get cat, dog")).Closest, "no declared key joins")
 }
 
 func TestAQuoteBuysNothing(t *testing.T) {
 	f := newFloor(t, "ann")
 	f.serve("shop", "with price = 20", "t: x")
 	for text, closest := range map[string]bool{"Get x with price = 30": false, "Get x": true} {
-		quote, err := f.Quote("ann", client.MarketPost{MQL: text}, [Steps + 1][]Bid{})
+		quote, err := f.Quote(Viewer{Name: "ann"}, client.MarketPost{MQL: text}, [Steps + 1][]Bid{})
 		f.done(err)
 		f.equal(text, []any{quote.Plan.Price, quote.Plan.Sales[0].Queries, quote.Closest != ""}, fmt.Sprintf("[20.00 [Get t.x] %v]", closest))
 	}

@@ -38,10 +38,9 @@ type Errand struct {
 	State string
 	// Orders are the sales at other sites that still need something, by their index.
 	Orders map[int]FarOrder
-	// Parts is set once all are delivered. Carries names the columns of the result that the next step needs.
-	Parts   []Part
-	Outputs []Cell
-	Carries map[string]int
+	// Assembly is set once all parts are delivered. Carries names the columns of the result that the next step needs.
+	Assembly *Assembly
+	Carries  map[string]int
 }
 
 // A FarOrder is an Order, where it goes, and which parts of the deal its jobs are.
@@ -60,7 +59,7 @@ func (b *Board) Errand(id string) (Errand, bool) {
 	}
 	errand := Errand{State: d.State, Orders: map[int]FarOrder{}}
 	if d.State == wire.DealHeld && d.delivered() {
-		errand.Parts, errand.Outputs, errand.Carries = slices.Clone(d.Parts), d.Outputs, d.carries()
+		errand.Assembly, errand.Carries = new(d.assembly()), d.carries()
 		return errand, true
 	}
 	for i, sale := range d.Sales {
@@ -156,6 +155,10 @@ func (b *Board) accept(site string, order Order) OrderState {
 	o := b.tasks[order.Offer]
 	if o == nil || !o.Offer || !b.available(o) {
 		return OrderState{Failure: "the offer has gone", SellerLeft: true}
+	}
+	selects := !slices.ContainsFunc(o.views(), func(v client.MarketView) bool { return !v.Selects })
+	if !selects && slices.ContainsFunc(order.Jobs, func(job client.MarketJob) bool { return job.Select != nil }) {
+		return OrderState{Failure: "the seller cannot run such a job"}
 	}
 	if fit, ok := b.fit(r, o, order.Step); !ok || order.Price < fit.price {
 		return OrderState{Failure: "the offer's terms have changed", SellerLeft: true}

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strconv"
 	"unique"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/catalogue"
+	"github.com/coppice-mq/coppice/market/internal/cover"
 	"github.com/coppice-mq/coppice/market/internal/mql"
+	"github.com/coppice-mq/coppice/market/internal/value"
 )
 
 const (
@@ -135,20 +138,52 @@ func (b *Board) read(t *Task, post client.MarketPost) (steps []mql.Query, plain 
 			return nil, nil, err
 		}
 	}
-	if !mql.IsMQL(t.Text) {
-		if plain, err = b.catalogue.Understand(t.Text); err != nil {
-			return nil, nil, err
-		}
-		t.Text = plain.MQL
-	}
-	if steps, err = mql.Parse(t.Text); err != nil {
+	if steps, plain, err = b.catalogue.Read(t.Text); err != nil {
 		return nil, nil, err
+	}
+	counted, err := b.nameCounted(steps)
+	if err != nil {
+		return nil, nil, err
+	}
+	if plain != nil || counted {
+		t.Text = mql.Format(steps)
 	}
 	t.Offer, t.Terms = steps[0].Offer, steps[0].Terms
 	if t.Offer && (t.Circle || t.MayLoan) {
 		return nil, nil, invalid("only a request can borrow or go round the circle; every offer is open to circles unless it is local")
 	}
 	return steps, plain, nil
+}
+
+// nameCounted gives a table to a count(*) that stands alone, if only one can be meant.
+func (b *Board) nameCounted(steps []mql.Query) (changed bool, err error) {
+	for _, step := range steps {
+		unnamed := func(name mql.Name) bool {
+			return name == mql.Name{Item: mql.Star} || step.Terms.AllSellers && name.IsSeller()
+		}
+		if slices.ContainsFunc(step.Columns(), func(name mql.Name) bool { return !unnamed(name) }) {
+			continue
+		}
+		entity, only := b.index.onlyEntity()
+		at := slices.IndexFunc(step.Outputs, func(o mql.Output[mql.Name]) bool { return o.Func == mql.CountRows })
+		if !only || at < 0 {
+			return false, invalid("the question names no table; to count the rows of one, write count(TABLE.*)")
+		}
+		step.Outputs[at].Column.Scope, changed = entity, true
+	}
+	return changed, nil
+}
+
+// contradicts reports whether no row can meet the conditions, whatever their columns hold.
+func contradicts(where []mql.Condition[mql.Name]) bool {
+	chained := false
+	mql.EachTest(where, func(c *mql.Condition[mql.Name]) {
+		chained = chained || len(c.Values) == 0 && c.Other == nil && mql.Operator(c.Op) != ""
+	})
+	if chained || len(where) == 0 || len(where) == 1 && !where[0].Joins() {
+		return false
+	}
+	return !cover.Possible(where, func(mql.Name) cover.Column { return cover.Column{Type: value.Unknown} })
 }
 
 // firstShape also checks the later steps, so that a chain does not pay for a start that it cannot finish.
@@ -161,6 +196,9 @@ func (b *Board) firstShape(t *Task, steps []mql.Query) (first *shape, err error)
 		s, err := b.requestShape(step, nil)
 		if err = cmp.Or(err, b.checkFunction(t.Owner, step.Terms)); err != nil {
 			return nil, err
+		}
+		if contradicts(s.query.Where) {
+			return nil, invalid("no row can meet %.400s; to get the rows that meet either of two conditions, join them with \"or\"", mql.FormatWhere(step.Where))
 		}
 		first = cmp.Or(first, s)
 	}
@@ -209,6 +247,9 @@ func (b *Board) Revise(v Viewer, id, terms string) error {
 	if revised.Terms, err = mql.ParseTerms(terms, t.Terms, t.Offer); err != nil {
 		return err
 	}
+	if revised.Terms.AllSellers != t.Terms.AllSellers {
+		return invalid("\"all sellers\" changes the question, and not just its terms; post a new one")
+	}
 	s, err := b.shapeOf(&revised)
 	if err = cmp.Or(err, b.checkFunction(t.Owner, revised.Terms)); err != nil {
 		return err
@@ -236,19 +277,19 @@ func (b *Board) checkRevisable(t *Task) error {
 
 // Quote says what a request would buy now, from this site and from the bids that others made for it at each step.
 // If its price is too low, the quote says so, and gives the plan that a higher one would buy here.
-func (b *Board) Quote(owner string, post client.MarketPost, far [Steps + 1][]Bid) (client.MarketQuote, error) {
-	t, s, plain, err := b.passer(owner, post)
+func (b *Board) Quote(v Viewer, post client.MarketPost, far [Steps + 1][]Bid) (client.MarketQuote, error) {
+	t, s, plain, err := b.passer(v.Name, post)
 	if err != nil {
 		return client.MarketQuote{}, err
 	}
 	quote := client.MarketQuote{MQL: t.Text, Plain: plain}
 	groups := b.suitable(s)
 	var found *purchase
-	if !t.Circle {
+	if !t.Circle && (!s.allSellers || !b.mayRoam(t)) {
 		found = b.bargain(t, s, groups)
 	}
 	for step := 0; step <= Steps && found == nil; step++ {
-		found = choose(t, s, step, b.candidates(t, step, far[step]))
+		found, _ = b.chooseAmong(t, step, far[step]) // Closest says why not.
 	}
 	if found == nil {
 		quote.Closest = b.closest(t, s)
@@ -256,8 +297,12 @@ func (b *Board) Quote(owner string, post client.MarketPost, far [Steps + 1][]Bid
 		found = b.bargain(t, s, groups)
 	}
 	if found != nil {
-		plan := draft(t, s, found).plan()
-		quote.Plan = &plan
+		quote.Plan = new(draft(t, found).plan())
+		for i := range quote.Plan.Sales {
+			if sale := &quote.Plan.Sales[i]; b.hides(v) { // Nobody is a party to a quote.
+				sale.Seller, sale.Rows = hiddenSeller, ""
+			}
+		}
 	}
 	return quote, nil
 }

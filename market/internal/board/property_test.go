@@ -28,7 +28,7 @@ func drawPost(t *rapid.T) client.MarketPost {
 		return client.MarketPost{Name: pick("name", "", "db"), MQL: terms, Views: viewsOf(strings.Split(pick("tables", "t: k* a", "u: k* b c", "t: k* a;u: k* b"), ";")...)}
 	}
 	return client.MarketPost{
-		MQL:  verb + " " + pick("outputs", "a", "b", "a, b", "c, a") + pick("where", "", " where b = 1", " where b = 2", " where b > 1 and c = 'x'") + " " + terms,
+		MQL:  verb + " " + pick("outputs", "a", "b", "a, b", "c, a") + pick("where", "", " where b = 1", " where b = 2", " where b > 1 and c = 'x'", " where b <= 2", " where b in (1, 3)", " where b = 1 or b = 'x'") + " " + terms,
 		Loan: verb == "Get" && pick("loan", "", "yes") != "",
 	}
 }
@@ -41,7 +41,10 @@ func (f *floor) checkNothingIsMissed() {
 			f.t.Fatalf("%s was assigned %d times", r.Text, len(r.Deals))
 		}
 		for _, o := range tasks {
-			if r.Offer || !o.Offer || r.group == nil || o.group == nil || solo(r.shape(), candidate{shape: o.shape()}) == nil {
+			if r.Offer || !o.Offer || r.group == nil || o.group == nil || !r.shape().suits(o.shape()) {
+				continue
+			}
+			if _, err := (planner{request: r.shape()}).alone(candidate{task: o, shape: o.shape()}); err != nil {
 				continue
 			}
 			for step := range Steps + 1 {
@@ -93,6 +96,7 @@ func TestCheck28MatchingDoesNotScan(t *testing.T) {
 		for i := range standing {
 			for _, text := range []string{
 				fmt.Sprintf("Get x where k = 'k%d'", i), fmt.Sprintf("Provide x where k = 'k%d' with price = 1", i),
+				fmt.Sprintf("Get z where n between %d1 and %[1]d8", i), fmt.Sprintf("Provide z where n >= %d0 and n <= %[1]d9 with price = 1", i),
 				"Get y", fmt.Sprintf("Provide y with price = %d", i+1),
 			} {
 				if _, _, err := f.Post(text[:3], client.MarketPost{MQL: text}); err != nil {
@@ -107,12 +111,17 @@ func TestCheck28MatchingDoesNotScan(t *testing.T) {
 			i++
 			_, _, _ = f.Post("shop", client.MarketPost{MQL: fmt.Sprintf("Provide x where k = 'k%d'", i)})
 			_, _, _ = f.Post("shop", client.MarketPost{MQL: "Provide y"})
+			_, _, _ = f.Post("shop", client.MarketPost{MQL: fmt.Sprintf("Provide z where n > %d0 and n < %[1]d9", i)})
+			_, _, _ = f.Post("ann", client.MarketPost{MQL: fmt.Sprintf("Get z where n > %d2 and n < %[1]d4", i)})
 			_, _, _ = f.Post("ann", client.MarketPost{MQL: fmt.Sprintf("Get x where k = 'k%d'", i)})
 		})
-		f.equal("deals", len(f.deals), fmt.Sprint(2*(runs+1)))
+		f.equal("deals", len(f.deals), fmt.Sprint(3*(runs+1)))
+		asked, _, _, err := f.passer("ann", client.MarketPost{MQL: "Get z where n > 302 and n < 314"})
+		f.done(err)
+		f.equal("the groups that a range reaches", len(f.index.offersFor(asked.shape())), "2")
 		return allocated
 	}
 	if few, many := allocations(50), allocations(2500); many > 1.2*few {
-		t.Errorf("matching allocates %v times among 200 tasks, and %v times among 10,000", few, many)
+		t.Errorf("matching allocates %v times among 300 tasks, and %v times among 15,000", few, many)
 	}
 }

@@ -11,6 +11,17 @@ import (
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
 
+// hiddenSeller stands in for a name that the viewer may not see.
+const hiddenSeller = "a seller"
+
+// hides reports whether the viewer may see only the side, the items and the price of the tasks that it is no party to.
+func (b *Board) hides(v Viewer) bool { return !v.Admin && b.config.Logins() }
+
+// isParty reports whether the viewer owns a task, or sells to it.
+func (v Viewer) isParty(t *Task) bool {
+	return t.Site == "" && v.owns(t.Owner) || slices.ContainsFunc(t.Deals, func(d *Deal) bool { return d.involves(v.Name) })
+}
+
 func limitOf(asked int) int {
 	const usual, most = 100, 5000
 	return min(cmp.Or(max(asked, 0), usual), most)
@@ -54,6 +65,11 @@ func (b *Board) show(v Viewer, t *Task) client.MarketTask {
 		shown.Owner, shown.Name, shown.Reason = t.Owner, t.Name, t.Reason
 	}
 	switch {
+	case b.hides(v) && !v.isParty(t):
+		shown.Owner = ""
+		if s, err := b.shapeOf(t); err == nil && !t.discreet() {
+			shown.Items = s.items()
+		}
 	case !own && t.discreet():
 	case t.standing():
 		shown.MQL = summary(t, own)
@@ -83,14 +99,10 @@ func summary(o *Task, own bool) string {
 func (b *Board) current(steps []mql.Query, own bool) string {
 	for i, step := range steps {
 		steps[i].Terms = public(step.Terms, own)
-		for n, name := range step.Outputs {
-			step.Outputs[n].Item = b.catalogue.Current(name.Item)
-		}
-		for n, c := range step.Where {
-			if step.Where[n].Name.Item = b.catalogue.Current(c.Name.Item); c.Previous {
-				step.Where[n].Value = b.catalogue.Current(c.Value)
-			}
-		}
+		steps[i].Select = mql.Rename(step.Select, func(name mql.Name) mql.Name {
+			return mql.Name{Scope: name.Scope, Item: b.catalogue.Current(name.Item)}
+		})
+		mql.EachTest(steps[i].Where, func(c *mql.Condition[mql.Name]) { c.Previous = b.catalogue.Current(c.Previous) })
 	}
 	return mql.Format(steps)
 }
@@ -103,6 +115,9 @@ func (b *Board) Tasks(v Viewer, list client.MarketList) []client.MarketTask {
 		own := v.owns(t.Owner)
 		if t.Site != "" || v.Bounded && !own || list.Side != "" && list.Side != t.side() || list.State != "" && list.State != t.State ||
 			list.Owner != "" && list.Owner != t.shown() && (!own || list.Owner != t.Owner) {
+			return true
+		}
+		if list.Owner != "" && b.hides(v) && !v.isParty(t) {
 			return true
 		}
 		return found.Add(b.show(v, t))
@@ -150,9 +165,11 @@ func (d *Deal) show(v Viewer) client.MarketDeal {
 }
 
 func (d *Deal) plan() client.MarketPlan {
-	plan := client.MarketPlan{Price: d.price(), How: d.How, Columns: d.Columns, Missing: d.Missing, Note: d.Note}
+	plan := client.MarketPlan{Price: d.price(), How: d.How, Columns: d.Columns, Missing: d.Missing, Joins: d.Joins, Note: d.Note}
 	for _, sale := range d.Sales {
-		plan.Sales = append(plan.Sales, client.MarketSale{Offer: sale.Offer, Seller: cmp.Or(sale.Alias, sale.Seller), Site: sale.Site, Price: sale.Price})
+		plan.Sales = append(plan.Sales, client.MarketSale{
+			Offer: sale.Offer, Seller: cmp.Or(sale.Alias, sale.Seller), Site: sale.Site, Price: sale.Price, Part: sale.Part, Rows: sale.Rows,
+		})
 	}
 	for _, part := range d.Parts {
 		plan.Sales[part.Sale].Queries = append(plan.Sales[part.Sale].Queries, part.Job.Query)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/market/internal/mql"
 )
@@ -14,7 +15,9 @@ import (
 const (
 	// guestTimeout is how long a site that has delivered waits to hear whether it is paid.
 	guestTimeout = 30 * 24 * time.Hour
-	mostBids     = 16
+	// mostRivals bounds the bids of one site that can each answer alone, and bidBytes all of its bids at one step.
+	mostRivals = 16
+	bidBytes   = 1 << 20
 )
 
 // An Agent is a request as it travels to other sites.
@@ -22,8 +25,9 @@ type Agent struct {
 	ID    string `json:"id"`
 	Stamp int64  `json:"stamp"`
 	// Buyer is the owner, or its alias.
-	Buyer   string              `json:"buyer"`
-	MQL     string              `json:"mql"`
+	Buyer string `json:"buyer"`
+	// A site that looks for the question under "mql" plans by other rules. It finds none here, and so makes no bid.
+	MQL     string              `json:"query"`
 	Carried map[string][]string `json:"carried,omitempty"`
 	Private bool                `json:"private,omitempty"`
 }
@@ -45,11 +49,30 @@ type Bid struct {
 
 // roam asks for a request to visit the other sites, unless it is doing so.
 func (b *Board) roam(r *Task) {
-	if !r.Offer && !r.Local && (r.Circle || r.Attended) && r.State == wire.TaskOpen && !r.roaming {
-		r.edit().roaming = true
+	switch {
+	case r.State != wire.TaskOpen || r.roaming || !r.Circle && !b.mayRoam(r):
+	case !r.Circle && !r.Attended && b.abroad >= mostAbroad:
+		b.round.again = true
+	default:
+		rare := r.edit()
+		rare.roaming, rare.stale = true, false
+		b.abroad++
 		b.changes.Roaming = append(b.changes.Roaming, r.ID)
 	}
 }
+
+func (b *Board) mayRoam(r *Task) bool { return !r.Offer && !r.Local && b.config.Linked() }
+
+// home undoes roam.
+func (b *Board) home(r *Task) {
+	if r.roaming {
+		r.roaming = false
+		b.abroad--
+	}
+}
+
+// WantsAll reports whether a request buys from all sellers, and so must hear from every site first.
+func (b *Board) WantsAll(id string) bool { return b.tasks[id] != nil && b.tasks[id].Terms.AllSellers }
 
 // Agent returns the travelling form of a request, while it is roaming.
 func (b *Board) Agent(id string) (Agent, bool) {
@@ -60,9 +83,6 @@ func (b *Board) Agent(id string) (Agent, bool) {
 	return agentOf(r, r.shape()), true
 }
 
-// Circling reports whether a request goes only round the circle.
-func (b *Board) Circling(id string) bool { return b.tasks[id] != nil && b.tasks[id].Circle }
-
 // Scout returns the travelling form of a request that is only to be quoted.
 func (b *Board) Scout(owner string, post client.MarketPost) (Agent, error) {
 	r, s, _, err := b.passer(owner, post)
@@ -72,32 +92,36 @@ func (b *Board) Scout(owner string, post client.MarketPost) (Agent, error) {
 	return agentOf(r, s), nil
 }
 
-// agentOf writes the query with resolved names, since the other sites do not know this one's words. A chain's values
-// travel beside it, each list under the number of its condition.
+// agentOf writes the query with resolved names, since the other sites do not know this one's words. Its values, of which
+// a chain has many, travel beside it, each list under the number of its condition.
 func agentOf(r *Task, s *shape) Agent {
-	query := mql.Query{Outputs: s.outputs, Terms: r.Terms}
+	query := mql.Query{Select: mql.Rename(*s.query, func(name mql.Name) mql.Name { return name }), Terms: r.Terms}
 	if query.Terms.Evaluate = ""; r.Terms.Decay > 0 {
 		query.Terms.Price, query.Terms.Decay, query.Terms.Limited = r.price, 0, false
 	}
 	agent := Agent{ID: r.ID, Stamp: r.Stamp, Buyer: r.shown(), Private: r.Private, Carried: map[string][]string{}}
-	for i, c := range s.where {
-		query.Where = append(query.Where, mql.Condition{Name: c.Name, Op: c.op})
-		agent.Carried[strconv.Itoa(i)] = c.values
-	}
+	mql.EachTest(query.Where, func(c *mql.Condition[mql.Name]) {
+		agent.Carried[strconv.Itoa(len(agent.Carried))], c.Values = c.Values, []string{"0"}
+	})
 	agent.MQL = query.String()
 	return agent
 }
 
 // guest makes a passing request of an agent from a site, which may be this one.
 func (b *Board) guest(site string, agent Agent) (*Task, mql.Query, error) {
+	if agent.MQL == "" {
+		return nil, mql.Query{}, invalid("the market is of a later release than at site %s, which must be upgraded to buy there", site)
+	}
 	steps, err := mql.Parse(agent.MQL)
 	if err != nil || steps[0].Offer || len(agent.Buyer) > maxName {
 		return nil, mql.Query{}, cmp.Or(err, invalid("a visiting agent must be a request"))
 	}
 	query := steps[0]
-	for i := range query.Where {
-		query.Where[i].Previous, query.Where[i].Value = true, strconv.Itoa(i)
-	}
+	tests := 0
+	mql.EachTest(query.Where, func(c *mql.Condition[mql.Name]) {
+		c.Values = agent.Carried[strconv.Itoa(tests)]
+		tests++
+	})
 	query.Terms.Evaluate = ""
 	r := &Task{
 		Owner: agent.Buyer, Terms: query.Terms, State: wire.TaskOpen, Stamp: agent.Stamp, Private: agent.Private,
@@ -109,7 +133,10 @@ func (b *Board) guest(site string, agent Agent) (*Task, mql.Query, error) {
 			r.Owner, r.Alias = own.Owner, own.Alias
 		}
 	}
-	r.passing, err = b.requestShape(query, agent.Carried)
+	r.passing, err = b.requestShape(query, nil)
+	if err == nil && len(r.passing.needs) == 0 {
+		err = invalid("a visiting agent must name an item")
+	}
 	return r, query, err
 }
 
@@ -120,19 +147,30 @@ func (b *Board) Bids(site string, agent Agent, step int) (bids []Bid, closest st
 	if err != nil {
 		return nil, err.Error()
 	}
-	offers := b.offersAt(r, b.suitable(r.passing), step)
-	for _, c := range offers[:min(len(offers), mostBids)] {
+	groups := b.suitable(r.passing)
+	p, page, rivals := plannerOf(r.passing, groups), node.NewPage[Bid](mostPooled+1, bidBytes), 0
+	for _, c := range b.offersAt(r, groups, step) {
+		s, err := p.share(c)
+		if !r.passing.partial && (err != nil || !p.helps(s)) {
+			continue
+		}
+		if err == nil && !r.passing.allSellers && p.covers(s) {
+			rivals++
+		}
 		o := c.task
-		bids = append(bids, Bid{
+		fits := page.Add(Bid{
 			Site: b.config.Site, Offer: o.ID, Seller: o.shown(), Price: c.price, Stamp: o.Stamp, Backlog: o.backlog,
-			Views: translate(o.views(), c.shape, r.passing.needs(), namesOf(query)),
+			Views: translate(o.views(), c.shape, r.passing.query.Columns(), query.Columns()),
 			Once:  !o.standing(), Auction: o.Terms.Auction, Ceiling: max(c.price, r.ceilingAt(step)),
 		})
+		if !fits || rivals == mostRivals {
+			break
+		}
 	}
-	if len(bids) == 0 && step == 0 {
+	if len(page.Items) == 0 && step == 0 {
 		closest, _ = b.closestOffer(r, r.passing)
 	}
-	return bids, closest
+	return page.Items, closest
 }
 
 // translate tells the visitor which columns hold its items, where this site's words made the connection.
@@ -141,7 +179,7 @@ func translate(published []client.MarketView, offer *shape, resolved, written []
 	for i, v := range offer.views {
 		views[i].Columns = slices.Clone(views[i].Columns)
 		for n, c := range v.columns {
-			at := slices.IndexFunc(resolved, func(name mql.Name) bool { return v.column(name) == &v.columns[n] })
+			at := slices.IndexFunc(resolved, func(name mql.Name) bool { return name.Item != mql.Star && v.column(name) == &v.columns[n] })
 			if at >= 0 && written[at].Item != mql.Fold(c.name) {
 				views[i].Columns[n].Item = written[at].Item
 			}
@@ -172,6 +210,15 @@ func (b *Board) candidates(r *Task, step int, bids []Bid) (offers []candidate) {
 	return offers
 }
 
+func (b *Board) chooseAmong(r *Task, step int, bids []Bid) (*purchase, error) {
+	offers := b.candidates(r, step, bids)
+	p := plannerOf(r.shape(), b.suitable(r.shape()))
+	for _, offer := range offers {
+		p.known = append(p.known, offer.shape)
+	}
+	return p.choose(r, step, offers)
+}
+
 // Award lets a roaming request choose among the bids of one step. It reports whether the request is now off the board.
 func (b *Board) Award(id string, step int, bids []Bid) bool { return b.award(id, step, bids, nil) }
 
@@ -186,14 +233,17 @@ func (b *Board) award(id string, step int, bids []Bid, price *client.Credits) bo
 		return true
 	}
 	r := b.tasks[id]
-	found := choose(r, r.shape(), step, b.candidates(r, step, bids))
-	if found == nil || price != nil && (*price < found.plan.cost || *price > max(found.plan.cost, r.ceilingAt(step))) {
+	found, err := b.chooseAmong(r, step, bids)
+	if err != nil && len(bids) > 0 {
+		r.among = "of the offers of all sites, " + err.Error()
+	}
+	if err != nil || price != nil && (*price < found.plan.cost || *price > max(found.plan.cost, r.ceilingAt(step))) {
 		return false
 	}
 	if price != nil {
 		found.fix(*price, bids[0].Auction)
 	}
-	b.assign(r, r.shape(), found)
+	b.assign(r, found)
 	return true
 }
 
@@ -203,8 +253,12 @@ func (b *Board) Returned(id, reason, closest string) {
 	if r == nil || !r.roaming {
 		return
 	}
-	r.roaming, r.far = false, closest
+	b.home(r)
+	r.far, r.among = cmp.Or(r.among, closest), ""
 	if r.Circle {
 		b.end(r, wire.TaskFailed, reason)
+	}
+	if r.stale {
+		b.roam(r)
 	}
 }

@@ -68,9 +68,12 @@ type Rare struct {
 	seen int64
 	// passing is the shape of a task that is being matched without being indexed.
 	passing *shape
-	// roaming is true while other sites are being asked, and far is what came closest there.
+	// roaming is true while other sites are being asked, and far is what came closest there. among is why the bids
+	// so far will not do.
 	roaming bool
-	far     string
+	// stale is true if there has been news of the other sites since it left.
+	stale      bool
+	far, among string
 }
 
 var nothingRare = &Rare{}
@@ -180,7 +183,7 @@ func (t *Task) views() []client.MarketView {
 // viewOf is the table that a Provide describes: its outputs, and the items that it filters on.
 func viewOf(query mql.Query) client.MarketView {
 	view := client.MarketView{Where: mql.FormatWhere(query.Where)}
-	for _, name := range namesOf(query) {
+	for _, name := range query.Columns() {
 		view.Name = cmp.Or(view.Name, name.Scope)
 		if !slices.ContainsFunc(view.Columns, func(c client.MarketColumn) bool { return mql.Fold(c.Name) == mql.Fold(name.Item) }) {
 			view.Columns = append(view.Columns, client.MarketColumn{Name: name.Item})
@@ -189,28 +192,21 @@ func viewOf(query mql.Query) client.MarketView {
 	return view
 }
 
-func namesOf(query mql.Query) []mql.Name {
-	names := slices.Clone(query.Outputs)
-	for _, c := range query.Where {
-		names = append(names, c.Name)
-	}
-	return names
-}
-
 // items returns the distinct items that an open task names: all of a request's, and the first of a wide offer's.
-func (t *Task) items() []string {
+func (t *Task) items() []string { return t.shape().items() }
+
+func (s *shape) items() []string {
 	const mostOffered = 64
-	s := t.shape()
 	if s == nil {
 		return nil
 	}
 	var items []string
 	add := func(item string) {
-		if (!t.Offer || len(items) < mostOffered) && !slices.Contains(items, item) {
+		if item != mql.Star && (!s.isOffer() || len(items) < mostOffered) && !slices.Contains(items, item) {
 			items = append(items, item)
 		}
 	}
-	for _, name := range s.needs() {
+	for _, name := range s.needs {
 		add(name.Item)
 	}
 	for _, v := range s.views {

@@ -34,6 +34,8 @@ const (
 type Offered interface {
 	Item(folded string) (string, bool)
 	Scope(folded string) (string, bool)
+	// Holds reports whether some table of a folded name's scope has its item.
+	Holds(name mql.Name) bool
 }
 
 // An Entry is a definition, checked and ready to use.
@@ -42,6 +44,8 @@ type Entry struct {
 	// Unlisted is true for a word of a seller that does not sell to everyone.
 	Unlisted bool
 	rule     *Rule
+	// names is the item of which a value word is itself a value, if it is.
+	names string
 }
 
 // Key is the same for two entries exactly when one replaces the other. A word can have several meanings.
@@ -114,8 +118,12 @@ func (e *Entry) checkWord() error {
 	switch e.Class = cmp.Or(e.Class, Item); e.Class {
 	case Item, Entity, Subject, Application:
 	case Value:
-		if _, err := mql.ParseWhere(e.Value); err != nil {
+		where, err := mql.ParseWhere(e.Value)
+		if err != nil {
 			return refuse("a value word means a condition, such as make = 'Ford': %v", err)
+		}
+		if c := where[0]; c.Op == "=" && slices.Equal(c.Values, []string{e.Name}) {
+			e.names = c.Column.Item
 		}
 	case Operator:
 		if mql.Operator(e.Value) == "" {

@@ -43,6 +43,7 @@ func newWorld(t *testing.T, names ...string) *world {
 	for _, name := range names {
 		b, err := board.New(board.Config{
 			Site: name, Now: func() time.Time { return w.now }, Book: ledger.NewBook(),
+			Linked: func() bool { return true }, Logins: func() bool { return false },
 			Lease: time.Hour, Grace: time.Hour, Keep: time.Hour, MaxTasks: 100, MaxTasksEach: 100,
 		}, nil)
 		testkit.Must(t, err)

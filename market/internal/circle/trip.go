@@ -106,6 +106,9 @@ func (d *Desk) tickTrips(now time.Time) {
 // the request is assigned. It reports whether the trip is over.
 func (d *Desk) decide(now time.Time, t *trip) bool {
 	windows := int(now.Sub(t.started) / d.window)
+	if d.board.WantsAll(t.self.Agent) && len(t.reached) < len(t.hosts) && windows < silentWindows {
+		return false
+	}
 	for step := range min(windows, board.Steps+1) {
 		if over, waiting := d.settle(now, t, step); over || waiting {
 			return over

@@ -3,6 +3,7 @@ package mql
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -16,6 +17,9 @@ type parser struct {
 	source string
 	tokens []token
 	err    error
+	// previous is what the step before gets, and tests counts the conditions of this one.
+	previous []Output[Name]
+	tests    int
 }
 
 func parse[T any](source string, read func(*parser) T) (T, error) {
@@ -27,7 +31,7 @@ func parse[T any](source string, read func(*parser) T) (T, error) {
 	p := &parser{source: source, tokens: tokens}
 	result := read(p)
 	if p.take("."); p.peek().kind != end {
-		p.unexpected("the end; the order is Get, where, using, with, then")
+		p.unexpected("the end; the order is Get, where, group by, order by, first, using, with, then")
 	}
 	if p.err != nil {
 		return none, p.err
@@ -38,9 +42,9 @@ func parse[T any](source string, read func(*parser) T) (T, error) {
 // Parse reads a task: one offer, or a chain of requests. An error is a *wire.Error with the column.
 func Parse(source string) ([]Query, error) { return parse(source, (*parser).task) }
 
-// ParseWhere reads conditions joined by "and".
-func ParseWhere(source string) ([]Condition, error) {
-	return parse(source, func(p *parser) []Condition { return p.conditions(nil) })
+// ParseWhere reads what may follow "where".
+func ParseWhere(source string) ([]Condition[Name], error) {
+	return parse(source, func(p *parser) []Condition[Name] { return p.conditions(nil) })
 }
 
 // ParseTerms reads "using" and "with" parts, which change the given terms of a request or an offer.
@@ -55,6 +59,14 @@ func IsMQL(source string) bool {
 }
 
 func (p *parser) peek() token { return p.tokens[0] }
+
+func (p *parser) ahead(by int) token { return p.tokens[min(by, len(p.tokens)-1)] }
+
+func (p *parser) expect(keyword string) {
+	if !p.take(keyword) {
+		p.unexpected(strconv.Quote(keyword))
+	}
+}
 
 func (p *parser) next() token {
 	t := p.tokens[0]
@@ -84,9 +96,6 @@ func (p *parser) unexpected(want string) {
 	if at.kind != end {
 		found = fmt.Sprintf("%.40q", p.source[at.from:at.to])
 	}
-	if at.is("or") {
-		want = `"and", as MQL has no "or"; ask twice instead`
-	}
 	p.fail(at, "found %s, but expected %s", found, want)
 }
 
@@ -104,22 +113,103 @@ func (p *parser) task() []Query {
 	return steps
 }
 
-func (p *parser) query(previous []Name) Query {
-	var q Query
-	if q.Offer = p.take("provide") || p.take("have"); !q.Offer && !p.take("get") {
+func (p *parser) query(previous []Output[Name]) Query {
+	start := p.peek()
+	q := Query{Offer: p.take("provide") || p.take("have")}
+	if !q.Offer && !p.take("get") {
 		p.unexpected("Get, Provide or Have")
 	}
-	for more := true; more; more = p.take(",") {
-		if q.Outputs = append(q.Outputs, p.name()); len(q.Outputs) > maxNames {
-			p.fail(p.peek(), "a query has at most %d items; split it", maxNames)
-		}
+	// The words that are not reserved are keywords only where no item could stand, so an item may have any such name.
+	if p.peek().is("distinct") && p.ahead(1).isName() {
+		q.Distinct = p.take("distinct")
 	}
+	q.Outputs = several(p, p.output)
 	if p.take("where") {
 		q.Where = p.conditions(previous)
 	}
+	if p.take("group") {
+		p.expect("by")
+		q.Group = several(p, p.name)
+	}
+	if p.take("order") {
+		p.expect("by")
+		q.Order = several(p, p.order)
+	}
+	if p.take("first") {
+		q.First = p.count()
+	}
+	if q.Offer && !q.Plain() {
+		p.fail(start, "an offer lists items and conditions; only a request can group, order or count them")
+	}
 	q.Terms = p.terms(Terms{}, q.Offer)
+	if q.Terms.AllSellers {
+		p.label(start, &q)
+	}
 	p.take(".")
 	return q
+}
+
+// label sees that a row from one of many sellers says whose it is. A group or a distinct row may be from several.
+func (p *parser) label(start token, q *Query) {
+	aggregated := slices.ContainsFunc(q.Computed(), func(o Output[Name]) bool { return o.Func != "" && o.Column.IsSeller() })
+	if aggregated || slices.ContainsFunc(Columns(q.Where...), Name.IsSeller) {
+		p.fail(start, "with all sellers, \"seller\" is whose a row is: get it, or group or order by it. --allow chooses sellers, and TABLE.seller is a column")
+	}
+	if !q.Distinct && !q.Aggregates() && !slices.ContainsFunc(q.Outputs, func(o Output[Name]) bool { return o.Column.IsSeller() }) {
+		q.Outputs = append(q.Outputs, Output[Name]{Column: Name{Item: Seller}})
+	}
+}
+
+// several reads a list with commas.
+func several[T any](p *parser, read func() T) (all []T) {
+	for more := true; more; more = p.take(",") {
+		all = append(all, read())
+		if len(all) > maxNames {
+			p.fail(p.peek(), "a query has at most %d items; split it", maxNames)
+		}
+	}
+	return all
+}
+
+func (p *parser) output() Output[Name] {
+	at := p.peek()
+	if at.kind != word || !p.ahead(1).is("(") {
+		return Output[Name]{Column: p.name()}
+	}
+	o := Output[Name]{Func: Fold(p.next().text)}
+	if !slices.Contains([]string{Count, Sum, Min, Max, Avg}, o.Func) {
+		p.fail(at, "there is no function %.40q; use count, sum, min, max or avg", at.text)
+	}
+	p.next()
+	switch {
+	case o.Func == Count && p.take(Star):
+		o = Output[Name]{Func: CountRows, Column: Name{Item: Star}}
+	case o.Func == Count && p.ahead(1).is(".") && p.ahead(2).is(Star):
+		o = Output[Name]{Func: CountRows, Column: Name{p.identifier().text, Star}}
+		p.expect(".")
+		p.expect(Star)
+	default:
+		o.Column = p.name()
+	}
+	p.expect(")")
+	return o
+}
+
+func (p *parser) order() Order[Name] {
+	key := Order[Name]{Output: p.output(), Desc: p.take("desc")}
+	if !key.Desc {
+		p.take("asc")
+	}
+	return key
+}
+
+func (p *parser) count() int {
+	n, err := strconv.ParseInt(p.peek().text, 10, 32)
+	if err != nil || n < 1 {
+		p.unexpected("a number of rows, from 1")
+	}
+	p.next()
+	return int(n)
 }
 
 func (p *parser) name() Name {
@@ -133,50 +223,10 @@ func (p *parser) name() Name {
 }
 
 func (p *parser) identifier() token {
-	if t := p.peek(); t.text == "" || t.kind != quotedName && (t.kind != word || reserved(t.text)) {
+	if !p.peek().isName() {
 		p.unexpected("the name of an item; put an unusual one in `backticks`")
 	}
 	return p.next()
-}
-
-func (p *parser) conditions(previous []Name) []Condition {
-	var all []Condition
-	for more := true; more; more = p.take("and") {
-		c := Condition{Name: p.name(), Op: p.operator()}
-		at := p.peek()
-		if c.Previous = p.take("$"); c.Previous {
-			c.Value = p.name().Item
-			if !slices.ContainsFunc(previous, func(n Name) bool { return Fold(n.Item) == Fold(c.Value) }) {
-				p.fail(at, "$%s must be an item that the step before gets", c.Value)
-			}
-		} else {
-			c.Value = p.value(false).text
-		}
-		if all = append(all, c); len(all) > maxNames {
-			p.fail(at, "a query has at most %d conditions; split it", maxNames)
-		}
-	}
-	return all
-}
-
-// Operator returns the usual spelling of a comparison, or "" if s is none.
-func Operator(s string) string {
-	switch s {
-	case "=", "!=", "<", "<=", ">", ">=":
-		return s
-	case "==":
-		return "="
-	case "<>":
-		return "!="
-	}
-	return ""
-}
-
-func (p *parser) operator() string {
-	if t := p.peek(); t.kind != symbol || Operator(t.text) == "" {
-		p.unexpected("one of = != < <= > >=")
-	}
-	return Operator(p.next().text)
 }
 
 func (p *parser) value(orWord bool) token {

@@ -3,33 +3,29 @@ package mql
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/market/internal/value"
 )
 
 // DefaultLife is the deadline of a task that gives none.
 const DefaultLife = time.Hour
 
+// Seller is the item that says whose a row is, in a query that uses all sellers.
+const Seller = "seller"
+
 // A Query is one step of a task.
 type Query struct {
-	Offer   bool
-	Outputs []Name
-	Where   []Condition
-	Terms   Terms
+	Offer bool
+	Select[Name]
+	Terms Terms
 }
 
 // A Name is an item, and perhaps the entity, subject or application that it must come from.
 type Name struct{ Scope, Item string }
-
-// A Condition compares an item with a value, or with a column of the previous step.
-type Condition struct {
-	Name     Name
-	Op       string
-	Value    string
-	Previous bool
-}
 
 // Terms are the "using" and "with" parts of a query. The zero value holds the defaults.
 type Terms struct {
@@ -46,6 +42,8 @@ type Terms struct {
 	Auction int8 `json:"auction,omitempty"`
 	Limited bool `json:"limited,omitempty"`
 	Partial bool `json:"partial,omitempty"`
+	// AllSellers unites the rows of every seller that will deal.
+	AllSellers bool `json:"all_sellers,omitempty"`
 }
 
 // Life is how long the task stands.
@@ -64,10 +62,10 @@ func (t Terms) Ceiling(bid client.Credits) client.Credits {
 // Format writes a task so that Parse reads it back.
 func Format(steps []Query) string { return join(steps, " then ") }
 
-func join[T fmt.Stringer](parts []T, separator string) string {
+func join[T any](parts []T, separator string) string {
 	texts := make([]string, len(parts))
 	for i, part := range parts {
-		texts[i] = part.String()
+		texts[i] = fmt.Sprint(part)
 	}
 	return strings.Join(texts, separator)
 }
@@ -77,29 +75,20 @@ func (q Query) String() string {
 	if q.Offer {
 		text = "Provide "
 	}
-	text += join(q.Outputs, ", ")
-	if len(q.Where) > 0 {
-		text += " where " + FormatWhere(q.Where)
-	}
-	return strings.TrimSpace(text + " " + q.Terms.String())
+	return strings.TrimSpace(text + q.Select.String() + " " + q.Terms.String())
 }
 
-// FormatWhere writes conditions so that ParseWhere reads them back.
-func FormatWhere(where []Condition) string { return join(where, " and ") }
+// IsSeller reports whether the name is Seller, with no scope.
+func (n Name) IsSeller() bool { return n.Scope == "" && Fold(n.Item) == Seller }
 
 func (n Name) String() string {
+	if n.Item == Star && n.Scope != "" {
+		return quoteName(n.Scope) + ".*"
+	}
 	if n.Scope == "" {
 		return quoteName(n.Item)
 	}
 	return quoteName(n.Scope) + "." + quoteName(n.Item)
-}
-
-func (c Condition) String() string {
-	value := Literal(c.Value)
-	if c.Previous {
-		value = "$" + quoteName(c.Value)
-	}
-	return c.Name.String() + " " + c.Op + " " + value
 }
 
 func (t Terms) String() string {
@@ -112,6 +101,7 @@ func (t Terms) String() string {
 	add(&options, t.Match != 0, "match %s", short(client.Credits(t.Match)))
 	add(&options, t.Auction != 0, "auction %d", t.Auction)
 	add(&options, t.Partial, "semantic %s", "partial")
+	add(&options, t.AllSellers, "all %s", "sellers")
 	add(&options, t.Evaluate != "", "evaluate %s", Literal(t.Evaluate))
 	add(&terms, t.Price != 0, "price = %s", short(t.Price))
 	add(&terms, t.Limited, "limit = %s", short(t.Limit))
@@ -126,19 +116,24 @@ func (t Terms) String() string {
 func short(c client.Credits) string { return strings.TrimSuffix(c.String(), ".00") }
 
 // Literal spells a value, so that no text can be read as more than one.
-func Literal(value string) string {
-	if IsNumber(value) {
-		return value
+func Literal(text string) string {
+	if IsNumber(text) {
+		return text
 	}
-	return "'" + strings.ReplaceAll(value, "'", "''") + "'"
+	return quoteText(text)
 }
 
+func quoteText(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// confusable holds the words that could be read as keywords in some place where a name can stand.
+var confusable = []string{"not", "distinct", "true", "false", "null"}
+
 func quoteName(name string) string {
-	if name != "" && wordLength(name) == len(name) && !reserved(name) {
+	if name != "" && wordLength(name) == len(name) && !reserved(name) && !slices.Contains(confusable, Fold(name)) {
 		return name
 	}
 	return "`" + strings.ReplaceAll(name, "`", "``") + "`"
 }
 
 // Fold gives the form in which names and text are compared.
-func Fold(text string) string { return strings.ToLower(text) }
+func Fold(text string) string { return value.Fold(text) }

@@ -34,6 +34,10 @@ func (t token) is(keyword string) bool {
 	return (t.kind == word || t.kind == symbol) && strings.EqualFold(t.text, keyword)
 }
 
+func (t token) isName() bool {
+	return t.text != "" && (t.kind == quotedName || t.kind == word && !reserved(t.text))
+}
+
 func reserved(name string) bool {
 	switch Fold(name) {
 	case "where", "using", "with", "then", "and":
@@ -120,30 +124,24 @@ func wordLength(s string) int {
 func numberLength(s string) int {
 	digits := func(from int) int { return len(s) - len(strings.TrimLeft(s[from:], "0123456789")) }
 	start := len(s) - len(strings.TrimPrefix(s, "-"))
-	whole := digits(start)
-	switch {
-	case whole == start:
+	length := digits(start)
+	if length == start {
 		return 0
-	case whole < len(s) && s[whole] == '.' && digits(whole+1) > whole+1:
-		return digits(whole + 1)
 	}
-	return whole
+	if strings.HasPrefix(s[length:], ".") && digits(length+1) > length+1 {
+		length = digits(length + 1)
+	}
+	if length+1 < len(s) && s[length]|0x20 == 'e' {
+		power := length + 1
+		if s[power] == '-' || s[power] == '+' {
+			power++
+		}
+		if digits(power) > power {
+			length = digits(power)
+		}
+	}
+	return length
 }
 
-// IsNumber reports whether s is a decimal number, such as -3 or 20.50.
+// IsNumber reports whether s is a number as MQL writes one, such as -3, 20.50 or 1e-05.
 func IsNumber(s string) bool { return s != "" && numberLength(s) == len(s) }
-
-// NormalNumber spells a decimal number without needless zeros, so that equal numbers are equal text.
-func NormalNumber(s string) string {
-	digits, negative := strings.CutPrefix(s, "-")
-	if strings.Contains(digits, ".") {
-		digits = strings.TrimSuffix(strings.TrimRight(digits, "0"), ".")
-	}
-	if digits = strings.TrimLeft(digits, "0"); digits == "" || digits[0] == '.' {
-		digits = "0" + digits
-	}
-	if negative && digits != "0" {
-		return "-" + digits
-	}
-	return digits
-}

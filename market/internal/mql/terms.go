@@ -21,7 +21,7 @@ func (p *parser) terms(t Terms, offer bool) Terms {
 	if p.take("using") {
 		for more := true; more; more = isOption(p.peek()) {
 			if !isOption(p.peek()) {
-				p.unexpected("match, auction, semantic or evaluate")
+				p.unexpected("match, auction, semantic, evaluate or all sellers")
 			}
 			p.set(&t, p.next(), p.value(true))
 		}
@@ -38,7 +38,7 @@ func (p *parser) terms(t Terms, offer bool) Terms {
 }
 
 func isOption(t token) bool {
-	return t.is("match") || t.is("auction") || t.is("semantic") || t.is("evaluate")
+	return t.is("match") || t.is("auction") || t.is("semantic") || t.is("evaluate") || t.is("all")
 }
 
 func (p *parser) term(t *Terms) {
@@ -80,6 +80,11 @@ func (t *Terms) set(name, value string) (err error) {
 		if t.Partial = Fold(value) == "partial"; !t.Partial && Fold(value) != "exact" {
 			return fmt.Errorf("semantic is exact or partial, not %q", value)
 		}
+	case "all":
+		t.AllSellers = true
+		if Fold(value) != "sellers" {
+			return fmt.Errorf(`write "all sellers", not all %q`, value)
+		}
 	case "evaluate":
 		t.Evaluate = Fold(value)
 	case "price":
@@ -97,6 +102,8 @@ func (t *Terms) set(name, value string) (err error) {
 
 func (t Terms) check(offer bool) error {
 	switch {
+	case offer && t.AllSellers:
+		return errors.New(`only a request can use "all sellers"`)
 	case offer && t.Limited && t.Limit > t.Price:
 		return fmt.Errorf("an offer's limit is the least that it takes, so %s cannot be above its price of %s", t.Limit, t.Price)
 	case !offer && t.Limited && t.Limit < t.Price:

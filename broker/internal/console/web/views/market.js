@@ -46,7 +46,8 @@ const stateOf = (state, reason) => [badge(state, tones[state]), reason && h("sma
 function listTasks(tasks) {
   if (!tasks.length) return empty("No tasks", "Offer a folder of CSV files, a SQLite file or PostgreSQL tables.", "coppice market serve tables/ --price 5");
   return table(["Task", "Side", "Owner", "State", "#Price", "#Posted"], tasks.map((task) => [
-    task.mql ? h("code", {}, clip(task.mql, 200)) : h("i", {}, task.name || "private"), task.side, h("b", {}, task.owner),
+    task.mql ? h("code", {}, clip(task.mql, 200)) : h("i", {}, task.name || clip(task.items?.join(", ") ?? "private", 200)), task.side,
+    task.owner ? h("b", {}, task.owner) : h("i", {}, "someone else"),
     stateOf(task.state, task.reason), credits(task.price), ago(task.posted),
   ]));
 }

@@ -121,8 +121,6 @@ type MarketTask struct {
 // MarketPlain says how plain language was read.
 type MarketPlain struct {
 	MQL string `json:"mql"`
-	// Skipped is always empty: a word that is not understood refuses the question.
-	Skipped []string `json:"skipped,omitempty"`
 }
 
 // A MarketPlan says who answers which part of a request, and for how much.

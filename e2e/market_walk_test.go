@@ -1,12 +1,15 @@
 package e2e
 
 import (
+	"database/sql"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	_ "modernc.org/sqlite"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
@@ -86,6 +89,41 @@ func TestMarketBadUsage(t *testing.T) {
 		p := start(t, append([]string{"market", "-s", n.url}, args...)...)
 		if code := p.wait(); code != 2 || !strings.Contains(p.stderr.String(), want) || p.stdout.String() != "" {
 			t.Errorf("%v: exit status %d, %q; want 2 and %q", args, code, p.stderr.String(), want)
+		}
+	}
+}
+
+func TestMarketASavedAnswerIsServedAsItWasBought(t *testing.T) {
+	t.Parallel()
+	n, source, saved := marketServe(t, "1h"), filepath.Join(t.TempDir(), "shop.db"), t.TempDir()
+	db, err := sql.Open("sqlite", source)
+	testkit.Must(t, err)
+	defer db.Close()
+	_, err = db.Exec(`create table t (phone text, zip text, note text, at datetime, n real); insert into t values
+		('+55 12', '94110', '', '2026-03-02 17:00:00+00', 0.00001), (null, null, null, null, null), (char(39) || '=1', '1,234', 'a "b"' || char(10), 1772470800000, 2)`)
+	testkit.Must(t, err)
+	market := func(args ...string) *process { return start(t, append([]string{"market", "-s", n.url}, args...)...) }
+	serve := func(args ...string) {
+		p := market(append([]string{"serve"}, args...)...)
+		testkit.Eventually(t, "the offer", func() bool { return strings.Contains(p.stderr.String(), "serving") })
+	}
+	ask := func(args ...string) string {
+		p := market(append([]string{"ask", "--as", "lab"}, args...)...)
+		if code := p.wait(); code != 0 {
+			t.Fatalf("%v: exit status %d, %s", args, code, p.stderr.String())
+		}
+		return p.stdout.String()
+	}
+	serve(source, "--table", "t")
+	ask("Get phone, zip, note, at, n", "-o", filepath.Join(saved, "odd.csv"))
+	ask("Get phone, at, n where n > 0", "-o", filepath.Join(saved, "usual.csv"))
+	if files, _ := os.ReadDir(saved); len(files) != 3 {
+		t.Errorf("the folder has %v, want a note for only one of the two files", files)
+	}
+	serve(saved)
+	for table, query := range map[string]string{"odd": "Get TABLE.phone, zip, note, at, n", "usual": "Get TABLE.phone, at, n where at = '2026-03-02T17:00Z'"} {
+		if got, want := ask("--json", strings.Replace(query, "TABLE", table, 1)), ask("--json", strings.Replace(query, "TABLE", "t", 1)); got != want || want == "" {
+			t.Errorf("%s.csv gives\n%swant\n%s", table, got, want)
 		}
 	}
 }

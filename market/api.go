@@ -63,12 +63,17 @@ func viewerOf(caller access.Caller, as string) (board.Viewer, error) {
 }
 
 // mayTrade refuses a login that a filter bounds, unless the config lets it: the rows of a sale pass through no filter.
-func (sh *shift) mayTrade(caller access.Caller) error {
-	if caller.Bound != nil && !slices.Contains(sh.config.BoundedTraders, caller.User) {
+func (s *service) mayTrade(caller access.Caller) error {
+	if caller.Bound != nil && !slices.Contains(s.config.BoundedTraders, caller.User) {
 		return wire.Errorf(wire.CodeForbidden, "%q is bounded by a filter, which does not apply to the market; "+
 			"to let it trade, an admin lists it under market.bounded_traders", caller.User)
 	}
 	return nil
+}
+
+func (s *service) ownerMayTrade(owner string) bool {
+	caller, _ := s.node.Policy().Caller(owner) // One who is no login has no bound.
+	return s.mayTrade(caller) == nil
 }
 
 func checkName(name string) error {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/market/proxy"
 )
 
 // marketOutput writes bought rows, as CSV or with --json as one object a line.
@@ -26,6 +27,8 @@ type marketOutput struct {
 	file *os.File
 	// partial is true while file is a temporary one beside path.
 	partial bool
+	// text is true of each column in which some was written.
+	text []bool
 }
 
 func (o *marketOutput) addFlags(flags *pflag.FlagSet) {
@@ -71,6 +74,11 @@ func (o *marketOutput) write(ctx context.Context, market *client.Market, deal cl
 	if err := errors.Join(o.file.Sync(), o.file.Close()); err != nil {
 		return err
 	}
+	if !o.env.json {
+		if err := proxy.NoteAnswer(o.file.Name(), o.path, o.text, o.raw); err != nil {
+			return err
+		}
+	}
 	return os.Rename(o.file.Name(), o.path)
 }
 
@@ -83,7 +91,12 @@ func (o *marketOutput) writeRows(ctx context.Context, to io.Writer, market *clie
 		}
 		_, _ = out.WriteString(marketCSVLine(header, o.raw, terminal)) // A failure sticks until Flush.
 	}
+	o.text = make([]bool, len(deal.Columns))
 	for row, err := range market.Rows(ctx, deal) {
+		for i, cell := range row {
+			_, isText := cell.(string)
+			o.text[i] = o.text[i] || isText
+		}
 		if err == nil && o.env.json {
 			_, err = out.WriteString(marketJSONLine(deal.Columns, row))
 		} else if err == nil {

@@ -48,7 +48,7 @@ func (x wording) within(format string) wording {
 
 type question struct {
 	wording
-	// rows is the SQL from "from" to the last condition.
+	// rows is the SQL after "from", up to the last condition.
 	rows    string
 	tables  []*worldTable
 	outputs []sort
@@ -174,7 +174,7 @@ func (w *world) question() question {
 	add("", outputs, ", ")
 	q.sql += " from " + strings.Join(from, ", ")
 	add(" where ", where, " and ")
-	q.rows = q.sql[strings.Index(q.sql, " from "):]
+	_, q.rows, _ = strings.Cut(q.sql, " from ")
 	add(" group by ", groups, ", ")
 	q.ordered = w.IntN(3) == 0 && !inexact
 	if !q.ordered {
@@ -266,7 +266,7 @@ func TestRandomQuestionsAreAnsweredAsSQLDoes(t *testing.T) {
 				coverable := !slices.Contains(q.tables, w.holed)
 				if strings.Contains(refusal, "no row can meet") {
 					contradictory++
-					if found := postgres.cells(t, "select 1"+q.rows); found != nil {
+					if found := postgres.cells(t, "select 1 from "+q.rows); found != nil {
 						t.Errorf("%s\nhas %d rows, and was refused: %s", q.mql, len(found), refusal)
 					}
 					continue

@@ -10,12 +10,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/coppice-mq/coppice/internal/records"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // csvFiles returns a folder's tables as file names, and a version that changes when any of them does.
@@ -95,12 +95,16 @@ func wanted(config Config, name string) bool {
 }
 
 func (s *source) load(ctx context.Context, config Config, t *table, path string) error {
+	given := config.Mapping.table(t.name).CSV
+	if noted := openNoted(path); noted != nil && reflect.ValueOf(given).IsZero() {
+		return s.fill(ctx, t, path, noted, nil)
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	options := config.Mapping.table(t.name).CSV.options()
+	options := given.options()
 	options.Note = func(note string) { config.Log.Warn(withMappingHint(note, t)) }
 	if err := options.Validate(); err != nil {
 		return err
@@ -110,14 +114,17 @@ func (s *source) load(ctx context.Context, config Config, t *table, path string)
 		return err
 	}
 	defer reader.Close()
+	return s.fill(ctx, t, path, guessedFile{reader}, options.Types)
+}
+
+func (s *source) fill(ctx context.Context, t *table, path string, reader tableFile, chosen map[string]records.Type) error {
 	var definitions []string
 	for _, c := range reader.Columns() {
 		stored := "text" // A decimal would lose digits as a float.
 		if c.Type == records.Integer {
 			stored = "integer"
 		}
-		name := wire.MarketUnguard(c.Name)
-		t.columns, definitions = append(t.columns, &column{name: name}), append(definitions, quote(name)+" "+stored)
+		t.columns, definitions = append(t.columns, &column{name: c.Name}), append(definitions, quote(c.Name)+" "+stored)
 	}
 	if len(definitions) == 0 {
 		return fmt.Errorf("%s is empty; give it a header, or move it", path)
@@ -130,12 +137,12 @@ func (s *source) load(ctx context.Context, config Config, t *table, path string)
 		return err
 	}
 	for i, c := range reader.Columns() {
-		surveys[i].settle(t.columns[i], c.Type, cmp.Or(options.Types[c.Name], options.Types["*"]) != "")
+		surveys[i].settle(t.columns[i], c.Type, cmp.Or(chosen[c.Name], chosen["*"]) != "")
 	}
 	return s.inferKey(ctx, t)
 }
 
-func insertAll(ctx context.Context, db *sql.DB, t *table, reader *records.Table, surveys []survey) error {
+func insertAll(ctx context.Context, db *sql.DB, t *table, reader tableFile, surveys []survey) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -156,12 +163,6 @@ func insertAll(ctx context.Context, db *sql.DB, t *table, reader *records.Table,
 		}
 		for i, cell := range row {
 			surveys[i].see(cell)
-			switch cell := cell.(type) {
-			case bool:
-				row[i] = strconv.FormatBool(cell)
-			case string:
-				row[i] = wire.MarketUnguard(cell)
-			}
 		}
 		if _, err := insert.Exec(row...); err != nil {
 			return err

@@ -12,7 +12,7 @@ import (
 
 // A survey is what the cells of a file's column show, beyond what its reader tells.
 type survey struct {
-	rows, values, times, days, clocks int
+	rows, values, times, days, clocks, truths int
 	// unlikeISO counts the cells whose order as text is not that of dates.
 	unlikeISO int
 }
@@ -45,6 +45,9 @@ func (s *survey) seeText(text string) {
 			s.clocks++
 		}
 	}
+	if text == "true" || text == "false" {
+		s.truths++
+	}
 	if s.unlikeISO == 0 && !isoStart.MatchString(text) {
 		s.unlikeISO++
 	}
@@ -54,16 +57,16 @@ func (s *survey) seeText(text string) {
 func (s *survey) settle(c *column, read records.Type, chosen bool) {
 	c.notNull = s.values == s.rows
 	switch {
+	case s.values == 0 && !chosen:
+		c.kind, c.whole = value.Unknown, true
 	case read == records.Integer:
 		c.kind, c.whole = value.Number, true
 	case read == records.Number:
 		c.kind, c.digits = value.Number, true
-	case read == records.Boolean:
+	case read == records.Boolean, s.truths == s.values && !chosen:
 		c.kind = value.Of(wire.ColumnBoolean, "", nil)
 	case chosen:
 		c.kind = value.Text
-	case s.values == 0:
-		c.kind, c.whole = value.Unknown, true
 	case s.times == s.values:
 		c.kind, c.whole = value.Time, s.days == s.values
 	case s.clocks == s.values:

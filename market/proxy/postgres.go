@@ -49,7 +49,7 @@ const (
 			select oid, oid from pg_type where typtype != 'd'
 			union all
 			select d.oid, base.root from pg_type d join base on d.typbasetype = base.type where d.typtype = 'd')
-		select c.oid::bigint, n.nspname, c.relname, pg_table_is_visible(c.oid), a.attname, a.attnotnull, tn.nspname, t.typname,
+		select c.oid::bigint, n.nspname, c.relname, pg_table_is_visible(c.oid), a.attname, a.attnotnull, t.oid != a.atttypid, tn.nspname, t.typname,
 			case when t.typtype = 'e' then coalesce((select json_agg(enumlabel order by enumsortorder)::text from pg_enum where enumtypid = t.oid), '[]') else '' end,
 			coalesce(case o.collprovider when 'c' then o.collcollate::text when 'd' then (select datcollate::text from pg_database d
 				where datname = current_database() and coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c') end, ''),
@@ -78,7 +78,7 @@ const (
 // A postgresColumn is a row of postgresColumns.
 type postgresColumn struct {
 	name, typeSchema, typeName, labels, locale string
-	notNull, deterministic                     bool
+	notNull, domain, deterministic             bool
 }
 
 func (s *source) readPostgres(ctx context.Context) error {
@@ -103,7 +103,7 @@ func (s *source) readPostgres(ctx context.Context) error {
 			s.tables = append(s.tables, tables[id])
 		}
 		tables[id].columns = append(tables[id].columns, c.column(encoding))
-	}, &id, &schema, &name, &visible, &c.name, &c.notNull, &c.typeSchema, &c.typeName, &c.labels, &c.locale, &c.deterministic)
+	}, &id, &schema, &name, &visible, &c.name, &c.notNull, &c.domain, &c.typeSchema, &c.typeName, &c.labels, &c.locale, &c.deterministic)
 	if err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ var postgresKinds = map[string]string{
 }
 
 func (p postgresColumn) column(encoding string) *column {
-	c := &column{name: p.name, notNull: p.notNull, cast: quote(p.typeSchema) + "." + quote(p.typeName)}
+	c := &column{name: p.name, notNull: p.notNull, domain: p.domain, cast: quote(p.typeSchema) + "." + quote(p.typeName)}
 	if p.typeSchema == "pg_catalog" || p.typeName == "citext" {
 		c.native = p.typeName
 	}

@@ -31,10 +31,13 @@ func (postgres) prepare(ctx context.Context, tx *sql.Tx, limit time.Duration) er
 
 // postgresValue is a field as its type beneath any domains, with money as a number.
 func postgresValue(f field) string {
-	if f.native == "money" {
+	switch {
+	case f.native == "money":
 		return f.sql() + "::money::numeric"
+	case f.domain:
+		return f.sql() + "::" + f.cast
 	}
-	return f.sql() + "::" + f.cast
+	return f.sql()
 }
 
 // postgresExact is postgresValue, with a float as the decimal that spells it.

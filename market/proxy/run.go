@@ -61,6 +61,9 @@ func (q *query) statement(d dialect, mostRows int) (*statement, error) {
 	}
 	var err error
 	s.text = "select " + strings.Join(outputs, ", ") + source
+	if len(rest.Where) == 0 && !rest.Distinct && len(rest.Order) == 0 && !rest.Aggregates() {
+		s.text += " limit " + strconv.Itoa(limit)
+	}
 	s.rest, err = rowset.Prepare(rest, q.columns())
 	return s, err
 }
@@ -77,8 +80,9 @@ func (p *publication) run(ctx context.Context, q *query, limit time.Duration, mo
 			yield(nil, err)
 			return
 		}
+		answer := func(ctx context.Context, db *sql.DB, s *statement) rowset.Rows { return p.answer(ctx, db, q, s, limit) }
 		count := 0
-		for row, err := range p.source.read(ctx, func(ctx context.Context, db *sql.DB) rowset.Rows { return p.answer(ctx, db, q, s, limit) }) {
+		for row, err := range p.source.read(ctx, s, answer) {
 			count++
 			if deadline, _ := ctx.Deadline(); err != nil && !time.Now().Before(deadline) {
 				err = errors.Join(refusef("the query took longer than the seller's limit of %v; add conditions", limit), errTimeout)

@@ -52,6 +52,7 @@ type column struct {
 	fractional     string
 	// native is the name of PostgreSQL's built-in type, if it is one, and cast the SQL for its type beneath any domains.
 	native, cast string
+	domain       bool
 	// In a folder, digits is true of numbers that are stored as text, and notTimes of text that does not sort as dates do.
 	digits, notTimes bool
 }

@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,21 +19,25 @@ import (
 // answer is gathered before any of it is sent, and one that takes longer is worked out from a copy of the file.
 const (
 	longestLock = 200 * time.Millisecond
-	// pagesAtOnce is how much of the file is copied under one lock.
+	// pagesAtOnce is how much of the file is copied under one lock, at first. No step is made longer than longestStep.
 	pagesAtOnce = 8192
+	longestStep = 2 * time.Second
 )
 
 // read yields an answer that is worked out from the source's database, or from a copy of it.
-func (s *source) read(ctx context.Context, answer func(context.Context, *sql.DB) rowset.Rows) rowset.Rows {
+func (s *source) read(ctx context.Context, query *statement, answer func(context.Context, *sql.DB, *statement) rowset.Rows) rowset.Rows {
 	if !s.locks(ctx) {
-		return answer(ctx, s.db)
+		return answer(ctx, s.db, query)
 	}
 	return func(yield func(rowset.Row, error) bool) {
 		brief, cancel := context.WithTimeout(ctx, longestLock)
 		defer cancel()
-		rows, err := gather(answer(brief, s.db))
+		// The driver can interrupt only the search for the first row, so that is made to do all of the work.
+		eager := *query
+		eager.text = `with "coppice answer" as materialized (` + query.text + `) select * from "coppice answer"`
+		rows, err := gather(answer(brief, s.db, &eager))
 		if err != nil && brief.Err() != nil && ctx.Err() == nil {
-			rows, err = nil, s.withCopy(ctx, func(db *sql.DB) { answer(ctx, db)(yield) })
+			rows, err = nil, s.withCopy(ctx, func(db *sql.DB) { answer(ctx, db, query)(yield) })
 		}
 		if err != nil {
 			yield(nil, err)
@@ -90,7 +96,7 @@ func (s *source) withCopy(ctx context.Context, use func(*sql.DB)) error {
 	return nil
 }
 
-// copySQLite starts again by itself whenever the owner writes between two steps.
+// copySQLite starts again whenever the owner writes between two steps, so for a busy file it takes longer ones.
 func copySQLite(ctx context.Context, conn any, to string) error {
 	backup, err := conn.(interface {
 		NewBackup(string) (*sqlite.Backup, error)
@@ -98,9 +104,12 @@ func copySQLite(ctx context.Context, conn any, to string) error {
 	if err != nil {
 		return err
 	}
-	for more := true; more && err == nil; {
-		if more, err = backup.Step(pagesAtOnce); err == nil {
-			err = ctx.Err()
+	for pages, more := pagesAtOnce, true; more && err == nil; {
+		began, left := time.Now(), backup.Remaining()
+		more, err = backup.Step(int32(pages))
+		err = cmp.Or(err, ctx.Err())
+		if restarted := left > 0 && backup.Remaining() >= left; restarted && time.Since(began) < longestStep/2 {
+			pages = min(2*pages, math.MaxInt32)
 		}
 	}
 	return errors.Join(err, backup.Finish())

@@ -28,6 +28,8 @@ type Config struct {
 	Alias func() string
 	// Linked reports whether any other site can be reached, and Logins whether callers are who they say.
 	Linked, Logins func() bool
+	// MayTrade reports whether one of this site's owners still may.
+	MayTrade func(owner string) bool
 	// Lease is how long an attended task outlives its owner's last call.
 	Lease time.Duration
 	// Grace is the least time that a seller gets to deliver.

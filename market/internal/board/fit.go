@@ -32,6 +32,8 @@ func (b *Board) available(t *Task) bool {
 	return t.State == wire.TaskOpen && (t.Expires == 0 || b.now < t.Expires) && !b.deserted(t)
 }
 
+func (b *Board) mayTrade(t *Task) bool { return t.Site != "" || b.config.MayTrade(t.Owner) }
+
 func (b *Board) deserted(t *Task) bool { return t.Attended && b.now >= t.seen+int64(b.config.Lease) }
 
 // fit tests the conditions of a pair at a step of negotiation. The default test is that the ask is within the ceiling.
@@ -44,7 +46,7 @@ func (b *Board) fit(r, o *Task, step int) (fit, bool) {
 		f.obstacle = unavailable
 	case r.Owner == o.Owner && r.Site == o.Site:
 		f.obstacle = oneOwner
-	case !o.admits(r) || !r.admits(o):
+	case !o.admits(r) || !r.admits(o) || !b.mayTrade(r) || !b.mayTrade(o):
 		f.obstacle = notAllowed
 	case b.catalogue.HasPolicies() && b.catalogue.Bars(pair(r, o, step, r.who(), o.who())) != "":
 		f.obstacle = barred

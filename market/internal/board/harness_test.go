@@ -30,6 +30,7 @@ type floor struct {
 	events  []client.MarketEvent
 	errands []string
 	serial  int
+	bounded string
 	logins  bool
 }
 
@@ -50,7 +51,8 @@ func (f *floor) restart() {
 		Site: "here", Now: func() time.Time { return f.clock }, Book: f.book,
 		Alias:  func() string { f.serial++; return fmt.Sprint("anonymous-", f.serial) },
 		Linked: func() bool { return false }, Logins: func() bool { return f.logins },
-		Lease: 5 * time.Second, Grace: time.Minute, Keep: 24 * time.Hour, MaxTasks: 1 << 30, MaxTasksEach: 1 << 30,
+		MayTrade: func(owner string) bool { return owner != f.bounded },
+		Lease:    5 * time.Second, Grace: time.Minute, Keep: 24 * time.Hour, MaxTasks: 1 << 30, MaxTasksEach: 1 << 30,
 	}, maps.Clone(f.stored))
 	f.done(err)
 }

@@ -70,8 +70,13 @@ type planner struct {
 
 // possible reports whether the request may need a row that meets some conditions on the shares.
 func (p planner) possible(shares []*share, where ...mql.Condition[slot]) bool {
+	return p.exists(shares, append(mql.RenameWhere(p.request.query.Where, shares[0].reading.home), where...))
+}
+
+// exists reports whether the joined tables may have a row that meets some conditions.
+func (p planner) exists(shares []*share, where []mql.Condition[slot]) bool {
 	rd := shares[0].reading
-	where = append(mql.RenameWhere(p.request.query.Where, rd.home), where...)
+	where = slices.Clip(where)
 	for _, j := range rd.joins {
 		for _, pair := range j.slots() {
 			where = append(where, mql.Condition[slot]{Op: mql.IsNotNull, Column: pair[0]}, mql.Condition[slot]{Op: mql.IsNotNull, Column: pair[1]})
@@ -223,13 +228,14 @@ func (p planner) trim(chosen []*share) []*share {
 // keepApart returns the conditions with which a share delivers no row of the earlier ones, or false if it cannot test them.
 func (p planner) keepApart(s *share, earlier []*share) (except []mql.Condition[slot], apart bool) {
 	for _, other := range earlier {
-		if !p.possible([]*share{s, other}, append(s.rows(), other.rows()...)...) {
-			continue
-		}
-		if !s.selects() || slices.ContainsFunc(mql.Columns(other.rows()...), func(at slot) bool { return s.column(at) == nil }) {
+		pair, both := []*share{s, other}, append(s.rows(), other.rows()...)
+		switch {
+		case !p.exists(pair, both):
+		case s.selects() && !slices.ContainsFunc(mql.Columns(other.rows()...), func(at slot) bool { return s.column(at) == nil }):
+			except = append(except, other.lacking())
+		case p.possible(pair, both...):
 			return nil, false
 		}
-		except = append(except, other.lacking())
 	}
 	return except, true
 }

@@ -140,3 +140,19 @@ func TestTheSpanTreeAgreesWithAScan(t *testing.T) {
 		})
 	})
 }
+
+func TestAStandingTaskStopsTradingOnceItsOwnerIsBounded(t *testing.T) {
+	f := newFloor(t)
+	request := f.post("ann", "Get x")
+	f.bounded = "ann"
+	f.serve("shop", "", "t: x")
+	f.want(request, "open")
+}
+
+func TestManyPartsAddUp(t *testing.T) {
+	f := newFloor(t)
+	for i := range mostPooled {
+		f.serve(fmt.Sprint("s", i), "", fmt.Sprintf("t: k* n where n >= %d and n < %d", i, i+1))
+	}
+	f.equal("sellers", len(f.task(f.post("ann", "Get k where n >= 0 and n < 128")).Deals[0].Sales), "128")
+}

@@ -73,6 +73,9 @@ func (c *Catalogue) wordsFor(name string) []*Entry {
 func (c *Catalogue) Resolve(name mql.Name, beside []mql.Name) (mql.Name, error) {
 	word := mql.Fold(name.Item)
 	found := meanings(c.wordsFor(word), isItem)
+	if word == mql.Star {
+		found = nil
+	}
 	if len(found) != 1 && len(c.cases[word]) > 0 && name.Scope == "" {
 		found = []string{c.closestCase(word, beside).Value}
 	}

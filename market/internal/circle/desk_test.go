@@ -44,7 +44,8 @@ func newWorld(t *testing.T, names ...string) *world {
 		b, err := board.New(board.Config{
 			Site: name, Now: func() time.Time { return w.now }, Book: ledger.NewBook(),
 			Linked: func() bool { return true }, Logins: func() bool { return false },
-			Lease: time.Hour, Grace: time.Hour, Keep: time.Hour, MaxTasks: 100, MaxTasksEach: 100,
+			MayTrade: func(string) bool { return true },
+			Lease:    time.Hour, Grace: time.Hour, Keep: time.Hour, MaxTasks: 100, MaxTasksEach: 100,
 		}, nil)
 		testkit.Must(t, err)
 		_, err = b.Fund("key", "owner", 100_00)

@@ -80,7 +80,8 @@ func (l *line) occupied(literals []string) (places []int) {
 // understands reports whether the places decide a comparison. A guess does not order text, which may be an enum's, nor a
 // number in quotes, which may be text.
 func (l *line) understands(op string, quoted bool) bool {
-	return !l.unread && !(l.guessed && value.Orders(op) && (quoted || l.Type == value.Text))
+	doubtful := l.guessed && value.Orders(op) && (quoted || l.Type == value.Text)
+	return !l.unread && !doubtful
 }
 
 func (l *line) placesOf(literals []string) []int {

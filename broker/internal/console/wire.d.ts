@@ -249,7 +249,6 @@ interface MarketList {
 }
 interface MarketPlain {
   mql: string;
-  skipped?: string[];
 }
 interface MarketPosting {
   time: string;

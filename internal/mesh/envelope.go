@@ -28,7 +28,10 @@ type envelope struct {
 }
 
 // encode returns the envelope behind its length, as a class's stream holds it.
-func (e envelope) encode() []byte {
+func (e envelope) encode() []byte { return append(e.head(len(e.data)), e.data...) }
+
+// head returns all of that but the data, with room for so many more bytes.
+func (e envelope) head(room int) []byte {
 	head := packed.Uint(packed.Bytes(packed.Uint(make([]byte, 0, 64), e.kind), e.service), e.call)
 	if len(e.path) <= 2 {
 		e.path = nil
@@ -38,7 +41,7 @@ func (e envelope) encode() []byte {
 		head = packed.Bytes(head, site)
 	}
 	size := len(head) + len(e.data)
-	return append(append(packed.Int(make([]byte, 0, size+binary.MaxVarintLen32), size), head...), e.data...)
+	return append(packed.Int(make([]byte, 0, binary.MaxVarintLen32+len(head)+room), size), head...)
 }
 
 func readEnvelope(message []byte) (envelope, error) {

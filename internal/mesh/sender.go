@@ -16,7 +16,7 @@ const (
 	// It exceeds the largest message, which must arrive whole to be handled.
 	unhandledBytes = MaxMessage + 2<<20
 	minFrame       = 256
-	maxFrame       = 128 << 10
+	maxFrame       = 512 << 10
 	// capBurst is how much unused time a capped link may make up for.
 	capBurst = 50 * time.Millisecond
 )
@@ -24,6 +24,8 @@ const (
 // parcel is a message on its way into a class's stream.
 type parcel struct {
 	data []byte
+	// rest follows data. It saves copying a large reply, which nobody else changes.
+	rest []byte
 	gone chan struct{} // if not nil, closed when the last byte has been written
 }
 
@@ -89,7 +91,7 @@ func (l *Link) flood(r *record) {
 
 func (n *lane) push(p parcel) {
 	n.queue = append(n.queue, p)
-	n.queued += len(p.data)
+	n.queued += len(p.data) + len(p.rest)
 }
 
 // take moves up to most bytes of the stream into frame.
@@ -100,6 +102,9 @@ func (n *lane) take(frame []byte, most int) []byte {
 		frame = append(frame, p.data[:size]...)
 		p.data = p.data[size:]
 		most, n.queued, n.written = most-size, n.queued-size, n.written+uint64(size)
+		if len(p.data) == 0 {
+			p.data, p.rest = p.rest, nil
+		}
 		if len(p.data) == 0 {
 			if p.gone != nil {
 				close(p.gone)

@@ -151,6 +151,9 @@ func (l *Link) send(ctx context.Context, class Class, e envelope, gone chan stru
 	if len(e.data) > MaxMessage {
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(e.data), MaxMessage)
 	}
+	if e.kind == kindReply {
+		return l.enqueue(ctx, class, parcel{data: e.head(0), rest: e.data, gone: gone})
+	}
 	return l.enqueue(ctx, class, parcel{data: e.encode(), gone: gone})
 }
 

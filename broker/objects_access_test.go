@@ -3,11 +3,13 @@ package broker
 import (
 	"io"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/folders"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
 	"github.com/coppice-mq/coppice/odn"
@@ -112,7 +114,9 @@ func TestObjectsAreServedByEveryNodeOfACluster(t *testing.T) {
 	t.Parallel()
 	nodes, _ := startCluster(t, Config{Site: "site", HTTP: "127.0.0.1:0"})
 	content := objectBytes(1, 600<<10)
-	(&objectSite{t: t, Client: connectClient(t, nodes[0])}).put("doc", content, "x")
+	out, first := t.TempDir(), &objectSite{t: t, Client: connectClient(t, nodes[0])}
+	first.follow(client.Follow{Label: "x", To: out}).put("doc", content, "x")
+	objectFileHolds(t, filepath.Join(out, "doc"), string(content))
 	var rest []*Broker
 	var holder *Broker
 	for _, b := range nodes {
@@ -132,4 +136,13 @@ func TestObjectsAreServedByEveryNodeOfACluster(t *testing.T) {
 		code, body := objectDownload(t, rest[0], "", "doc")
 		return code == http.StatusOK && body == string(content)
 	})
+
+	// The new holder knows the files that the last one wrote.
+	next := connectClient(t, rest[0])
+	testkit.Eventually(t, "the next version to be stored", func() bool {
+		_, err := next.PutObject(testkit.Context(t), client.ObjectPut{Name: "doc"}, strings.NewReader("next"))
+		return err == nil
+	})
+	objectFileHolds(t, filepath.Join(out, "doc"), "next")
+	testkit.Eventually(t, "no other file to be there", func() bool { return len(folders.Take(out)) == 2 })
 }

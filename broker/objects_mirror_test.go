@@ -52,6 +52,11 @@ func TestObjectFoldersKeepModesTimesAndLinks(t *testing.T) {
 	}
 	save("doc", filepath.Join(out, "saved"))
 	b.mirrors(source, filepath.Join(out, "saved"))
+	testkit.Must(t, os.Mkdir(filepath.Join(out, "empty"), 0o755))
+	save("doc", filepath.Join(out, "empty"))
+	if lack := folders.Take(filepath.Join(out, "empty")).Undated().Lacks(folders.Take(source).Undated()); lack != "" {
+		t.Error(lack)
+	}
 	save("doc/private/key", filepath.Join(out, "saved-key"))
 	b.mirrors(filepath.Join(source, "private/key"), filepath.Join(out, "saved-key"))
 	_, err := b.get("doc/link")

@@ -93,6 +93,9 @@ func (o *Object) Info() ObjectInfo { return o.open.Info }
 // Size is the length of the content.
 func (o *Object) Size() int64 { return o.open.Size() }
 
+// Mode returns the permission bits of the file or folder, or false if its source had none.
+func (o *Object) Mode() (fs.FileMode, bool) { return o.open.Listing.Mode.Perm() }
+
 // Files lists a folder's entries in the order of its content. It reports false for a single file.
 func (o *Object) Files() ([]ObjectFile, bool) {
 	var files []ObjectFile

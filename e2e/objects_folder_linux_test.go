@@ -190,13 +190,14 @@ func TestPutWatchKeepsAFolderPublished(t *testing.T) {
 func TestObjectPutRefusesAndVersionsRestore(t *testing.T) {
 	t.Parallel()
 	a, source := serve(t), t.TempDir()
-	for _, name := range []string{"fine", "Icon\r", "sub/caf\xe9"} {
+	for _, name := range []string{"fine", "Icon\r", "sub/caf\xe9/\xe9t\xe9"} {
 		folders.Write(t, filepath.Join(source, name), "x", 0o644)
 	}
 	testkit.Must(t, syscall.Mkfifo(filepath.Join(source, "pipe"), 0o600))
 	a.objectFails(1, `"Icon\r" holds a control character
   "pipe" is a socket, a pipe or a device
-  "sub/caf\xe9" is not valid UTF-8`, "put", source)
+  "sub/caf\xe9" is not valid UTF-8
+  "sub/caf\xe9/\xe9t\xe9" is not valid UTF-8`, "put", source)
 	a.objectFails(2, "not a glob", "put", source, "--exclude", "[")
 	a.object("put", source, "--name", "doc", "--exclude", "Icon?", "--exclude", "caf?", "--exclude", "pipe")
 

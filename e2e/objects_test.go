@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/badlink"
+	"github.com/coppice-mq/coppice/internal/testkit/folders"
 )
 
 // object runs `coppice object` against the node, and returns its standard output.
@@ -79,10 +81,14 @@ func TestObjectCommands(t *testing.T) {
 	}
 
 	link, target := filepath.Join(work, "link"), objectWrite(t, filepath.Join(work, "target"), []byte("longer than the object"))
-	testkit.Must(t, os.Symlink(target, link))
+	testkit.Must(t, errors.Join(os.Symlink(target, link), os.Chmod(target, 0o644)))
 	b.object("get", "charts/south/cork.txt", "-o", link)
 	if _, err := os.Readlink(link); err != nil || !objectHolds(target, []byte("harbour")) {
 		t.Fatalf("a link was replaced, and not written through: %v", err)
+	}
+
+	if mode := folders.Take(target)["."].Mode; mode != 0o600 {
+		t.Fatalf("a private file was written to one with the mode %v", mode)
 	}
 
 	b.objectFails(1, "at its home", "rm", "charts")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/object"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -17,8 +18,10 @@ type lease struct {
 	expires time.Time
 	// put is set for an upload.
 	put *wire.ObjectPut
-	// entry is what is read, or what an upload may recall.
+	// entry is what is read, or what an upload replaces.
 	entry *entry
+	// base is the chunks that an upload may recall.
+	base []object.Ref
 	// size is what an upload has announced, and hopeless says that the quota is too small for that in any case.
 	size     int64
 	hopeless bool

@@ -42,6 +42,7 @@ func (a *agent) begin(ctx context.Context, caller access.Caller, put wire.Object
 	if e != nil && len(e.Stamps.Chunks) > 0 && e.Stamps.User == caller.User && a.state(e) == wire.ObjectWhole {
 		l.entry, reply.Index, reply.Stamps = e, e.Whole.Index, e.Stamps.Chunks
 		a.chunks.Share(reply.Lease, e.wholeOwner(), e.stampsOwner())
+		l.base = a.chunks.Held(reply.Lease)
 	}
 	return reply, nil
 }
@@ -50,10 +51,8 @@ func (a *agent) begin(ctx context.Context, caller access.Caller, put wire.Object
 func (a *agent) recall(ctx context.Context, caller access.Caller, request wire.ObjectChunk) (wire.Raw, error) {
 	a.mu.Lock()
 	l := a.use(caller, request.Lease)
-	own := l != nil && l.put != nil && l.entry != nil && l.entry.Stamps.User == caller.User &&
-		(a.chunks.Holds(l.entry.wholeOwner(), request.Ref) || a.chunks.Holds(l.entry.stampsOwner(), request.Ref))
 	a.mu.Unlock()
-	if !own {
+	if l == nil || !slices.Contains(l.base, request.Ref) {
 		return nil, wire.Errorf(wire.CodeConflict, "the upload has lapsed, or that chunk is not in the version that it replaces")
 	}
 	return a.read(ctx, l.entry, request.Ref)

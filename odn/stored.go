@@ -3,6 +3,7 @@ package odn
 import (
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/coppice-mq/coppice/internal/object"
@@ -40,16 +41,20 @@ func (a *agent) load(key string, value []byte) error {
 // holdStored renews the holds on an entry's chunks, those of an unfinished transfer among them.
 func (a *agent) holdStored(e *entry) error {
 	var unavailable error
+	var last parsedListing // the versions are often the same
 	// needed lists what pick needs of a version, or only its listing if that cannot be read.
 	needed := func(index []object.Ref, pick func([]object.Ref, *object.Listing) []object.Ref) ([]object.Ref, bool) {
-		listing, err := a.listing(a.ctx, index)
-		if errors.Is(err, store.ErrUnavailable) {
-			unavailable = err
+		if !slices.Equal(last.index, index) {
+			listing, err := a.listing(a.ctx, index)
+			if errors.Is(err, store.ErrUnavailable) {
+				unavailable = err
+			}
+			if err != nil {
+				return index, false
+			}
+			last = parsedListing{index, listing}
 		}
-		if err != nil {
-			return index, false
-		}
-		return pick(index, listing), true
+		return pick(index, last.listing), true
 	}
 	if e.Whole != nil {
 		refs, listed := needed(e.Whole.Index, everyChunk)

@@ -75,7 +75,8 @@ func (env *environment) writeObject(o *client.Object, output string) error {
 	return env.reportObject(info, "wrote %v to %s, from version %d of %s", wire.Size(o.Size()), output, info.Version, info.Name)
 }
 
-// saveObject writes through a link, a device or a pipe, as a shell would, since Save works by renaming.
+// saveObject writes through a link, a device or a pipe, as a shell would, since Save works by renaming. A file
+// that it reaches so is shown to nobody whom the object's mode shuts out.
 func saveObject(o *client.Object, path string) error {
 	entry, err := os.Lstat(path)
 	if target, _ := os.Stat(path); err != nil || entry.Mode().IsRegular() || target != nil && target.IsDir() {
@@ -84,6 +85,12 @@ func saveObject(o *client.Object, path string) error {
 	through, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err
+	}
+	perm, known := o.Mode()
+	if target, err := through.Stat(); err == nil && known && target.Mode().IsRegular() && target.Mode()&0o077&^perm != 0 {
+		if err := through.Chmod(target.Mode() & (perm | 0o700)); err != nil {
+			return errors.Join(err, through.Close())
+		}
 	}
 	return errors.Join(o.Export(through), through.Close())
 }

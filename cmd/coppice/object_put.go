@@ -45,7 +45,7 @@ given; any --label replaces all the labels.`,
 			if watch {
 				return env.watchObject(ctx, c, put, args[0])
 			}
-			info, err := env.putObject(ctx, c, put, args[0], os.DirFS(args[0]))
+			info, err := env.putObject(ctx, c, put, args[0], func(string) {})
 			if err != nil {
 				return err
 			}
@@ -72,8 +72,8 @@ func (env *environment) reportPut(info client.ObjectInfo) error {
 		info.Name, info.Version, wire.Size(info.Size), countOf(info.Files, "file"), objectLabels(info.Labels))
 }
 
-// putObject stores what is at path, which it reads through files if that is a folder.
-func (env *environment) putObject(ctx context.Context, c *client.Client, put client.ObjectPut, path string, files fs.FS) (client.ObjectInfo, error) {
+// putObject stores what is at path. entering is called with each folder within it, before that is listed.
+func (env *environment) putObject(ctx context.Context, c *client.Client, put client.ObjectPut, path string, entering func(name string)) (client.ObjectInfo, error) {
 	content, size, folder := env.stdin, int64(-1), false
 	if path != "-" {
 		file, stat, err := openObjectSource(path)
@@ -94,10 +94,31 @@ func (env *environment) putObject(ctx context.Context, c *client.Client, put cli
 		}
 		_ = bar.Set64(done)
 	}
-	if folder {
-		return c.PutFolder(ctx, put, files)
+	if !folder {
+		return c.PutObject(ctx, put, content)
 	}
-	return c.PutObject(ctx, put, content)
+	root, err := os.OpenRoot(path)
+	if err != nil {
+		return client.ObjectInfo{}, err
+	}
+	defer root.Close()
+	return c.PutFolder(ctx, put, sourceFolder{root, entering})
+}
+
+// A sourceFolder is a file system that no link leads out of, also one that is made during a put. Unlike root.FS, it lists
+// a folder whose name is not UTF-8, so that one run finds every name that cannot travel.
+type sourceFolder struct {
+	root     *os.Root
+	entering func(name string)
+}
+
+func (s sourceFolder) Open(name string) (fs.File, error)      { return s.root.Open(name) }
+func (s sourceFolder) Lstat(name string) (fs.FileInfo, error) { return s.root.Lstat(name) }
+func (s sourceFolder) ReadLink(name string) (string, error)   { return s.root.Readlink(name) }
+
+func (s sourceFolder) ReadDir(name string) ([]fs.DirEntry, error) {
+	s.entering(name)
+	return fs.ReadDir(struct{ fs.FS }{s}, name) // which then goes through Open
 }
 
 // openObjectSource opens by the absolute path, whose last part is a name even for ".".

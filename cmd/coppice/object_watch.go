@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -30,7 +29,6 @@ const (
 // A watchedPath is a file or folder whose changes are heard. It starts to watch each folder just before a put lists it,
 // so no change falls between the two.
 type watchedPath struct {
-	fs.ReadLinkFS
 	path     string
 	excludes object.Excludes
 	watcher  *fsnotify.Watcher
@@ -39,13 +37,9 @@ type watchedPath struct {
 	blind error
 }
 
-// ReadDir implements fs.ReadDirFS.
-func (w *watchedPath) ReadDir(name string) ([]fs.DirEntry, error) {
-	w.watch(filepath.Join(w.path, name))
-	return fs.ReadDir(w.ReadLinkFS, name)
-}
-
-func (w *watchedPath) watch(folder string) {
+// watch takes a folder by its name within the path.
+func (w *watchedPath) watch(name string) {
+	folder := filepath.Join(w.path, name)
 	if err := w.watcher.Add(folder); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		w.blind = fmt.Errorf("cannot watch %s: %w", folder, err)
 	}
@@ -90,17 +84,15 @@ func (env *environment) watchObject(ctx context.Context, c *client.Client, put c
 		return fmt.Errorf("watch %s: %w", path, err)
 	}
 	defer watcher.Close()
-	w := &watchedPath{
-		ReadLinkFS: os.DirFS(absolute).(fs.ReadLinkFS), path: target, excludes: put.Exclude, watcher: watcher, changed: make(chan struct{}, 1),
-	}
+	w := &watchedPath{path: target, excludes: put.Exclude, watcher: watcher, changed: make(chan struct{}, 1)}
 	defer loop.Background(w.listen)()
 	// The folder above tells when the path itself is replaced, as an editor does to a file.
-	w.watch(filepath.Dir(target))
+	w.watch("..")
 
 	retry := loop.Backoff{First: time.Second, Last: 15 * time.Second}
 	stored, said, rescan := false, "", objectRescan
 	for {
-		info, err := env.putObject(ctx, c, put, absolute, w)
+		info, err := env.putObject(ctx, c, put, absolute, w.watch)
 		if w.blind != nil && rescan != objectBlindRescan {
 			rescan = objectBlindRescan
 			env.notef("%v; looking for changes every %v instead", w.blind, rescan)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strings"
+	"unicode/utf8"
 )
 
 // A Scan is what a folder holds, found without reading any file.
@@ -46,7 +47,11 @@ func ScanFolder(folder fs.FS, excludes Excludes) (*Scan, error) {
 		if err == nil {
 			err = s.add(folder, path, entry)
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return skip(entry)
+		case errors.Is(err, fs.ErrInvalid) && !utf8.ValidString(path): // a folder whose name has been listed
+		case err != nil:
 			s.Refused.Add(path, err)
 		}
 		return nil

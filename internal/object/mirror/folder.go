@@ -7,6 +7,8 @@ import (
 	"path"
 	"runtime"
 	"sync"
+
+	"github.com/coppice-mq/coppice/internal/object"
 )
 
 var (
@@ -122,6 +124,16 @@ func (in *folder) chmod(perm fs.FileMode) error {
 	in.perm = perm
 	// A setgid bit here is the local owner's, who wants new files to get the folder's group.
 	return setMode(in.file, perm|info.Mode()&fs.ModeSetgid)
+}
+
+// narrowIfEmpty shuts others out of a folder that was made to take an object, as far as the object's own mode does. One that is
+// in use, or shared as /tmp is, stays as it is.
+func (in *folder) narrowIfEmpty(mode object.Mode) {
+	perm, known := mode.Perm()
+	names, _ := in.file.Readdirnames(1)
+	if info, err := in.file.Stat(); err == nil && known && len(names) == 0 && info.Mode()&fs.ModeSticky == 0 {
+		_ = setMode(in.file, info.Mode()&^(0o077&^perm)) // it may be another user's
+	}
 }
 
 // flush waits until all that was done in the folder is on the disk.

@@ -72,8 +72,8 @@ type pass struct {
 	overwrite bool
 	salt      string
 	syncing   chan struct{}
-	// halted is the error of reading the content, after which there is no use in going on.
-	halted error
+	// halted says that the content could not be read, after which there is no use in going on.
+	halted bool
 
 	mu        sync.Mutex
 	report    Report
@@ -145,8 +145,7 @@ func (p *pass) descend(in *folder, name string, made []string, want *entry, had 
 }
 
 // Save writes a version once, as name within root, and returns the conflict copies that it made. It replaces a file by a
-// file, and removes nothing. A new folder appears whole. With the name "." a folder's files are added to root, which keeps
-// its own mode.
+// file, and removes nothing. A new folder appears whole. With the name "." a folder's files are added to root.
 func Save(root *os.Root, name string, tree *Tree, content Content) ([]string, error) {
 	in, err := adopt(root)
 	if err != nil {
@@ -159,11 +158,12 @@ func Save(root *os.Root, name string, tree *Tree, content Content) ([]string, er
 	case !want.Folder:
 		p.fail(in, name, p.entry(in, name, want, nil))
 	case name == ".":
+		in.narrowIfEmpty(want.Mode)
 		p.children(in, want, nil)
 	default:
 		part := p.partName(name)
 		p.fail(in, name, p.entry(in, part, want, nil))
-		if p.failed == 0 && p.halted == nil {
+		if p.failed == 0 {
 			p.fail(in, name, in.renameNew(part, name))
 		}
 		_ = newPass(p.ctx, nil).entry(in, part, nil, versions{want}) // clears up after a failure, which is reported already
@@ -196,7 +196,7 @@ func (p *pass) finish(err error) (Report, error) {
 	if more := p.failed - len(p.failures); more > 0 {
 		p.failures = append(p.failures, fmt.Errorf("and %d more", more))
 	}
-	return p.report, errors.Join(append(p.failures, err, p.halted, p.ctx.Err())...)
+	return p.report, errors.Join(append(p.failures, err, p.ctx.Err())...)
 }
 
-func (p *pass) stopped() bool { return p.halted != nil || p.ctx.Err() != nil }
+func (p *pass) stopped() bool { return p.halted || p.ctx.Err() != nil }

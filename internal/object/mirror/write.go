@@ -34,7 +34,7 @@ func (p *pass) write(in *folder, name string, found fs.FileInfo, want *entry, ha
 	if err != nil {
 		return err
 	}
-	if err := p.fill(file, want); err != nil || p.halted != nil {
+	if err := p.fill(file, want); err != nil {
 		return errors.Join(err, file.Close(), in.removePart(part))
 	}
 	p.syncing <- struct{}{}
@@ -70,8 +70,6 @@ func (p *pass) fill(file *os.File, want *entry) error {
 	p.content.MoveTo(want.offset)
 	hash, err := object.CopyHashing(file, source{p}, want.Size)
 	switch {
-	case p.halted != nil:
-		return nil
 	case err != nil:
 		return err
 	case want.Hash != hash && want.Hash != object.Hash{}:
@@ -90,7 +88,7 @@ type source struct{ *pass }
 func (s source) Read(b []byte) (int, error) {
 	n, err := s.content.Read(b)
 	if err != nil && !errors.Is(err, io.EOF) {
-		s.halted = err
+		s.halted = true
 	}
 	return n, err
 }

@@ -99,7 +99,8 @@ function uploader(label, onStored) {
     try {
       const info = await upload(chosen, name.value, labels.value.split(",").map((each) => each.trim()).filter(Boolean),
         (share) => fill(outcome, h("progress", { value: share, "aria-label": "Uploaded" })));
-      fill(outcome, h("p", { class: "note" }, `Stored ${info.name} as version ${info.version}.`));
+      fill(outcome, h("p", { class: "note" }, info.unchanged
+        ? `${info.name} is unchanged, and stays at version ${info.version}.` : `Stored ${info.name} as version ${info.version}.`));
       file.value = name.value = "";
       onStored();
     } catch (error) {

@@ -19,14 +19,12 @@ import (
 //
 // A feature adds its row to crossingMessages or crossingFilters, its column to waysIn or waysOut, or its layout to layouts.
 
-// A fate is what may become of a message.
+// A fate is what becomes of a message. With none, every subscriber whose filter it matches gets it whole.
 type fate int
 
 const (
-	// delivered is for one that every subscriber whose filter it matches gets whole.
-	delivered fate = iota
 	// rejected is for one that nobody gets, and that its site counts.
-	rejected
+	rejected fate = iota + 1
 	// unstorable is for one that JetStream can keep only just, so no copy of it fits. A durable interest counts it as dropped.
 	unstorable
 )

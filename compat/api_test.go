@@ -182,11 +182,12 @@ func (a *api) spellNamed(t *types.Named) string {
 		return object.Name()
 	}
 	spelling := object.Pkg().Name() + "." + object.Name()
-	if spelling == "wire.Size" {
+	switch {
+	case spelling == "wire.Size":
 		spelling = "broker.Size" // the alias by which a program names it
-	} else if isInternal(object.Pkg().Path()) || !object.Exported() {
+	case isInternal(object.Pkg().Path()) || !object.Exported():
 		a.t.Errorf("%s mentions %s, which no other module can name; unexport the first, or give the second an alias", a.at, spelling)
-	} else {
+	default:
 		a.meet(object)
 	}
 	var arguments []string

@@ -152,7 +152,8 @@ func (w *Writer) Add(subject string, lines, payload []byte) {
 }
 
 func (w *Writer) appendHeld(subject string, last bool) {
-	h := append(w.header[:0], raw.HeaderStart...)
+	h := w.header[:0]
+	h = append(h, raw.HeaderStart...)
 	if alone := last && w.count == 1; !alone { // a batch takes milliseconds to stage, and one message is atomic as it is
 		h = raw.AppendHeader(h, "Nats-Batch-Id", w.id)
 		h = raw.AppendHeader(h, "Nats-Batch-Sequence", strconv.Itoa(w.count))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -106,9 +107,10 @@ func (w *Worker) resume(ctx context.Context) error {
 		w.online = c.connection()
 		return fmt.Errorf("read the durable interest %q: %w", w.name.Name, cause)
 	}
+	retry := loop.Backoff{First: 50 * time.Millisecond, Last: retryEvery}
 	for began := time.Now(); ; {
 		select {
-		case <-time.After(50 * time.Millisecond):
+		case <-time.After(retry.Next()):
 		case <-c.ctx.Done():
 			return ErrClosed
 		case <-ctx.Done():

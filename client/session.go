@@ -147,7 +147,7 @@ func (c *Client) keep() {
 	renewal := time.NewTicker(renewEvery)
 	defer renewal.Stop()
 	var retry <-chan time.Time
-	undeclared := c.undeclared
+	undeclared, pauses := c.undeclared, loop.Backoff{First: retryEvery / 2, Last: retryEvery}
 	for {
 		select {
 		case <-renewal.C:
@@ -159,8 +159,10 @@ func (c *Client) keep() {
 			return
 		}
 		retry, undeclared = nil, c.undeclared
-		if !c.redeclare() {
-			retry, undeclared = time.After(retryEvery), nil
+		if c.redeclare() {
+			pauses.Reset()
+		} else {
+			retry, undeclared = time.After(pauses.Next()), nil
 		}
 	}
 }

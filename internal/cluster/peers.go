@@ -156,7 +156,7 @@ func (c *Cluster) handle(u *update) {
 	if u.More {
 		p.seq, p.part = u.Seq, u.Part+1
 	}
-	c.replica.apply(u.Records)
+	c.replica.apply(slices.Concat(u.Records, u.Feeds))
 	complete := c.applySubs(u, p)
 
 	c.mu.Lock()

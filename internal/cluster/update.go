@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/sorter/plain"
 )
 
 // protocol is the version of an update. Nodes ignore, and log, those of another.
-const protocol = 2
+const protocol = 1
 
 // An update is what a node says of itself, and what has changed there since its last.
 type update struct {
@@ -34,7 +35,9 @@ type update struct {
 	More     bool `json:"more,omitempty"`
 	Snapshot bool `json:"snapshot,omitempty"`
 
-	Records     []record      `json:"records,omitempty"`
+	Records []record `json:"records,omitempty"`
+	// Feeds are the records of feeds, which a node that does not know them must not take for interests with subjects.
+	Feeds       []record      `json:"feeds,omitempty"`
 	Subscribers []subscribers `json:"subscribers,omitempty"`
 }
 
@@ -122,7 +125,11 @@ func split(whole update, maxPayload int) []update {
 	}
 	for _, r := range whole.Records {
 		part := room(r.size())
-		part.Records = append(part.Records, r)
+		if r.Spec != nil && r.Spec.Kind == interest.Feed {
+			part.Feeds = append(part.Feeds, r)
+		} else {
+			part.Records = append(part.Records, r)
+		}
 	}
 	for _, s := range whole.Subscribers {
 		part := room(len(s.Subject) + len(s.User))

@@ -76,9 +76,14 @@ func (h *Hub) ask(ctx context.Context) (losses []string) {
 	h.mu.Lock()
 	silent := maps.Clone(h.members)
 	h.mu.Unlock()
+	for _, peer := range h.node.Cluster.Nodes() {
+		if peer.Sorted > 0 && peer.Name != h.node.Name { // it has messages to account for, whether or not it has sent a piece
+			silent[peer.Name] = nil
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	reports, _ := settleCall.AskAll(ctx, h.node.Cluster, h.node.Name) // a node that is no member is still starting
+	reports, _ := settleCall.AskAll(ctx, h.node.Cluster, h.node.Name) // any other that does not answer is still starting
 	for _, r := range reports {
 		delete(silent, r.Node)
 		if h.hasMissed(ctx, r) {
@@ -92,7 +97,7 @@ func (h *Hub) ask(ctx context.Context) (losses []string) {
 	defer h.mu.Unlock()
 	for name := range silent {
 		delete(h.members, name)
-		losses = append(losses, "a node of the origin's cluster has gone")
+		losses = append(losses, "a node of the origin's cluster has gone, or does not pass on its messages")
 	}
 	return losses
 }

@@ -16,7 +16,7 @@ const (
 	// It exceeds the largest message, which must arrive whole to be handled.
 	unhandledBytes = MaxMessage + 2<<20
 	minFrame       = 256
-	maxFrame       = 512 << 10
+	maxFrame       = 128 << 10
 	// capBurst is how much unused time a capped link may make up for.
 	capBurst = 50 * time.Millisecond
 )

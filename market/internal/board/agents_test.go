@@ -181,6 +181,14 @@ func TestCheck09PlainLanguage(t *testing.T) {
 		f.done(err)
 		f.equal(sentence, plain.MQL, want)
 	}
+	f.serve("books", "", "Bill: Total")
+	for sentence, why := range map[string]string{
+		"last names except where country is Peru and unit price is over 2": "how far",
+		"Last Names Whose Country Is Peru Since Monday":                    `"Since" is not understood`,
+		"the total of bills": "could be each row's",
+	} {
+		f.says(f.refusal("ann", client.MarketPost{MQL: sentence}), why)
+	}
 	f.says(f.refusal("ann", client.MarketPost{MQL: "Ford Mustangs"}), "names no item")
 	f.says(f.refusal("ann", client.MarketPost{MQL: "last names where country is Peru since yesterday"}), "Understood so far: Get LastName where Country = 'Peru'")
 }

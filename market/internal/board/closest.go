@@ -47,15 +47,21 @@ func (b *Board) closestOffer(t *Task, request *shape) (string, bool) {
 	var best candidate
 	hidden := false
 	for _, s := range b.nearGroups(request, suitable) {
-		score, looked := all-float64(len(lacking(request, s.shape))), 0
+		score, looked := all, 0
+		for _, name := range request.needs {
+			if !s.holds(name) {
+				score--
+			}
+		}
 		for o := range b.index.all(s) {
-			if looked == 0 && score == all {
+			if looked == 0 && score == all && slices.Contains(suitable, s) {
+				score += 0.25
 				if _, err := p.alone(candidate{task: o, shape: s.shape}); err == nil {
-					score += 0.5
+					score += 0.25
 				}
 			}
 			if !o.admits(r) || o.Private && o.Owner != r.Owner {
-				hidden = hidden || score > all
+				hidden = hidden || score > all+0.25
 			} else if c := (candidate{o, s.shape, o.price, score}); best.task == nil || cheaper(c, best) < 0 {
 				best = c
 			}
@@ -127,6 +133,9 @@ func (b *Board) whyNot(r *Task, p planner, offer candidate) string {
 	if err != nil {
 		return err.Error() + b.adviseSplit(r, p, err)
 	}
+	if s.isPart() && !slices.Contains(p.known, offer.shape) { // The index found that its rows lie elsewhere.
+		return b.whichRows(s)
+	}
 	if p.covers(s) || p.request.allSellers && p.helps(s) {
 		if _, err := p.plan([]*share{s}); err != nil {
 			return err.Error()
@@ -136,20 +145,24 @@ func (b *Board) whyNot(r *Task, p planner, offer candidate) string {
 		}
 		return b.whyApart(r, offer.task)
 	}
-	why := "it has only rows where " + s.spellRows()
-	switch {
-	case !s.isPart() || !p.possible([]*share{s}):
+	if !s.isPart() || !p.possible([]*share{s}) {
 		return errContradiction.Error()
-	case !s.disclosed():
-		why = "it has no rows, or only some that it does not declare"
-	case b.config.Logins():
-		why = "it has only some of the rows"
 	}
 	advice := b.adviseSplit(r, p, errPart)
 	if advice == "" && p.helps(s) {
 		advice = ", and no other parts make up the rest, nulls included; ask for fewer rows, or add \"using all sellers\" to buy parts as they are"
 	}
-	return why + advice
+	return b.whichRows(s) + advice
+}
+
+func (b *Board) whichRows(s *share) string {
+	switch {
+	case !s.disclosed():
+		return "it has no rows, or only some that it does not declare"
+	case b.config.Logins():
+		return "it has only some of the rows"
+	}
+	return "it has only rows where " + s.spellRows()
 }
 
 // adviseSplit says whether several sellers together could answer, or why not, unless that is what was said already.

@@ -228,10 +228,10 @@ func (b *Board) complete(d *Deal, result Result, carried map[string][]string) {
 	d.Result = result
 	b.close(d, wire.DealPaid)
 	r := d.task
-	if steps := r.queries(); int(r.Step)+1 < len(steps) {
-		b.advance(r, steps[r.Step+1], carried)
-	} else {
+	if r.isLastStep() {
 		b.end(r, wire.TaskDone, "")
+	} else {
+		b.advance(r, r.queries()[r.Step+1], carried)
 	}
 }
 

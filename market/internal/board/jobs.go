@@ -178,10 +178,10 @@ func (b *Board) delivered(d *Deal, part int, result Result) {
 
 // carries returns the columns that the next step uses, by folded name.
 func (d *Deal) carries() map[string]int {
-	steps, step := d.task.queries(), int(d.task.Step)
-	if step+1 >= len(steps) {
+	if d.task.isLastStep() {
 		return nil
 	}
+	steps, step := d.task.queries(), int(d.task.Step)
 	carries := map[string]int{}
 	mql.EachTest(steps[step+1].Where, func(c *mql.Condition[mql.Name]) {
 		for i, output := range steps[step].Outputs {

@@ -42,7 +42,7 @@ func TestASellerGetsNoJobThatItCouldMisread(t *testing.T) {
 	f.post("ann", "Get sum(n) where (n < 1 or n > 5) and word in ('a', 'b')")
 	job := f.jobs(offer)[0]
 	f.equal("the job", []any{job.Query, job.Tables, job.Select}, "[Get t.n where t.word in ('a', 'b') [{t [] [{word = [a b]}]}] []]")
-	f.says(f.task(f.post("ann", "Get n order by word")).Closest, "word has a type that the market cannot compare")
+	f.says(f.task(f.post("ann", "Get n order by word")).Closest, "word can be compared only by its seller")
 
 	request := f.post("ann", "Get n")
 	views = slices.Clone(views)

@@ -94,7 +94,7 @@ func (d *Deal) unite(request *shape, block []*share) {
 func (s *share) trusted(at slot) *value.Type {
 	kind := s.column(at).kind
 	if kind.Kind == wire.ColumnText && !s.selects() {
-		return value.Other
+		return value.Doubtful
 	}
 	return kind
 }

@@ -3,6 +3,7 @@ package board
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
@@ -170,6 +171,11 @@ func (t *Task) queries() []mql.Query {
 	}
 	steps[t.Step].Terms = t.Terms
 	return steps
+}
+
+// isLastStep spares most tasks the parsing of their MQL.
+func (t *Task) isLastStep() bool {
+	return !strings.Contains(mql.Fold(t.Text), "then") || int(t.Step)+1 >= len(t.queries())
 }
 
 // views returns what an offer publishes.

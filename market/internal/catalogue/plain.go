@@ -45,6 +45,10 @@ func (c *Catalogue) understand(text string) (string, error) {
 		text, tail = text[:at[0]], text[at[0]:]
 	}
 	s := &sentence{Catalogue: c, words: splitWords(text)}
+	for i, word := range s.words {
+		class := ownPhrases[mql.Fold(word)].class
+		s.capitals = s.capitals || i > 0 && isCapitalised(word) && (class == copula || class == Operator)
+	}
 	s.read()
 	query := mql.Query{Select: s.query}
 	switch {
@@ -70,6 +74,8 @@ type sentence struct {
 	words   []string
 	query   mql.Select[mql.Name]
 	problem string
+	// capitals is true if even a word such as "is" has one, so that they do not show where a name ends.
+	capitals bool
 	// entity is the table that the question is about, if it names one.
 	entity string
 	// conditions are joined by connector, which is the same throughout. described holds the values among the outputs.
@@ -154,6 +160,8 @@ func (s *sentence) readOutputs() {
 			function = p.meaning
 		case p.class == Item && function == mql.CountRows:
 			s.fail("%q could count its rows or its distinct values, or add it up; count a table instead, or write count(%s) or sum(%[2]s) in MQL", p.text, p.meaning)
+		case p.class == Item && function == "" && !started && ownPhrases[mql.Fold(p.text)].class == aggregate && s.peek().is(filler, "of"):
+			s.fail("%q could be each row's, or that of all; write \"%[1]ss\", or for example \"the sum of %[1]ss\"", p.text)
 		case p.class == Item && mayAdd && (function != "" || !s.comparisonFollows()):
 			s.query.Outputs = append(s.query.Outputs, mql.Output[mql.Name]{Func: function, Column: splitName(p.meaning)})
 			function, mayAdd = "", false

@@ -50,7 +50,7 @@ func (s *sentence) readConditions() {
 		switch {
 		case s.problem != "":
 			return
-		case len(s.conditions) > 0 && last.negated && next.bare:
+		case len(s.conditions) > 0 && (last.wide || last.negated && next.bare):
 			s.fail(`it is unclear how far "not" reaches; write it in MQL, with parentheses`)
 			return
 		case len(s.conditions) > 0:
@@ -64,8 +64,9 @@ func (s *sentence) readConditions() {
 type clause struct {
 	condition
 	// subject is the item that it names, if any.
-	subject       *mql.Name
-	negated, bare bool
+	subject *mql.Name
+	// wide is true of a negation that may be meant for all that follows, as in "except where".
+	negated, bare, wide bool
 }
 
 func (s *sentence) readClause(last clause, afterConnector bool) (c clause) {
@@ -75,6 +76,7 @@ func (s *sentence) readClause(last clause, afterConnector bool) (c clause) {
 			s.unexpected(p)
 		}
 		c.negated = c.negated || p.class == negation
+		c.wide = c.wide || strings.HasPrefix(mql.Fold(p.text), "exc")
 		c.bare = c.bare && (p.class == filler || slices.Contains([]string{"in", "from"}, mql.Fold(p.text)))
 		s.next()
 	}
@@ -88,7 +90,7 @@ func (s *sentence) readClause(last clause, afterConnector bool) (c clause) {
 		c.condition, neither = s.readValueWords()
 		c.negated = c.negated != neither
 	case p.class == Item:
-		c.subject = new(s.item())
+		c.subject, c.wide = new(s.item()), c.negated
 		c.bare = c.bare && s.peek().class != copula
 		fallthrough
 	case last.subject != nil && afterConnector && (p.class == Operator || p.class == between):
@@ -313,12 +315,12 @@ func (s *sentence) nameLength() (length int) {
 	for i, word := range s.words {
 		folded := mql.Fold(word)
 		switch class := ownPhrases[folded].class; {
-		case isCapitalised(word) && (class == connector || class == negation || class == nothing || strings.ContainsAny(word, `"*%?;`)):
+		case isCapitalised(word) && (class == connector || class == negation || class == nothing || folded == "please" || strings.ContainsAny(word, `"*%?;`)):
 			if word == strings.ToUpper(word) && class == connector {
 				return length
 			}
 			return 0
-		case isCapitalised(word) && i > length && isScope(s.phraseAt(s.words[i:], false).class):
+		case i > 0 && s.capitals, isCapitalised(word) && i > length && isScope(s.phraseAt(s.words[i:], false).class):
 			return length
 		case isCapitalised(word), i > 0 && i == length && mql.IsNumber(word):
 			length = i + 1

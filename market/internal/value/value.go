@@ -33,6 +33,8 @@ var (
 	Time    = &Type{Kind: wire.ColumnTime}
 	// Other can only be passed on, or tested for null.
 	Other = &Type{Kind: wire.ColumnOther}
+	// Doubtful is text from a seller that may call any type text.
+	Doubtful = &Type{Kind: "doubtful"}
 	// mixed is a column whose sellers give it different types.
 	mixed = &Type{Kind: "mixed"}
 )
@@ -164,6 +166,8 @@ func (t *Type) Compares() error {
 	switch _, known := kinds[t.Kind]; {
 	case t.IsMixed():
 		return errors.New("has different types at different sellers")
+	case t.Kind == Doubtful.Kind:
+		return errors.New("can be compared only by its seller, which must upgrade its proxy to answer such a question")
 	case !known && t.Kind != "":
 		return errors.New("has a type that the market cannot compare")
 	}

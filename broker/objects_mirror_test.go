@@ -96,6 +96,7 @@ func TestAnObjectMirrorRemovesOnlyWhatItWrote(t *testing.T) {
 		objectFileHolds(t, filepath.Join(out, name, "sub/mine"), "mine")
 	}
 	objectFileGoes(t, filepath.Join(out, "above/made"))
+	b.mirrors(source, filepath.Join(out, "next"))
 
 	// An object comes back to the folder that the user's file has kept.
 	a.putFolder("removed", os.DirFS(source), "x")

@@ -8,8 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/reflection"
 )
 

@@ -28,7 +28,8 @@ func (sh *shift) runErrands(id string) {
 		var errand board.Errand
 		var pending bool
 		err := sh.update(sh.ctx, func(b *board.Board) error {
-			if errand, pending = b.Errand(id); !pending {
+			errand, pending = b.Errand(id)
+			if !pending {
 				delete(sh.errands, id)
 			}
 			return nil

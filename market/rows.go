@@ -147,7 +147,8 @@ func (r *rowStore) add(ctx context.Context, result board.Result, page []byte, ro
 func (r *rowStore) spare(result board.Result) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.collected = append(r.collected, result.Key); len(r.collected) > mostSpare {
+	r.collected = append(r.collected, result.Key)
+	if len(r.collected) > mostSpare {
 		r.collected = r.collected[1:]
 	}
 }

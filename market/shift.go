@@ -145,7 +145,8 @@ func (sh *shift) await(ctx context.Context, id string, wait bool, look func(b *b
 		err := sh.update(ctx, func(b *board.Board) error {
 			sh.unwatch(id, changed)
 			content, err := look(b, last)
-			if changed = nil; err == nil && !content && !last {
+			changed = nil
+			if err == nil && !content && !last {
 				changed = make(chan struct{})
 				sh.watchers[id] = append(sh.watchers[id], changed)
 			}
@@ -165,7 +166,8 @@ func (sh *shift) await(ctx context.Context, id string, wait bool, look func(b *b
 }
 
 func (sh *shift) unwatch(id string, watcher chan struct{}) {
-	if sh.watchers[id] = slices.DeleteFunc(sh.watchers[id], func(w chan struct{}) bool { return w == watcher }); len(sh.watchers[id]) == 0 {
+	sh.watchers[id] = slices.DeleteFunc(sh.watchers[id], func(w chan struct{}) bool { return w == watcher })
+	if len(sh.watchers[id]) == 0 {
 		delete(sh.watchers, id)
 	}
 }
@@ -183,7 +185,8 @@ func (sh *shift) keepTime() {
 			b.Beat()
 			sh.desk.Tick(time.Now())
 			sh.metrics.show(b.Open())
-			if every, behind = tickEvery, b.Behind(); b.Idle() && sh.desk.Idle() {
+			every, behind = tickEvery, b.Behind()
+			if b.Idle() && sh.desk.Idle() {
 				every = loop.IdleBeat
 			}
 			return nil

@@ -260,7 +260,8 @@ func (sh *shift) quote(ctx context.Context, caller access.Caller, post client.Ma
 	quote, err := ask(ctx, sh, caller, post.As, func(b *board.Board, v board.Viewer) (client.MarketQuote, error) {
 		return b.Quote(v, post, all.Steps)
 	})
-	if quote.Silent = silent; quote.Closest != "" {
+	quote.Silent = silent
+	if quote.Closest != "" {
 		quote.Closest += all.Closest
 	}
 	return quote, err

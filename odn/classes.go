@@ -32,7 +32,8 @@ func parseScheme(text string) (*scheme, error) {
 	s := &scheme{labels: map[string]string{}}
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
 	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(strings.ReplaceAll(line, "\t", " ")); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(strings.ReplaceAll(line, "\t", " "))
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		label, description, _ := strings.Cut(line+" ", ": ")

@@ -131,7 +131,8 @@ func (a *agent) trust(_ context.Context, _ access.Caller, request operator.Objec
 		return request, wire.Errorf(wire.CodeConflict, "site %q is this site, or has its key fixed under objects.keys; change it there", request.Site)
 	}
 	if request.Key == "" {
-		if request.Key = a.plan.advert(request.Site).Key; request.Key == "" {
+		request.Key = a.plan.advert(request.Site).Key
+		if request.Key == "" {
 			return request, wire.Errorf(wire.CodeNotFound, "site %.80q is not in reach; wait for it, or give its key", request.Site)
 		}
 	}

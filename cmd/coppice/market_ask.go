@@ -34,7 +34,8 @@ func (f *marketPostFlags) add(flags *pflag.FlagSet) {
 
 func (f *marketPostFlags) build(args []string) (client.MarketPost, error) {
 	post := f.post
-	if post.MQL = marketOptional(args, 0); strings.TrimSpace(post.MQL) == "" && post.Template == "" {
+	post.MQL = marketOptional(args, 0)
+	if strings.TrimSpace(post.MQL) == "" && post.Template == "" {
 		return post, usagef(`give a query, such as "Get LastName where Country = 'Brazil' with price = 30", or --template`)
 	}
 	post.Values = map[string]string{}
@@ -181,7 +182,8 @@ func (m *marketCommands) quote(ctx context.Context, market *client.Market, post 
 	if quote.Plan == nil {
 		return fmt.Errorf("nobody would answer: %s", quote.Closest)
 	}
-	if m.notePlan(*quote.Plan); quote.Closest != "" {
+	m.notePlan(*quote.Plan)
+	if quote.Closest != "" {
 		m.env.notef("this query would not buy it as it stands: %s", quote.Closest)
 	}
 	if m.env.json {

@@ -82,7 +82,8 @@ func (m *marketCommands) printAccount(account client.MarketAccount) error {
 	if m.env.json {
 		return m.env.printJSON(account)
 	}
-	if m.env.printf("%s  %s\n", account.Balance, harmless(marketHolder(account))); len(account.Entries) == 0 {
+	m.env.printf("%s  %s\n", account.Balance, harmless(marketHolder(account)))
+	if len(account.Entries) == 0 {
 		return nil
 	}
 	table := m.env.newTable("TIME", "BALANCE", "HELD", "OWED", "FOR")

@@ -23,7 +23,8 @@ func (m *marketCommands) catalogueCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if m.noteSilent(found.Silent); found.More {
+			m.noteSilent(found.Silent)
+			if found.More {
 				m.env.notef("there is more; name an item or a table")
 			}
 			if m.env.json {

@@ -45,7 +45,8 @@ func (o *marketOutput) open() (err error) {
 		o.file, err = os.OpenFile(o.path, os.O_WRONLY|os.O_TRUNC, 0) // A pipe, device or link must not be replaced.
 	} else {
 		o.file, err = os.OpenFile(filepath.Join(filepath.Dir(o.path), ".coppice-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-		if o.partial = err == nil; o.partial && missing == nil {
+		o.partial = err == nil
+		if o.partial && missing == nil {
 			err = o.file.Chmod(info.Mode())
 		}
 	}
@@ -137,7 +138,8 @@ func marketCSVLine(row []any, raw, terminal bool) string {
 		if terminal {
 			text = escapeControls(text, "\n")
 		}
-		if cells[i] = text; text == "" || strings.ContainsAny(text, ",;\t\"\r\n") {
+		cells[i] = text
+		if text == "" || strings.ContainsAny(text, ",;\t\"\r\n") {
 			cells[i] = `"` + strings.ReplaceAll(text, `"`, `""`) + `"`
 		}
 	}

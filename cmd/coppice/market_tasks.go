@@ -58,7 +58,8 @@ func (m *marketCommands) load(ctx context.Context, market *client.Market, post c
 	lines, posted := bufio.NewScanner(input), 0
 	for more := true; more; {
 		more = lines.Scan()
-		if post.MQL = strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\ufeff")); more && post.MQL != "" {
+		post.MQL = strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\ufeff"))
+		if more && post.MQL != "" {
 			posts = append(posts, post)
 		}
 		if len(posts) == batch || !more {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,7 +19,8 @@ import (
 const (
 	streamName = "COPPICE_LEDGER"
 	subject    = wire.SystemPrefix + "ledger"
-	format     = 1
+	// format 2 adds to 1, whose records are read as they are.
+	format = 2
 
 	// A batch longer than partBytes takes several messages, and counts only once the last is stored.
 	partBytes   = 256 << 10
@@ -64,12 +66,16 @@ type place struct {
 func openJournal(ctx context.Context, store *stream.Store) (*journal, map[string][]byte, error) {
 	j := &journal{store: store, current: map[string]place{}}
 	stored := map[string][]byte{}
-	stream, found, err := store.Existing(ctx, streamName, format)
+	existing, found, err := store.Existing(ctx, streamName, format)
 	if !found {
 		return j, stored, err
 	}
-	j.stream, j.last = stream, stream.CachedInfo().State.LastSeq
-	if stream.CachedInfo().State.Msgs > 0 {
+	info := existing.CachedInfo()
+	if info.Config.Metadata[stream.FormatKey] == strconv.Itoa(format) { // otherwise append marks it first
+		j.stream = existing
+	}
+	j.last = info.State.LastSeq
+	if info.State.Msgs > 0 {
 		if err := j.replay(ctx, stored); err != nil {
 			return nil, nil, fmt.Errorf("read stream %s: %w", streamName, err)
 		}

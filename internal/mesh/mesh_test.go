@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/mesh/meshtest"
 	"github.com/coppice-mq/coppice/internal/testkit"
@@ -25,7 +23,7 @@ func start(t *testing.T, config mesh.Config) *meshtest.Site {
 	t.Helper()
 	m, err := mesh.New(config)
 	testkit.Must(t, err)
-	return meshtest.Run(t, m, &server.Options{})
+	return meshtest.Run(t, m)
 }
 
 func awaitReason(t *testing.T, site *meshtest.Site, reason string) {

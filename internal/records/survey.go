@@ -40,11 +40,11 @@ func (t *Table) readHeader(line int) error {
 	return nil
 }
 
-// encodingTally counts the cells that speak for and against UTF-8.
-type encodingTally struct{ valid, invalid int }
+// encodingCounts counts the cells that speak for and against UTF-8.
+type encodingCounts struct{ valid, invalid int }
 
 // see returns the cell as UTF-8, taking it for Windows-1252 if it is not that already.
-func (e *encodingTally) see(cell []byte) []byte {
+func (e *encodingCounts) see(cell []byte) []byte {
 	switch {
 	case isASCII(cell):
 	case utf8.Valid(cell):
@@ -61,9 +61,9 @@ var totalLabel = regexp.MustCompile(`(?i)^\s*((grand |sub-?)?totals?|sum|summe|g
 // survey is the first reading: it settles the encoding and the columns.
 func (t *Table) survey() error {
 	t.columns = make([]column, max(len(t.header), t.width))
-	var tally encodingTally
+	var counts encodingCounts
 	for _, cell := range t.header {
-		tally.see(cell)
+		counts.see(cell)
 	}
 	var last example // the first cell of the last row
 	var label []byte
@@ -77,7 +77,7 @@ func (t *Table) survey() error {
 			return err
 		}
 		for i, cell := range t.cells[:min(len(t.cells), len(t.columns))] {
-			cell = tally.see(cell)
+			cell = counts.see(cell)
 			if text := bytes.TrimSpace(cell); len(text) > 0 && !t.isNamedNull(text) {
 				t.columns[i].see(t.start, cell, text)
 			}
@@ -86,7 +86,7 @@ func (t *Table) survey() error {
 	}
 
 	// Where most text is UTF-8 the rest is damage, to be reported row by row.
-	if t.legacy = !t.encodingKnown && tally.invalid > tally.valid; t.legacy {
+	if t.legacy = !t.encodingKnown && counts.invalid > counts.valid; t.legacy {
 		t.note("it is not UTF-8, and is read as Windows-1252; --encoding names another")
 	}
 	if last.text = string(label); rows == 0 {

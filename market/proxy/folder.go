@@ -63,9 +63,11 @@ func openFolder(ctx context.Context, config Config) (*source, error) {
 	s.keeper, err = s.db.Conn(ctx)
 	for i := 0; i < len(files) && err == nil; i++ {
 		t := &table{name: stem(files[i]), sql: "t" + strconv.Itoa(i)}
-		if slices.ContainsFunc(s.tables, func(other *table) bool { return strings.EqualFold(other.name, t.name) }) {
+		taken := slices.ContainsFunc(s.tables, func(other *table) bool { return strings.EqualFold(other.name, t.name) })
+		s.tables = append(s.tables, t)
+		if taken {
 			err = fmt.Errorf("two files in %s would both be table %s; rename one", config.Source, t.name)
-		} else if s.tables = append(s.tables, t); wanted(config, t.name) {
+		} else if wanted(config, t.name) {
 			if err = s.load(ctx, config, t, filepath.Join(folder, files[i])); err != nil && ctx.Err() == nil {
 				err = errors.New(withMappingHint(err.Error(), t))
 			}

@@ -69,7 +69,8 @@ func (postgres) from(q *query) (tables, joins []string) {
 
 func (d postgres) test(s *statement, q *query, c mql.Condition[int]) (test string, exact bool) {
 	before := len(s.parameters)
-	if test, exact = d.condition(s, q, c); !exact {
+	test, exact = d.condition(s, q, c)
+	if !exact {
 		s.parameters = s.parameters[:before]
 		return "", false
 	}
@@ -85,7 +86,8 @@ func (d postgres) condition(s *statement, q *query, c mql.Condition[int]) (test 
 	if c.Joins() {
 		terms := make([]string, len(c.Terms))
 		for i, term := range c.Terms {
-			if terms[i], exact = d.condition(s, q, term); !exact {
+			terms[i], exact = d.condition(s, q, term)
+			if !exact {
 				return "", false
 			}
 		}
@@ -117,7 +119,8 @@ func (d postgres) condition(s *statement, q *query, c mql.Condition[int]) (test 
 	}
 	literals := make([]string, len(c.Values))
 	for i, literal := range c.Values {
-		if literals[i], exact = f.kind.Standard(literal); !exact {
+		literals[i], exact = f.kind.Standard(literal)
+		if !exact {
 			return "", false
 		}
 	}

@@ -119,7 +119,8 @@ func (p *publication) chooseTable(chosen string) error {
 		return fmt.Errorf("table %s is named twice; list its columns once, as %[1]s:A,B", t.name)
 	}
 	shown := &shownTable{table: t}
-	if p.shown = append(p.shown, shown); !some {
+	p.shown = append(p.shown, shown)
+	if !some {
 		shown.offered = allColumns(t)
 		return nil
 	}

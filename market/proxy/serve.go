@@ -74,7 +74,8 @@ func (s *shift) post(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("post the offer: %w", err)
 	}
-	if s.offer = task.ID; s.config.Posted != nil {
+	s.offer = task.ID
+	if s.config.Posted != nil {
 		s.config.Posted(task)
 	}
 	return nil

@@ -12,9 +12,9 @@ import (
 
 	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 // plainStream knows its end to be later than its description says by lag.

@@ -9,12 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 )
 
 // Site is a real NATS server with a running mesh.
@@ -37,13 +36,13 @@ func Start(tb testing.TB, name string, peers ...string) *Site {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return Run(tb, m, &server.Options{})
+	return Run(tb, m)
 }
 
-// Run gives a mesh a NATS server, with JetStream if options ask for it, and runs it.
-func Run(tb testing.TB, m *mesh.Mesh, options *server.Options) *Site {
+// Run gives a mesh a NATS server, and runs it.
+func Run(tb testing.TB, m *mesh.Mesh) *Site {
 	tb.Helper()
-	ns := natstest.Start(tb, options)
+	ns := natstest.Plain(tb)
 	nc := natstest.Connect(tb, ns)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

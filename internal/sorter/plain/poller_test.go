@@ -4,10 +4,10 @@ import (
 	"testing"
 
 	"github.com/coppice-mq/coppice/internal/natsd"
+	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/testkit"
-	"github.com/coppice-mq/coppice/internal/testkit/natstest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 

@@ -65,7 +65,8 @@ func (b *Board) closestOffer(t *Task, request *shape) (string, bool) {
 			} else if c := (candidate{o, s.shape, o.price, score}); best.task == nil || cheaper(c, best) < 0 {
 				best = c
 			}
-			if looked++; looked == tasksExplained {
+			looked++
+			if looked == tasksExplained {
 				break
 			}
 		}

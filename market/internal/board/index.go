@@ -100,7 +100,8 @@ func breakTie(x, y *Task) int {
 
 func (ix *index) add(t *Task, s *shape) {
 	signature := s.signature()
-	if t.group = ix.groups[signature]; t.group == nil {
+	t.group = ix.groups[signature]
+	if t.group == nil {
 		ix.made++
 		t.group = &group{shape: s, signature: signature, id: ix.made}
 		ix.groups[signature] = t.group
@@ -115,7 +116,8 @@ func (ix *index) remove(t *Task) {
 		return
 	}
 	ix.eachRank(t, ix.ranks.Delete)
-	if t.group.tasks--; t.group.tasks == 0 {
+	t.group.tasks--
+	if t.group.tasks == 0 {
 		delete(ix.groups, t.group.signature)
 		ix.delist(t.group)
 		ix.uproot(t.group)
@@ -197,7 +199,8 @@ func (ix *index) delist(s *group) {
 		moved := l.groups[end]
 		moved.listed[slices.Index(moved.listed, listing{l, end})].at = own.at
 		l.groups[own.at], l.groups[end] = moved, nil
-		if l.groups = l.groups[:end]; end == 0 {
+		l.groups = l.groups[:end]
+		if end == 0 {
 			delete(ix.lists, l.key)
 		}
 	}

@@ -34,7 +34,8 @@ func (b *Board) count(t *Task, change int) {
 		return
 	}
 	b.counts.live += change
-	if b.live[t.Owner] += change; b.live[t.Owner] == 0 {
+	b.live[t.Owner] += change
+	if b.live[t.Owner] == 0 {
 		delete(b.live, t.Owner)
 	}
 	if name := [2]string{t.Owner, t.Name}; change > 0 && t.Name != "" && t.State == wire.TaskOpen {
@@ -71,7 +72,8 @@ func (b *Board) open(t *Task, s *shape, event string) {
 	if t.State != wire.TaskOpen || t.backlog > 0 {
 		return
 	}
-	if b.roam(t); apart {
+	b.roam(t)
+	if apart {
 		b.record(t, wire.EventApart, t.price)
 	} else {
 		b.record(t, wire.EventAsleep, t.price)
@@ -114,7 +116,8 @@ func (b *Board) shut(t *Task) {
 	b.index.remove(t)
 	delete(b.barred, t)
 	if name := t.Terms.Evaluate; name != "" {
-		if delete(b.evaluating[name], t); len(b.evaluating[name]) == 0 {
+		delete(b.evaluating[name], t)
+		if len(b.evaluating[name]) == 0 {
 			delete(b.evaluating, name)
 		}
 	}
@@ -135,7 +138,8 @@ func (b *Board) end(t *Task, state, reason string) {
 	b.record(t, state, t.price)
 	b.shut(t)
 	b.setState(t, state)
-	if t.Since = b.now; reason != "" {
+	t.Since = b.now
+	if reason != "" {
 		t.edit().Reason = reason
 	}
 	b.setAlarm(t)
@@ -216,7 +220,8 @@ func (b *Board) setAlarm(t *Task) {
 	if t.alarmAt >= 0 {
 		heap.Remove(&b.alarms, int(t.alarmAt))
 	}
-	if times = slices.DeleteFunc(times, func(at int64) bool { return at == 0 }); len(times) > 0 {
+	times = slices.DeleteFunc(times, func(at int64) bool { return at == 0 })
+	if len(times) > 0 {
 		t.alarm = slices.Min(times)
 		heap.Push(&b.alarms, t)
 	}

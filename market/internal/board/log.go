@@ -213,7 +213,8 @@ func (b *Board) traders() []client.MarketTrader {
 	all := map[string]client.MarketTrader{}
 	note := func(name string, d *Deal, spent, earned, borrowed client.Credits) {
 		t := all[name]
-		if t.Name = name; d.State == wire.DealPaid {
+		t.Name = name
+		if d.State == wire.DealPaid {
 			t.Deals, t.Spent, t.Earned, t.Borrowed = t.Deals+1, t.Spent+spent, t.Earned+earned, t.Borrowed+borrowed
 		} else if d.State == wire.DealReleased {
 			t.Released++

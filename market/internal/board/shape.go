@@ -186,7 +186,8 @@ func (s *shape) asking(query mql.Select[mql.Name]) *shape {
 func (b *Board) offerShape(published []client.MarketView) (*shape, error) {
 	s, columns := &shape{}, 0
 	for _, p := range published {
-		if columns += len(p.Columns); len(published) > maxViews || columns > maxColumns {
+		columns += len(p.Columns)
+		if len(published) > maxViews || columns > maxColumns {
 			return nil, invalid("an offer has at most %d tables and %d columns; split it", maxViews, maxColumns)
 		}
 		v, err := b.viewShape(p)
@@ -221,7 +222,8 @@ func (b *Board) viewShape(p client.MarketView) (*view, error) {
 		return nil, invalid("view %q needs columns, each with a name of its own", p.Name)
 	}
 	for _, name := range p.Key {
-		if v.key = append(v.key, items[mql.Fold(name)]); items[mql.Fold(name)] == "" {
+		v.key = append(v.key, items[mql.Fold(name)])
+		if items[mql.Fold(name)] == "" {
 			return nil, invalid("the key of view %q names %q, which is not among its columns", p.Name, name)
 		}
 	}

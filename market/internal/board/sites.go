@@ -96,7 +96,8 @@ func (b *Board) Scout(owner string, post client.MarketPost) (Agent, error) {
 // a chain has many, travel beside it, each list under the number of its condition.
 func agentOf(r *Task, s *shape) Agent {
 	query := mql.Query{Select: mql.Rename(*s.query, func(name mql.Name) mql.Name { return name }), Terms: r.Terms}
-	if query.Terms.Evaluate = ""; r.Terms.Decay > 0 {
+	query.Terms.Evaluate = ""
+	if r.Terms.Decay > 0 {
 		query.Terms.Price, query.Terms.Decay, query.Terms.Limited = r.price, 0, false
 	}
 	agent := Agent{ID: r.ID, Stamp: r.Stamp, Buyer: r.shown(), Private: r.Private, Carried: map[string][]string{}}

@@ -115,7 +115,8 @@ func Check(definition client.MarketEntry) (*Entry, error) {
 }
 
 func (e *Entry) checkWord() error {
-	switch e.Class = cmp.Or(e.Class, Item); e.Class {
+	e.Class = cmp.Or(e.Class, Item)
+	switch e.Class {
 	case Item, Entity, Subject, Application:
 	case Value:
 		where, err := mql.ParseWhere(e.Value)
@@ -157,7 +158,8 @@ func (c *Catalogue) Add(e *Entry) error {
 func (c *Catalogue) Remove(e *Entry) {
 	delete(c.entries, e.Key())
 	c.weighing -= e.weighs()
-	if c.owned[e.Owner]--; c.owned[e.Owner] == 0 {
+	c.owned[e.Owner]--
+	if c.owned[e.Owner] == 0 {
 		delete(c.owned, e.Owner)
 	}
 	c.file(e, without(e))
@@ -189,7 +191,8 @@ func (c *Catalogue) file(e *Entry, change func([]*Entry) []*Entry) {
 
 func edit(lists map[string][]*Entry, name string, change func([]*Entry) []*Entry) {
 	name = mql.Fold(name)
-	if lists[name] = change(lists[name]); len(lists[name]) == 0 {
+	lists[name] = change(lists[name])
+	if len(lists[name]) == 0 {
 		delete(lists, name)
 	}
 }

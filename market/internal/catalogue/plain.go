@@ -230,7 +230,8 @@ func (s *sentence) inEntity(name mql.Name) (mql.Name, bool) {
 func (s *sentence) scopeOutputs() {
 	for i, o := range s.query.Outputs {
 		name, held := s.inEntity(o.Column)
-		if s.query.Outputs[i].Column = name; !held {
+		s.query.Outputs[i].Column = name
+		if !held {
 			s.fail("no table %s on offer has %s", s.entity, o.Column)
 		}
 	}

@@ -85,7 +85,8 @@ func (c *Catalogue) Resolve(name mql.Name, beside []mql.Name) (mql.Name, error) 
 	}
 	if len(found) == 1 {
 		meaning := splitName(found[0])
-		if name.Item = meaning.Item; name.Scope == "" {
+		name.Item = meaning.Item
+		if name.Scope == "" {
 			name.Scope = meaning.Scope
 		}
 	}

@@ -22,7 +22,8 @@ func (c *Catalogue) Build(owner, name string, values map[string]string) (string,
 		groups := placeholder.FindStringSubmatch(match)
 		key := groups[1] + groups[2] + groups[3]
 		value, given := values[key]
-		if used[key] = true; !given || len(value) > mql.MaxBytes {
+		used[key] = true
+		if !given || len(value) > mql.MaxBytes {
 			err = refuse("template %q needs a value for %q, of at most %d bytes", name, key, mql.MaxBytes)
 			return ""
 		}

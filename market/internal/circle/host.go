@@ -104,7 +104,8 @@ func (d *Desk) report(g *guest, closest string) {
 
 func (d *Desk) forgetWants(g *guest) {
 	for _, bid := range g.bids {
-		if delete(d.wanted[bid.Offer], g); len(d.wanted[bid.Offer]) == 0 {
+		delete(d.wanted[bid.Offer], g)
+		if len(d.wanted[bid.Offer]) == 0 {
 			delete(d.wanted, bid.Offer)
 		}
 	}

@@ -186,12 +186,14 @@ func (t *trip) controls(m Match) bool { return earlier(t.self, slices.MinFunc(m.
 // hold auctions an offer among its circle, and tells each rival. It returns the price, and whether this trip won.
 func (d *Desk) hold(t *trip, m Match, bidding bool) (price client.Credits, won bool) {
 	self, circle := t.self, slices.Clone(m.Rivals)
-	if self.Ask, self.Ceiling = m.Price, m.Ceiling; bidding {
+	self.Ask, self.Ceiling = m.Price, m.Ceiling
+	if bidding {
 		circle = append(circle, self)
 	}
 	slices.SortFunc(circle, func(x, y Rival) int { return cmp.Or(cmp.Compare(y.Ceiling, x.Ceiling), earlier(x, y)) })
 	winner := circle[0]
-	if price = winner.Ask; len(circle) > 1 {
+	price = winner.Ask
+	if len(circle) > 1 {
 		price = auction.Selling(m.Auction, winner.Ask, winner.Ceiling, max(winner.Ask, circle[1].Ceiling))
 	}
 	for _, rival := range m.Rivals {

@@ -30,7 +30,8 @@ func parse[T any](source string, read func(*parser) T) (T, error) {
 	}
 	p := &parser{source: source, tokens: tokens}
 	result := read(p)
-	if p.take("."); p.peek().kind != end {
+	p.take(".")
+	if p.peek().kind != end {
 		p.unexpected("the end; the order is Get, where, group by, order by, first, using, with, then")
 	}
 	if p.err != nil {
@@ -106,7 +107,8 @@ func (p *parser) task() []Query {
 		if step.Offer || steps[0].Offer {
 			p.fail(at, `"then" chains only requests; post each offer by itself`)
 		}
-		if steps = append(steps, step); len(steps) > maxSteps {
+		steps = append(steps, step)
+		if len(steps) > maxSteps {
 			p.fail(at, "a task has at most %d steps; split it", maxSteps)
 		}
 	}

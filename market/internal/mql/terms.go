@@ -77,7 +77,8 @@ func (t *Terms) set(name, value string) (err error) {
 		}
 		t.Auction = int8(regime)
 	case "semantic":
-		if t.Partial = Fold(value) == "partial"; !t.Partial && Fold(value) != "exact" {
+		t.Partial = Fold(value) == "partial"
+		if !t.Partial && Fold(value) != "exact" {
 			return fmt.Errorf("semantic is exact or partial, not %q", value)
 		}
 	case "all":

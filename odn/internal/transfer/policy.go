@@ -17,7 +17,8 @@ type Policy struct {
 // ParsePolicy reads "always", "batch 15m" or "window 22:00-06:00".
 func ParsePolicy(text string) (Policy, error) {
 	word, rest, _ := strings.Cut(strings.TrimSpace(text), " ")
-	switch rest = strings.TrimSpace(rest); word {
+	rest = strings.TrimSpace(rest)
+	switch word {
 	case "", "always":
 		if rest == "" {
 			return Policy{}, nil
@@ -57,10 +58,12 @@ func (p Policy) Span(queued, now time.Time) (start, end time.Time) {
 	case p.from == p.to:
 		return now, time.Time{}
 	}
-	if end = now.Truncate(day).Add(p.to); !end.After(now) {
+	end = now.Truncate(day).Add(p.to)
+	if !end.After(now) {
 		end = end.Add(day)
 	}
-	if start = end.Add(-((p.to - p.from + day) % day)); start.After(now) {
+	start = end.Add(-((p.to - p.from + day) % day))
+	if start.After(now) {
 		return start, end
 	}
 	return now, end

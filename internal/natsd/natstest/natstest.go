@@ -31,6 +31,12 @@ func Start(t testing.TB, options *server.Options) *server.Server {
 	return s
 }
 
+// Plain is Start with no options.
+func Plain(t testing.TB) *server.Server {
+	t.Helper()
+	return Start(t, &server.Options{})
+}
+
 // Stop ends a server, and returns once it has let go of its ports and its folder.
 func Stop(s *server.Server) {
 	s.Shutdown()

@@ -265,7 +265,8 @@ func TestBadDurablesAreRefused(t *testing.T) {
 	// Its ID shows in status, and is of no use to the requests that manage live interests.
 	nc, ctx := connectStock(t, b), testkit.Context(t)
 	testkit.Must(t, nc.Publish(wire.ConfirmPrefix+b.node.Sorters[wire.Events].Name(), fmt.Appendf(nil, `{"id":%q,"offer":1}`, all[0].ID)))
-	durableRefusal(t, wire.Call(ctx, nc, wire.EndSubject, wire.Named{ID: all[0].ID}, nil), wire.CodeNotFound, "no interest")
+	testkit.Must(t, nc.Flush())
+	durableRefusal(t, c.Call(ctx, wire.EndSubject, wire.Named{ID: all[0].ID}, nil), wire.CodeNotFound, "no interest")
 }
 
 func TestFullDurableFollowsItsRuleAndHarmsNoOther(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/node"
-	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/stream/backup"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -57,7 +56,7 @@ func restore(ctx context.Context, n *node.Node) error {
 // restoreStream returns once a stream is there. In a cluster one node loads it, and the others wait.
 func restoreStream(ctx context.Context, n *node.Node, archive *backup.Archive, saved backup.Stream) error {
 	for {
-		_, err := stream.Persist(ctx, n.Store, func(ctx context.Context) (jetstream.Stream, error) { return n.Store.JS.Stream(ctx, saved.Name) })
+		_, err := n.Store.Open(ctx, saved.Name)
 		switch {
 		case err == nil:
 			return nil

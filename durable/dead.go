@@ -185,9 +185,9 @@ func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg
 }
 
 func (svc *service) purgeDead(ctx context.Context, r record) error {
-	stream, err := svc.js.Stream(ctx, wire.DeadStream)
+	dead, err := svc.node.Store.Open(ctx, wire.DeadStream)
 	if err == nil {
-		err = stream.Purge(ctx, jetstream.WithPurgeSubject(wire.DeadLetter(r.Owner, r.Name)))
+		err = svc.node.Store.Purge(ctx, dead, wire.DeadLetter(r.Owner, r.Name))
 	}
 	if err != nil {
 		return fmt.Errorf("the interest is removed, but not its dead letters: %w", err)
@@ -211,9 +211,9 @@ func (svc *service) listRejected(ctx context.Context, caller access.Caller, quer
 }
 
 func (svc *service) listKept(ctx context.Context, name, subject string, after uint64) (operator.KeptList, error) {
-	js, err := svc.js.Stream(ctx, name)
+	js, err := svc.node.Store.Open(ctx, name)
 	if err != nil {
-		return operator.KeptList{}, fmt.Errorf("open stream %s: %w", name, err)
+		return operator.KeptList{}, err
 	}
 	mostPayload := min(keptPayloadBytes, int(svc.conn.MaxPayload()/4))
 	page := node.NewPage[client.Kept](keptPageMessages, node.ReplyBytes)

@@ -157,9 +157,9 @@ func (svc *service) ensureStream(ctx context.Context, want jetstream.StreamConfi
 
 // info returns a stream's description as it is now.
 func (svc *service) info(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
-	opened, err := stream.Persist(ctx, svc.node.Store, func(ctx context.Context) (jetstream.Stream, error) { return svc.js.Stream(ctx, name) })
+	opened, err := svc.node.Store.Open(ctx, name)
 	if err != nil {
-		return nil, fmt.Errorf("open stream %s: %w", name, err)
+		return nil, err
 	}
 	return opened.CachedInfo(), nil
 }

@@ -40,7 +40,7 @@ func startLiveReader(ctx context.Context, svc *service) (*liveReader, error) {
 		return nil, err
 	}
 	if svc.node.Cluster != nil {
-		f.backlog, err = stream.Persist(ctx, n.Store, func(ctx context.Context) (uint64, error) { return svc.newest(ctx) })
+		f.backlog, err = svc.newest(ctx)
 		if err != nil {
 			r.Close()
 			return nil, err

@@ -108,7 +108,9 @@ func (r *reader) expiredBetween(ctx context.Context, after, next uint64) uint64 
 }
 
 func (svc *service) newest(ctx context.Context, subjects ...string) (uint64, error) {
-	return stream.Newest(ctx, svc.js, wire.InboxStream, subjects...)
+	return stream.Persist(ctx, svc.node.Store, func(ctx context.Context) (uint64, error) {
+		return stream.Newest(ctx, svc.js, wire.InboxStream, subjects...)
+	})
 }
 
 // progress is how far some work has come through the stream.

@@ -50,15 +50,15 @@ func (s *userStream) repair(ctx context.Context, w *stream.Writer) error {
 	if err != nil {
 		return err
 	}
-	var steps []func(context.Context) error
+	var steps []func() error
 	// Only a failing disk stops a batch halfway. Its messages are about to be sorted again.
 	for sequence := s.revision + 1; sequence <= s.end; sequence++ {
-		steps = append(steps, func(ctx context.Context) error { return s.delete(ctx, sequence) })
+		steps = append(steps, func() error { return s.delete(ctx, sequence) })
 	}
 	for name, r := range s.records {
 		want := s.consumerConfig(r)
 		if has := consumers[name]; has == nil || has.Config.AckWait != want.AckWait || has.Config.MaxDeliver != want.MaxDeliver {
-			steps = append(steps, func(ctx context.Context) error { return s.putConsumer(ctx, r) })
+			steps = append(steps, func() error { return s.putConsumer(ctx, r) })
 		}
 	}
 	for name := range consumers {
@@ -66,7 +66,7 @@ func (s *userStream) repair(ctx context.Context, w *stream.Writer) error {
 	}
 	for subject := range held {
 		if name := s.nameOf(subject); s.records[name].ID == "" {
-			steps = append(steps, func(ctx context.Context) error { return s.clear(ctx, name) })
+			steps = append(steps, func() error { return s.clear(ctx, name) })
 		}
 	}
 	// In a cluster a deposed leader may have answered with the past. Only a write shows that, by failing.
@@ -75,7 +75,7 @@ func (s *userStream) repair(ctx context.Context, w *stream.Writer) error {
 	}
 	for _, step := range steps {
 		if err == nil {
-			err = s.store.Do(ctx, step)
+			err = step()
 		}
 	}
 	return err
@@ -110,7 +110,10 @@ func (s *userStream) held(ctx context.Context, name string) (map[string]uint64, 
 }
 
 func (s *userStream) putConsumer(ctx context.Context, r record) error {
-	if _, err := s.js.CreateOrUpdateConsumer(ctx, s.consumerConfig(r)); err != nil {
+	_, err := stream.Persist(ctx, s.store, func(ctx context.Context) (jetstream.Consumer, error) {
+		return s.js.CreateOrUpdateConsumer(ctx, s.consumerConfig(r))
+	})
+	if err != nil {
 		return fmt.Errorf("make the consumer %s: %w", r.Name, err)
 	}
 	return nil
@@ -118,22 +121,25 @@ func (s *userStream) putConsumer(ctx context.Context, r record) error {
 
 // delete removes a message, unless it has gone already.
 func (s *userStream) delete(ctx context.Context, sequence uint64) error {
-	err := s.js.DeleteMsg(ctx, sequence)
-	if err != nil {
-		if _, getErr := s.js.GetMsg(ctx, sequence); errors.Is(getErr, jetstream.ErrMsgNotFound) {
-			return nil
+	return s.store.Do(ctx, func(ctx context.Context) error {
+		err := s.js.DeleteMsg(ctx, sequence)
+		if err != nil {
+			if _, getErr := s.js.GetMsg(ctx, sequence); errors.Is(getErr, jetstream.ErrMsgNotFound) {
+				return nil
+			}
 		}
-	}
-	return err
+		return err
+	})
 }
 
 // clear deletes all that is kept under a name which has no record.
 func (s *userStream) clear(ctx context.Context, name string) error {
-	if err := s.js.DeleteConsumer(ctx, name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+	err := s.store.Do(ctx, func(ctx context.Context) error { return s.js.DeleteConsumer(ctx, name) })
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return fmt.Errorf("delete the consumer %s: %w", name, err)
 	}
 	for _, subject := range []string{s.copySubject(name), s.recordSubject(name)} {
-		if err := s.js.Purge(ctx, jetstream.WithPurgeSubject(subject)); err != nil {
+		if err := s.store.Purge(ctx, s.js, subject); err != nil {
 			return fmt.Errorf("delete the messages of %s: %w", name, err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
@@ -33,7 +34,9 @@ func (l listing) describe(ctx context.Context) (client.DurableInfo, error) {
 		Durable: l.Durable, Stream: l.stream.name(), Consumer: l.Name, DeadLetter: wire.DeadLetter(l.Owner, l.Name),
 		Created: l.Created, Dropped: l.Dropped, Dead: l.Dead, Suspended: l.Suspended,
 	}
-	consumer, err := l.stream.js.Consumer(ctx, l.Name)
+	consumer, err := stream.Persist(ctx, l.stream.store, func(ctx context.Context) (jetstream.Consumer, error) {
+		return l.stream.js.Consumer(ctx, l.Name)
+	})
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return info, nil // it is being removed, or made again
 	}

@@ -41,12 +41,12 @@ type Store struct {
 
 // Existing returns the named stream, or false if there is none yet.
 func (s *Store) Existing(ctx context.Context, name string, format int) (jetstream.Stream, bool, error) {
-	stream, err := Persist(ctx, s, func(ctx context.Context) (jetstream.Stream, error) { return s.JS.Stream(ctx, name) })
+	stream, err := s.Open(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, false, nil
 	}
 	if err != nil {
-		return nil, false, fmt.Errorf("open stream %s: %w", name, err)
+		return nil, false, err
 	}
 	stored, err := strconv.Atoi(stream.CachedInfo().Config.Metadata[FormatKey])
 	if err != nil {

@@ -97,7 +97,7 @@ func (r *Reader) advance(d stream.Delivery, page *core.Page) {
 }
 
 func (r *Reader) end(ctx context.Context) (core.Page, error) {
-	opened, err := openStream(ctx, r.Store, r.Stream)
+	opened, err := r.Store.Open(ctx, r.Stream.Stream())
 	if err != nil {
 		return core.Page{}, fmt.Errorf("open the retained stream: %w", err)
 	}
@@ -110,7 +110,7 @@ func (r *Reader) end(ctx context.Context) (core.Page, error) {
 
 func (r *Reader) open(ctx context.Context, after core.Position) error {
 	r.Close()
-	opened, err := openStream(ctx, r.Store, r.Stream)
+	opened, err := r.Store.Open(ctx, r.Stream.Stream())
 	if err != nil {
 		return err
 	}

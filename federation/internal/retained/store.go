@@ -77,7 +77,7 @@ func (s *Store) Open(ctx context.Context) (*core.Position, error) {
 	if err != nil {
 		return nil, err
 	}
-	opened, err := openStream(ctx, state, s.Stream)
+	opened, err := state.Open(ctx, s.Stream.Stream())
 	if err != nil {
 		return nil, err
 	}
@@ -219,10 +219,6 @@ func (s *Store) write(ctx context.Context, entries []entry, position *core.Posit
 		}
 	}
 	return nil
-}
-
-func openStream(ctx context.Context, store *stream.Store, retained node.Retained) (jetstream.Stream, error) {
-	return stream.Persist(ctx, store, func(ctx context.Context) (jetstream.Stream, error) { return store.JS.Stream(ctx, retained.Stream()) })
 }
 
 // Forget drops every position, so that the next durable interest starts at each origin's present.

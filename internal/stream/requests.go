@@ -32,3 +32,17 @@ func (s *Store) get(ctx context.Context, subject string, request func(context.Co
 	}
 	return msg, nil
 }
+
+// Open returns a stream, with its description as it is now.
+func (s *Store) Open(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := Persist(ctx, s, func(ctx context.Context) (jetstream.Stream, error) { return s.JS.Stream(ctx, name) })
+	if err != nil {
+		return nil, fmt.Errorf("open stream %s: %w", name, err)
+	}
+	return stream, nil
+}
+
+// Purge deletes a stream's messages on a subject.
+func (s *Store) Purge(ctx context.Context, stream jetstream.Stream, subject string) error {
+	return s.Do(ctx, func(ctx context.Context) error { return stream.Purge(ctx, jetstream.WithPurgeSubject(subject)) })
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/fstest"
 
@@ -55,12 +56,15 @@ func TestAFolderThatFormat1WroteLosesOnlyItsOwnFiles(t *testing.T) {
 			port := startSite(t, config)
 			holds := func(content string) []string { return folders.Take(filepath.Join(out, "charts")).Find(content) }
 			if !finished {
-				testkit.Eventually(t, "the folder to be finished", func() bool { return holds("Cork harbour") != nil })
+				testkit.Eventually(t, "the folder to be finished", func() bool { return slices.Equal(holds("Cork harbour"), []string{"cork.txt"}) })
 			}
 			must(port.PutFolder(testkit.Context(t), client.ObjectPut{Name: "charts"}, fstest.MapFS{"cork.txt": {Data: []byte("dredged")}}))(t)
-			testkit.Eventually(t, "the next version", func() bool { return holds("dredged") != nil && holds("Cork, edited") != nil })
+			// Under a hidden name, a file is on its way in or out.
+			testkit.Eventually(t, "the next version, and the old one's files to go", func() bool {
+				return slices.Equal(holds("dredged"), []string{"cork.txt"}) && holds("#!/bin/sh") == nil && holds("Cork harbour") == nil
+			})
+			testkit.Eventually(t, "the user's edit to be kept", func() bool { return len(holds("Cork, edited")) == 1 })
 			same(t, "the user's file", holds("mine"), []string{"tools/mine"})
-			same(t, "the files of the old version", append(holds("#!/bin/sh"), holds("Cork harbour")...), nil)
 			same(t, "the entries of the followed folder", len(must(os.ReadDir(out))(t)), 1)
 
 			// The release that wrote format 1 would misread these records, and refuses them by this mark.

@@ -214,9 +214,10 @@ func (b *Board) traders() []client.MarketTrader {
 	note := func(name string, d *Deal, spent, earned, borrowed client.Credits) {
 		t := all[name]
 		t.Name = name
-		if d.State == wire.DealPaid {
+		switch d.State {
+		case wire.DealPaid:
 			t.Deals, t.Spent, t.Earned, t.Borrowed = t.Deals+1, t.Spent+spent, t.Earned+earned, t.Borrowed+borrowed
-		} else if d.State == wire.DealReleased {
+		case wire.DealReleased:
 			t.Released++
 		}
 		all[name] = t

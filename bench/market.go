@@ -118,7 +118,9 @@ func sellOnce(ctx context.Context, m *client.Market, offer string) error {
 
 // marketRanges gives each product a range of serial numbers, and so each task a shape that no other product's has.
 func marketRanges(ctx context.Context) error {
-	serials := func(product int) string { return fmt.Sprintf("serial >= %d and serial < %d", 10*product, 10*product+10) }
+	serials := func(product int) string {
+		return fmt.Sprintf("serial >= %d and serial < %d", 10*product, 10*product+10)
+	}
 	var seconds [2]float64
 	for i, tasks := range []int{10_000, 100_000} {
 		err := withMarket(ctx, func(c *client.Client, _ *nodeProcess) error {

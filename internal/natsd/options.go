@@ -138,6 +138,11 @@ func load(cfg Config, key ownKey) (*Setup, error) {
 			return nil, err
 		}
 	}
+	if opts.Username != "" {
+		// A reload disconnects every client whose user is not in the list, as if that had been removed.
+		opts.Users = append(opts.Users, &server.User{Username: opts.Username, Password: opts.Password})
+		opts.Username, opts.Password = "", ""
+	}
 	if setup.Logins {
 		opts.Nkeys = append(opts.Nkeys, &server.NkeyUser{Nkey: key.public, Account: setup.account})
 	}

@@ -97,8 +97,8 @@ func TestOwnConnectionsWorkUnderEveryLogin(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if n := own.Stats().Reconnects; n != 0 {
-				t.Errorf("reloading dropped the broker's connection %d times", n)
+			if n := own.Stats().Reconnects + user.Stats().Reconnects; n != 0 {
+				t.Errorf("reloading dropped the broker's connection or the user's %d times", n)
 			}
 		})
 	}

@@ -151,7 +151,11 @@ func (sh *shift) task(ctx context.Context, caller access.Caller, watch wire.Mark
 		return task, err
 	}
 	err = sh.await(ctx, watch.ID, watch.Wait, func(b *board.Board, last bool) (ended bool, err error) {
-		if task, err = b.Task(v, watch.ID); last && watch.Wait {
+		if !last && b.Underway(v, watch.ID) {
+			return false, nil
+		}
+		task, err = b.Task(v, watch.ID)
+		if last && watch.Wait {
 			b.Retry(v, watch.ID)
 		}
 		return task.Ended(), err

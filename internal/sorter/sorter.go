@@ -116,9 +116,11 @@ func Start(ctx context.Context, config Config) (*Sorter, error) {
 	s.crew.hire(s.index, config.Cores)
 	s.out = output{maxPayload: config.MaxPayload}
 	s.setTree(hierarchy.New())
-	conn, err := raw.Open(raw.Config{
-		Name: "sorter of " + string(config.Space), Dial: config.Dial, Log: config.Log, Connected: s.subscribe, Receive: s.receive,
-	})
+	own := raw.Config{Name: "sorter of " + string(config.Space), Dial: config.Dial, Log: config.Log, Connected: s.subscribe, Receive: s.receive}
+	if config.Inbox != "" {
+		own.Buffer = config.MaxPayload
+	}
+	conn, err := raw.Open(own)
 	if err != nil {
 		return nil, fmt.Errorf("connect the sorter: %w", err)
 	}

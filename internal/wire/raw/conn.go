@@ -26,7 +26,9 @@ type Config struct {
 	// Receive gets the messages that have arrived, and each PONG that no Flush is waiting for. They last until it returns.
 	// It must not wait, since the server cuts off a connection that reads slowly.
 	Receive func(c *Conn, frames []Frame)
-	Log     *slog.Logger
+	// Buffer is the room to read into from the start, for a connection that carries much.
+	Buffer int
+	Log    *slog.Logger
 }
 
 // A Conn is a connection that mends itself. What was written or queued before a break is not sent again.
@@ -173,7 +175,7 @@ func (c *Conn) receive(ctx context.Context, socket net.Conn) {
 // read hands on what a socket brings, until it fails. The buffer grows to hold the largest frame whole.
 func (c *Conn) read(socket net.Conn) error {
 	const readAhead = 256 << 10
-	buffer, frames := make([]byte, 0, readAhead), make([]Frame, 0, 256)
+	buffer, frames := make([]byte, 0, c.config.Buffer+readAhead), make([]Frame, 0, 256)
 	for {
 		n, err := socket.Read(buffer[len(buffer):cap(buffer)])
 		if err != nil {
@@ -181,7 +183,7 @@ func (c *Conn) read(socket net.Conn) error {
 		}
 		rest, needed := buffer[:len(buffer)+n], 0
 		for len(rest) > 0 {
-			var f Frame
+			f := &frames[:len(frames)+1][len(frames)] // parsed where it will lie, to save a copy
 			if needed, err = f.Parse(rest); err != nil {
 				return err
 			}
@@ -189,8 +191,10 @@ func (c *Conn) read(socket net.Conn) error {
 				break
 			}
 			rest = rest[needed:]
-			if f.Verb == VerbMessage || c.control(&f, &frames) {
-				frames = append(frames, f)
+			if f.Verb == VerbMessage {
+				frames = frames[:len(frames)+1]
+			} else if c.control(f, &frames) {
+				frames = append(frames, *f)
 			}
 			if len(frames) == cap(frames) {
 				c.deliver(&frames)

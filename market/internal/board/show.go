@@ -45,6 +45,12 @@ func (b *Board) Task(v Viewer, id string) (client.MarketTask, error) {
 	return shown, nil
 }
 
+// Underway is Task for a caller that is only waiting for the end, and needs no description until then.
+func (b *Board) Underway(v Viewer, id string) bool {
+	t, err := b.attend(v, id)
+	return err == nil && !client.MarketTask{State: t.State}.Ended()
+}
+
 // Retry sends an attended request round the other sites again, since they do not tell it of their new offers.
 func (b *Board) Retry(v Viewer, id string) {
 	if t, err := b.find(v, id); err == nil && t.Attended {

@@ -161,8 +161,10 @@ func TestObjectsFollowedToAFolder(t *testing.T) {
 	if run, err := os.Stat(filepath.Join(out, "maps/charts/deep/run")); err != nil || run.Mode()&0o100 == 0 {
 		t.Fatalf("a program is no longer one: %v", err)
 	}
-	_, err := os.ReadDir(filepath.Join(out, "maps/charts/none"))
-	testkit.Must(t, err)
+	testkit.Eventually(t, "the empty folder", func() bool {
+		_, err := os.ReadDir(filepath.Join(out, "maps/charts/none"))
+		return err == nil
+	})
 	b.reads("maps/charts/deep/run", []byte("2"))
 
 	b.restart()
@@ -185,7 +187,7 @@ func TestObjectsFollowedToAFolder(t *testing.T) {
 	objectFileHolds(t, filepath.Join(out, "same"), "from b")
 	a.put("same", []byte("from a"), "x")
 	objectFileHolds(t, filepath.Join(out, "same@a"), "from a")
-	_, err = b.get("same")
+	_, err := b.get("same")
 	objectRefused(t, err, wire.CodeConflict, "site a and by site b")
 
 	// A caller that cannot show that it may write in a folder cannot have the broker do so.

@@ -18,6 +18,7 @@ func TestMain(m *testing.M) { natstest.RunWithoutLeaks(m) }
 // startBroker runs a broker on a free port until the test ends.
 func startBroker(t *testing.T, config Config) *Broker {
 	t.Helper()
+	t.TempDir() // the first call sets when all of a test's folders are removed, which must be after the broker has stopped
 	config.Listen = cmp.Or(config.Listen, "127.0.0.1:0")
 	config.Log = cmp.Or(config.Log, testkit.Log(t))
 	b, err := Start(testkit.Context(t), config)

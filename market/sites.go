@@ -66,25 +66,12 @@ func (s *service) serveSites() {
 		}
 		return nil
 	})
-	orderCall.Answer(s.mesh, onShift(s, (*shift).hostOrder))
-	pageCall.Answer(s.mesh, onShift(s, (*shift).hostPage))
-	settleCall.Answer(s.mesh, onShift(s, (*shift).hostSettlement))
-	bidsCall.Answer(s.mesh, onShift(s, (*shift).hostBids))
-	newsCall.Answer(s.mesh, onShift(s, (*shift).hostNews))
-	itemsCall.Answer(s.mesh, onShift(s, (*shift).hostItems))
-}
-
-// onShift makes a method of the shift into the handler of another site's call.
-func onShift[Request, Reply any](
-	s *service, method func(*shift, context.Context, string, Request) (Reply, error),
-) func(context.Context, string, Request) (Reply, error) {
-	return func(ctx context.Context, site string, request Request) (reply Reply, err error) {
-		sh, err := s.shifts.Ready(ctx)
-		if err != nil {
-			return reply, err
-		}
-		return method(sh, ctx, site, request)
-	}
+	orderCall.Answer(s.mesh, node.OnDuty(s.shifts, (*shift).hostOrder))
+	pageCall.Answer(s.mesh, node.OnDuty(s.shifts, (*shift).hostPage))
+	settleCall.Answer(s.mesh, node.OnDuty(s.shifts, (*shift).hostSettlement))
+	bidsCall.Answer(s.mesh, node.OnDuty(s.shifts, (*shift).hostBids))
+	newsCall.Answer(s.mesh, node.OnDuty(s.shifts, (*shift).hostNews))
+	itemsCall.Answer(s.mesh, node.OnDuty(s.shifts, (*shift).hostItems))
 }
 
 func (sh *shift) hostOrder(ctx context.Context, site string, order board.Order) (state board.OrderState, err error) {

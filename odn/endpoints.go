@@ -39,12 +39,9 @@ func (s *service) endpoints() []node.Endpoint {
 func byAgent[Request, Reply any](
 	s *service, method func(*agent, context.Context, access.Caller, Request) (Reply, error),
 ) func(context.Context, access.Caller, Request) (Reply, error) {
+	handle := node.OnDuty(s.agents, method)
 	return func(ctx context.Context, caller access.Caller, request Request) (reply Reply, err error) {
-		a, err := s.agents.Ready(ctx)
-		if err != nil {
-			return reply, err
-		}
-		switch reply, err = method(a, ctx, caller, request); {
+		switch reply, err = handle(ctx, caller, request); {
 		case errors.Is(err, store.ErrNoSpace):
 			err = wire.Errorf(wire.CodeLimit, "%v", err)
 		case errors.Is(err, store.ErrUnavailable):

@@ -8,6 +8,7 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/odn/internal/manifest"
 )
@@ -58,24 +59,11 @@ type manifestsReply struct {
 }
 
 func (s *service) servePeers() {
-	changesCall.Answer(s.mesh, forPeer(s, (*agent).changesSince))
-	manifestsCall.Answer(s.mesh, forPeer(s, (*agent).manifests))
-	usageCall.Answer(s.mesh, forPeer(s, (*agent).takeUsage))
-	newsCall.Answer(s.mesh, forPeer(s, (*agent).takeNews))
-	pieceCall.Answer(s.mesh, forPeer(s, (*agent).piece))
-}
-
-// forPeer hands another site's request to the agent.
-func forPeer[Request, Reply any](
-	s *service, method func(*agent, context.Context, string, Request) (Reply, error),
-) func(context.Context, string, Request) (Reply, error) {
-	return func(ctx context.Context, from string, request Request) (reply Reply, err error) {
-		a, err := s.agents.Ready(ctx)
-		if err != nil {
-			return reply, err
-		}
-		return method(a, ctx, from, request)
-	}
+	changesCall.Answer(s.mesh, node.OnDuty(s.agents, (*agent).changesSince))
+	manifestsCall.Answer(s.mesh, node.OnDuty(s.agents, (*agent).manifests))
+	usageCall.Answer(s.mesh, node.OnDuty(s.agents, (*agent).takeUsage))
+	newsCall.Answer(s.mesh, node.OnDuty(s.agents, (*agent).takeNews))
+	pieceCall.Answer(s.mesh, node.OnDuty(s.agents, (*agent).piece))
 }
 
 // shows reports whether every link on the way to a site lets an entry through. a.mu is held.

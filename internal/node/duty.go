@@ -68,17 +68,25 @@ func (d *Duty[State]) Serve(name, description string, endpoints ...Endpoint) {
 	d.services = append(d.services, service{name, description, endpoints})
 }
 
-// HandleOnDuty is Handle for a method of a duty's state, which it waits for as Ready does.
+// HandleOnDuty is Handle for a method of a duty's state.
 func HandleOnDuty[State, Request, Reply any](
 	d *Duty[State], subject string, role access.Role, method func(State, context.Context, access.Caller, Request) (Reply, error),
 ) Endpoint {
-	return Handle(subject, role, func(ctx context.Context, caller access.Caller, request Request) (reply Reply, err error) {
+	return Handle(subject, role, OnDuty(d, method))
+}
+
+// OnDuty makes a method of a duty's state into the handler of a user's request or another site's call. It waits for the
+// state as Ready does.
+func OnDuty[State, Caller, Request, Reply any](
+	d *Duty[State], method func(State, context.Context, Caller, Request) (Reply, error),
+) func(context.Context, Caller, Request) (Reply, error) {
+	return func(ctx context.Context, caller Caller, request Request) (reply Reply, err error) {
 		state, err := d.Ready(ctx)
 		if err != nil {
 			return reply, err
 		}
 		return method(state, ctx, caller, request)
-	})
+	}
 }
 
 // AtHolder returns a function that runs a method of a duty's state, on whichever node has it. It does not wait for a duty

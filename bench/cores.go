@@ -108,8 +108,8 @@ func startSorter(ctx context.Context, address string, cores int, sources []strin
 		in.Sink = sink
 		table.Put(in)
 	}
-	return sorter.Start(ctx, sorter.Config{
-		Name: "_bench", Space: wire.Events, MaxPayload: 1 << 20, QueueBytes: 1 << 20, Cores: cores,
+	return sorter.Start(sorter.Config{
+		Name: "_bench", Space: wire.Events, MaxPayload: 1 << 20, Cores: cores,
 		Interests: table, Chain: new(sorter.Chain), Log: slog.New(slog.DiscardHandler),
 		Dial: func(string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)

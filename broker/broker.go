@@ -41,6 +41,7 @@ type Broker struct {
 	node     *node.Node
 	// sorting is closed once the node knows the site's interests and tree.
 	sorting chan struct{}
+	door    *door.Door
 	// relay is nil unless the broker has roles and retains.
 	relay *door.Relay
 
@@ -104,9 +105,13 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	}
 	poller := b.newPoller(k)
 	intake := door.Intake(k.Server, policy, config.Retain > 0, config.From, b.sorting)
-	if k.Sorters, err = b.startSorters(ctx, k, intake, poller); err != nil {
+	if k.Sorters, err = b.startSorters(k, poller); err != nil {
 		return err
 	}
+	if b.door, err = door.Open(ctx, intake, k.Server, k.Sorters[wire.Events], int(config.Limits.Queue), poller.CatchUp, k.Log); err != nil {
+		return err
+	}
+	k.OnStop(b.door.Close)
 	k.Losses = &door.Losses{Events: k.Sorters[wire.Events], Log: k.Log}
 	if policy.Relayed() {
 		if b.relay, err = door.StartRelay(ctx, k.Server, policy, k.Losses); err != nil {
@@ -143,7 +148,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 	odn.Start(n, config.Objects, config.objectClock)
 	market.Start(n, config.Market)
 	if n.Cluster != nil && len(config.From) > 0 {
-		shareSources(n, config.From, retained != nil)
+		shareSources(n, b.door, config.From, retained != nil)
 	}
 	if err := declare.Start(n, declare.Config{MaxInterests: config.Limits.Interests, Replays: retained != nil}); err != nil {
 		return err
@@ -187,7 +192,7 @@ func (b *Broker) Close() {
 	if b.relay != nil {
 		_ = b.relay.Flush(ctx) // only the time can run out, and Drain sees that
 	}
-	if err := b.node.Sorters[wire.Events].Drain(ctx); err != nil {
+	if err := b.door.Drain(ctx); err != nil {
 		b.node.Log.Warn("stopping with messages unsorted", "error", err)
 	}
 	b.group.Stop()

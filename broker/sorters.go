@@ -33,20 +33,17 @@ func (b *Broker) newPoller(k node.Kernel) *plain.Poller {
 }
 
 // startSorters starts one for each space. Only that of events has an intake.
-func (b *Broker) startSorters(ctx context.Context, k node.Kernel, intake sorter.Intake, poller *plain.Poller) (map[wire.Space]*sorter.Sorter, error) {
+func (b *Broker) startSorters(k node.Kernel, poller *plain.Poller) (map[wire.Space]*sorter.Sorter, error) {
 	sorters, name := map[wire.Space]*sorter.Sorter{}, "_"+strings.ToLower(rand.Text()[:6])
 	for _, space := range wire.Spaces() {
 		config := sorter.Config{
-			Name: name, Space: space, Dial: k.Server.Dial, MaxPayload: k.Server.MaxPayload(), QueueBytes: int(b.config.Limits.Queue),
+			Name: name, Space: space, Dial: k.Server.Dial, MaxPayload: k.Server.MaxPayload(),
 			Limits: k.Limits, Interests: k.Interests, Chain: k.Chain, Log: k.Log,
 		}
 		if k.Cluster != nil {
 			config.ThinnedAt = k.Cluster.ThinnedAt
 		}
-		if space == wire.Events {
-			config.Intake, config.BeforeBatch = intake, poller.CatchUp
-		}
-		s, err := sorter.Start(ctx, config)
+		s, err := sorter.Start(config)
 		if err != nil {
 			return nil, err
 		}
@@ -75,11 +72,11 @@ func finishDeliveries(server *natsd.Server, sorters map[wire.Space]*sorter.Sorte
 }
 
 // shareSources has the lease holder of a cluster take in the sources. With a retained stream, that does so itself.
-func shareSources(n *node.Node, sources []string, retained bool) {
+func shareSources(n *node.Node, d *door.Door, sources []string, retained bool) {
 	events := n.Sorters[wire.Events]
 	if !retained {
 		n.Chore("the sources", func(ctx context.Context, ready func()) error {
-			return door.SortSources(ctx, ready, events, n.Cluster, sources)
+			return door.SortSources(ctx, ready, d, n.Cluster, sources)
 		})
 	}
 	// No node was taking them in before this one took the lease, even if every route stayed up.

@@ -15,8 +15,8 @@ import (
 
 // Intake returns what the sorter of events listens to. In a cluster it sorts nothing until release is closed, since
 // clients can connect before the node has learnt the site's interests and tree.
-func Intake(server *natsd.Server, policy *access.Policy, retained bool, sources []string, release <-chan struct{}) sorter.Intake {
-	intake := sorter.Intake{Credit: policy.Arrival(wire.Credit), Retained: retained}
+func Intake(server *natsd.Server, policy *access.Policy, retained bool, sources []string, release <-chan struct{}) Config {
+	intake := Config{Credit: policy.Arrival(wire.Credit), Retained: retained}
 	if !retained { // otherwise the sorter is fed from the stream
 		intake.Inbox = policy.Arrival(wire.Inbox)
 	}

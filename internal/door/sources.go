@@ -8,7 +8,6 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/cluster"
 	"github.com/coppice-mq/coppice/internal/loop"
-	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
@@ -17,7 +16,7 @@ import (
 // Every node hears a source and only one must take it in, so in a cluster, or with a stream, that is a duty.
 
 // SortSources has a cluster's sorter take the sources until ctx ends.
-func SortSources(ctx context.Context, ready func(), events *sorter.Sorter, nodes *cluster.Cluster, sources []string) error {
+func SortSources(ctx context.Context, ready func(), events *Door, nodes *cluster.Cluster, sources []string) error {
 	defer func() {
 		events.SetSources(nil)
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)

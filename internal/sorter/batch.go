@@ -13,23 +13,20 @@ import (
 const (
 	// preparedBytes bounds the messages that are prepared ahead of being sent, since an interceptor may enlarge them.
 	preparedBytes = 4 << 20
-	// A batch has more than one page only while it holds the lock for less than batchTime.
-	batchTime = 8 * time.Millisecond
+	// A page is pageMessages, or fewer that take pageBytes. A batch has more than one only while it holds the lock for less
+	// than batchTime.
+	pageMessages = 256
+	pageBytes    = 64 << 10
+	batchTime    = 8 * time.Millisecond
 )
 
-// A job is one message of a batch, or a frame that is no message and only waits its turn.
+// A job is one message of a batch.
 type job struct {
 	message interest.Message
-	// frame is nil for a message that did not come through the intake.
-	frame *frame
 	// header and payload are the message before the interceptors, which is what a rejection carries.
 	header  filter.Header
 	payload []byte
 	verdict
-}
-
-func (j *job) isMessage() bool {
-	return j.frame == nil || j.frame.kind == frameInbox || j.frame.kind == frameOnCredit || j.frame.kind == frameSource
 }
 
 func (j *job) size() int { return len(j.message.Header) + len(j.message.Payload) }
@@ -44,48 +41,41 @@ type scratch struct {
 	sunk, ofSink    []*interest.Interest
 }
 
-// Sort sorts messages that did not come through the intake, in order, and returns when they have been sent on. It
-// keeps nothing of them. Pass many at once: each call takes the lock and writes to the server.
-//
-// Published messages may first change the table, so their caller must hold no lock that a watcher of it takes.
+// Sort sorts messages in order, and returns when they have been sent on. It keeps nothing of them, and sets Rejected in
+// those that it rejects. Pass many at once: each call takes the lock and writes to the server.
 func (s *Sorter) Sort(messages ...interest.Message) {
-	if len(messages) > 0 && messages[0].Published {
-		s.beforeBatch()
-	}
-	for batch := range slices.Chunk(messages, pageFrames) {
+	for len(messages) > 0 {
 		s.lock()
-		s.beginBatch(false)
-		for i := range batch {
-			s.scratch.jobs = append(s.scratch.jobs, job{message: batch[i]})
-		}
-		s.sortJobs()
-		s.endBatch()
+		n := s.sortBatch(messages)
 		if len(s.thinned) > 0 || len(s.costly) > 0 || s.losses.rejected > 0 {
 			s.poke()
 		}
 		s.unlock()
+		messages = messages[n:]
 	}
 }
 
-// sortPages sorts pages as one batch, and returns how many the next batch may have.
-func (s *Sorter) sortPages(pages []*page) int {
-	s.beginBatch(s.queue.counts().bytes+(len(pages)-1)*pageBytes > behindBytes)
-	for _, p := range pages {
-		for i := range p.frames {
-			f := &p.frames[i]
-			m := filter.Message{Subject: wire.Inbox, Header: f.header, Payload: f.payload}
-			if f.kind == frameSource {
-				m.Subject = string(f.subject)
-			}
-			s.scratch.jobs = append(s.scratch.jobs, job{message: interest.Message{Message: m, Published: true}, frame: f})
-		}
+// sortBatch sorts the first of messages, and returns how many.
+func (s *Sorter) sortBatch(messages []interest.Message) int {
+	n := 0
+	for bytes := 0; n < min(len(messages), s.batchPages*pageMessages) && bytes < s.batchPages*pageBytes; n++ {
+		s.scratch.jobs = append(s.scratch.jobs, job{message: messages[n]})
+		bytes += s.scratch.jobs[n].size()
 	}
+	s.beginBatch(len(messages) > behindMessages)
 	s.sortJobs()
 	s.endBatch()
-	if s.rested.Sub(s.scratch.now) > batchTime {
-		return max(len(pages)/2, 1)
+	for i := range s.scratch.jobs {
+		messages[i].Rejected = s.scratch.jobs[i].err
 	}
-	return min(2*len(pages), s.crew.pages())
+	clear(s.scratch.jobs)
+	s.scratch.jobs = s.scratch.jobs[:0]
+	if s.rested.Sub(s.scratch.now) > batchTime {
+		s.batchPages = max(s.batchPages/2, 1)
+	} else {
+		s.batchPages = min(2*s.batchPages, s.crew.pages())
+	}
+	return n
 }
 
 // beginBatch starts the clock on a batch. The time since the last one counts against the debts of costly filters.
@@ -109,18 +99,15 @@ func (s *Sorter) sortJobs() {
 	for rest := s.scratch.jobs; len(rest) > 0; {
 		n, bytes := 0, 0
 		for s.scratch.headers = s.scratch.headers[:0]; n < len(rest) && bytes < preparedBytes; n++ {
-			if j := &rest[n]; j.isMessage() {
-				j.err = s.prepare(j)
-				bytes += j.size() + len(j.header)
-			}
+			j := &rest[n]
+			j.err = s.prepare(j)
+			bytes += j.size() + len(j.header)
 		}
 		for i := s.sortTogether(rest[:n]); i < n; i++ {
 			s.sortAlone(&rest[i])
 		}
 		rest = rest[n:]
 	}
-	clear(s.scratch.jobs)
-	s.scratch.jobs = s.scratch.jobs[:0]
 }
 
 // prepare cleans a published message's headers and runs the interceptors. An error rejects the message.

@@ -88,7 +88,7 @@ func (c *crew) pages() int { return 4*len(c.workers) - 3 }
 // judge finds a prepared job's interests and channel. It reports whether the matcher now holds the message. The verdict
 // lasts until the matcher's next use.
 func (s *Sorter) judge(w *worker, j *job) bool {
-	if j.err != nil || !j.isMessage() {
+	if j.err != nil {
 		return false
 	}
 	j.keys = nil

@@ -20,19 +20,19 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// sortBacklog has a sorter work through payloads that all wait in its queue, and returns what arrived on each subject.
+// sortBacklog has a sorter work through payloads that all come at once, and returns what arrived on each subject.
 func sortBacklog(t *testing.T, cores int, specs []interest.Spec, payloads []string) (map[string][]string, *Sorter) {
 	t.Helper()
 	ns := natstest.Start(t, &server.Options{})
-	table, hold, limits := new(interest.Table), make(chan struct{}), filter.Limits{Steps: 10_000}
+	table, limits := new(interest.Table), filter.Limits{Steps: 10_000}
 	for _, spec := range specs {
 		spec.ID, spec.Space = spec.Subject, wire.Events
 		in, err := interest.Compile(spec, limits)
 		testkit.Must(t, err)
 		table.Put(in)
 	}
-	s, err := Start(testkit.Context(t), Config{
-		Name: "_a", Space: wire.Events, Intake: Intake{Inbox: "in", Hold: hold}, MaxPayload: 1 << 20, QueueBytes: 1 << 28,
+	s, err := Start(Config{
+		Name: "_a", Space: wire.Events, MaxPayload: 1 << 20,
 		Limits: limits, Interests: table, Chain: new(Chain), Log: slog.New(slog.DiscardHandler), Cores: cores,
 		Dial: func(string) (net.Conn, error) {
 			conn, err := net.Dial("tcp", ns.Addr().String())
@@ -49,8 +49,7 @@ func sortBacklog(t *testing.T, cores int, specs []interest.Spec, payloads []stri
 	tree, err := hierarchy.Administrator{}.Apply(hierarchy.New(), "test", hierarchy.Plan{Root: hierarchy.ByValue(field, filter.IntValue(0), filter.IntValue(1))})
 	testkit.Must(t, err)
 	s.Rewrite(tree)
-	s.SetPlain([]string{"coppice.ch.k=1.>"})
-	testkit.Eventually(t, "the intake", func() bool { return ns.GlobalAccount().SubscriptionInterest("in") })
+	s.SetPlain("coppice.ch.k=1.>", 1)
 
 	nc, err := nats.Connect(ns.ClientURL())
 	testkit.Must(t, err)
@@ -58,12 +57,14 @@ func sortBacklog(t *testing.T, cores int, specs []interest.Spec, payloads []stri
 	incoming := make(chan *nats.Msg, 1<<18)
 	_, err = nc.ChanSubscribe("coppice.>", incoming)
 	testkit.Must(t, err)
-	for i, payload := range payloads {
-		testkit.Must(t, nc.PublishMsg(&nats.Msg{Subject: "in", Data: []byte(payload), Header: nats.Header{"N": {fmt.Sprint(i)}, "Coppice-X": {"x"}}}))
-	}
 	testkit.Must(t, nc.Flush())
-	close(hold)
-	testkit.Must(t, s.Drain(testkit.Context(t)))
+	var backlog []interest.Message
+	for i, payload := range payloads {
+		header := filter.NewHeader(nats.Header{"N": {fmt.Sprint(i)}, "Coppice-X": {"x"}})
+		backlog = append(backlog, interest.Message{Message: filter.Message{Subject: wire.Inbox, Header: header, Payload: []byte(payload)}, Published: true})
+	}
+	s.Sort(backlog...)
+	testkit.Must(t, s.Sync(testkit.Context(t)))
 	testkit.Must(t, nc.Flush())
 
 	got := map[string][]string{}
@@ -124,7 +125,7 @@ func TestSeveralCoresSortABacklogExactlyAndInOrder(t *testing.T) {
 }
 
 func TestMoreMatchesThanAWorkerKeepsAreAllDelivered(t *testing.T) {
-	const messages = pageFrames
+	const messages = pageMessages
 	var specs []interest.Spec
 	for i := range 2*keptMatches/messages + 10 {
 		specs = append(specs, interest.Spec{Subject: fmt.Sprint("coppice.to.", i), Source: "n >= 0"})

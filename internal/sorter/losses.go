@@ -13,11 +13,28 @@ const reportEvery = 500 * time.Millisecond
 // losses are what has not been reported yet.
 type losses struct {
 	reported time.Time
-	// dropped is the queue's count at the last report.
-	dropped  uint64
+	// unsorted is the notice for the messages that never came to the sorter, if it has a Reason.
+	unsorted wire.Notice
 	rejected uint64
 	late     uint64
 	byEntry  map[*entry]wire.Notice
+}
+
+// Reject is for a message that was turned down before it came to the sorter. Its header must be clean.
+func (s *Sorter) Reject(m filter.Message, cause error) {
+	s.lock()
+	defer s.unlock()
+	s.reject(m, cause)
+	s.poke()
+}
+
+// Missed counts published messages that will never come to the sorter, and tells every subscriber of the gap. The count is
+// 0 if it is not known.
+func (s *Sorter) Missed(count uint64, reason string) {
+	s.later(func() {
+		s.counts.Dropped += count
+		s.losses.unsorted = wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: s.losses.unsorted.Lost + count}
+	})
 }
 
 // reject publishes what could not be sorted, whole, with the reason.
@@ -62,9 +79,7 @@ func (s *Sorter) SortedLate(count uint64) {
 
 // reportLosses logs what was lost and tells the subscribers. It returns when to call it again, if some is left to report.
 func (s *Sorter) reportLosses(now time.Time) time.Time {
-	total := s.queue.counts().dropped
-	dropped := total - s.losses.dropped
-	if dropped == 0 && s.losses.rejected == 0 && s.losses.late == 0 && len(s.losses.byEntry) == 0 {
+	if s.losses.unsorted.Reason == "" && s.losses.rejected == 0 && s.losses.late == 0 && len(s.losses.byEntry) == 0 {
 		return time.Time{}
 	}
 	if due := s.losses.reported.Add(reportEvery); now.Before(due) {
@@ -78,11 +93,10 @@ func (s *Sorter) reportLosses(now time.Time) time.Time {
 		log.Warn("dropped messages for an interest", "interest", e.ID, "count", notice.Lost, "reason", notice.Reason)
 		s.notify(e, notice)
 	}
-	if dropped > 0 {
-		const reason = "publishers outran the sorter and its queue was full; publish on credit, or raise limits.queue"
-		log.Warn("dropped messages unsorted", "count", dropped, "reason", reason)
+	if gap := s.losses.unsorted; gap.Reason != "" {
+		log.Warn("dropped messages unsorted", "count", gap.Lost, "reason", gap.Reason)
 		for _, e := range s.entries {
-			s.notify(e, wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: dropped})
+			s.notify(e, gap)
 		}
 	}
 	if s.losses.late > 0 {
@@ -91,6 +105,6 @@ func (s *Sorter) reportLosses(now time.Time) time.Time {
 			s.notify(e, wire.Notice{Kind: wire.NoticeGap, Reason: LateReason})
 		}
 	}
-	s.losses = losses{reported: now, dropped: total}
+	s.losses = losses{reported: now}
 	return time.Time{}
 }

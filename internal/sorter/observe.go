@@ -25,8 +25,10 @@ type Counts struct {
 func (s *Sorter) Counts() Counts {
 	s.lock()
 	defer s.unlock()
-	counts, queued := s.counts, s.queue.counts()
-	counts.Dropped, counts.QueuedBytes = queued.dropped, uint64(queued.bytes)
+	counts := s.counts
+	if s.config.Backlog != nil {
+		counts.QueuedBytes = uint64(s.config.Backlog()) //nolint:gosec // never negative
+	}
 	return counts
 }
 

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
@@ -16,8 +15,6 @@ type output struct {
 	conn       *raw.Conn
 	maxPayload int
 	buffer     []byte
-	// pings are waiting for the server's PONG, oldest first.
-	pings []chan bool
 }
 
 // fits reports whether the server would take a message. It closes the connection of whoever sends one that does not fit.
@@ -39,13 +36,6 @@ func (o *output) publishJSON(subject string, header filter.Header, body any) {
 	}
 }
 
-// answer replies to a client, unless it chose a subject on which the broker must not publish.
-func (o *output) answer(reply []byte, body any) {
-	if subject := string(reply); wire.SafeReply(subject) {
-		o.publishJSON(subject, nil, body)
-	}
-}
-
 func (o *output) flush() {
 	if len(o.buffer) > 0 {
 		_ = o.conn.Write(o.buffer) // the next connection reports the gap
@@ -53,24 +43,11 @@ func (o *output) flush() {
 	}
 }
 
-// ping returns a channel that gets true when the server's answer has come through the queue, or false if it never will.
-func (o *output) ping() <-chan bool {
-	answered := make(chan bool, 1)
-	o.pings = append(o.pings, answered)
-	o.buffer = append(o.buffer, raw.Ping...)
-	return answered
-}
-
-func (o *output) ponged() {
-	if len(o.pings) > 0 {
-		o.pings[0] <- true
-		o.pings = o.pings[1:]
+// Send writes whole commands to the server, behind all that has been sorted so far.
+func (s *Sorter) Send(commands []byte) {
+	if len(commands) > 0 {
+		s.lock()
+		defer s.unlock()
+		s.out.buffer = append(s.out.buffer, commands...)
 	}
-}
-
-func (o *output) abandonPings() {
-	for _, answered := range o.pings {
-		answered <- false
-	}
-	o.pings = nil
 }

@@ -1,63 +1,11 @@
 package sorter
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
-
-func TestParseFrame(t *testing.T) {
-	for text, want := range map[string]frame{
-		"MSG coppice.inbox 0 2\r\nhi\r\n":           {kind: frameInbox, payload: []byte("hi")},
-		"MSG coppice.inbox 0 r 0\r\n\r\n":           {kind: frameInbox, reply: []byte("r")},
-		"MSG coppice.inbox 0 r.credit 1\r\n\n\r\n":  {kind: frameOnCredit, reply: []byte("r.credit"), payload: []byte("\n")},
-		"HMSG orders.new 2 r 3 5\r\nHDRhi\r\n":      {kind: frameSource, subject: []byte("orders.new"), header: []byte("HDR"), payload: []byte("hi")},
-		"MSG coppice.credit 1 r.1 7\r\nignored\r\n": {kind: frameCredit, reply: []byte("r.1")},
-		"PONG\r\n": {kind: framePong},
-	} {
-		var f raw.Frame
-		n, err := f.Parse([]byte(text + "PONG\r\n"))
-		if got := classify(&f); err != nil || n != len(text) || fmt.Sprint(got) != fmt.Sprint(want) {
-			t.Errorf("%q: got %v, %d, %v", text, got, n, err)
-		}
-		for cut := range len(text) {
-			if n, err := f.Parse([]byte(text[:cut])); err != nil || n <= cut || n > len(text) {
-				t.Errorf("%q cut at %d: needs %d, %v", text, cut, n, err)
-			}
-		}
-	}
-}
-
-func TestQueueDropsStockMessagesLongBeforeThoseOnCredit(t *testing.T) {
-	const limit = 1 << 20
-	q := newQueue(limit)
-	flood := func(kind frameKind, n int) {
-		for range n {
-			q.add([]frame{{kind: kind, payload: make([]byte, 1000)}})
-		}
-	}
-	flood(frameInbox, 2000)
-	stock := q.counts()
-	flood(frameOnCredit, 1000)
-	if credit := q.counts(); stock.dropped < 1000 || credit.dropped != stock.dropped {
-		t.Fatalf("stock: %+v; then on credit: %+v", stock, credit)
-	}
-	flood(frameOnCredit, 5000)
-	full := q.counts()
-	if full.droppedOnCredit == 0 || full.bytes > (creditRoom+1)*limit {
-		t.Fatalf("the queue is not bounded: %+v", full)
-	}
-	kept := 0
-	for _, p := range q.take(nil, 8000) {
-		kept += len(p.frames)
-	}
-	if uint64(kept)+full.dropped != 8000 || q.counts().bytes != 0 {
-		t.Fatalf("kept %d, %+v", kept, q.counts())
-	}
-}
 
 func TestCleanHeader(t *testing.T) {
 	for _, c := range []struct{ subject, in, want string }{

@@ -14,10 +14,10 @@ import (
 // maxChannels bounds the channels whose subjects and counts are kept. Others work too, more slowly and uncounted.
 const maxChannels = 1 << 16
 
-// With over behindBytes in the queue, the counts of channels come from one message in placeOneIn.
+// With over behindMessages waiting, the counts of channels come from one message in placeOneIn.
 const (
-	behindBytes = 2 * pageBytes
-	placeOneIn  = 16
+	behindMessages = 2 * pageMessages
+	placeOneIn     = 16
 )
 
 // routing is the tree in force, and what the sorter has worked out from it.
@@ -57,7 +57,13 @@ func (s *Sorter) setTree(tree *hierarchy.Tree) {
 // The server remembers the subscribers of 512 subjects for each connection. With more channels in use than that, it
 // searches through the wildcards anew for most messages, so a channel must serve more interests to pay.
 func (s *Sorter) setPlacing(behind bool) {
-	s.sampling = behind && !s.pinned && !s.hasPlain
+	if s.plain.changed {
+		s.plain.changed = false
+		for leaf, c := range s.channels {
+			c.watched = s.watched(leaf, c)
+		}
+	}
+	s.sampling = behind && !s.pinned && len(s.plain.subscribers) == 0
 	if s.breakEven = 2; len(s.channels) >= 500 {
 		s.breakEven = 6
 	}
@@ -116,18 +122,32 @@ func (s *Sorter) address(leaf int, c *channel) {
 }
 
 func (s *Sorter) watched(leaf int, c *channel) bool {
-	return s.tree.Pinned(leaf) || s.plain.Matches(c.subject)
+	return s.tree.Pinned(leaf) || s.plain.set.Matches(c.subject)
 }
 
-// SetPlain replaces the subjects, wildcards included, to which clients that do not migrate are subscribed. Each channel
-// that one of them matches gets all its messages.
-func (s *Sorter) SetPlain(subjects []string) {
-	plain := natsd.NewSubjectSet(subjects)
+// plainSubjects are those, wildcards included, to which clients that do not migrate are subscribed.
+type plainSubjects struct {
+	set         natsd.SubjectSet
+	subscribers map[string]int
+	// changed says that the channels do not know of it yet.
+	changed bool
+}
+
+// SetPlain says how many clients that do not migrate are subscribed to a subject, which may have wildcards. Each channel
+// that such a subject matches gets all its messages.
+func (s *Sorter) SetPlain(subject string, subscribers int) {
 	s.later(func() {
-		s.plain, s.hasPlain = plain, len(subjects) > 0
-		for leaf, c := range s.channels {
-			c.watched = s.watched(leaf, c)
+		switch had := s.plain.subscribers[subject] > 0; {
+		case subscribers == 0:
+			delete(s.plain.subscribers, subject)
+			s.plain.set.Remove(subject)
+			s.plain.changed = true
+			return
+		case !had:
+			s.plain.set.Add(subject)
+			s.plain.changed = true
 		}
+		s.plain.subscribers[subject] = subscribers
 	})
 }
 
@@ -178,7 +198,8 @@ func (s *Sorter) cover(tree *hierarchy.Tree, in *interest.Interest) []string {
 	}
 	subjects := make([]string, len(paths))
 	for i, path := range paths {
-		subjects[i] = wire.Beneath(s.config.Space, path)
+		channel, _ := tree.Channel(path)
+		subjects[i] = wire.CoverSubject(s.config.Space, path, len(channel.Children()) == 0)
 	}
 	return subjects
 }

@@ -3,45 +3,14 @@ package sorter
 import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-var notStored = wire.Failure{Error: wire.Errorf(wire.CodeUnavailable,
-	"sorted, but not stored: start the broker with --retain for acknowledgements, or publish without a reply subject")}
-
-// send acts on a job's verdict, and answers its publisher. Other workers may be matching, so it leaves the index, the
-// tree and the entries as they are.
+// send acts on a job's verdict. Other workers may be matching, so it leaves the index, the tree and the entries as they are.
 func (s *Sorter) send(j *job) {
-	f := j.frame
-	switch {
-	case !j.isMessage():
-		s.obey(f)
-		return
-	case j.err != nil:
+	if j.err != nil {
 		s.reject(filter.Message{Header: j.header, Payload: j.payload}, j.err)
-	default:
+	} else {
 		s.route(j)
-	}
-	switch {
-	case f == nil || len(f.reply) == 0 || s.config.Retained:
-	case j.err != nil:
-		s.out.answer(f.reply, wire.Failure{Error: wire.Errorf(wire.CodeBadRequest, "rejected: %v", j.err)})
-	case f.kind != frameOnCredit:
-		s.out.answer(f.reply, notStored)
-	}
-}
-
-// obey handles a frame that is no message.
-func (s *Sorter) obey(f *frame) {
-	switch f.kind {
-	case frameCredit:
-		queued := s.queue.counts()
-		s.out.answer(f.reply, wire.Granted{
-			Sorter: s.config.Name, Retained: s.config.Retained, AckTimeout: wire.Duration(s.config.AckTimeout),
-			Busy: queued.bytes > s.config.QueueBytes/4, Dropped: queued.droppedOnCredit,
-		})
-	case framePong:
-		s.out.ponged()
 	}
 }
 

@@ -7,7 +7,6 @@ package sorter
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -28,50 +27,28 @@ type Config struct {
 	// Name begins the end token of the sorter's channels. It differs for each node and each start.
 	Name  string
 	Space wire.Space
-	Intake
 	// Dial opens a logged-in connection to the server, and MaxPayload is the largest message that the server takes.
 	Dial       func(name string) (net.Conn, error)
 	MaxPayload int
-	// QueueBytes bounds the messages that wait to be sorted.
-	QueueBytes int
 	Limits     filter.Limits
 	Interests  *interest.Table
 	Chain      *Chain
 	Log        *slog.Logger
 	// Cores is how many cores may match at once. 0 means all that Go may use, whenever they pay.
 	Cores int
-	// BeforeBatch, if set, is called before published messages are sorted, so that subscriptions made before them can take effect.
-	BeforeBatch func()
+	// Backlog, if set, returns the bytes that wait to be sorted, for Counts.
+	Backlog func() int64
 	// ThinnedAt, if set, returns the subject of another node that thins an interest, or "". That node gets its matches.
 	ThinnedAt func(*interest.Interest) string
-}
-
-// Intake is what a Sorter subscribes to. A subject that is empty is left out.
-type Intake struct {
-	// Inbox and Credit are where wire.Inbox and wire.Credit arrive at this node.
-	Inbox, Credit string
-	// Sources are other subjects to sort. Their messages keep their subject, and are never answered.
-	Sources []string
-	// Retained tells publishers that a stream acknowledges the inbox, so the sorter itself does not answer there.
-	Retained bool
-	// AckTimeout is passed to publishers in wire.Granted.
-	AckTimeout time.Duration
-	// Hold, if set, keeps what arrives in the queue until it is closed.
-	Hold <-chan struct{}
-	// Deposed, if set, reports that another node may be sorting the sources. What arrives from them is then discarded.
-	Deposed func() bool
 }
 
 // A Sorter serves the interests of one space.
 type Sorter struct {
 	config  Config
-	queue   *queue
 	conn    *raw.Conn
 	wake    chan struct{}
 	stop    func()
 	unwatch func()
-	// received is room for what the connection has just brought.
-	received []frame
 
 	// pending lets the table change without waiting for a batch to be sorted.
 	pendingMu sync.Mutex
@@ -92,67 +69,55 @@ type Sorter struct {
 	token    string
 	disowned int
 	routing
-	plain    natsd.SubjectSet
-	hasPlain bool
-	samples  reservoir
-	counts   Counts
-	losses   losses
-	scratch  scratch
-	rested   time.Time // the end of the last batch
+	plain      plainSubjects
+	samples    reservoir
+	counts     Counts
+	losses     losses
+	scratch    scratch
+	rested     time.Time // the end of the last batch
+	batchPages int       // how many the next batch may have
 }
 
-// Start subscribes a new sorter to its intake, and serves the table's interests until Close.
-func Start(ctx context.Context, config Config) (*Sorter, error) {
+// Start returns a sorter that serves the table's interests until Close.
+func Start(config Config) (*Sorter, error) {
 	s := &Sorter{
-		config:  config,
-		token:   config.Name,
-		queue:   newQueue(config.QueueBytes),
-		wake:    make(chan struct{}, 1),
-		index:   filter.NewIndex[*entry](config.Limits),
-		entries: map[string]*entry{},
-		thinned: map[*entry]struct{}{},
-		plain:   natsd.NewSubjectSet(nil),
+		config:     config,
+		token:      config.Name,
+		wake:       make(chan struct{}, 1),
+		index:      filter.NewIndex[*entry](config.Limits),
+		entries:    map[string]*entry{},
+		thinned:    map[*entry]struct{}{},
+		plain:      plainSubjects{set: natsd.NewSubjectSet(), subscribers: map[string]int{}},
+		batchPages: 1,
 	}
 	s.crew.hire(s.index, config.Cores)
 	s.out = output{maxPayload: config.MaxPayload}
 	s.setTree(hierarchy.New())
-	own := raw.Config{Name: "sorter of " + string(config.Space), Dial: config.Dial, Log: config.Log, Connected: s.subscribe, Receive: s.receive}
-	if config.Inbox != "" {
-		own.Buffer = config.MaxPayload
-	}
-	conn, err := raw.Open(own)
+	conn, err := raw.Open(raw.Config{Name: "sorter of " + string(config.Space), Dial: config.Dial, Log: config.Log, Connected: s.connected})
 	if err != nil {
 		return nil, fmt.Errorf("connect the sorter: %w", err)
 	}
 	s.unwatch = config.Interests.Watch(s.watch)
 	s.conn, s.stop = conn, loop.Background(s.run)
-	if config.Hold != nil {
-		return s, nil
-	}
-	if err := s.Sync(ctx); err != nil {
-		s.Close()
-		return nil, fmt.Errorf("subscribe the sorter: %w", err)
-	}
 	return s, nil
+}
+
+func (s *Sorter) connected(conn *raw.Conn, afterBreak bool) {
+	s.lock()
+	s.out.conn = conn
+	s.unlock()
+	if afterBreak {
+		s.NotifyAll(wire.Notice{Kind: wire.NoticeReset, Reason: "the sorter lost its connection to the server"})
+	}
 }
 
 // Name returns the end token of the sorter's channels. After Disown it is how that token begins.
 func (s *Sorter) Name() string { return s.config.Name }
 
-// Sync returns once the server has taken all that the sorter has sent, and all that had reached the sorter by then is sorted.
+// Sync returns once the server has taken all that the sorter has sent.
 func (s *Sorter) Sync(ctx context.Context) error {
-	s.lock()
-	answered := s.out.ping()
-	s.unlock()
-	select {
-	case ok := <-answered:
-		if !ok {
-			return errors.New("the sorter lost its connection to the server")
-		}
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	s.Settle()
+	return s.conn.Flush(ctx)
 }
 
 // Settle returns once all that was being sorted has been sent on. What follows meets the table as it is now.
@@ -161,62 +126,29 @@ func (s *Sorter) Settle() {
 	s.unlock()
 }
 
-// Drain stops the intake, and returns once all that was admitted has been sorted and handed to the server.
-func (s *Sorter) Drain(ctx context.Context) error {
-	s.lock()
-	for sid := range s.config.subjects() {
-		s.out.buffer = raw.AppendUnsubscribe(s.out.buffer, sid)
-	}
-	s.unlock()
-	if err := s.Sync(ctx); err != nil {
-		return err
-	}
-	return s.Sync(ctx)
-}
-
 // Close stops the sorter at once.
 func (s *Sorter) Close() {
 	s.unwatch()
 	s.conn.Close()
 	s.stop()
-	s.lock()
-	defer s.unlock()
-	s.out.abandonPings()
 }
 
-// run sorts the queue, and does in between whatever is due.
+// run does whatever is due between batches.
 func (s *Sorter) run(ctx context.Context) {
-	if s.config.Hold != nil {
-		select {
-		case <-s.config.Hold:
-		case <-ctx.Done():
-		}
-	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var pages []*page
-	for most := 1; ctx.Err() == nil; {
-		if pages = s.queue.take(pages[:0], most); len(pages) == 0 {
-			select {
-			case <-s.queue.ready:
-				continue
-			case <-s.wake:
-			case <-timer.C:
-			case <-ctx.Done():
-				return
-			}
-		} else {
-			s.beforeBatch()
+	for {
+		select {
+		case <-s.wake:
+		case <-timer.C:
+		case <-ctx.Done():
+			return
 		}
 		s.lock()
-		if len(pages) > 0 {
-			most = s.sortPages(pages)
-		}
 		next := s.attend(time.Now())
 		costly := s.costly
 		s.costly = nil
 		s.unlock()
-		s.queue.recycle(pages)
 		s.suspend(costly)
 		if !next.IsZero() {
 			timer.Reset(time.Until(next))
@@ -234,12 +166,6 @@ func earlier(a, b time.Time) time.Time {
 		return b
 	}
 	return a
-}
-
-func (s *Sorter) beforeBatch() {
-	if s.config.BeforeBatch != nil {
-		s.config.BeforeBatch()
-	}
 }
 
 // later runs change under the lock before anything more is sorted. It waits only if many changes are waiting already.

@@ -100,6 +100,15 @@ func ChannelSubject(s Space, path, end string) string {
 // Beneath is the subscription to the channel at path and to everything beneath it.
 func Beneath(s Space, path string) string { return ChannelSubject(s, path, ">") }
 
+// CoverSubject is Beneath as a cover spells it. The server tells of a subject only once, so a plain subscriber would go
+// unnoticed behind a cover with the same one.
+func CoverSubject(s Space, path string, leaf bool) string {
+	if leaf {
+		return ChannelSubject(s, path, "*")
+	}
+	return ChannelSubject(s, path, "*.>")
+}
+
 // Delivery is the private subject of an interest. The owner is in it so that permissions can keep users apart.
 func Delivery(owner, id string) string { return DeliveryPrefix + OwnerToken(owner) + "." + id }
 

@@ -33,7 +33,9 @@ type Spec struct {
 	// Subject is where deliveries go, unless the interest has a Sink.
 	Subject string `json:"subject,omitempty"`
 	Owner   string `json:"owner,omitempty"`
-	Name    string `json:"name,omitempty"`
+	// Payer is who is charged for what the filter costs to match: a login, or without logins a connection. If empty, it is Owner.
+	Payer string `json:"payer,omitempty"`
+	Name  string `json:"name,omitempty"`
 	// Subscribers is how many share the interest: 1, but for a where subject.
 	Subscribers int `json:"subscribers"`
 
@@ -95,6 +97,8 @@ type Message struct {
 	Sequence uint64
 	// Via is for whoever passed the message in to recognise it by in a Sink.
 	Via any
+	// Rejected is set by the sorter, if it rejects the message.
+	Rejected error
 }
 
 // A Sink takes deliveries in-process. It must be comparable, such as a pointer.

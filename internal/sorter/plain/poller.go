@@ -5,8 +5,6 @@ package plain
 import (
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -67,14 +65,13 @@ type Poller struct {
 	seen     uint64
 	local    map[string]crowd
 	remote   map[string]map[string]Subscribers // by node, then subject
-	plain    map[string]struct{}
 }
 
 // New returns a Poller, which does nothing until Attach.
 func New(config Config) *Poller {
 	return &Poller{
 		config: config, pauses: rate.NewLimiter(pauseRate, pauseBurst), roused: make(chan struct{}, 1),
-		remote: map[string]map[string]Subscribers{}, plain: map[string]struct{}{},
+		remote: map[string]map[string]Subscribers{},
 	}
 }
 
@@ -219,7 +216,6 @@ func (p *Poller) Remote(node string, bySubject map[string]Subscribers) {
 // apply acts on the subjects whose subscribers have changed. Those that a local subscriber has joined are told of
 // a refusal, and then count as 0 in changed, so that no other node serves them either.
 func (p *Poller) apply(changed map[string]int, joined map[string]bool) {
-	replain := false
 	for subject := range changed {
 		subscribers := p.local[subject].count()
 		for _, known := range p.remote {
@@ -236,15 +232,8 @@ func (p *Poller) apply(changed map[string]int, joined map[string]bool) {
 			}
 			continue
 		}
-		p.plain[subject], replain = struct{}{}, true
-		if subscribers == 0 {
-			delete(p.plain, subject)
-		}
-	}
-	if replain {
-		subjects := slices.Collect(maps.Keys(p.plain))
 		for _, s := range p.sorters {
-			s.SetPlain(subjects)
+			s.SetPlain(subject, subscribers)
 		}
 	}
 }

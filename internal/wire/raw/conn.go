@@ -23,7 +23,7 @@ type Config struct {
 	Dial func(name string) (net.Conn, error)
 	// Connected is called for each new connection, before anything is read from it. It subscribes.
 	Connected func(c *Conn, afterBreak bool)
-	// Receive gets the messages that have arrived, and each PONG that no Flush is waiting for. They last until it returns.
+	// Receive gets the messages that have arrived, if Connected subscribed to any. They last until it returns.
 	// It must not wait, since the server cuts off a connection that reads slowly.
 	Receive func(c *Conn, frames []Frame)
 	// Buffer is the room to read into from the start, for a connection that carries much.
@@ -193,8 +193,8 @@ func (c *Conn) read(socket net.Conn) error {
 			rest = rest[needed:]
 			if f.Verb == VerbMessage {
 				frames = frames[:len(frames)+1]
-			} else if c.control(f, &frames) {
-				frames = append(frames, *f)
+			} else {
+				c.control(f, &frames)
 			}
 			if len(frames) == cap(frames) {
 				c.deliver(&frames)
@@ -215,8 +215,8 @@ func (c *Conn) deliver(frames *[]Frame) {
 	}
 }
 
-// control acts on a frame that is no message, and reports whether Receive is to have it. earlier are those before it.
-func (c *Conn) control(f *Frame, earlier *[]Frame) bool {
+// control acts on a frame that is no message. earlier are those before it.
+func (c *Conn) control(f *Frame, earlier *[]Frame) {
 	switch f.Verb {
 	case VerbPing:
 		c.Queue(func(waiting []byte) []byte { return append(waiting, "PONG\r\n"...) })
@@ -226,11 +226,9 @@ func (c *Conn) control(f *Frame, earlier *[]Frame) bool {
 		c.deliver(earlier)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if len(c.flushes) == 0 {
-			return true
+		if len(c.flushes) > 0 {
+			c.flushes[0] <- nil
+			c.flushes = c.flushes[1:]
 		}
-		c.flushes[0] <- nil
-		c.flushes = c.flushes[1:]
 	}
-	return false
 }

@@ -1,4 +1,4 @@
-package sorter
+package door
 
 import (
 	"sync"

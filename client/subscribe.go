@@ -49,7 +49,7 @@ func Local() Option { return func(s *Subscription) { s.request.Local = true } }
 
 // Since first replays the retained messages that are no older than age, and then carries on live.
 func Since(age time.Duration) Option {
-	return func(s *Subscription) { s.request.Since = wire.Duration(age) }
+	return func(s *Subscription) { s.request.Start = wire.Start{Since: wire.When{Age: age}} }
 }
 
 // Handle has messages passed to onMessage, and gaps to onGap, so that many subscriptions need no goroutine each. Next
@@ -99,7 +99,7 @@ func (c *Client) Subscribe(ctx context.Context, filter string, options ...Option
 		s.Close()
 		return nil, err
 	}
-	s.request.Since = 0 // declaring it again must not replay what was delivered
+	s.request.Start = wire.Start{} // declaring it again must not replay what was delivered
 	return s, nil
 }
 

@@ -160,7 +160,7 @@ func (f *liveReader) admitBefore(sequence uint64) {
 			continue
 		}
 		for _, id := range ids {
-			f.service.node.Interests.Update(id, func(in *interest.Interest) { in.Since = 0 })
+			f.service.node.Interests.Update(id, func(in *interest.Interest) { in.Replay = wire.Start{} })
 		}
 		delete(f.joining, after)
 	}

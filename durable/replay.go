@@ -67,7 +67,7 @@ func startReplays(svc *service) {
 
 // begin is a Stage, since that runs only on the node which took the declaration.
 func (all *replays) begin(_ context.Context, in *interest.Interest, reply *wire.Declared) error {
-	if in.Since == 0 {
+	if in.Replay.IsZero() {
 		return nil
 	}
 	all.mu.Lock()
@@ -78,15 +78,12 @@ func (all *replays) begin(_ context.Context, in *interest.Interest, reply *wire.
 	if len(all.running) >= maxReplays {
 		return wire.Errorf(wire.CodeLimit, "%d replays are running already; try again later, or use a durable interest", maxReplays)
 	}
-	if retain := all.service.retain; in.Since > retain {
-		reply.Warnings = append(reply.Warnings, "the broker retains messages for only "+retain.String())
-	}
+	reply.Warnings = append(reply.Warnings, all.service.doubt(in.Replay)...)
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &replay{service: all.service, id: in.ID, cancel: cancel, changed: make(chan struct{}, 1)}
 	all.running[in.ID] = r
-	since := time.Now().Add(-min(in.Since, all.service.retain+time.Hour))
 	all.workers.Go(func() {
-		if err := r.run(ctx, since); err != nil && ctx.Err() == nil {
+		if err := r.run(ctx, in.Replay); err != nil && ctx.Err() == nil {
 			r.service.node.Log.Warn("a replay failed", "interest", r.id, "error", err)
 			r.service.live.sorter.Notify(r.id, wire.Notice{Kind: wire.NoticeEnded, Reason: "the replay failed: " + err.Error()})
 			r.service.node.Interests.Remove(r.id)
@@ -99,14 +96,14 @@ func (all *replays) begin(_ context.Context, in *interest.Interest, reply *wire.
 }
 
 func (all *replays) follow(before, after *interest.Interest) {
-	if before == nil || before.Since == 0 {
+	if before == nil || before.Replay.IsZero() {
 		return
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	switch r := all.running[before.ID]; {
 	case r == nil:
-	case after == nil || after.Since == 0:
+	case after == nil || after.Replay.IsZero():
 		r.cancel()
 		delete(all.running, before.ID)
 	default:
@@ -114,14 +111,15 @@ func (all *replays) follow(before, after *interest.Interest) {
 	}
 }
 
-func (r *replay) run(ctx context.Context, since time.Time) error {
+func (r *replay) run(ctx context.Context, start wire.Start) error {
 	if _, err := r.current(ctx); err != nil {
 		return err
 	}
-	source, err := r.service.readSince(ctx, since)
+	after, err := r.service.locate(ctx, start)
 	if err != nil {
 		return err
 	}
+	source := r.service.readAfter(after)
 	defer source.Close()
 	if r.paces, err = r.service.conn.SubscribeSync(wire.PacePrefix + rand.Text()); err != nil {
 		return err

@@ -104,7 +104,7 @@ func (in *inlet) bind(w core.Bind) {
 	case w.Ended:
 		delete(in.recipients, id)
 	case w.Item == nil || w.Item.Kind == core.Retained:
-	case r.durable || w.Interest.Since > 0:
+	case r.durable || !w.Interest.Replay.IsZero():
 		r.pattern = in.direct.Add(w.Item.Filter, r)
 	default:
 		r.sorted = true

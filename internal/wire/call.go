@@ -94,9 +94,9 @@ func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(string(text))
+	parsed, err := parseLength(string(text))
 	if err != nil || parsed < 0 {
-		return fmt.Errorf("%q is not a length of time; write it like \"500ms\", \"30s\" or \"24h\"", text)
+		return fmt.Errorf("%q is not a length of time; write it like \"500ms\", \"30s\", \"24h\" or \"7d\"", text)
 	}
 	*d = Duration(parsed)
 	return nil

@@ -19,8 +19,11 @@ type Declare struct {
 	Lease Duration `json:"lease,omitempty"`
 	// Local keeps the interest from other sites.
 	Local bool `json:"local,omitempty"`
-	// Since replays retained messages of at most this age first. The replay waits for StartSubject.
-	Since Duration `json:"since,omitempty"`
+	// Start has retained messages replayed first. The replay waits for StartSubject.
+	Start
+	// Resumes says that the client keeps its Position, and after a break declares the interest again from there. Such a
+	// client drops repeats by their HeaderSequence, and obeys NoticeJoining.
+	Resumes bool `json:"resumes,omitempty"`
 	// Notices asks for Notice messages on the delivery subject.
 	Notices bool `json:"notices,omitempty"`
 	// Migrate asks for offers and markers, from StartSubject on. It implies Notices.
@@ -40,6 +43,19 @@ type Declared struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Agreed holds the terms agreed with each other site.
 	Agreed []Agreed `json:"agreed,omitempty"`
+	// Position is where the interest begins, if it replays or resumes and the broker retains messages.
+	Position *Position `json:"position,omitempty"`
+}
+
+// A Position is a place in a site's retained stream.
+type Position struct {
+	// Stream tells the stream from that of another site, and from one that it has replaced.
+	Stream   string `json:"stream"`
+	Sequence uint64 `json:"sequence"`
+	// Ordered says that deliveries come in the order of their sequences, with no hole before a later one.
+	Ordered bool `json:"ordered,omitempty"`
+	// Unretained, if set, says which of the site's messages a break can cost all the same.
+	Unretained string `json:"unretained,omitempty"`
 }
 
 // Named picks out one interest.
@@ -57,11 +73,15 @@ type Change struct {
 type Renew struct {
 	ID  string   `json:"id,omitempty"`
 	IDs []string `json:"ids,omitempty"`
+	// Sorted asks for that field of the answer.
+	Sorted bool `json:"sorted,omitempty"`
 }
 
 // Renewed lists the interests that could not be renewed because they have ended.
 type Renewed struct {
 	Unknown []string `json:"unknown,omitempty"`
+	// Sorted is a sequence up to which every node has sent its deliveries, if that was asked for and is known.
+	Sorted uint64 `json:"sorted,omitempty"`
 }
 
 // The kinds of Notice.
@@ -76,6 +96,10 @@ const (
 	NoticeAgreed = "agreed"
 	// NoticePace has a reply subject, which the client answers once the program has read everything before it.
 	NoticePace = "pace"
+	// NoticeCaughtUp says that a replay has delivered all that matches up to the notice's Sequence, and the rest is live.
+	NoticeCaughtUp = "caught_up"
+	// NoticeJoining says that until NoticeCaughtUp live messages are mixed with replayed ones, for the client to put in order.
+	NoticeJoining = "joining"
 	// NoticeOffer ends the cover that its sorter was serving, and offers another.
 	NoticeOffer = "offer"
 	// NoticeMarker begins the cover that its sorter offered.
@@ -89,6 +113,8 @@ type Notice struct {
 	// Lost is the most messages that a gap can hold, or 0 if that is not known.
 	Lost   uint64   `json:"lost,omitempty"`
 	Agreed []Agreed `json:"agreed,omitempty"`
+	// Sequence is how far a replay had come when it caught up.
+	Sequence uint64 `json:"sequence,omitempty"`
 
 	Sorter string   `json:"sorter,omitempty"`
 	Offer  uint64   `json:"offer,omitempty"`

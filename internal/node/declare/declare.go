@@ -74,8 +74,9 @@ func (s *service) specify(caller access.Caller, request wire.Declare) (interest.
 	spec := interest.Spec{
 		ID: rand.Text()[:20], Kind: interest.API, Space: space, Source: request.Filter,
 		Owner: caller.User, Name: request.Name, Subscribers: 1,
-		Local: request.Local, Terms: request.Terms, Since: time.Duration(request.Since),
-		Notices: request.Notices || request.Migrate, Migrate: request.Migrate,
+		Local: request.Local, Terms: request.Terms, Replay: request.Fixed(time.Now()),
+		Resumes: request.Resumes && s.Replays && space == wire.Events && request.Rate == 0,
+		Notices: request.Notices || request.Migrate || request.Resumes, Migrate: request.Migrate,
 		Foreign: request.Cluster != "" && request.Cluster != s.node.Server.ClusterName(),
 		Lease:   cmp.Or(time.Duration(request.Lease), defaultLease),
 	}
@@ -87,10 +88,12 @@ func (s *service) specify(caller access.Caller, request wire.Declare) (interest.
 		err = wire.Errorf(wire.CodeBadRequest, "the lease is %v; it must be from %v to %v", spec.Lease, leastLease, mostLease)
 	case len(spec.Name) > maxName:
 		err = wire.Errorf(wire.CodeBadRequest, "the name has %d bytes; it may have %d", len(spec.Name), maxName)
-	case spec.Since > 0 && !s.Replays:
+	case !spec.Replay.IsZero() && !s.Replays:
 		err = errors.New("there is nothing to replay, because this broker keeps no messages; start it with --retain")
-	case spec.Since > 0 && space != wire.Events:
+	case !spec.Replay.IsZero() && space != wire.Events:
 		err = errors.New("only events are retained, so only they can be replayed")
+	default:
+		err = request.Check(time.Now())
 	}
 	return spec, err
 }

@@ -41,8 +41,11 @@ type Spec struct {
 
 	Local bool       `json:"local,omitempty"`
 	Terms wire.Terms `json:"terms,omitzero"`
-	// Since, if set, keeps the interest out of the sorter's index: a replay serves it, through the sorter's Deliver.
-	Since time.Duration `json:"since,omitempty"`
+	// Replay, if set, keeps the interest out of the sorter's index: a replay serves it, through the sorter's Deliver. It
+	// is Fixed, so it holds a time or a sequence, and no age.
+	Replay wire.Start `json:"replay,omitzero"`
+	// Resumes says that the owner makes up for a break from the retained stream, if it is told to declare afresh.
+	Resumes bool `json:"resumes,omitempty"`
 
 	Notices bool `json:"notices,omitempty"`
 	Migrate bool `json:"migrate,omitempty"`
@@ -152,7 +155,7 @@ func checkTerms(terms wire.Terms) error {
 }
 
 // Live reports whether the sorter matches messages against the interest.
-func (in *Interest) Live() bool { return in.Since == 0 && in.Suspended == "" }
+func (in *Interest) Live() bool { return in.Replay.IsZero() && in.Suspended == "" }
 
 // CanMigrate reports whether the subscriber can be served through channels. A thinned interest cannot, since a channel
 // carries everything, and a bounded owner may not subscribe to one. No sorter can see whether a cover has crossed

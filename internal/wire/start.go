@@ -1,0 +1,95 @@
+package wire
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A Start is the place in the retained stream at which a replay begins. Its zero value asks for none.
+type Start struct {
+	Since When `json:"since,omitzero"`
+	// After is a HeaderSequence of this site.
+	After *uint64 `json:"after,omitempty"`
+}
+
+// IsZero reports whether no replay is asked for.
+func (s Start) IsZero() bool { return s.Since.IsZero() && s.After == nil }
+
+// Check refuses a Start that names two places, or one that is yet to come.
+func (s Start) Check(now time.Time) error {
+	const clockSlack = time.Minute
+	if s.After != nil && !s.Since.IsZero() {
+		return Errorf(CodeBadRequest, "since and after both say where to begin; give one of them")
+	}
+	if s.Since.At.After(now.Add(clockSlack)) {
+		return Errorf(CodeBadRequest, "since is %v, and the broker's time is only %v; check the time zone", s.Since, now.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
+// Fixed returns the Start with an age made into a time, so that it means the same later and on another node.
+func (s Start) Fixed(now time.Time) Start {
+	if s.Since.Age > 0 {
+		s.Since = When{At: now.Add(-s.Since.Age)}
+	}
+	return s
+}
+
+func (s Start) String() string {
+	if s.After != nil {
+		return "after " + strconv.FormatUint(*s.After, 10)
+	}
+	return "since " + s.Since.String()
+}
+
+// A When is a moment in the past: an Age, or else a time. As text it is "90m", "7d", or an ISO 8601 date or time.
+type When struct {
+	Age time.Duration
+	At  time.Time
+}
+
+// IsZero reports whether it names no moment.
+func (w When) IsZero() bool { return w.Age == 0 && w.At.IsZero() }
+
+func (w When) String() string {
+	if w.At.IsZero() {
+		return w.Age.String()
+	}
+	return w.At.UTC().Format(time.RFC3339Nano)
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (w When) MarshalText() ([]byte, error) { return []byte(w.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler. A time with no zone is in UTC, as it is in a filter.
+func (w *When) UnmarshalText(text []byte) error {
+	var age Duration
+	if age.UnmarshalText(text) == nil {
+		*w = When{Age: time.Duration(age)}
+		return nil
+	}
+	spelled := strings.Replace(strings.ToUpper(string(text)), " ", "T", 1)
+	for _, clock := range []string{"", "T15:04", "T15:04:05"} {
+		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07"} {
+			if at, err := time.Parse(time.DateOnly+clock+zone, spelled); err == nil {
+				*w = When{At: at}
+				if epoch := time.Unix(0, 0); at.Before(epoch) {
+					w.At = epoch // as early as JetStream can tell
+				}
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("%q is neither a length of time nor a time; write it like 90m, 7d, 2026-01-31 or 2026-01-31T09:30:00Z", text)
+}
+
+// parseLength is time.ParseDuration with a leading number of days, each of 24 hours.
+func parseLength(text string) (time.Duration, error) {
+	days, rest, hasDays := strings.Cut(text, "d")
+	if !hasDays || strings.Trim(days, "0123456789.") != "" {
+		return time.ParseDuration(text)
+	}
+	return time.ParseDuration(strings.Repeat(days+"h", 24) + rest) // which checks for overflow
+}

@@ -42,8 +42,6 @@ type Broker struct {
 	// sorting is closed once the node knows the site's interests and tree.
 	sorting chan struct{}
 	door    *door.Door
-	// relay is nil unless the broker has roles and retains.
-	relay *door.Relay
 
 	reconfigureTrees func(reflection.Config) error
 	reconfigureFeeds func(federation.Config, map[string]string) error
@@ -113,11 +111,11 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	}
 	k.OnStop(b.door.Close)
 	k.Losses = &door.Losses{Events: k.Sorters[wire.Events], Log: k.Log}
-	if policy.Relayed() {
-		if b.relay, err = door.StartRelay(ctx, k.Server, policy, k.Losses); err != nil {
+	if config.Retain > 0 {
+		if k.Relay, err = door.StartRelay(ctx, k.Server, policy, k.Losses); err != nil {
 			return err
 		}
-		k.OnStop(b.relay.Close)
+		k.OnStop(k.Relay.Close)
 	}
 	if k.Cluster != nil {
 		if err := k.Cluster.Start(k.Group, k.Sorters, poller); err != nil {
@@ -161,6 +159,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	serveHealth(n)
 	close(b.sorting)
 	if err := n.Lead(ctx); err != nil {
 		return err
@@ -189,8 +188,8 @@ func (b *Broker) Close() {
 	b.ready.Store(false)
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
-	if b.relay != nil {
-		_ = b.relay.Flush(ctx) // only the time can run out, and Drain sees that
+	if b.node.Relay != nil {
+		_ = b.node.Relay.Flush(ctx) // only the time can run out, and Drain sees that
 	}
 	if err := b.door.Drain(ctx); err != nil {
 		b.node.Log.Warn("stopping with messages unsorted", "error", err)

@@ -21,8 +21,9 @@ import (
 // A reader is one filter, read through one way out at one place.
 type reader struct {
 	loop.Group
-	name   string
-	filter crossingFilter
+	name     string
+	filter   crossingFilter
+	retained bool
 	// dropped and suspended are set for a durable interest, and ask the broker.
 	dropped   func() uint64
 	suspended func() string
@@ -130,7 +131,7 @@ func (c *crossing) startReaders(t *testing.T, filters []crossingFilter, ways ...
 	for _, at := range c.places {
 		for _, f := range filters {
 			for _, way := range ways {
-				r := &reader{name: fmt.Sprintf("%s at %s, with the filter %q", way.name, at.name, f.name), filter: f}
+				r := &reader{name: fmt.Sprintf("%s at %s, with the filter %q", way.name, at.name, f.name), filter: f, retained: c.retained}
 				if (at.logins || f.user != "bounded") && way.start(t, r, at, c.retained) {
 					readers = append(readers, r)
 					t.Cleanup(r.Stop)

@@ -218,8 +218,12 @@ func (r *reader) check(t *testing.T, all []sent) {
 func (r *reader) publishersOwn(header nats.Header) nats.Header {
 	header = maps.Clone(header)
 	delete(header, wire.HeaderSubject)
+	if r.retained {
+		delete(header, wire.HeaderSequence)
+	}
 	if r.dropped != nil {
-		return withoutReserved(header)
+		delete(header, wire.HeaderMsgID)
+		delete(header, wire.HeaderLost)
 	}
 	return header
 }

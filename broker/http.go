@@ -28,7 +28,7 @@ func serveHTTP(ctx context.Context, k node.Kernel, address string, registry *pro
 	url = "http://" + listener.Addr().String()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	k.HTTP.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	k.HTTP.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	k.HTTP.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if ready() {
@@ -48,4 +48,17 @@ func serveHTTP(ctx context.Context, k node.Kernel, address string, registry *pro
 	})
 	k.Log.Info("serving HTTP", "url", url)
 	return url, nil
+}
+
+// serveHealth answers /healthz, which fails while the node cannot store. A restart would not mend that, so /livez does not.
+func serveHealth(n *node.Node) {
+	n.HTTP.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+		defer cancel()
+		if err := n.Health(ctx); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
 }

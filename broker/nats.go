@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 
+	"github.com/coppice-mq/coppice/durable"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/natsd"
 )
@@ -41,7 +42,7 @@ func (c Config) server(data string) (natsd.Config, *access.Policy, error) {
 	return natsd.Config{
 		Listen: c.Listen, DataDir: data, Sync: c.Retention.Syncs(), WholeDisk: c.Retain > 0, Log: c.Log, PayloadBytes: int(c.Limits.Payload),
 		File: c.NATS.File, Text: c.NATS.Config, Account: c.NATS.Account,
-		HTTP: c.HTTP, AllowAnonymous: c.AllowAnonymous, Prepare: policy.Prepare,
+		Needs: durable.Needs(c.Retention, c.Retain), HTTP: c.HTTP, AllowAnonymous: c.AllowAnonymous, Prepare: policy.Prepare,
 	}, policy, err
 }
 
@@ -58,7 +59,7 @@ func (b *Broker) reloadServer(next Config) error {
 	if err != nil {
 		return err
 	}
-	if policy.Relayed() != (b.relay != nil) {
+	if policy.Relayed() != b.node.Policy().Relayed() {
 		return errors.New("with retain, adding the first entry under users, or removing the last, takes a restart")
 	}
 	if err := b.node.Server.Reload(config); err != nil {

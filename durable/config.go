@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -64,4 +65,13 @@ func (c Config) withDefaults() Config {
 	c.Duplicates, c.MaxDurables = cmp.Or(c.Duplicates, 2*time.Minute), cmp.Or(c.MaxDurables, 10_000)
 	c.QuotaMessages, c.QuotaBytes = cmp.Or(c.QuotaMessages, 1_000_000), cmp.Or(c.QuotaBytes, 1<<30)
 	return c
+}
+
+// Needs tells package broker what JetStream must allow a broker that retains messages for so long.
+func Needs(c Config, retain time.Duration) natsd.Needs {
+	if retain == 0 {
+		return natsd.Needs{}
+	}
+	c = c.withDefaults()
+	return natsd.Needs{Unacknowledged: mostUnacknowledged, Duplicates: max(min(c.Duplicates, retain), deadDuplicates)}
 }

@@ -74,6 +74,9 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, si
 		if err := m.stream.put(ctx, k.writer, r); err != nil {
 			return err
 		}
+		if len(m.stream.members) == 0 {
+			k.service.cleanDeliveries(ctx)
+		}
 		installed := k.install(m.stream, r, in)
 		installed.usage, installed.unlogged, installed.why = m.usage, m.unlogged, m.why
 		loop.Ring(k.added)

@@ -96,16 +96,30 @@ func (k *keeper) buryAdvised(ctx context.Context, body []byte) error {
 	if err := json.Unmarshal(body, &advisory); err != nil || !strings.HasPrefix(advisory.Stream, wire.DurableStream("")) {
 		return err
 	}
-	found := k.targets(ctx, func(stream, name string) bool { return name == advisory.Consumer && stream == advisory.Stream })
-	if len(found) == 0 {
-		return nil
-	}
-	t := found[0]
-	msg, err := t.stream.store.Next(ctx, t.stream.js, t.stream.copySubject(t.Name), advisory.Sequence-1)
-	if msg == nil || msg.Sequence != advisory.Sequence {
+	t, msg, err := k.findCopy(ctx, advisory.Stream, advisory.Consumer, advisory.Sequence)
+	if msg == nil {
 		return err
 	}
-	return k.bury(ctx, t, msg)
+	return k.buryExhausted(ctx, t, msg)
+}
+
+// findCopy returns the message that JetStream knows by these names and this sequence, or nil if it has gone.
+func (k *keeper) findCopy(ctx context.Context, streamName, name string, sequence uint64) (t target, _ *jetstream.RawStreamMsg, _ error) {
+	if err := k.with(ctx, func(_ context.Context, p *snapshot) error {
+		for _, r := range p.streams {
+			if m := r.members[name]; m != nil && r.name() == streamName {
+				t = target{r.userStream, m.record}
+			}
+		}
+		return nil
+	}); err != nil || t.stream == nil {
+		return t, nil, err
+	}
+	msg, err := t.stream.store.Next(ctx, t.stream.js, t.stream.copySubject(name), sequence-1)
+	if msg == nil || msg.Sequence != sequence {
+		return t, nil, err
+	}
+	return t, msg, nil
 }
 
 // suspectFloors finds the interests that hold more than their consumers count. For each it returns the sequence up to
@@ -149,7 +163,7 @@ func (k *keeper) buryBelow(ctx context.Context, floors map[target]uint64) (err e
 				err = errors.Join(err, readErr)
 				break
 			}
-			if buryErr := k.bury(ctx, t, msg); buryErr != nil {
+			if buryErr := k.buryExhausted(ctx, t, msg); buryErr != nil {
 				err = errors.Join(err, buryErr)
 				break
 			}
@@ -159,13 +173,26 @@ func (k *keeper) buryBelow(ctx context.Context, floors map[target]uint64) (err e
 	return err
 }
 
-// bury stores a dead letter before it deletes the original, so a crash between the two loses nothing.
-func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg) error {
+// buryExhausted stores a dead letter before it deletes the original, so a crash between the two loses nothing.
+func (k *keeper) buryExhausted(ctx context.Context, t target, msg *jetstream.RawStreamMsg) error {
+	if err := k.bury(ctx, t, msg, fmt.Sprintf("not acknowledged in %d deliveries", t.MaxDeliver)); err != nil {
+		return err
+	}
+	return t.stream.delete(ctx, msg.Sequence)
+}
+
+// bury stores a message as a dead letter.
+func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg, reason string) error {
+	if k.service.disk.exhausted() {
+		return wire.Errorf(wire.CodeFull, "there is no room on the disk")
+	}
+	k.burying.Lock()
+	defer k.burying.Unlock()
 	subject := wire.DeadLetter(t.Owner, t.Name)
 	delete(msg.Header, headerOffset)
 	delete(msg.Header, wire.HeaderLost)
 	lines := stream.AppendCarried(nil, filter.NewHeader(msg.Header))
-	lines = raw.AppendHeader(lines, wire.HeaderError, fmt.Sprintf("not acknowledged in %d deliveries", t.MaxDeliver))
+	lines = raw.AppendHeader(lines, wire.HeaderError, reason)
 	lines = raw.AppendHeader(lines, jetstream.MsgIDHeader, fmt.Sprint(t.ID, ".", msg.Sequence))
 	ack, err := stream.Persist(ctx, k.service.node.Store, func(ctx context.Context) (jetstream.PubAck, error) {
 		k.letters.Add(subject, lines, msg.Data)
@@ -181,7 +208,7 @@ func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg
 			m.unloggedDead++
 		})
 	}
-	return errors.Join(err, t.stream.delete(ctx, msg.Sequence))
+	return err
 }
 
 func (svc *service) purgeDead(ctx context.Context, r record) error {

@@ -19,14 +19,13 @@ import (
 )
 
 const (
-	diskEvery  = 50 * time.Millisecond
-	mostMargin = 128 << 20
+	diskEvery = 50 * time.Millisecond
+	// diskHurried is how often a disk is measured that publishers could take to its margin before the next look.
+	diskHurried = 5 * time.Millisecond
 	// ballastBytes are kept in a file, which is deleted when the disk fills, so that there is room to react.
 	ballastBytes = 1 << 20
 	ballastFile  = "ballast"
-	// storeMargin is the part of JetStream's own limit, if it has one, that is kept clear.
-	storeMargin = 16
-	reopenEvery = time.Second
+	reopenEvery  = time.Second
 )
 
 // A diskGuard closes the inbox before the disk fills, and opens it again when there is room.
@@ -36,9 +35,11 @@ const (
 // same, it has JetStream start over from its files.
 type diskGuard struct {
 	service *service
-	// why is set while publishes are refused. starved says that even durable sorting must wait.
-	why     atomic.Pointer[wire.Error]
-	starved atomic.Bool
+	// why is set while publishes are refused.
+	why atomic.Pointer[wire.Error]
+	allowance
+	// last is the latest measure.
+	last room
 
 	// taking says whether the stream takes the inbox. It is nil when that is not known.
 	taking   *bool
@@ -55,41 +56,29 @@ func startDiskGuard(ctx context.Context, svc *service) *diskGuard {
 	g := &diskGuard{service: svc}
 	g.attend(ctx)
 	svc.node.Go(func(ctx context.Context) {
-		for loop.Rest(ctx, diskEvery) {
+		for loop.Rest(ctx, g.pause()) {
 			g.attend(ctx)
 		}
 	})
 	return g
 }
 
+// pause is the time until the next measure.
+func (g *diskGuard) pause() time.Duration {
+	const mostInAPause = 32 << 20
+	if g.refusal() == nil && g.last.margin < mostInAPause && g.last.free < g.last.margin+mostInAPause {
+		return diskHurried
+	}
+	return diskEvery
+}
+
 // refusal returns why publishes are being refused, or nil.
 func (g *diskGuard) refusal() *wire.Error { return g.why.Load() }
 
-func (g *diskGuard) exhausted() bool { return g.starved.Load() }
-
-// room returns the bytes that can still be stored, the margin to keep of them, and what sets the limit.
-func (g *diskGuard) room() (free, margin int64, limit string) {
-	server := g.service.node.Server
-	free, total, err := natsd.DiskSpace(g.service.node.Data)
-	if err != nil {
-		free, total = 1<<50, 1<<50 // a failed write still raises the alarm
-	}
-	margin, limit = min(mostMargin, total/8), "the broker's disk is full"
-	if g.restart == nil {
-		most := server.StoreLimit()
-		if most < total {
-			left, leftMargin := most-server.Stored(), min(mostMargin, most/storeMargin)
-			if left-leftMargin < free-margin {
-				return left, leftMargin, "the broker's store is full, at JetStream's max_file_store"
-			}
-		}
-	}
-	return free, margin, limit
-}
-
 func (g *diskGuard) attend(ctx context.Context) {
 	log := g.service.node.Log
-	free, margin, limit := g.room()
+	r := g.service.measureRoom()
+	free, margin, limit := r.free, r.margin, r.limit
 	failed := g.service.node.Server.Alarms.WriteFailed.Swap(false)
 	// Opening needs more room than closing, or deleting the ballast would open the inbox again.
 	needed := margin
@@ -97,7 +86,8 @@ func (g *diskGuard) attend(ctx context.Context) {
 		needed += margin/4 + 2*min(ballastBytes, margin/4)
 	}
 	open := free >= needed && !failed
-	g.starved.Store(free < margin/2 || failed || g.restart != nil)
+	g.grant(r, false, failed || g.restart != nil)
+	g.last = r
 	g.logRefusals()
 	if !failed && (g.taking != nil && *g.taking == open || time.Since(g.triedAt) < reopenEvery) {
 		return

@@ -26,13 +26,14 @@ func startClusterGuard(svc *service) *diskGuard {
 // share measures this node's room, given what it was before, and learns that of the site.
 func (g *diskGuard) share(before cluster.Room) cluster.Room {
 	n := g.service.node
-	free, margin, limit := g.room()
-	own := cluster.Room{Starved: free < margin/2}
+	r := g.service.measureRoom()
+	free, margin, limit := r.free, r.margin, r.limit
+	own := cluster.Room{Tight: r.tight(), Starved: r.starved()}
 	if free < margin || before.Short != "" && free < margin+margin/4 {
 		own.Short = fmt.Sprintf("on node %s, %s (%v free)", n.Name, limit, wire.Size(free))
 	}
 	site := g.service.node.Cluster.ShareRoom(own)
-	g.starved.Store(site.Starved)
+	g.grant(r, site.Tight, site.Starved)
 	if site.Short == "" {
 		if g.why.Swap(nil) != nil {
 			n.Log.Info("there is room again; taking publishes")

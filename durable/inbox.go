@@ -19,6 +19,7 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/door"
+	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/stream"
@@ -32,6 +33,7 @@ const (
 	defaultInboxBytes = 8 << 30
 	mostKeptBytes     = 256 << 20
 	deadPerInterest   = 10_000
+	deadDuplicates    = 2 * time.Minute
 
 	// probeSubject is the one subject that the stream takes even while the inbox is closed. It tells the stream's
 	// subscriptions from others, and carries only the marks that End leaves.
@@ -75,6 +77,7 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 		svc.disk = startDiskGuard(ctx, svc)
 	} else {
 		svc.disk = startClusterGuard(svc)
+		cleanCall.Answer(n.Cluster, svc.answerCleanCall)
 	}
 	if svc.live, err = startLiveReader(ctx, svc); err != nil {
 		return nil, err
@@ -83,6 +86,7 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 	first, _ := svc.measureIntake(ctx) // failing that, the count starts from the next measure
 	n.Go(func(ctx context.Context) { svc.countOutran(ctx, first) })
 	svc.addKeeper()
+	n.AddHealth(svc.health)
 	if len(sources) > 0 {
 		n.Chore("the sources", func(ctx context.Context, ready func()) error {
 			return door.RetainSources(ctx, ready, n.Name, n.Store, n.Losses, sources)
@@ -98,6 +102,11 @@ func (svc *service) Stream() string { return wire.InboxStream }
 
 func (svc *service) openStreams(ctx context.Context) error {
 	room := svc.node.Server.StoreLimit()
+	if _, total, err := natsd.DiskSpace(svc.node.Data); err == nil && total < room {
+		if room = total; int64(svc.config.MaxBytes) > total {
+			return fmt.Errorf("retention.max_bytes is %v, and the disk has only %v; lower it, or choose another disk with --data", svc.config.MaxBytes, wire.Size(total))
+		}
+	}
 	if account, err := svc.js.AccountInfo(ctx); err == nil && account.Limits.MaxStore > 0 {
 		room = min(room, account.Limits.MaxStore/int64(svc.node.Store.Replicas))
 	}
@@ -118,7 +127,7 @@ func (svc *service) openStreams(ctx context.Context) error {
 		Subjects: []string{wire.Rejected}, MaxAge: svc.retain, MaxBytes: keptBytes, Duplicates: window,
 	}, {
 		Name: wire.DeadStream, Description: "Messages that reached a durable interest's delivery limit",
-		Subjects: []string{wire.DeadPrefix + "*.*"}, MaxMsgsPerSubject: deadPerInterest, MaxBytes: keptBytes, Duplicates: 2 * time.Minute,
+		Subjects: []string{wire.DeadPrefix + "*.*"}, MaxMsgsPerSubject: deadPerInterest, MaxBytes: keptBytes, Duplicates: deadDuplicates,
 	}} {
 		if err := svc.ensureStream(ctx, config); err != nil {
 			return err

@@ -29,7 +29,8 @@ type keeper struct {
 	// added is signalled when there is a new interest to sort for.
 	added chan struct{}
 	turns turns
-	// letters stores dead letters, for buryDead alone.
+	// burying guards letters, and is held while dead letters are stored, counted or taken out. Take it before mu.
+	burying sync.Mutex
 	letters *stream.Writer
 
 	// mu guards all below, and is held while a batch is sorted and stored.
@@ -55,6 +56,8 @@ func (svc *service) addKeeper() {
 		}
 	})
 	svc.keeper = d
+	keep := node.AtHolder(d, "durable-terminate", (*keeper).buryTerminated)
+	svc.node.Go(func(ctx context.Context) { svc.keepTerminated(ctx, keep) })
 }
 
 // keep runs a keeper until ctx ends.

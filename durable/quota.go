@@ -26,7 +26,7 @@ const (
 
 	// headerOffset holds how many messages and bytes the interest had stored before this one. JetStream counts a
 	// subject's messages but not its bytes, which the offsets of the first and the last give.
-	headerOffset = "Coppice-Offset"
+	headerOffset = wire.HeaderOffset
 )
 
 type amount struct{ messages, bytes int64 }

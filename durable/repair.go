@@ -13,13 +13,16 @@ import (
 	"github.com/coppice-mq/coppice/internal/stream"
 )
 
+// mostUnacknowledged is how many messages the workers of one interest may have in flight.
+const mostUnacknowledged = 10_000
+
 // A user stream's consumers, and the deletion of its messages, lie outside the atomic batches. The records decide what they should be.
 
 func (s *userStream) consumerConfig(r record) jetstream.ConsumerConfig {
 	return jetstream.ConsumerConfig{
 		Durable: r.Name, FilterSubject: s.copySubject(r.Name), Description: "A durable interest of Coppice",
 		AckPolicy: jetstream.AckExplicitPolicy, AckWait: time.Duration(r.AckWait), MaxDeliver: r.MaxDeliver,
-		MaxAckPending: 10_000,
+		MaxAckPending: mostUnacknowledged,
 	}
 }
 

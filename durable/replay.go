@@ -173,6 +173,7 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 				ok, costly = r.sieve.test(m)
 			}
 			if ok {
+				m.Header = sorter.AppendNumbered(nil, m.Header, messages[0].sequence)
 				matched = append(matched, m)
 				r.unpaced += messageBytes + len(m.Header) + len(m.Payload)
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/cluster"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -236,5 +237,23 @@ func (s *userStream) note(name string, change func(*losses)) {
 	s.Losses[name] = t
 	if t == (losses{}) {
 		delete(s.Losses, name)
+	}
+}
+
+// cleanCall has another node call CleanDeliveries.
+const cleanCall = cluster.Call[wire.Empty, wire.Empty]("durable-clean")
+
+func (svc *service) answerCleanCall(context.Context, wire.Empty) (wire.Empty, error) {
+	svc.node.Server.CleanDeliveries()
+	return wire.Empty{}, nil
+}
+
+// cleanDeliveries hides the store's headers from the workers of a new user stream, before it has a message.
+func (svc *service) cleanDeliveries(ctx context.Context) {
+	svc.node.Server.CleanDeliveries()
+	if nodes := svc.node.Cluster; nodes != nil {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, _ = cleanCall.AskAll(ctx, nodes, wire.Empty{}) // a node that misses it does the same by itself in a moment
 	}
 }

@@ -189,7 +189,7 @@ func (n *node) ready() {
 		if !n.running() {
 			n.t.Fatal("the broker exited")
 		}
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.http+"/healthz", nil)
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.http+"/livez", nil)
 		testkit.Must(n.t, err)
 		request.Close = true
 		response, err := http.DefaultClient.Do(request)

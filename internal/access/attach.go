@@ -56,8 +56,11 @@ func (p *Policy) fence(caller Caller) (imports, exports []string) {
 		imports = append(imports, wire.Inbox, wire.Inbox+".*", wire.Credit, wire.Credit+".*")
 		exports = append(exports, wire.Inbox+".*", wire.Credit+".*")
 	}
-	if p.Relayed() { // or the relay would ask for the acknowledgements of the other NATS's own JetStream
-		imports = append(imports, RelayedAcks, wire.Inbox+".*")
+	if p.config.Retained { // or the relay would ask for the acknowledgements of the other NATS's own JetStream
+		imports = append(imports, RelayedAcks)
+	}
+	if p.Relayed() {
+		imports = append(imports, wire.Inbox+".*")
 	}
 	if caller.Is(Admin) {
 		return imports, exports

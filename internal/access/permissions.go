@@ -128,7 +128,7 @@ func (p *Policy) follow(permission *natsd.Rule) {
 					*list = append(*list, p.Arrival(subject))
 				}
 			}
-			if p.Relayed() && overlapping(pattern, RelayedSubjects()) != "" {
+			if overlapping(pattern, p.diverted()) != "" {
 				*list = append(*list, RelayArrival(p.node, pattern))
 			}
 		}

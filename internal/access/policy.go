@@ -122,8 +122,8 @@ func (p *Policy) Prepare(setup *natsd.Setup) error {
 			}
 		}
 	}
-	if p.Relayed() {
-		return divert(setup)
+	if p.config.Retained {
+		return p.divert(setup)
 	}
 	return nil
 }

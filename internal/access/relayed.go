@@ -29,12 +29,29 @@ func RelayArrival(node, subject string) string {
 	return wire.RelayPrefix + wire.OwnerToken(node) + "." + subject
 }
 
-// divert has the server bring RelayedSubjects to this node's relay.
-func divert(setup *natsd.Setup) error {
+// diverted returns the subjects that the server is to bring to the relay. Without roles those are just the
+// acknowledgements, and with no named logins only those of the one stream of durable interests.
+func (p *Policy) diverted() []string {
+	switch {
+	case !p.config.Retained:
+		return nil
+	case p.Relayed():
+		return RelayedSubjects()
+	case p.named:
+		return []string{RelayedAcks}
+	}
+	return []string{"$JS.ACK." + wire.DurableStream("") + ".>", "$JS.ACK.*.*." + wire.DurableStream("") + ".>"}
+}
+
+// divert has the server bring subjects to this node's relay.
+func (p *Policy) divert(setup *natsd.Setup) error {
 	// Roles give no right to read the inbox stream, so its readers go straight there.
 	const reading = "$JS.API.CONSUMER.MSG.NEXT." + wire.InboxStream + ".>"
-	mappings := [][2]string{{DirectPrefix + ">", JetStreamPrefix + ">"}, {reading, reading}}
-	for _, subject := range RelayedSubjects() {
+	mappings := [][2]string{{DirectPrefix + ">", JetStreamPrefix + ">"}}
+	if p.Relayed() {
+		mappings = append(mappings, [2]string{reading, reading})
+	}
+	for _, subject := range p.diverted() {
 		to := RelayArrival(setup.Name(), strings.Replace(subject, "*.*", "$1.$2", 1))
 		mappings = append(mappings, [2]string{subject, to})
 		if call, is := strings.CutPrefix(subject, JetStreamPrefix+"API."); is && setup.Domain() != "" {

@@ -36,6 +36,8 @@ const (
 // have an acknowledgement, or a message of its own durable interest, published as another's delivery. The server
 // therefore brings such requests here, and the relay sends them on without any reply subject that is not safe. The
 // answers go straight to the client.
+//
+// Workers' acknowledgements pass through it without roles too, for the sake of each Termination.
 type Relay struct {
 	server    *natsd.Server
 	mayAnswer func(reply string) bool
@@ -47,6 +49,8 @@ type Relay struct {
 	arrivals, inbox, answers string
 	line                     []byte // room for a subject and its reply subject
 
+	terminations chan Termination
+
 	dropped, unsafe atomic.Uint64
 }
 
@@ -56,6 +60,7 @@ func StartRelay(ctx context.Context, server *natsd.Server, policy *access.Policy
 	r := &Relay{
 		server: server, mayAnswer: policy.MayAnswer, losses: losses, arrivals: access.RelayArrival(node, ""),
 		inbox: wire.OnNode(wire.Inbox, node), answers: wire.OnNode(wire.SystemPrefix+"relay", node) + ".",
+		terminations: make(chan Termination, mostTerminations),
 	}
 	conn, err := raw.Open(raw.Config{Name: "relay", Dial: server.Dial, Log: losses.Log, Connected: r.subscribe, Receive: r.receive})
 	if err != nil {
@@ -149,6 +154,9 @@ func (r *Relay) pass(queue []byte, f *raw.Frame) []byte {
 		r.line = append(append(append(r.line, ' '), r.answers...), reply...)
 	default:
 		r.line = append(append(r.line, ' '), reply...)
+	}
+	if f.Subscription == sidAck && r.holdBack(f) {
+		return queue
 	}
 	return raw.AppendPublish(queue, r.line, f.Header, f.Payload)
 }

@@ -1,7 +1,6 @@
 package natsd
 
 import (
-	"reflect"
 	"sync"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -110,13 +109,4 @@ func (s *Server) RaftGroups() []RaftGroup {
 		all = append(all, group)
 	}
 	return all
-}
-
-// field points to one of the server's fields, if it has that name and type.
-func field[T any](s *server.Server, name string) *T {
-	value := reflect.ValueOf(s).Elem().FieldByName(name)
-	if !value.IsValid() || value.Type() != reflect.TypeFor[T]() {
-		return nil
-	}
-	return (*T)(value.Addr().UnsafePointer())
 }

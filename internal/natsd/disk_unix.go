@@ -10,6 +10,6 @@ func DiskSpace(folder string) (free, total int64, err error) {
 	if err := unix.Statfs(folder, &disk); err != nil {
 		return 0, 0, err
 	}
-	block := int64(disk.Bsize) //nolint:unconvert // its type differs between systems
+	block := blockSize(&disk)
 	return int64(disk.Bavail) * block, int64(disk.Blocks) * block, nil
 }

@@ -10,8 +10,22 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// StoreLimit is JetStream's max_file_store on this server. Call it only while JetStream runs.
-func (s *Server) StoreLimit() int64 { return s.nats.JetStreamConfig().MaxStore }
+// StoreLimit is JetStream's max_file_store on this server, or 0 while JetStream is stopped.
+func (s *Server) StoreLimit() int64 {
+	if config := s.nats.JetStreamConfig(); config != nil {
+		return config.MaxStore
+	}
+	return 0
+}
+
+// AccountSpace returns what is left of the max_file of Coppice's account, and that limit, which is 0 if there is none.
+// In a cluster each replica counts against it.
+func (s *Server) AccountSpace() (left, limit int64) {
+	if limit = s.setup.Load().accountStore; limit <= 0 {
+		return 0, 0
+	}
+	return limit - int64(s.account.JetStreamUsage().Store), limit //nolint:gosec // bytes on a disk
+}
 
 // Stored returns the bytes that count against StoreLimit.
 func (s *Server) Stored() int64 {
@@ -30,6 +44,7 @@ func (s *Server) Syncs() bool { return s.setup.Load().options.SyncAlways }
 func (s *Server) StopJetStream() (start func() error, err error) {
 	config := *s.nats.JetStreamConfig()
 	config.StoreDir = filepath.Dir(config.StoreDir) // the server appends its own folder again
+	s.endFlushers()
 	if err := s.nats.ShutdownJetStream(); err != nil {
 		return nil, fmt.Errorf("stop JetStream: %w", err)
 	}
@@ -40,6 +55,7 @@ func (s *Server) StopJetStream() (start func() error, err error) {
 		if err := s.nats.EnableJetStream(new(config)); err != nil {
 			return errors.Join(fmt.Errorf("start JetStream: %w", err), s.nats.ShutdownJetStream())
 		}
+		s.CleanDeliveries()
 		return nil
 	}, nil
 }

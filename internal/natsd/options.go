@@ -16,6 +16,7 @@ import (
 const (
 	loopback       = "127.0.0.1"
 	defaultPayload = 1 << 20
+	noStoreLimit   = 1 << 60
 
 	// The server stalls publishers once a subscriber has 75% of maxPending waiting. The watchdog
 	// cuts it off at 25%, so the stall is only ever felt on behalf of the broker's own connections.
@@ -38,6 +39,7 @@ type Setup struct {
 	account      *server.Account // Coppice's, among options.Accounts
 	plainTCP     bool            // a bare TCP connection can reach the client port
 	backlog      int64           // the bytes that may wait for one subscriber
+	accountStore int64           // the account's max_file
 	routeTimeout time.Duration
 	imports      [][2]string
 }
@@ -115,6 +117,9 @@ func load(cfg Config, key ownKey) (*Setup, error) {
 	if setup.account, err = chooseAccount(opts, tree, cfg.Account); err != nil {
 		return nil, err
 	}
+	if err := refuseLowLimits(setup, cfg.Needs); err != nil {
+		return nil, err
+	}
 	if err := refuseMappings(setup, tree); err != nil {
 		return nil, err
 	}
@@ -122,6 +127,7 @@ func load(cfg Config, key ownKey) (*Setup, error) {
 		// With a route to itself, the account's messages are lost exactly when that one route breaks.
 		opts.Cluster.PinnedAccounts = append(opts.Cluster.PinnedAccounts, setup.account.Name)
 	}
+	setup.accountStore = accountLimits(setup.account).MaxStore
 	setup.Logins = asksForLogin(opts, tree)
 	if !cfg.AllowAnonymous {
 		if err := refuseOpenListeners(setup, cfg.HTTP); err != nil {
@@ -175,9 +181,7 @@ func setLimits(opts *server.Options, cfg Config) error {
 	opts.DisableJetStreamBanner = true
 	opts.StoreDir = cfg.DataDir
 	if opts.JetStreamMaxStore <= 0 && cfg.WholeDisk && opts.Cluster.Port == 0 {
-		if _, total, err := DiskSpace(cfg.DataDir); err == nil {
-			opts.JetStreamMaxStore = total
-		}
+		opts.JetStreamMaxStore = noStoreLimit
 	}
 	opts.SyncAlways = opts.SyncAlways || cfg.Sync
 	opts.JetStreamLimits.DefaultMaxConsumers = cmp.Or(opts.JetStreamLimits.DefaultMaxConsumers, -1)

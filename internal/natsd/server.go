@@ -27,9 +27,12 @@ type Config struct {
 	Sync    bool   // write to disk before acknowledging
 	Log     *slog.Logger
 
-	// WholeDisk makes the size of the disk JetStream's limit, on a server that stands alone and whose configuration sets
+	// WholeDisk leaves the disk as JetStream's only limit, on a server that stands alone and whose configuration sets
 	// none. Its own is fixed by the room at the start, so a broker that started on a full disk would never recover.
 	WholeDisk bool
+
+	// Needs are checked against the configuration's limits on JetStream.
+	Needs Needs
 
 	// PayloadBytes is the largest payload that the broker sorts, 1 MiB by default. The server
 	// admits more, so that an oversize message is rejected with a reason and not by hanging up.
@@ -57,7 +60,7 @@ type Server struct {
 	fence    atomic.Pointer[func() bool]
 	watchdog *watchdog
 
-	stop      func()
+	running   loop.Group
 	closeOnce sync.Once
 }
 
@@ -116,7 +119,9 @@ func Start(cfg Config) (*Server, error) {
 		return nil, err
 	}
 
-	s.stop = loop.Background(s.watchdog.run)
+	s.CleanDeliveries()
+	s.running.Go(s.keepDeliveriesClean)
+	s.running.Go(s.watchdog.run)
 	return s, nil
 }
 
@@ -165,7 +170,8 @@ func (s *Server) CutOffs() (total uint64, latest []wire.CutOff) { return s.watch
 // Close stops the server and waits for it. It is safe to call twice.
 func (s *Server) Close() {
 	s.closeOnce.Do(func() {
-		s.stop()
+		s.running.Stop()
+		s.endFlushers()
 		s.nats.Shutdown()
 		s.nats.WaitForShutdown()
 	})

@@ -48,6 +48,8 @@ type Kernel struct {
 	Sorters   map[wire.Space]*sorter.Sorter
 	// Losses counts the publishes that never reached the retained stream.
 	Losses *door.Losses
+	// Relay is nil unless the broker retains messages.
+	Relay *door.Relay
 	// Cluster is nil on a broker that stands alone.
 	Cluster *cluster.Cluster
 	Mesh    *mesh.Mesh
@@ -69,6 +71,7 @@ type Node struct {
 	duties   []duty
 	books    chan Books
 	sections map[string]Section
+	checks   []func(context.Context) error
 }
 
 // Retained is a site's retained stream, as the part that keeps it shows it to the others.

@@ -39,6 +39,7 @@ type scratch struct {
 	header, headers []byte
 	key             []byte
 	sunk, ofSink    []*interest.Interest
+	numbered        numbered
 }
 
 // Sort sorts messages in order, and returns when they have been sent on. It keeps nothing of them, and sets Rejected in
@@ -129,7 +130,7 @@ func (s *Sorter) prepare(j *job) error {
 			return err
 		}
 	}
-	if !s.out.fits(m.Header, m.Payload) {
+	if !s.out.fits(m.Header, m.Payload) || m.Sequence > 0 && j.size()+sequenceRoom > s.out.maxPayload {
 		return fmt.Errorf("with its headers the message has %d bytes, over the server's max_payload of %d", j.size(), s.out.maxPayload)
 	}
 	return nil

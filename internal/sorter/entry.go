@@ -145,7 +145,9 @@ func (s *Sorter) ReportGap(reason string, concerned func(*interest.Interest) boo
 	s.later(func() {
 		for _, e := range s.entries {
 			if concerned == nil || concerned(e.Interest) {
-				s.notify(e, e.Gap(reason))
+				notice := e.Gap(reason)
+				notice.Unretained = true
+				s.notify(e, notice)
 			}
 		}
 	})

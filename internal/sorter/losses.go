@@ -102,7 +102,9 @@ func (s *Sorter) reportLosses(now time.Time) time.Time {
 	if s.losses.late > 0 {
 		log.Warn("delivered messages late, after a break in the cluster", "count", s.losses.late)
 		for _, e := range s.entries {
-			s.notify(e, wire.Notice{Kind: wire.NoticeGap, Reason: LateReason})
+			if !e.Resumes { // or it has had them from a replay
+				s.notify(e, wire.Notice{Kind: wire.NoticeGap, Reason: LateReason})
+			}
 		}
 	}
 	s.losses = losses{reported: now}

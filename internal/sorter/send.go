@@ -41,7 +41,7 @@ func (s *Sorter) route(j *job) {
 		onChannel = false // the channel would carry it to someone that it is not for
 	}
 	if onChannel {
-		s.out.publish(channel.subject, m.Header, m.Payload)
+		s.out.publish(channel.subject, s.headerOf(m), m.Payload)
 		s.counts.ChannelPublishes++
 	}
 	for i, e := range j.matched {
@@ -62,7 +62,7 @@ func (s *Sorter) deliver(e *entry, m *interest.Message) {
 		s.scratch.sunk = append(s.scratch.sunk, e.Interest)
 		return
 	}
-	s.out.publish(e.subject, m.Header, m.Payload)
+	s.out.publish(e.subject, s.headerOf(m), m.Payload)
 	s.counts.PrivatePublishes++
 }
 

@@ -69,7 +69,7 @@ func (s *Sorter) passOn(e *entry, m *interest.Message) bool {
 	}
 	subject := s.config.ThinnedAt(e.Interest)
 	if subject != "" {
-		s.out.publish(subject, m.Header, m.Payload)
+		s.out.publish(subject, s.headerOf(m), m.Payload)
 		s.counts.Deliveries-- // that node counts it
 	}
 	return subject != ""

@@ -162,11 +162,7 @@ type Delivery struct {
 
 // DeliveryOf reads the reply subject of a message that a Puller returned.
 func DeliveryOf(msg *nats.Msg) Delivery {
-	// $JS.ACK.[domain.account.]stream.consumer.count.stream sequence.consumer sequence.time.pending[.more]
-	first := 4
-	if strings.Count(msg.Reply, ".") > 8 {
-		first = 6
-	}
+	first := firstNumber(msg.Reply)
 	var numbers [5]uint64
 	at := 0
 	for token := range strings.SplitSeq(msg.Reply, ".") {
@@ -178,4 +174,22 @@ func DeliveryOf(msg *nats.Msg) Delivery {
 	return Delivery{
 		Count: numbers[0], StreamSequence: numbers[1], ConsumerSequence: numbers[2], Stored: int64(numbers[3]), Pending: numbers[4],
 	}
+}
+
+// ConsumerOf returns the names in the reply subject of a consumer's message, or none if it is too short.
+func ConsumerOf(reply string) (stream, consumer string) {
+	tokens, first := strings.Split(reply, "."), firstNumber(reply)
+	if len(tokens) < first {
+		return "", ""
+	}
+	return tokens[first-2], tokens[first-1]
+}
+
+// firstNumber returns the place of count among the tokens of
+// $JS.ACK.[domain.account.]stream.consumer.count.stream sequence.consumer sequence.time.pending[.more].
+func firstNumber(reply string) int {
+	if strings.Count(reply, ".") > 8 {
+		return 6
+	}
+	return 4
 }

@@ -34,7 +34,7 @@ const (
 	DeadPrefix = "coppice.dead."
 )
 
-// Headers on the messages of a durable interest.
+// Headers on retained messages, and those of a durable interest.
 const (
 	// HeaderSequence is the message's place in InboxStream.
 	HeaderSequence = "Coppice-Sequence"
@@ -42,6 +42,8 @@ const (
 	HeaderMsgID = "Coppice-Msg-Id"
 	// HeaderLost says that the interest has dropped messages since the one before. It holds their number, or 0 if that is not known.
 	HeaderLost = "Coppice-Lost"
+	// HeaderOffset is stored with a copy, for the quota, and no worker sees it.
+	HeaderOffset = "Coppice-Offset"
 )
 
 // Durables is the Space under which durable interests stand in the table of interests. It has no sorter or tree.

@@ -113,6 +113,8 @@ type Notice struct {
 	// Lost is the most messages that a gap can hold, or 0 if that is not known.
 	Lost   uint64   `json:"lost,omitempty"`
 	Agreed []Agreed `json:"agreed,omitempty"`
+	// Unretained says of a reset that a replay cannot make up for it.
+	Unretained bool `json:"unretained,omitempty"`
 	// Sequence is how far a replay had come when it caught up.
 	Sequence uint64 `json:"sequence,omitempty"`
 

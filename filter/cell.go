@@ -15,7 +15,7 @@ type posting = boxes.Item[clause]
 type clause struct {
 	entry  *entry
 	probes []probe
-	at     int // in its cell's postings
+	at     int // in its cell's postings, or its sieve's
 }
 
 // cell holds the clauses that start with the probes on the way to it.
@@ -33,19 +33,21 @@ const mostUnsorted = 4
 // fork sends clauses on by their next probe.
 type fork struct {
 	few []*branch
-	// many is looked up by the fields that a message has.
+	// many is looked up by the fields that a message has: each branch is under its anchor.
 	many shrinkingMap[int32, []*branch]
+	// named finds a branch of many.
+	named shrinkingMap[axes, *branch]
 }
 
 const fewBranches = 12
 
 // add files a posting whose first depth probes led to c.
-func (c *cell) add(p *posting, depth int) {
+func (c *cell) add(p *posting, depth int, fields *fieldTable) {
 	if c.fork == nil && len(c.postings) >= mostUnsorted {
 		unsorted := c.postings
 		*c = cell{fork: &fork{}}
 		for _, q := range unsorted {
-			c.add(q, depth)
+			c.add(q, depth, fields)
 		}
 	}
 	left := p.Value.probes[depth:]
@@ -53,16 +55,13 @@ func (c *cell) add(p *posting, depth int) {
 		p.Value.at, c.postings = len(c.postings), append(c.postings, p)
 		return
 	}
-	b := c.fork.branch(axesOf(left))
-	if left[0].op != probeRange {
-		b.add(p, depth)
-		return
+	a := axesOf(left)
+	b := c.fork.find(a)
+	if b == nil {
+		b = &branch{axes: a, anchor: fields.anchor(left[0].slot)}
+		c.fork.put(b)
 	}
-	box := make([]float64, 0, 2*boxes.MaxAxes)
-	for i := range left {
-		box = append(box, left[i].low(), left[i].high)
-	}
-	b.boxes.Insert(box, p)
+	b.add(p, depth, fields)
 }
 
 // remove undoes add, dropping whatever is left empty.
@@ -72,13 +71,8 @@ func (c *cell) remove(p *posting, depth int) (empty bool) {
 		c.postings[p.Value.at], last.Value.at = last, p.Value.at
 		c.postings = dropLast(c.postings)
 	} else {
-		b := c.fork.branch(axesOf(left))
-		if left[0].op == probeRange {
-			b.boxes.Remove(p)
-		} else {
-			b.remove(p, depth)
-		}
-		if b.boxes.Empty() && b.links == 0 {
+		b := c.fork.find(axesOf(left))
+		if b.remove(p, depth); b.clauses == 0 {
 			c.fork.drop(b)
 		}
 	}
@@ -89,32 +83,53 @@ func (c *cell) remove(p *posting, depth int) (empty bool) {
 	return false
 }
 
-// branch finds or makes a branch.
-func (f *fork) branch(a axes) *branch {
-	slot := a.routes[0].slot
-	for _, branches := range [...][]*branch{f.few, f.many.get(slot)} {
-		for _, b := range branches {
-			if b.axes == a {
-				return b
-			}
+func (c *cell) eachPosting(visit func(*posting)) {
+	for _, p := range c.postings {
+		visit(p)
+	}
+	if c.fork == nil {
+		return
+	}
+	for _, b := range c.fork.few {
+		b.eachPosting(visit)
+	}
+	for _, b := range c.fork.named.m {
+		b.eachPosting(visit)
+	}
+}
+
+func (f *fork) find(a axes) *branch {
+	for _, b := range f.few {
+		if b.axes == a {
+			return b
 		}
 	}
-	b := &branch{axes: a}
+	return f.named.get(a)
+}
+
+func (f *fork) put(b *branch) {
 	if len(f.few) < fewBranches {
 		f.few = append(f.few, b)
-	} else {
-		f.many.put(slot, append(f.many.get(slot), b))
+		return
 	}
-	return b
+	others := f.many.get(b.anchor)
+	b.at = len(others)
+	f.many.put(b.anchor, append(others, b))
+	f.named.put(b.axes, b)
 }
 
 func (f *fork) drop(b *branch) {
-	isB := func(other *branch) bool { return other == b }
-	f.few = slices.DeleteFunc(f.few, isB)
-	slot := b.routes[0].slot
-	if rest := slices.DeleteFunc(f.many.get(slot), isB); len(rest) > 0 {
-		f.many.put(slot, rest)
+	if i := slices.Index(f.few, b); i >= 0 {
+		f.few = slices.Delete(f.few, i, i+1)
+		return
+	}
+	f.named.delete(b.axes)
+	branches := f.many.get(b.anchor)
+	last := branches[len(branches)-1]
+	branches[b.at], last.at = last, b.at
+	if branches = dropLast(branches); len(branches) > 0 {
+		f.many.put(b.anchor, branches)
 	} else {
-		f.many.delete(slot)
+		f.many.delete(b.anchor)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 )
@@ -55,8 +54,7 @@ func TestACostlyFilterIsReportedAndTheRestMatch(t *testing.T) {
 	t.Parallel()
 	m := payload(`{"l":[` + joined(5000, "%d", ",") + `],"s":"` + strings.Repeat("ab", 10_000) + `"}`)
 	limits := filter.Limits{Steps: 10_000}
-	costly := []string{`any(l, any(l, # < 0))`, `not any(l, lower(s) == "")`, `s matches "(a|b){900}[cd]"`, `all(l, # in l)`, `all(l, l == l)`, `any(l, l[-1] < 0)`,
-		joined(100, `%d in l && -1 in l`, "||")}
+	costly := []string{`any(l, any(l, # < 0))`, `not any(l, lower(s) == "")`, `all(l, # in l)`, `all(l, l == l)`, `any(l, l[-1] < 0)`}
 	linear := []string{`all(l, # >= 0)`, `len(l) == 5000`, `4999 in l`, `upper(s) endsWith "AB"`, `s matches "^(ab)+$"`, `l[-1] > l[0]`}
 	ix := filter.NewIndex[string](limits)
 	for _, src := range slices.Concat(costly, linear) {
@@ -77,32 +75,23 @@ func TestACostlyFilterIsReportedAndTheRestMatch(t *testing.T) {
 	}
 }
 
-func TestAFilterJustUnderItsBudgetIsCostlyOnlyWhileItHoldsOthersUp(t *testing.T) {
+func TestOneMessageNeverExhaustsAFilterOfLinearCost(t *testing.T) {
 	t.Parallel()
-	ix := filter.NewIndex[int](filter.Limits{Steps: 10_000})
-	ix.Add(parse(t, `all(l, all(l, # >= 0))`), 1)
-	heavy, light := payload(`{"l":[`+joined(60, "%d", ",")+`]}`), payload(`{}`)
-	for name, c := range map[string]struct {
-		between func(*filter.Matcher[int])
-		costly  bool
-	}{
-		"on every message of a busy broker": {func(*filter.Matcher[int]) {}, true},
-		"with idle time":                    {func(m *filter.Matcher[int]) { m.Idle(time.Millisecond) }, false},
-		"on one message in twenty": {func(m *filter.Matcher[int]) {
-			for range 19 {
-				_, _ = m.Match(light)
-			}
-		}, false},
+	m := payload(`{"least":-1,"l":[` + strings.Repeat("1,", 5000) + `1e308],"text":"` + strings.Repeat("word ", 4000) + `Refund"}`)
+	limits := filter.Limits{Steps: 1}
+	for _, src := range []string{
+		`text matches "(?i)\\b(error|urgent|refund|cancel)\\b"`, `text matches "[a-z ]{100}R"`, joined(30, `lower(text) not contains "%d"`, "&&"),
+		joined(30, `all(l, # > least - %d)`, "&&"), `all(l, # % 0.3 < 1 && # ** 0.5 > 0 && # not in [3, 4, 5, 6, 7, 8, 9, 10, 11])`,
 	} {
-		matcher, matched := ix.NewMatcher(), 0
-		for ; matched < 100; matched++ {
-			if got, _ := matcher.Match(heavy); len(got) == 0 {
-				break
-			}
-			c.between(matcher)
+		f, err := limits.Parse(src)
+		if err != nil {
+			t.Fatal(err)
 		}
-		if matched < 16 || (matched < 100) != c.costly || (len(matcher.Costly()) == 1) != c.costly {
-			t.Errorf("%s: it matched %d messages, then Costly was %v", name, matched, matcher.Costly())
+		ix := filter.NewIndex[int](limits)
+		ix.Add(f, 1)
+		got, _ := ix.NewMatcher().Match(m)
+		if ok, err := f.Match(m); !ok || len(got) != 1 {
+			t.Errorf("%.80s: got %v (%v) alone, and %v from an index", src, ok, err, got)
 		}
 	}
 }

@@ -21,34 +21,12 @@ func (t Truth) String() string { return [...]string{"false", "unknown", "true"}[
 
 func truth(b bool) Truth { return pick(b, True, False) }
 
-// What work costs, in steps of about 10 ns, and how many a message allows.
-const (
-	bytesPerStep     = 16
-	allowancePerByte = 4
-	allowanceBase    = 1000
-)
-
 // evaluator runs bound syntax trees against the message that it last read.
 type evaluator struct {
 	reader
-	steps int   // left for this evaluation; below zero, its result means nothing
-	item  Value // what # means
+	meter
+	item Value // what # means
 }
-
-// allowance is the work that the message justifies: enough to go through all
-// of it a few times.
-func (e *evaluator) allowance() int { return allowanceBase + allowancePerByte*e.size }
-
-func (e *evaluator) budget() int { return min(e.limits.Steps, math.MaxInt>>5) + e.allowance() }
-
-func (e *evaluator) begin() { e.steps = e.budget() }
-
-func (e *evaluator) spend(steps int) bool {
-	e.steps -= steps
-	return e.steps >= 0
-}
-
-func (e *evaluator) exhausted() bool { return e.steps < 0 }
 
 // test evaluates n as a condition.
 func (e *evaluator) test(n *node) Truth {
@@ -222,13 +200,4 @@ func (e *evaluator) textTest(op op, a, b Value) Truth {
 		return truth(strings.HasPrefix(a.text, b.text))
 	}
 	return truth(strings.HasSuffix(a.text, b.text))
-}
-
-// matches pays before it starts, as a running match cannot be stopped.
-func (e *evaluator) matches(v Value, re *pattern) Truth {
-	if !v.isText() {
-		return Unknown
-	}
-	return truth(e.spend(1+len(v.text)/bytesPerStep) && strings.Contains(v.text, re.needle) &&
-		e.spend(8+len(v.text)*(1+re.size/8)) && re.MatchString(v.text))
 }

@@ -1,5 +1,7 @@
 package filter
 
+import "github.com/coppice-mq/coppice/filter/internal/jsonscan"
+
 // advance moves a cursor on and pays for what it read.
 func (e *evaluator) advance(c *cursor) bool {
 	from := c.at
@@ -9,6 +11,12 @@ func (e *evaluator) advance(c *cursor) bool {
 // member returns v[key]. A negative index counts from the end.
 func (e *evaluator) member(v, key Value) Value {
 	var found Value
+	if key.isText() && v.kind == Object && !v.xml {
+		if e.spend(2 + len(v.text)/bytesPerStep) {
+			e.jsonMember(v.text, 0, key.text, jsonscan.Sketch(key.text), &found)
+		}
+		return found
+	}
 	if key.isText() {
 		for members := e.members(v); e.advance(&members); {
 			if members.key == key.text {

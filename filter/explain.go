@@ -14,16 +14,16 @@ type Explanation struct {
 	Terms  []Explanation // of &&, || and not: the operands, in the order written
 }
 
-// Explain evaluates every term of the filter against m. It fails as Match does.
+// Explain evaluates every term of the filter against m. It fails as Truth does.
 func (f *Filter) Explain(m Message) (Explanation, error) {
 	var x Explanation
-	err := f.run(m, func(e *evaluator, root *node) {
+	err := f.run(m, readingSteps, func(e *evaluator, root *node) {
 		// Match skips the terms that cannot change the answer, so its steps
 		// alone say whether the filter is too costly.
 		e.test(root)
 		left := e.steps
 		if !e.exhausted() {
-			e.begin()
+			e.begin(e.granted)
 			x = e.explain(root)
 		}
 		e.steps = left
@@ -103,6 +103,7 @@ func describe(v Value) string {
 	case Array, Object:
 		return "an " + v.kind.String()
 	default:
+		v.text = v.text[:min(len(v.text), 200)] // more than brief keeps
 		return brief(v.String())
 	}
 }

@@ -15,6 +15,10 @@ type fieldTable struct {
 	places []*place // by slot; nil where free
 	free   []int32
 	events map[*place]*eventSource
+
+	derived      []*derivation // by the complement of the slot; nil where free
+	freeDerived  []int32
+	derivedSlots shrinkingMap[string, int32] // by key
 }
 
 // place is a node of the trie. It lives while it, or one beneath it, is in use.
@@ -75,12 +79,20 @@ func (t *fieldTable) acquire(path path) int32 {
 
 // retain is acquire for a slot that is already held.
 func (t *fieldTable) retain(slot int32) {
+	if slot < 0 {
+		t.derived[^slot].uses++
+		return
+	}
 	for p := t.places[slot]; p != nil; p = p.parent {
 		p.uses++
 	}
 }
 
 func (t *fieldTable) release(slot int32) {
+	if slot < 0 {
+		t.releaseDerived(slot)
+		return
+	}
 	for p := t.places[slot]; p != nil; p = p.parent {
 		if p.uses--; p.uses == 0 && p.parent != nil {
 			t.releaseEvent(p)

@@ -34,6 +34,7 @@ type program struct {
 	once    sync.Once
 	fields  *fieldTable
 	bound   *node
+	weight  int
 	readers sync.Pool
 }
 
@@ -90,18 +91,21 @@ func (f *Filter) Fields() []Field {
 // Match reports whether the filter is true of m. It fails if the payload is
 // broken or over a limit, or with ErrCostly. To match many filters, use an Index.
 func (f *Filter) Match(m Message) (bool, error) {
-	t, err := f.Truth(m)
-	return t == True, err
+	t := Unknown
+	err := f.run(m, f.program().weight, func(e *evaluator, root *node) { t = e.test(root) })
+	return t == True && err == nil, err
 }
 
 // Truth is Match, but tells false from unknown. After an error it is Unknown.
+// It is for diagnosis, and always brief: it also fails with ErrCostly for a large
+// filter on a large message, which Match would see through.
 func (f *Filter) Truth(m Message) (t Truth, err error) {
-	err = f.run(m, func(e *evaluator, root *node) { t = e.test(root) })
+	err = f.run(m, readingSteps, func(e *evaluator, root *node) { t = e.test(root) })
 	return pick(err == nil, t, Unknown), err
 }
 
-// run reads m and calls use with an evaluator that has one budget of steps.
-func (f *Filter) run(m Message, use func(*evaluator, *node)) error {
+// run reads m and calls use with an evaluator that has the budget of a filter of some weight.
+func (f *Filter) run(m Message, weight int, use func(*evaluator, *node)) error {
 	p := f.program()
 	e, ok := p.readers.Get().(*evaluator)
 	if !ok {
@@ -111,11 +115,11 @@ func (f *Filter) run(m Message, use func(*evaluator, *node)) error {
 	if err := e.read(m); err != nil {
 		return err
 	}
-	e.begin()
+	e.begin(e.budget(weight))
 	use(e, p.bound)
 	if e.exhausted() {
 		return fmt.Errorf("%w: it needs over %d steps for this message; simplify its patterns and nested any/all, or raise limits.steps",
-			ErrCostly, e.budget())
+			ErrCostly, e.granted)
 	}
 	return nil
 }
@@ -129,6 +133,7 @@ func (f *Filter) program() *program {
 	p.once.Do(func() {
 		p.fields = newFieldTable()
 		p.bound = p.fields.bind(p.root)
+		p.weight = p.root.weight()
 	})
 	return p
 }

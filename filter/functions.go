@@ -67,13 +67,21 @@ func rounding(f func(float64) float64) func(*evaluator, Value) Value {
 
 // mapping changes each character, writing to the evaluator's scratch space.
 func mapping(f func(rune) rune) func(*evaluator, Value) Value {
+	var ascii [utf8.RuneSelf]byte
+	for r := range rune(len(ascii)) {
+		ascii[r] = byte(f(r))
+	}
 	return func(e *evaluator, v Value) Value {
 		if !v.isText() || !e.spend(len(v.text)/2) {
 			return Value{}
 		}
 		start := len(e.scratch)
 		for _, r := range v.text {
-			e.scratch = utf8.AppendRune(e.scratch, f(r))
+			if r < utf8.RuneSelf {
+				e.scratch = append(e.scratch, ascii[r])
+			} else {
+				e.scratch = utf8.AppendRune(e.scratch, f(r))
+			}
 		}
 		return StringValue(view(e.scratch[start:]))
 	}

@@ -8,7 +8,7 @@ func (f *Filter) Implies(g *Filter) bool {
 	}
 	a, b := f.tree(), g.tree()
 	p := prover{effort: 200_000}
-	return p.implies(termOf(a, false), termOf(b, false)) || p.effort <= 0 && a.String() == b.String()
+	return p.implies(termOf(a, false, isField), termOf(b, false, isField)) || p.effort <= 0 && a.String() == b.String()
 }
 
 // prover bounds a search that is exponential at worst.

@@ -28,6 +28,7 @@ type check struct {
 	id       int    // small, and unique among the index's checks
 	key      string // the filter's canonical form
 	leftover *node  // or nil
+	weight   int    // of leftover
 }
 
 // member is one call of Add.
@@ -67,7 +68,7 @@ func (ix *Index[T]) Add(f *Filter, value T) Handle {
 func (ix *Index[T]) join(root *node) *member[T] {
 	planner := planner{fields: ix.fields}
 	defer planner.done()
-	plan := planner.whole(termOf(root, false))
+	plan := planner.whole(root, false)
 	key := ""
 	if len(plan.clauses) > 1 || plan.leftover != nil {
 		key = root.String()
@@ -94,7 +95,7 @@ func (ix *Index[T]) join(root *node) *member[T] {
 			ix.fields.retain(p.slot)
 		}
 		e.postings[i].Value = clause{entry: e, probes: probes}
-		ix.root.add(&e.postings[i], 0)
+		ix.root.add(&e.postings[i], 0, ix.fields)
 	}
 	return &block.member
 }
@@ -106,6 +107,7 @@ func (ix *Index[T]) addCheck(e *entry, key string, leftover []Term) {
 	}
 	if leftover != nil {
 		e.check.leftover = ix.fields.bind(Term{Op: OpAnd, Terms: leftover}.node())
+		e.check.weight = e.check.leftover.weight()
 	}
 	ix.shared.put(key, e)
 }

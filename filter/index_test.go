@@ -34,6 +34,13 @@ var shapes = [][2]string{
 	{`%[1]d in l`, `{"l":[%[1]d,"a",%[1]d]}`},
 	{`x in %[1]d..%[1]d.5 && y > 0 && z <= %[1]d`, `{"x":%[1]d.25,"y":1,"z":0}`},
 	{`t >= "2026-03-01T%04[1]d:00" && t < "2026-03-01T%04[1]d:30"`, `{"t":"2026-03-01T%04[1]d:15"}`},
+	{`lower(s) == "c%[1]d"`, `{"s":"C%[1]d"}`},
+	{`a - b == %[1]d && ok`, `{"a":%[1]d,"b":0,"ok":true}`},
+	{`f%[1]d * 2 > 1`, `{"f%[1]d":1}`},
+	{`date(t) >= date("2026-03-01T10:00:00.%04[1]d") && date(t) < date("2026-03-01T10:00:00.%04[1]d5")`, `{"t":"2026-03-01T11:00:00.%04[1]d+01:00"}`},
+	{`any(items, .sku == "x%[1]d")`, `{"items":[{"sku":"x%[1]d"},7,{"sku":"x","qty":1},{"sku":"x%[1]d"}]}`},
+	{`any(items, .sku == "x%[1]d" && .qty > 1)`, `{"items":[{"sku":"x%[1]d","qty":2}]}`},
+	{`s matches "(?i)gate +<%[1]d>"`, `{"s":"at Gate <%[1]d>"}`},
 	{`f%[1]d > f`, `{"f%[1]d":2,"f":1}`},
 	{`has(l[%[1]d].a) || $ce.e%[1]d == 1`, `{"specversion":"1.0","e%[1]d":1}`},
 }
@@ -51,10 +58,10 @@ func TestEveryLookupFindsItsFilterAndLeavesNothingBehind(t *testing.T) {
 			if got, err := matcher.Match(m); !slices.Equal(got, []int{i}) {
 				t.Fatalf("%s on %s: got %v, %v", shape[0], m.Payload, got, err)
 			}
-			if checked := count(matcher.checked, matcher.serial); checked > 4 {
+			if checked := count(matcher.checked, matcher.serial); checked > mostUnsorted {
 				t.Fatalf("%s on %s: %d filters were candidates", shape[0], m.Payload, checked)
 			}
-			if i == 0 && testing.AllocsPerRun(20, func() { _, _ = matcher.Match(m) }) > 0 {
+			if i == 0 && !strings.Contains(shape[0], "matches") && testing.AllocsPerRun(20, func() { _, _ = matcher.Match(m) }) > 0 {
 				t.Errorf("%s allocates", shape[0])
 			}
 			ix.Remove(handles[i])
@@ -62,7 +69,7 @@ func TestEveryLookupFindsItsFilterAndLeavesNothingBehind(t *testing.T) {
 				t.Fatalf("%s on %s: got %v after its removal", shape[0], m.Payload, got)
 			}
 		}
-		if ix.root.fork != nil || ix.root.postings != nil || len(ix.fields.places) != int(origins) || len(ix.fields.events)+ix.shared.len()+ix.Len() > 0 {
+		if ix.root.fork != nil || ix.root.postings != nil || len(ix.fields.places) != int(origins) || len(ix.fields.events)+len(ix.fields.derived)+ix.shared.len()+ix.Len() > 0 {
 			t.Errorf("%s: the index is not empty: %+v %+v", shape[0], ix, ix.fields)
 		}
 	}

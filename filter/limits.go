@@ -12,9 +12,9 @@ type Limits struct {
 	Nesting int
 	// PayloadBytes is the largest payload. The default is 1 MiB.
 	PayloadBytes int
-	// Steps is the most work that one filter may do on one message, beyond an
-	// allowance that grows with the message's size. A step is one operator, or
-	// a few bytes read: about 10 ns. The default is 1,000,000.
+	// Steps is the most work that one filter may do on one message, beyond what
+	// each of its operators needs to go through the message once. A step is one
+	// operator, or a few bytes read: about 10 ns. The default is 1,000,000.
 	Steps int
 }
 

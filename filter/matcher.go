@@ -1,10 +1,8 @@
 package filter
 
 import (
-	"encoding/binary"
-	"math/bits"
-	"strings"
-	"time"
+	"errors"
+	"slices"
 
 	"github.com/coppice-mq/coppice/filter/internal/boxes"
 )
@@ -14,43 +12,75 @@ import (
 type Matcher[T any] struct {
 	index           *Index[T]
 	e               evaluator
+	results         results
 	matches, costly []T
-	debts           debts
+
+	payer    func(T) string
+	purse    purse
+	deferred []Deferral[T]
 
 	serial  uint64   // of the current message
 	checked []uint64 // by a check's id, the last message that it saw
 	boxes   boxes.Searcher[clause]
-	entered map[link]bool // by way of an item or a substring, which may repeat
+	sifted  []uint64
+	// The links entered by way of an item or a substring, which may repeat: the first few, and the rest.
+	entered     []link
+	moreEntered map[link]bool
 }
+
+// ErrStopped is the error of a match that its pause has ended.
+var ErrStopped = errors.New("the match was stopped")
 
 // NewMatcher returns a matcher, which sees later changes to the index.
 func (ix *Index[T]) NewMatcher() *Matcher[T] {
-	return &Matcher[T]{
-		index:   ix,
-		e:       evaluator{reader: reader{fields: ix.fields, limits: ix.limits}},
-		entered: map[link]bool{},
-	}
+	return &Matcher[T]{index: ix, e: evaluator{reader: reader{fields: ix.fields, limits: ix.limits}}}
 }
+
+// Pause has Match call pause after about each millisecond of work, so that its caller can let others take a turn. The
+// index must not change meanwhile. If pause reports false, Match fails with ErrStopped.
+func (m *Matcher[T]) Pause(pause func() bool) { m.e.pause = pause }
 
 // Match returns the value of each filter that matches, once, in no fixed
 // order. The slice lasts until the next call. An error means that the message
 // is rejected, and says why. For JSON and headers, Match does not allocate.
 func (m *Matcher[T]) Match(msg Message) ([]T, error) {
 	clear(m.matches)
-	m.matches, m.costly = m.matches[:0], nil
+	m.matches, m.costly, m.deferred = m.matches[:0], nil, nil
 	if err := m.e.read(msg); err != nil {
 		return nil, err
 	}
+	m.prepare()
+	m.visit(link{cell: &m.index.root}, 0)
+	if m.payer != nil {
+		m.settle()
+	}
+	if m.e.stopped {
+		m.e.stopped, m.costly, m.deferred = false, nil, nil
+		return nil, ErrStopped
+	}
+	return m.matches, nil
+}
+
+// Read is Match for the sake of Value alone.
+func (m *Matcher[T]) Read(msg Message) error { return m.e.read(msg) }
+
+// prepare forgets the last message, and makes room for what the index now holds.
+func (m *Matcher[T]) prepare() {
 	m.serial++
-	m.debts.earn(m.e.allowance())
+	m.purse.open(m.e.size)
 	if ids := m.index.shared.len() + len(m.index.freeIDs); ids > len(m.checked) || ids < len(m.checked)/8 {
 		m.checked = make([]uint64, 2*ids)
 	}
+	if n := len(m.e.fields.derived); n > 0 || len(m.results.known) > 0 {
+		if m.results.forget(keptScratch); n > len(m.results.known) || n <= len(m.results.known)/8 {
+			m.results.known = make([]result, 2*n)
+		}
+	}
 	if len(m.entered) > 0 {
 		clear(m.entered)
+		clear(m.moreEntered)
+		m.entered = m.entered[:0]
 	}
-	m.visit(link{cell: &m.index.root}, 0)
-	return m.matches, nil
 }
 
 // Value returns what a watched field held in the last message. It shares that
@@ -62,22 +92,67 @@ func (m *Matcher[T]) Value(s Slot) Value {
 	return m.e.slots[s].detached()
 }
 
-// Costly returns the filters that the last message showed to be too costly,
-// and that were therefore not matched against it. Either one ran out of steps,
-// or it has kept spending more than its messages allow, by 16 times
-// Limits.Steps in all. The caller should remove them and tell their owners.
+// Costly returns the filters that ran out of steps on the last message, and
+// were therefore not matched against it. One whose work is in proportion to the
+// message never does. The caller should remove them and tell their owners.
 func (m *Matcher[T]) Costly() []T { return m.costly }
 
-// Idle reports that the matcher's owner has waited so long for a message.
-// Filters may spend that time, since it holds nobody up.
-func (m *Matcher[T]) Idle(waited time.Duration) {
-	m.debts.earn(int(min(waited, time.Second) / stepTime))
+// try applies a posting's remaining probes one by one, which beats lookups while they are few.
+func (m *Matcher[T]) try(p *posting, depth int) {
+	probes := p.Value.probes[depth:]
+	for i := range probes {
+		if probe := &probes[i]; probe.slot < 0 || probe.op.scans() {
+			if !m.passesAtACost(probe, debtor{entry: p.Value.entry}) {
+				return
+			}
+		} else if !m.e.passes(probe, &m.e.slots[probe.slot].Value) {
+			return
+		}
+	}
+	m.candidate(p.Value.entry)
 }
 
-func (m *Matcher[T]) try(p *posting, depth int) {
-	if m.e.passes(p.Value.probes[depth:]) {
-		m.candidate(p.Value.entry)
+func (m *Matcher[T]) passesAtACost(p *probe, d debtor) bool {
+	if p.slot >= 0 {
+		v := &m.e.slots[p.slot].Value
+		return m.afford(d, p.op.steps(v)) && m.e.passes(p, v)
 	}
+	values, steps := m.derived(p.slot, d), 0
+	for i := range values {
+		steps += p.op.steps(&values[i])
+	}
+	if !m.afford(d, steps) {
+		return false
+	}
+	for i := range values {
+		if m.e.passes(p, &values[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+// derived returns the values of a derivation. It has none if its work is left undone.
+func (m *Matcher[T]) derived(slot int32, d debtor) []Value {
+	if known := &m.results.known[^slot]; known.done {
+		return known.values
+	}
+	m.e.begin(m.grant(d))
+	values := m.e.derive(slot, &m.results)
+	steps := m.e.spent() + candidateSteps
+	m.bill(d, steps, steps/d.clauses(), m.e.exhausted())
+	return values
+}
+
+// single returns what a slot holds that has one value at most.
+func (m *Matcher[T]) single(slot int32, b *branch) Value {
+	if slot >= 0 {
+		return m.e.slots[slot].Value
+	}
+	if values := m.derived(slot, debtor{branch: b}); len(values) > 0 {
+		return values[0]
+	}
+	return Value{}
 }
 
 // visit goes on from a link that the message reached by passing depth probes.
@@ -100,26 +175,60 @@ func (m *Matcher[T]) visit(l link, depth int) {
 	}
 	if c.fork.many.len() > 0 {
 		for _, slot := range m.e.found {
-			for _, b := range c.fork.many.get(slot) {
-				m.follow(b, depth+1)
+			if slot >= 0 {
+				m.followAll(c.fork.many.get(slot), depth+1)
 			}
 		}
+		m.followAll(c.fork.many.get(noAnchor), depth+1)
+	}
+}
+
+func (m *Matcher[T]) followAll(branches []*branch, depth int) {
+	for _, b := range branches {
+		m.follow(b, depth)
 	}
 }
 
 // follow visits what lies beyond the probes of b that the message passes.
 func (m *Matcher[T]) follow(b *branch, depth int) {
-	route := b.routes[0]
-	v := &m.e.slots[route.slot].Value
-	if v.kind == Missing {
-		return
+	switch route := &b.routes[0]; {
+	case route.op == probeRange:
+		m.search(b)
+	case route.op == probeOther:
+		m.sift(b)
+	case route.slot < 0:
+		m.followDerived(b, depth)
+	default:
+		switch v := &m.e.slots[route.slot].Value; {
+		case v.kind == Missing:
+		case route.op == probeEqual:
+			m.visit(b.lookUp(v), depth)
+		case !route.op.scans() || m.afford(debtor{branch: b}, b.steps(v)):
+			m.seek(b, v, depth, false)
+		}
 	}
-	switch route.op {
+}
+
+func (m *Matcher[T]) followDerived(b *branch, depth int) {
+	values, steps := m.derived(b.routes[0].slot, debtor{branch: b}), 0
+	for i := range values {
+		steps += b.steps(&values[i])
+	}
+	if m.afford(debtor{branch: b}, steps) {
+		for i := range values {
+			m.seek(b, &values[i], depth, len(values) > 1)
+		}
+	}
+}
+
+// seek looks up one value in b. If the value is one of several, they may lead to the same link.
+func (m *Matcher[T]) seek(b *branch, v *Value, depth int, several bool) {
+	switch b.routes[0].op {
 	case probeEqual:
-		m.visit(b.lookUp(v), depth)
+		m.reach(b.lookUp(v), depth, several)
 	case probePrefix:
 		for i := 0; v.isText() && i < len(b.lengths) && b.lengths[i].bytes <= len(v.text); i++ {
-			m.visit(b.find(0, v.text[:b.lengths[i].bytes]), depth)
+			m.reach(b.find(0, v.text[:b.lengths[i].bytes]), depth, several)
 		}
 	case probeItem:
 		made := len(m.e.scratch)
@@ -131,45 +240,42 @@ func (m *Matcher[T]) follow(b *branch, depth int) {
 			m.within(b, v.text, depth)
 		}
 	case probePresent:
-		m.visit(b.numbers.get(0), depth)
-	case probeRange:
-		m.search(b)
+		m.reach(b.numbers.get(0), depth, several)
+	}
+}
+
+func (m *Matcher[T]) reach(l link, depth int, mayRepeat bool) {
+	if mayRepeat {
+		m.enter(l, depth)
+	} else {
+		m.visit(l, depth)
 	}
 }
 
 // enter visits a link unless this message already has.
 func (m *Matcher[T]) enter(l link, depth int) {
-	if l != (link{}) && !m.entered[l] {
-		m.entered[l] = true
-		m.visit(l, depth)
-	}
-}
-
-// within searches text for each substring of b or, if that is cheaper, looks
-// up each piece of the text.
-func (m *Matcher[T]) within(b *branch, text string, depth int) {
-	if b.texts.len() == 0 && b.links*(2+len(text)/64) < len(b.lengths)*len(text) {
-		for key, l := range b.numbers.m {
-			var sought [8]byte
-			binary.LittleEndian.PutUint64(sought[:], key)
-			if strings.Contains(text, view(sought[:(bits.Len64(key)+7)/8])) {
-				m.visit(l, depth)
-			}
-		}
+	const few = 16
+	switch {
+	case l == link{} || slices.Contains(m.entered, l):
 		return
+	case len(m.entered) < few:
+		m.entered = append(m.entered, l)
+	case m.moreEntered[l]:
+		return
+	case m.moreEntered == nil:
+		m.moreEntered = map[link]bool{l: true}
+	default:
+		m.moreEntered[l] = true
 	}
-	for _, length := range b.lengths {
-		for i := range len(text) - length.bytes + 1 {
-			m.enter(b.find(0, text[i:i+length.bytes]), depth)
-		}
-	}
+	m.visit(l, depth)
 }
 
 func (m *Matcher[T]) search(b *branch) {
 	var point [boxes.MaxAxes]float64
 	for i, axis := range b.routes[:b.count] {
+		v := m.single(axis.slot, b)
 		var ok bool
-		if point[i], ok = axis.coordinate(&m.e.slots[axis.slot].Value); !ok {
+		if point[i], ok = axis.coordinate(&v); !ok {
 			return
 		}
 	}
@@ -180,35 +286,44 @@ func (m *Matcher[T]) search(b *branch) {
 
 // candidate takes an entry that has a clause which the message passes.
 func (m *Matcher[T]) candidate(e *entry) {
-	list := &m.matches
 	if c := e.check; c != nil {
 		if m.checked[c.id] == m.serial {
 			return
 		}
 		m.checked[c.id] = m.serial
 		if c.leftover != nil {
-			if list = m.evaluate(c); list == nil {
-				return
-			}
+			m.evaluate(e)
+			return
 		}
 	}
-	for member, _ := e.members.(*member[T]); member != nil; member = member.next {
-		*list = append(*list, member.value)
-	}
+	m.matches = appendMembers(m.matches, e)
 }
 
-// evaluate returns the list that a check's filters belong on, or nil.
-func (m *Matcher[T]) evaluate(c *check) *[]T {
-	made := len(m.e.scratch)
-	m.e.begin()
-	result := m.e.test(c.leftover)
-	m.e.scratch = m.e.scratch[:made]
-	spent := m.e.budget() - m.e.steps
-	switch {
-	case m.e.exhausted(), spent > m.e.allowance() && m.debts.charge(c, spent)/mostDebt > m.e.limits.Steps:
-		return &m.costly
-	case result == True:
-		return &m.matches
+func appendMembers[T any](values []T, e *entry) []T {
+	for member, _ := e.members.(*member[T]); member != nil; member = member.next {
+		values = append(values, member.value)
 	}
-	return nil
+	return values
+}
+
+// evaluate runs an entry's leftover terms.
+func (m *Matcher[T]) evaluate(e *entry) {
+	made, d := len(m.e.scratch), debtor{entry: e}
+	budget, grant := m.e.budget(e.check.weight), m.grant(d)
+	m.e.begin(min(budget, grant))
+	result := m.e.test(e.check.leftover)
+	m.e.scratch = m.e.scratch[:made]
+	steps := m.e.spent() + candidateSteps
+	switch before := len(m.matches); {
+	case m.e.exhausted() && budget <= grant:
+		m.costly = appendMembers(m.costly, e)
+		m.bill(d, steps, 0, false)
+	case m.e.exhausted():
+		m.bill(d, steps, steps, true)
+	case result == True:
+		m.matches = appendMembers(m.matches, e)
+		m.bill(d, steps, steps-slightSteps*(len(m.matches)-before), false)
+	default:
+		m.bill(d, steps, steps, false)
+	}
 }

@@ -86,8 +86,12 @@ func compare(op string, a, b any) any {
 	y, isY := asNumber(b)
 	p, isP := a.(bool)
 	q, isQ := b.(bool)
+	d, isD := a.(moment)
+	e, isE := b.(moment)
 	var c int
 	switch {
+	case isD && isE:
+		c = strings.Compare(string(d), string(e))
 	case isS && isT:
 		c = strings.Compare(s, t)
 	case isX && isY:
@@ -161,9 +165,10 @@ func calculate(op string, a, b any) any {
 var (
 	someNumbers = []string{"0", "1", "2", "3", "-1", "2.5", "2.0", "-0.0", "1e0", "9007199254740992", "9007199254740993",
 		"9223372036854775807", "-9223372036854775808", "9.3e18", "1e308"}
-	someStrings = []string{`"a"`, `"ab"`, `"b"`, `""`, `"1"`, `"\u0061"`, `"Ö"`, `"ö"`, `"2026-03-01T10:00"`, `"2026-03-01T10:30"`, `"2026-03-01T11:00"`}
-	someKeys    = []string{`"a"`, `"b"`, `"c"`, `"o"`, `"l"`, `"\u0061"`, `"a b"`}
-	someFields  = map[string][]any{
+	someStrings = []string{`"a"`, `"ab"`, `"b"`, `""`, `"1"`, `"\u0061"`, `"Ö"`, `"ö"`, `"2026-03-01T10:00"`, `"2026-03-01T10:30"`, `"2026-03-01T11:00"`,
+		`"AB"`, `"\u212aelvin  Sign"`, `"ſs"`, `"2026-03-01T10:00:00.0000001Z"`, `"9999-03-01T10:00:00Z"`}
+	someKeys   = []string{`"a"`, `"b"`, `"c"`, `"o"`, `"l"`, `"\u0061"`, `"a b"`}
+	someFields = map[string][]any{
 		"a": {"a"}, "b": {"b"}, "c": {"c"}, "`a b`": {"a b"}, `$env["a"]`: {"a"},
 		"o.a": {"o", "a"}, `o["b"]`: {"o", "b"}, "l[0]": {"l", 0}, "l[1].a": {"l", 1, "a"}, "l[-1]": {"l", -1},
 	}
@@ -294,7 +299,7 @@ func negated(src string, e expression) expression {
 
 func drawLeaf(t *rapid.T, inItem bool) expression {
 	f, v, w := drawField(t, inItem), literal(drawScalar(t)), literal(drawScalar(t))
-	switch upTo(t, 14) {
+	switch upTo(t, 19) {
 	case 4:
 		return expression{f.src + fmt.Sprintf(oneOf(t, " in [%s, %s]", " IN (%s, %s)"), v.src, w.src), func(m world) any {
 			return or(compare("==", f.eval(m), v.eval(m)), compare("==", f.eval(m), w.eval(m)))
@@ -323,6 +328,12 @@ func drawLeaf(t *rapid.T, inItem bool) expression {
 		return overItems(v.src+" in l", func(m world) any { return compare("==", v.eval(m), plain(m.item)) })
 	case 14:
 		return drawComparison(t, v, f)
+	case 15, 16:
+		return drawFunctionTest(t, f)
+	case 17:
+		return drawPatternTest(t, f)
+	case 18, 19:
+		return drawNotIn(t, f)
 	}
 	return drawComparison(t, f, v)
 }

@@ -183,7 +183,7 @@ func fold(n *node) *node {
 	if !every(n.args, func(arg *node) bool { return arg.op == opConst }) {
 		return n
 	}
-	e := evaluator{steps: math.MaxInt32}
+	e := evaluator{meter: meter{steps: unlimited}}
 	if v := e.value(n); v.kind != Missing {
 		return constant(v.Clone(), n.pos)
 	}

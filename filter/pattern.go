@@ -3,8 +3,10 @@ package filter
 import (
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -20,9 +22,10 @@ const (
 // pattern is a compiled regular expression and what is known of its cost.
 type pattern struct {
 	*regexp.Regexp
-	size   int    // about how many instructions it has
-	prefix string // every match starts with this
-	needle string // every match contains this
+	size int // about how many instructions it has
+	// literal is the whole pattern, if it is no more than that, and prefix is what every match starts with.
+	literal, prefix needle
+	choices         []choice // every match satisfies these
 }
 
 func (p *parser) patternText(operator string) token {
@@ -56,7 +59,8 @@ func (p *parser) compile(left *node, src string, pos int32) *node {
 	if re.Regexp, err = regexp.Compile(src); err != nil {
 		p.refusePattern(pos, err)
 	}
-	re.prefix, re.needle = literalsOf(tree)
+	re.literal, re.prefix, re.choices = literalOf(tree), prefixOf(tree), choicesOf(tree)
+	re.choices = slices.Clone(re.choices[:min(len(re.choices), 2)])
 	n := newNode(opMatches, left)
 	n.re = re
 	return n
@@ -82,26 +86,48 @@ func patternSize(re *syntax.Regexp) int {
 	return min(size, largestPatterns+1)
 }
 
-// literalsOf finds text that any match must start with, and must contain.
-func literalsOf(re *syntax.Regexp) (prefix, needle string) {
-	parts := []*syntax.Regexp{re}
-	if re.Op == syntax.OpConcat {
-		parts = re.Sub
+func (re *pattern) stepsPerByte() int { return 1 + re.size/8 }
+
+func (e *evaluator) matches(v Value, re *pattern) Truth {
+	if !v.isText() {
+		return Unknown
 	}
-	for i, part := range parts {
-		text := string(part.Rune)
-		// U+FFFD in a pattern also matches any byte that is not UTF-8.
-		if part.Op != syntax.OpLiteral || part.Flags&syntax.FoldCase != 0 || strings.ContainsRune(text, utf8.RuneError) {
-			continue
+	if re.literal.text != "" {
+		made := len(e.scratch)
+		if re.literal.folded {
+			v = foldCase.call(e, v)
 		}
-		if i == 1 && parts[0].Op == syntax.OpBeginText {
-			prefix = text
-		}
-		if len(text) > len(needle) {
-			needle = text
+		found := e.textTest(opContains, v, StringValue(re.literal.text))
+		e.scratch = e.scratch[:made]
+		return found
+	}
+	for _, c := range re.choices {
+		if len(c) == 1 && !c[0].folded && e.textTest(opContains, v, StringValue(c[0].text)) != True {
+			return False
 		}
 	}
-	return prefix, needle
+	// A running match cannot be stopped but through its reader, which is slower. So one that needs no pause pays before it starts.
+	steps := 8 + len(v.text)*re.stepsPerByte()
+	if steps > stretch && e.pause != nil {
+		return truth(re.MatchReader(&paidText{e, v.text, re.stepsPerByte()}))
+	}
+	return truth(e.spend(steps) && re.MatchString(v.text))
+}
+
+// paidText pays for each character as a pattern reads it, and ends early when it cannot.
+type paidText struct {
+	e            *evaluator
+	rest         string
+	stepsPerByte int
+}
+
+func (t *paidText) ReadRune() (r rune, size int, err error) {
+	r, size = utf8.DecodeRuneInString(t.rest)
+	if size == 0 || !t.e.spend(size*t.stepsPerByte) {
+		return 0, 0, io.EOF
+	}
+	t.rest = t.rest[size:]
+	return r, size, nil
 }
 
 // like turns a LIKE pattern into the cheapest test that means the same.

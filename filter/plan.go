@@ -2,7 +2,6 @@ package filter
 
 import (
 	"cmp"
-	"math/bits"
 	"slices"
 
 	"github.com/coppice-mq/coppice/filter/internal/boxes"
@@ -17,6 +16,8 @@ type plan struct {
 	// weak marks clauses that most messages pass, which are worth having only
 	// where there are no others.
 	weak bool
+	// late marks clauses that turn fewer messages away than a range does, or cost more to try. They are not put before one.
+	late bool
 	size int // the values and ranges in the term
 }
 
@@ -27,11 +28,8 @@ const mostProbes = 8
 type planner struct {
 	fields *fieldTable
 	slots  []int32
-}
-
-func (p *planner) slot(field *node) int32 {
-	p.slots = append(p.slots, p.fields.acquire(field.path))
-	return p.slots[len(p.slots)-1]
+	// arrays are those whose items are in scope, from the outermost.
+	arrays []*node
 }
 
 func (p *planner) done() {
@@ -40,28 +38,8 @@ func (p *planner) done() {
 	}
 }
 
-// mostScans bounds the probes of one filter that go through an array or a text
-// by themselves. Only leftover terms are metered, so any more must be those.
-const mostScans = 4
-
-// whole plans a filter.
-func (p *planner) whole(t Term) plan {
-	out, scans := p.plan(t), 0
-	isScan := func(p probe) bool { return p.op == probeItem || p.op == probeWithin }
-	// A clause's first probe is a lookup that all filters share.
-	for _, c := range out.clauses {
-		for i := 1; i < len(c); i++ {
-			scans += pick(isScan(c[i]), 1, 0)
-		}
-	}
-	if scans > mostScans {
-		for i, c := range out.clauses {
-			out.clauses[i] = c[:1+len(slices.DeleteFunc(c[1:], isScan))]
-		}
-		out.leftover = []Term{t}
-	}
-	return out
-}
+// whole plans a condition, or its negation.
+func (p *planner) whole(n *node, negated bool) plan { return p.plan(termOf(n, negated, p.isOperand)) }
 
 func (p *planner) plan(t Term) plan {
 	switch t.Op {
@@ -86,79 +64,12 @@ func unindexed(t Term, guard []probe) plan {
 	return plan{clauses: [][]probe{guard}, leftover: []Term{t}, weak: true, size: 1}
 }
 
-func (p *planner) present(field *node) []probe {
-	if field == nil {
-		return nil
-	}
-	return []probe{{route: route{slot: p.slot(field), op: probePresent}}}
-}
-
-func (p *planner) in(t Term) plan {
-	slot, size := p.slot(t.source), len(t.Ranges)
-	out := plan{size: size, weak: t.Ranges[0].Low.kind == Missing && t.Ranges[size-1].High.kind == Missing}
-	if out.weak && size > 2 {
-		return unindexed(t, p.present(t.source))
-	}
-	for _, r := range t.Ranges {
-		probes, exact := rangeProbes(slot, t.Kind, r)
-		if out.clauses = append(out.clauses, probes); !exact && out.leftover == nil {
-			out.leftover = []Term{t}
-		}
-	}
-	return out
-}
-
-func (p *planner) opaque(t Term) plan {
-	switch n := t.source; {
-	case t.negated:
-	case n.op == opIn && n.args[1].op == opField && (n.args[0].isConst(String) || n.args[0].isConst(Number)):
-		return plan{clauses: [][]probe{{valueProbe(p.slot(n.args[1]), probeItem, n.args[0].value)}}, size: 1}
-	case len(n.args) == 0 || n.args[0].op != opField:
-	case n.op == opMatches && n.re.prefix != "":
-		guard := valueProbe(p.slot(n.args[0]), probePrefix, StringValue(n.re.prefix))
-		return plan{clauses: [][]probe{{guard}}, leftover: []Term{t}, size: 1}
-	case n.op == opMatches && n.re.needle != "":
-		return p.within(t, n.re.needle)
-	case (n.op == opContains || n.op == opEndsWith) && n.args[1].isConst(String) && n.args[1].value.text != "":
-		return p.within(t, n.args[1].value.text)
-	}
-	return unindexed(t, p.present(neededField(t.source)))
-}
-
-// within guards a term whose field must contain needle. A lookup costs by the
-// distinct lengths sought, so it seeks the needle's two ends, cut to a power of two.
-func (p *planner) within(t Term, needle string) plan {
-	slot, length := p.slot(t.source.args[0]), min(1<<(bits.Len(uint(len(needle)))-1), 8)
-	probes := []probe{valueProbe(slot, probeWithin, StringValue(needle[len(needle)-length:]))}
-	if length < len(needle) {
-		probes = append(probes, valueProbe(slot, probeWithin, StringValue(needle[:length])))
-	}
-	return plan{clauses: [][]probe{probes}, leftover: []Term{t}, size: 1}
-}
-
-// neededField returns a field without which n is unknown, or nil.
-func neededField(n *node) *node {
-	switch n.op {
-	case opField:
-		return n
-	case opAnd, opOr, opIsNil, opHas, opCoalesce, opChoose, opList:
-		return nil
-	case opAny, opAll, opCount:
-		return neededField(n.args[0])
-	}
-	for _, arg := range n.args {
-		if field := neededField(arg); field != nil {
-			return field
-		}
-	}
-	return nil
-}
-
 func (p *planner) or(t Term) plan {
 	var out plan
 	for _, term := range t.Terms {
 		part := p.plan(term)
 		out.clauses, out.size, out.weak = append(out.clauses, part.clauses...), out.size+part.size, out.weak || part.weak
+		out.late = out.late || part.late
 		if part.leftover != nil && out.leftover == nil {
 			out.leftover = []Term{t}
 		}
@@ -184,14 +95,17 @@ func (p *planner) and(t Term) plan {
 	}
 	// Single clauses come first as they are free; then the longest list, as
 	// that suggests a field with many values, which tells messages apart.
-	rank := func(f factor) int { return pick(f.weak, 0, pick(len(f.clauses) == 1, -1<<30, -len(f.clauses))) }
+	rank := func(f factor) int {
+		return pick(f.weak, 1, pick(f.late, 0, pick(len(f.clauses) == 1, -1<<30, -len(f.clauses)-1)))
+	}
 	slices.SortStableFunc(factors, func(a, b factor) int { return cmp.Compare(rank(a), rank(b)) })
 	tries := 2 * mostProbes
 	for _, f := range factors {
 		useless := f.weak && len(out.clauses) > 0 && len(out.clauses[0]) > 0
-		if !useless && tries > 0 && len(out.clauses)*len(f.clauses) <= 4*out.size+16 {
+		if !useless && tries > 0 && (!f.late || !slices.ContainsFunc(out.clauses, endsInRange)) {
 			tries--
-			if clauses, ok := multiply(out.clauses, f.clauses); ok {
+			if clauses, ok := multiply(out.clauses, f.clauses, 4*out.size+16); ok {
+				out.late = out.late || f.late
 				out.clauses, out.leftover, out.weak = clauses, append(out.leftover, f.leftover...), out.weak && f.weak
 				continue
 			}
@@ -201,21 +115,40 @@ func (p *planner) and(t Term) plan {
 	return out
 }
 
-// multiply joins each of as with each of bs, unless a clause would be too long.
-func multiply(as, bs [][]probe) ([][]probe, bool) {
+func endsInRange(c []probe) bool { return len(c) > 0 && c[len(c)-1].op == probeRange }
+
+// multiply joins each of as with each of bs, unless a clause could not be filed, or the clauses and the values that they
+// bar would come to more than most.
+func multiply(as, bs [][]probe, most int) ([][]probe, bool) {
+	if most -= len(as) * len(bs); most < 0 {
+		return nil, false
+	}
 	clauses := make([][]probe, 0, len(as)*len(bs))
 	for _, a := range as {
 		for _, b := range bs {
 			c := slices.Concat(a, b)
 			// One order for all clauses lets those with common probes share a path.
-			slices.SortStableFunc(c, func(x, y probe) int { return cmp.Or(cmp.Compare(x.op, y.op), cmp.Compare(x.slot, y.slot)) })
-			if n := len(c); n > mostProbes || n > boxes.MaxAxes && c[n-boxes.MaxAxes-1].op == probeRange {
+			slices.SortStableFunc(c, compareProbes)
+			last := 0 // the probes that go together at the end
+			for _, p := range c {
+				if p.barred != nil {
+					most -= len(*p.barred)
+				}
+				last += pick(p.op.isLast(), 1, 0)
+			}
+			if n := len(c); n > mostProbes || most < 0 || last > boxes.MaxAxes || slices.ContainsFunc(c[n-last:], func(p probe) bool { return p.op != c[n-1].op }) {
 				return nil, false
 			}
 			clauses = append(clauses, c)
 		}
 	}
 	return clauses, true
+}
+
+// compareProbes puts fields before functions of them, which a message that is turned away then does not pay for.
+func compareProbes(x, y probe) int {
+	stage := func(p probe) int { return pick(p.op.isLast(), 2, 0) + pick(p.slot < 0, 1, 0) }
+	return cmp.Or(cmp.Compare(stage(x), stage(y)), cmp.Compare(x.op, y.op), cmp.Compare(x.slot, y.slot))
 }
 
 // node returns a condition that is true exactly when t holds.

@@ -2,15 +2,17 @@ package filter
 
 import (
 	"math"
+	"slices"
 	"strings"
 )
 
-// probe is a test of one field that the index can answer by a lookup.
+// probe is a test of one slot that the index can answer by a lookup.
 type probe struct {
 	route
-	bits uint64  // the number or boolean sought, or a range's low end
-	high float64 // a range's high end
-	text string  // the string or prefix sought
+	bits   uint64   // the number or boolean sought, or a range's low end
+	high   float64  // a range's high end
+	text   string   // the string or prefix sought
+	barred *[]Value // sorted
 }
 
 // route is what the probes that share a lookup have in common.
@@ -32,7 +34,27 @@ const (
 	probeWithin // the field is a string that contains this short one
 	probePresent
 	probeRange
+	probeOther // the field is of the route's kind, and none of the barred values
 )
+
+// scans reports whether a probe goes through its field, however long that is.
+func (op probeOp) scans() bool { return op == probeItem || op == probeWithin }
+
+// isLast reports whether a clause ends with such probes. They are looked up together.
+func (op probeOp) isLast() bool { return op >= probeRange }
+
+// steps returns what it costs to apply one probe to a value.
+func (op probeOp) steps(v *Value) int {
+	switch {
+	case op == probeItem && v.xml:
+		return itemSteps * int(uint32(v.bits))
+	case op == probeItem:
+		return 1 + len(v.text)/4
+	case op == probeWithin:
+		return 1 + len(v.text)/bytesPerStep
+	}
+	return 1
+}
 
 func valueProbe(slot int32, op probeOp, v Value) probe {
 	return probe{route: route{slot: slot, op: op, kind: v.kind, float: v.float}, bits: v.bits, text: v.text}
@@ -41,7 +63,8 @@ func valueProbe(slot int32, op probeOp, v Value) probe {
 func (p *probe) low() float64 { return math.Float64frombits(p.bits) }
 
 // coordinate places a value on the axis of a range. A string goes by the six
-// bytes after skip, which a float64 holds exactly.
+// bytes after skip, which a float64 holds exactly. A date goes by twice its
+// microseconds, and one more if it lies between two of them.
 func (r route) coordinate(v *Value) (float64, bool) {
 	switch {
 	case r.kind == Number && v.kind == Number:
@@ -49,6 +72,8 @@ func (r route) coordinate(v *Value) (float64, bool) {
 	case r.kind == Number:
 		n, ok := v.As(Number)
 		return n.Number(), ok
+	case r.kind == instant:
+		return float64(2*(int64(v.bits)*1e6+int64(v.nanos/1000)) + int64(min(v.nanos%1000, 1))), v.kind == instant
 	}
 	var n int64
 	for i := int(r.skip); i < int(r.skip)+6; i++ {
@@ -74,40 +99,36 @@ func (p *probe) equals(v *Value) bool {
 	return ok && bits == p.bits && text == p.text
 }
 
-// passes applies probes one by one, which beats lookups while they are few.
-func (r *reader) passes(probes []probe) bool {
-	for i := range probes {
-		p := &probes[i]
-		v, ok := &r.slots[p.slot].Value, false
-		switch p.op {
-		case probeEqual:
-			ok = p.equals(v)
-		case probePrefix:
-			ok = v.isText() && strings.HasPrefix(v.text, p.text)
-		case probeWithin:
-			ok = v.isText() && strings.Contains(v.text, p.text)
-		case probeItem:
-			made := len(r.scratch)
-			for items := r.items(*v); !ok && r.next(&items); r.scratch = r.scratch[:made] {
-				ok = p.equals(&items.value)
-			}
-		case probePresent:
-			ok = v.kind != Missing
-		case probeRange:
-			x, fits := p.coordinate(v)
-			ok = fits && x >= p.low() && x <= p.high
+func (r *reader) passes(p *probe, v *Value) (ok bool) {
+	switch p.op {
+	case probeEqual:
+		return p.equals(v)
+	case probePrefix:
+		return v.isText() && strings.HasPrefix(v.text, p.text)
+	case probeWithin:
+		return v.isText() && strings.Contains(v.text, p.text)
+	case probeItem:
+		made := len(r.scratch)
+		for items := r.items(*v); !ok && r.next(&items); r.scratch = r.scratch[:made] {
+			ok = p.equals(&items.value)
 		}
-		if !ok {
-			return false
-		}
+		return ok
+	case probeRange:
+		x, fits := p.coordinate(v)
+		return fits && x >= p.low() && x <= p.high
+	case probeOther:
+		w, fits := v.As(p.kind)
+		_, barred := slices.BinarySearchFunc(*p.barred, w, Value.Compare)
+		return fits && !barred
+	default:
+		return v.kind != Missing
 	}
-	return true
 }
 
 // rangeProbes returns probes that every value in r passes, and whether no
 // other value does.
 func rangeProbes(slot int32, kind Kind, r Range) (_ []probe, exact bool) {
-	if v, ok := r.Single(); ok {
+	if v, ok := r.Single(); ok && kind != instant {
 		return []probe{valueProbe(slot, probeEqual, v)}, true
 	}
 	axis := route{slot: slot, op: probeRange, kind: kind}
@@ -138,7 +159,7 @@ func (r route) end(v Value, open bool, outward float64) (_ float64, exact bool) 
 	}
 	x, _ := r.coordinate(&v)
 	switch {
-	case r.kind == String || math.Abs(x) >= 1<<53:
+	case r.kind == String || v.nanos%1000 != 0 || math.Abs(x) >= 1<<53:
 		return x, false
 	case open:
 		return math.Nextafter(x, -outward), true

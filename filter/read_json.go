@@ -1,8 +1,6 @@
 package filter
 
-import (
-	"github.com/coppice-mq/coppice/filter/internal/jsonscan"
-)
+import "github.com/coppice-mq/coppice/filter/internal/jsonscan"
 
 // The functions here follow the field table down a JSON document, and hand all
 // else to the scanner to check and skip. Each takes the position of a value
@@ -128,4 +126,29 @@ func (r *reader) jsonItem(text string, i int, p *place, room int, closing byte) 
 		return i + 1, false
 	}
 	return jsonscan.Fault(i), false
+}
+
+// jsonMember reads the last value of a key into v, from the valid object at i.
+func (r *reader) jsonMember(text string, i int, wanted string, sketch uint64, v *Value) int {
+	if i = jsonscan.Space(text, i+1); text[i] == '}' {
+		return i + 1
+	}
+	for {
+		key, escaped, at := r.json.Seek(text, i, deepestNesting, sketch)
+		if key == "" {
+			return at
+		}
+		if key = key[1 : len(key)-1]; escaped {
+			key = r.unescape(key)
+		}
+		if key == wanted {
+			i = r.jsonWhole(text, at, deepestNesting, v)
+		} else {
+			i = r.json.Skip(text, at, deepestNesting)
+		}
+		if i = jsonscan.Space(text, i); text[i] == '}' {
+			return i + 1
+		}
+		i = jsonscan.Space(text, i+1)
+	}
 }

@@ -34,25 +34,27 @@ type Term struct {
 
 // Terms returns the filter's structure. Sibling OpIn terms on one field and
 // kind are merged, so n > 1 && n < 5 is a single leaf.
-func (f *Filter) Terms() Term { return termOf(f.tree(), false) }
+func (f *Filter) Terms() Term { return termOf(f.tree(), false, isField) }
 
 // termOf returns the term that holds when n is true or, if negated, false.
-func termOf(n *node, negated bool) Term {
+// A leaf is a set of values only if it tests what isOperand accepts.
+func termOf(n *node, negated bool, isOperand func(*node) bool) Term {
 	switch n.op {
 	case opNot:
-		return termOf(n.args[0], !negated)
+		return termOf(n.args[0], !negated, isOperand)
 	case opAnd, opOr:
 		terms := make([]Term, len(n.args))
 		for i, arg := range n.args {
-			terms[i] = termOf(arg, negated)
+			terms[i] = termOf(arg, negated, isOperand)
 		}
 		return combine(pick((n.op == opAnd) != negated, OpAnd, OpOr), terms)
 	case opConst:
 		return Term{Op: pick(n.value == BoolValue(!negated), OpAnd, OpOr)}
-	case opField:
+	}
+	if n.op < opAnd && isOperand(n) {
 		return setTerm(n, Bool, []Range{point(BoolValue(true))}, negated)
 	}
-	if len(n.args) > 0 && n.args[0].op == opField {
+	if n.op >= opAnd && isOperand(n.args[0]) {
 		if t, ok := fieldTerm(n, n.args[0], negated); ok {
 			return t
 		}
@@ -60,13 +62,23 @@ func termOf(n *node, negated bool) Term {
 	return Term{Op: termOpaque, source: n, negated: negated}
 }
 
-// fieldTerm handles a condition n whose first operand is a field.
+func isField(n *node) bool { return n.op == opField }
+
+// nameOf names a field, or a function of fields.
+func nameOf(operand *node) Field {
+	if isField(operand) {
+		return operand.path.field()
+	}
+	return Field{operand.String()}
+}
+
+// fieldTerm handles a condition n whose first operand is a field, or a function of fields.
 func fieldTerm(n, field *node, negated bool) (Term, bool) {
 	switch n.op {
 	case opIsNil:
-		return Term{Op: pick(negated, termNotNil, termNil), Field: field.path.field(), source: field}, true
+		return Term{Op: pick(negated, termNotNil, termNil), Field: nameOf(field), source: field}, isField(field)
 	case opHas:
-		return Term{Op: pick(negated, termMissing, termHas), Field: field.path.field(), source: field}, true
+		return Term{Op: pick(negated, termMissing, termHas), Field: nameOf(field), source: field}, isField(field)
 	case opInSet:
 		terms := make([]Term, len(n.set))
 		for i, values := range n.set {
@@ -83,7 +95,7 @@ func fieldTerm(n, field *node, negated bool) (Term, bool) {
 	}
 	v := n.args[1].value
 	r, ok := rangeOf(n.op, v)
-	if !ok {
+	if !ok || v.kind == instant && isField(field) {
 		return Term{}, false
 	}
 	return setTerm(field, v.kind, []Range{r}, negated), true
@@ -91,7 +103,7 @@ func fieldTerm(n, field *node, negated bool) (Term, bool) {
 
 // rangeOf returns the values x for which "x op v" is true.
 func rangeOf(op op, v Value) (Range, bool) {
-	ordered := v.kind == Number || v.kind == String
+	ordered := v.kind == Number || v.kind == String || v.kind == instant
 	switch op {
 	case opEq:
 		return point(v), ordered || v.kind == Bool
@@ -113,7 +125,7 @@ func setTerm(field *node, kind Kind, ranges []Range, negated bool) Term {
 	if len(ranges) == 0 {
 		return Term{Op: OpOr}
 	}
-	return Term{Op: OpIn, Field: field.path.field(), Kind: kind, Ranges: ranges, source: field}
+	return Term{Op: OpIn, Field: nameOf(field), Kind: kind, Ranges: ranges, source: field}
 }
 
 // combine joins terms with OpAnd or OpOr, flattening and merging them.

@@ -40,6 +40,22 @@ type node[T any] struct {
 // Empty reports whether the tree has no items.
 func (t *Tree[T]) Empty() bool { return t.root == nil }
 
+// Each visits every item.
+func (t *Tree[T]) Each(visit func(*Item[T])) {
+	if t.root != nil {
+		t.root.each(visit)
+	}
+}
+
+func (n *node[T]) each(visit func(*Item[T])) {
+	for _, item := range n.items {
+		visit(item)
+	}
+	for _, child := range n.children {
+		child.each(visit)
+	}
+}
+
 // Insert adds an item with a copy of the box.
 func (t *Tree[T]) Insert(box []float64, item *Item[T]) {
 	if t.root == nil {

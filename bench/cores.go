@@ -32,6 +32,8 @@ func (s *orderedSink) Take(m *interest.Message, matched []*interest.Interest) {
 	s.last, s.deliveries = m.Sequence, s.deliveries+len(matched)
 }
 
+func (s *orderedSink) Lose(string, uint64) { s.disordered = true }
+
 func coresFigures(ctx context.Context) (figures []figure, err error) {
 	hooks, interests, err := webhooks()
 	if err != nil {

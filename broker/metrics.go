@@ -34,6 +34,9 @@ var (
 		sorterCounter("private_publishes_total", "Publishes on interests' own subjects.", func(c sorter.Counts) uint64 { return c.PrivatePublishes }),
 		sorterCounter("migrations_total", "Covers that subscribers have moved onto.", func(c sorter.Counts) uint64 { return c.Migrations }),
 		sorterCounter("filters_suspended_total", "Filters suspended for their cost.", func(c sorter.Counts) uint64 { return c.Suspensions }),
+		sorterCounter("lag_dropped_total", "Messages that an owner lagged too far behind to get.", func(c sorter.Counts) uint64 { return c.Skipped }),
+		{spaceDesc("lagging_owners", "Owners whose filters are matched apart."), prometheus.GaugeValue, func(c sorter.Counts) float64 { return float64(c.Lagging) }},
+		{spaceDesc("lag_bytes", "Bytes waiting for owners that lag."), prometheus.GaugeValue, func(c sorter.Counts) float64 { return float64(c.LagBytes) }},
 		{spaceDesc("sorter_busy_seconds_total", "Time spent sorting."), prometheus.CounterValue, func(c sorter.Counts) float64 { return c.Busy.Seconds() }},
 		{spaceDesc("queue_bytes", "Bytes waiting to be sorted."), prometheus.GaugeValue, func(c sorter.Counts) float64 { return float64(c.QueuedBytes) }},
 	}

@@ -75,6 +75,13 @@ func (t *tap) Take(m *interest.Message, matched []*interest.Interest) {
 	}
 }
 
+// Lose implements interest.Sink.
+func (t *tap) Lose(payer string, count uint64) {
+	if sink := t.sink.Load(); sink != nil {
+		(*sink).Lose(payer, count)
+	}
+}
+
 // TapFeeds has sink take what matches the other nodes' feeds here.
 func (c *Cluster) TapFeeds(sink interest.Sink) { c.replica.tap.sink.Store(&sink) }
 

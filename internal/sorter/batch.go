@@ -42,7 +42,8 @@ type scratch struct {
 	numbered        numbered
 }
 
-// Sort sorts messages in order, and returns when they have been sent on. It keeps nothing of them, and sets Rejected in
+// Sort sorts messages in order, and returns when they have been sent on, or copied for those who lag. It keeps none of their
+// memory, and sets Rejected in
 // those that it rejects. Pass many at once: each call takes the lock and writes to the server.
 func (s *Sorter) Sort(messages ...interest.Message) {
 	for len(messages) > 0 {
@@ -51,6 +52,7 @@ func (s *Sorter) Sort(messages ...interest.Message) {
 		if len(s.thinned) > 0 || len(s.costly) > 0 || s.losses.rejected > 0 {
 			s.poke()
 		}
+		s.lag.wakeLanes()
 		s.unlock()
 		messages = messages[n:]
 	}
@@ -79,7 +81,7 @@ func (s *Sorter) sortBatch(messages []interest.Message) int {
 	return n
 }
 
-// beginBatch starts the clock on a batch. The time since the last one counts against the debts of costly filters.
+// beginBatch starts the clock on a batch. The time since the last one may be spent on filters that no lookup answers.
 func (s *Sorter) beginBatch(behind bool) {
 	s.scratch.now = time.Now()
 	s.setPlacing(behind)
@@ -140,12 +142,15 @@ func (s *Sorter) prepare(j *job) error {
 func (s *Sorter) sortAlone(j *job) {
 	own := s.crew.workers[0]
 	judged := s.judge(own, j)
-	s.send(j)
+	if judged && len(own.matcher.Deferred()) > 0 {
+		s.divert(j, own.matcher.Deferred())
+	}
+	s.finish(j)
 	if judged {
 		for _, e := range own.matcher.Costly() {
-			s.unindex(e) // at once, so that it costs no further message
-			s.costly = append(s.costly, e.ID)
-			s.counts.Suspensions++
+			if e.lagging == nil { // or its lane finds out for itself
+				s.condemn(e)
+			}
 		}
 	}
 }

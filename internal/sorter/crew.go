@@ -76,7 +76,9 @@ func (c *crew) hire(index *filter.Index[*entry], cores int) {
 	}
 	c.finished = make(chan struct{}, 1)
 	for range min(cores, maxCores) {
-		c.workers = append(c.workers, &worker{matcher: index.NewMatcher()})
+		w := &worker{matcher: index.NewMatcher()}
+		w.matcher.Share(func(e *entry) string { return e.ChargedTo() })
+		c.workers = append(c.workers, w)
 	}
 }
 
@@ -100,7 +102,7 @@ func (s *Sorter) judge(w *worker, j *job) bool {
 }
 
 // sortTogether sorts prepared jobs with the whole crew, and returns how many it sent. It leaves all of a small batch, and
-// the rest of one from where matching proves quick, a filter proves costly or the verdicts outgrow their room.
+// the rest of one from where matching proves quick, a filter proves costly or is deferred, or the verdicts outgrow their room.
 func (s *Sorter) sortTogether(jobs []job) (sent int) {
 	c := &s.crew
 	if len(c.workers) == 1 || !c.divide(jobs) {
@@ -131,7 +133,7 @@ func (s *Sorter) sortTogether(jobs []job) (sent int) {
 			}
 		}
 		for k := range next.judged {
-			s.send(&next.jobs[k])
+			s.finish(&next.jobs[k])
 		}
 		if sent += next.judged; next.judged < len(next.jobs) {
 			break
@@ -162,7 +164,7 @@ func (s *Sorter) judgeShare(w *worker) bool {
 	}
 	claimed, n := &c.shares[i], 0
 	for ; n < len(claimed.jobs) && !c.halted.Load(); n++ {
-		if j := &claimed.jobs[n]; s.judge(w, j) && (len(w.matcher.Costly()) > 0 || !w.keep(j)) {
+		if j := &claimed.jobs[n]; s.judge(w, j) && (len(w.matcher.Costly())+len(w.matcher.Deferred()) > 0 || !w.keep(j)) {
 			c.halted.Store(true)
 			break
 		}

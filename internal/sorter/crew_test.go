@@ -2,19 +2,13 @@ package sorter
 
 import (
 	"fmt"
-	"io"
-	"log/slog"
-	"net"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/hierarchy"
-	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -23,58 +17,31 @@ import (
 // sortBacklog has a sorter work through payloads that all come at once, and returns what arrived on each subject.
 func sortBacklog(t *testing.T, cores int, specs []interest.Spec, payloads []string) (map[string][]string, *Sorter) {
 	t.Helper()
-	ns := natstest.Start(t, &server.Options{})
-	table, limits := new(interest.Table), filter.Limits{Steps: 10_000}
+	limits := filter.Limits{Steps: 10_000}
+	r := newRig(t, Config{Limits: limits, Cores: cores})
 	for _, spec := range specs {
 		spec.ID, spec.Space = spec.Subject, wire.Events
 		in, err := interest.Compile(spec, limits)
 		testkit.Must(t, err)
-		table.Put(in)
+		r.table.Put(in)
 	}
-	s, err := Start(Config{
-		Name: "_a", Space: wire.Events, MaxPayload: 1 << 20,
-		Limits: limits, Interests: table, Chain: new(Chain), Log: slog.New(slog.DiscardHandler), Cores: cores,
-		Dial: func(string) (net.Conn, error) {
-			conn, err := net.Dial("tcp", ns.Addr().String())
-			if err == nil {
-				_, err = io.WriteString(conn, "CONNECT {\"verbose\":false,\"headers\":true}\r\n")
-			}
-			return conn, err
-		},
-	})
-	testkit.Must(t, err)
-	t.Cleanup(s.Close)
-	field, err := filter.ParseField("k")
-	testkit.Must(t, err)
-	tree, err := hierarchy.Administrator{}.Apply(hierarchy.New(), "test", hierarchy.Plan{Root: hierarchy.ByValue(field, filter.IntValue(0), filter.IntValue(1))})
-	testkit.Must(t, err)
-	s.Rewrite(tree)
-	s.SetPlain("coppice.ch.k=1.>", 1)
-
-	nc, err := nats.Connect(ns.ClientURL())
-	testkit.Must(t, err)
-	t.Cleanup(nc.Close)
-	incoming := make(chan *nats.Msg, 1<<18)
-	_, err = nc.ChanSubscribe("coppice.>", incoming)
-	testkit.Must(t, err)
-	testkit.Must(t, nc.Flush())
+	r.splitOnK(t)
+	r.SetPlain("coppice.ch.k=1.>", 1)
 	var backlog []interest.Message
 	for i, payload := range payloads {
 		header := filter.NewHeader(nats.Header{"N": {fmt.Sprint(i)}, "Coppice-X": {"x"}})
 		backlog = append(backlog, interest.Message{Message: filter.Message{Subject: wire.Inbox, Header: header, Payload: []byte(payload)}, Published: true})
 	}
-	s.Sort(backlog...)
-	testkit.Must(t, s.Sync(testkit.Context(t)))
-	testkit.Must(t, nc.Flush())
+	r.Sort(backlog...)
+	r.CatchUp(testkit.Context(t))
 
 	got := map[string][]string{}
-	for range len(incoming) {
-		m := <-incoming
+	for _, m := range r.received(t) {
 		if m.Header.Get(wire.HeaderServiceError) == "" {
 			got[m.Subject] = append(got[m.Subject], m.Header.Get("N")+m.Header.Get("Coppice-X"))
 		}
 	}
-	return got, s
+	return got, r.Sorter
 }
 
 func TestSeveralCoresSortABacklogExactlyAndInOrder(t *testing.T) {

@@ -22,6 +22,8 @@ type entry struct {
 	*interest.Interest
 	handle  filter.Handle
 	indexed bool
+	// lagging is set while it is in a lane, and not in the index.
+	lagging *member
 }
 
 // watch follows the table.
@@ -46,13 +48,14 @@ func (s *Sorter) put(in *interest.Interest) {
 		e.subject = ""
 	}
 	refiltered := before.Filter != in.Filter || before.Live() != in.Live()
-	if refiltered {
-		s.unindex(e)
-		if in.Live() {
-			e.handle, e.indexed = s.index.Add(in.Filter, e), true
-		}
+	rekeyed := !slices.Equal(before.Per, in.Per)
+	switch {
+	case e.lagging != nil && (refiltered || rekeyed):
+		e.lagging.refile(in)
+	case refiltered:
+		s.file(e)
 	}
-	if before.Terms.Rate != in.Terms.Rate || !slices.Equal(before.Per, in.Per) {
+	if before.Terms.Rate != in.Terms.Rate || rekeyed {
 		s.setThinner(e)
 	}
 	if refiltered || before.Started != in.Started || before.CanMigrate() != in.CanMigrate() {
@@ -67,12 +70,33 @@ func (s *Sorter) put(in *interest.Interest) {
 
 func (s *Sorter) remove(id string) {
 	e := s.entries[id]
-	s.unindex(e)
+	if s.unindex(e); e.lagging != nil {
+		s.leaveLane(e)
+	}
 	s.dropThinner(e)
 	delete(s.entries, id)
 	if len(s.entries) == 0 { // lets go of the room that a crowd of interests left behind
 		s.entries, s.scratch = map[string]*entry{}, scratch{}
 	}
+}
+
+// file has an entry that is in no lane matched as its interest says.
+func (s *Sorter) file(e *entry) {
+	s.unindex(e)
+	switch l := s.lag.lanes[laneKey{e.ChargedTo(), true}]; {
+	case l != nil && e.Sink != nil:
+		s.enterLane(e, l)
+	case e.Live():
+		e.handle, e.indexed = s.index.Add(e.Filter, e), true
+	}
+}
+
+// condemn stops matching a filter that has proved too costly, until suspend has recorded that.
+func (s *Sorter) condemn(e *entry) {
+	s.unindex(e)
+	s.costly = append(s.costly, e.ID)
+	s.counts.Suspensions++
+	s.poke()
 }
 
 func (s *Sorter) unindex(e *entry) {
@@ -119,22 +143,27 @@ func (s *Sorter) Pace(id, reply string) {
 }
 
 func (s *Sorter) notify(e *entry, notice wire.Notice) {
+	if e.Sink == nil && (e.Notices || notice.Kind == wire.NoticeEnded) {
+		s.inTurn(e, notice)
+	}
+}
+
+func (s *Sorter) tell(e *entry, notice wire.Notice) {
 	switch {
-	case e.Sink != nil:
 	case e.Notices:
 		s.out.publishJSON(e.Subject, withHeader(nil, wire.HeaderNotice, notice.Kind), notice)
 	case notice.Kind == wire.NoticeEnded:
-		s.refuse(e.Subject, notice.Reason)
+		s.refuse(e.Subject, wire.CodeBadRequest, notice.Reason)
 	}
 }
 
 // Refuse tells the subscribers of a subject that they will be sent nothing, in the way that stock clients show an error.
 func (s *Sorter) Refuse(subject, reason string) {
-	s.later(func() { s.refuse(subject, reason) })
+	s.later(func() { s.refuse(subject, wire.CodeBadRequest, reason) })
 }
 
-func (s *Sorter) refuse(subject, reason string) {
-	header := withHeader(withHeader(nil, wire.HeaderServiceError, reason), wire.HeaderServiceErrorCode, strconv.Itoa(wire.CodeBadRequest))
+func (s *Sorter) refuse(subject string, code int, reason string) {
+	header := withHeader(withHeader(nil, wire.HeaderServiceError, reason), wire.HeaderServiceErrorCode, strconv.Itoa(code))
 	if len(subject) <= wire.MaxSubject && s.out.fits(header, []byte(reason)) {
 		s.out.publish(subject, header, []byte(reason))
 	}

@@ -1,6 +1,7 @@
 package sorter
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
@@ -20,12 +21,14 @@ const (
 )
 
 // A Matcher is the way to match messages anywhere but in a Sorter. A filter is never silently left untried: either its
-// verdict is right, or its Remedy is asked for. A Matcher reads no clock, and is for one goroutine at a time.
+// verdict is right, or its caller is told. A Matcher reads no clock, and is for one goroutine at a time.
 type Matcher[T any] struct {
 	index   *filter.Index[*Pattern[T]]
 	matcher *filter.Matcher[*Pattern[T]]
 	costly  func(T) Remedy
 	matched []T
+	// behind is set by Share.
+	behind func(T)
 	// latest is the latest time that MatchAt was given.
 	latest time.Time
 }
@@ -36,10 +39,28 @@ type Pattern[T any] struct {
 	handle filter.Handle
 }
 
+func (p *Pattern[T]) isIn() bool { return p.handle != filter.Handle{} }
+
 // NewMatcher returns a Matcher with no filters. costly is called within a match, and must not use the Matcher.
 func NewMatcher[T any](limits filter.Limits, costly func(T) Remedy) *Matcher[T] {
 	index := filter.NewIndex[*Pattern[T]](limits)
 	return &Matcher[T]{index: index, matcher: index.NewMatcher(), costly: costly}
+}
+
+// Share is for filters of many payers, which would hold each other up. Those of a payer that goes beyond its share of the
+// time are taken out, unmatched, and passed to behind. That must see to them from the current message on, and must not use the Matcher.
+func (m *Matcher[T]) Share(payer func(T) string, behind func(T)) {
+	m.behind = behind
+	m.matcher.Share(func(p *Pattern[T]) string { return payer(p.value) })
+}
+
+// Yield is for a Matcher with a goroutine of its own. A long match lets other goroutines run, and fails with
+// filter.ErrStopped once wanted reports false.
+func (m *Matcher[T]) Yield(wanted func() bool) {
+	m.matcher.Pause(func() bool {
+		runtime.Gosched()
+		return wanted()
+	})
 }
 
 // Add has each message that f matches yield value.
@@ -61,40 +82,43 @@ func (m *Matcher[T]) Remove(p *Pattern[T]) {
 func (m *Matcher[T]) Len() int { return m.index.Len() }
 
 // Match returns the value of each filter that matches, in a slice that lasts until the next call. An error means that the
-// message cannot be read. A filter is costly only if it runs out of steps on this one message.
+// message cannot be read.
 func (m *Matcher[T]) Match(message filter.Message) ([]T, error) {
-	m.matcher.Idle(time.Second)
-	return m.match(message)
-}
-
-// MatchAt is Match for filters of many owners, which hold each other up. A filter is also costly if it keeps taking
-// longer than its messages took to arrive. That goes by their own times, so a backlog is judged as if it were live.
-func (m *Matcher[T]) MatchAt(message filter.Message, arrived time.Time) ([]T, error) {
-	if arrived.After(m.latest) {
-		m.matcher.Idle(arrived.Sub(m.latest))
-		m.latest = arrived
-	}
-	return m.match(message)
-}
-
-func (m *Matcher[T]) match(message filter.Message) ([]T, error) {
 	clear(m.matched)
 	m.matched = m.matched[:0]
 	patterns, err := m.matcher.Match(message)
 	if err != nil {
 		return nil, err
 	}
+	for _, d := range m.matcher.Deferred() {
+		m.Remove(d.Value)
+		m.behind(d.Value.value)
+	}
 	for _, p := range patterns {
-		m.matched = append(m.matched, p.value)
+		if p.isIn() {
+			m.matched = append(m.matched, p.value)
+		}
 	}
 	for _, p := range m.matcher.Costly() {
-		if m.costly(p.value) == Admit {
+		switch {
+		case !p.isIn():
+		case m.costly(p.value) == Admit:
 			m.matched = append(m.matched, p.value)
-		} else {
+		default:
 			m.Remove(p)
 		}
 	}
 	return m.matched, nil
+}
+
+// MatchAt is Match for a message whose time is known. Shared filters have only some of the time that their messages took
+// to arrive, so a backlog is judged as if it were live. With Match they have only what each message earns them.
+func (m *Matcher[T]) MatchAt(message filter.Message, arrived time.Time) ([]T, error) {
+	if arrived.After(m.latest) {
+		m.matcher.Idle(arrived.Sub(m.latest))
+		m.latest = arrived
+	}
+	return m.Match(message)
 }
 
 // Watch has each match read a field, for Value.

@@ -30,25 +30,20 @@ func matcherOf(t *testing.T, remedy Remedy) (*Matcher[string], *[]string) {
 	return m, costly
 }
 
-func TestAFilterWithinItsStepsRunsUpADebtOnlyByOutlastingItsMessages(t *testing.T) {
-	for name, c := range map[string]struct {
-		apart     time.Duration
-		suspended bool
-	}{"with no times": {-1, false}, "60 a second, read as a backlog": {time.Second / 60, false}, "all at once": {0, true}} {
+func TestASharedFilterFallsBehindOnlyByOutlastingItsMessages(t *testing.T) {
+	for apart, want := range map[time.Duration][]string{time.Second / 60: nil, 0: {"quadratic"}} {
 		m, costly := matcherOf(t, Suspend)
+		var behind []string
+		m.Share(func(name string) string { return name }, func(name string) { behind = append(behind, name) })
 		now, matches := time.Now(), 0
-		for range 600 {
-			now = now.Add(c.apart)
-			match := func(message filter.Message) ([]string, error) { return m.MatchAt(message, now) }
-			if c.apart < 0 {
-				match = m.Match
-			}
-			matched, err := match(listsOf(100))
+		for range 100 {
+			now = now.Add(apart)
+			matched, err := m.MatchAt(listsOf(100), now)
 			testkit.Must(t, err)
 			matches += len(matched)
 		}
-		if suspended := len(*costly) == 1; suspended != c.suspended || (matches == 1200) == suspended {
-			t.Errorf("%s: %d matches, and the costly filters are %q", name, matches, *costly)
+		if !slices.Equal(behind, want) || (matches == 200) != (want == nil) || matches <= 100 || len(*costly) > 0 {
+			t.Errorf("%v apart: %d matches, with %q behind and %q costly", apart, matches, behind, *costly)
 		}
 	}
 }

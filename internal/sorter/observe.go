@@ -17,6 +17,10 @@ type Counts struct {
 	Suspensions uint64
 	// Late counts the messages that SortedLate was told of.
 	Late uint64
+	// Lagging is how many payers' filters are matched apart now, and LagBytes what waits for them. Skipped counts the
+	// messages that one of them fell too far behind to get.
+	Lagging, LagBytes int
+	Skipped           uint64
 	// Busy is the time spent sorting.
 	Busy time.Duration
 }
@@ -26,6 +30,7 @@ func (s *Sorter) Counts() Counts {
 	s.lock()
 	defer s.unlock()
 	counts := s.counts
+	s.lag.count(&counts)
 	if s.config.Backlog != nil {
 		counts.QueuedBytes = uint64(s.config.Backlog()) //nolint:gosec // never negative
 	}

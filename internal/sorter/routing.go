@@ -205,6 +205,9 @@ func (s *Sorter) cover(tree *hierarchy.Tree, in *interest.Interest) []string {
 }
 
 func (s *Sorter) offer(e *entry, cover []string) {
+	if e.lagging != nil { // a channel's messages would overtake it
+		return
+	}
 	if notice, changed := e.sender.Offer(s.token, cover); changed {
 		e.Counters.Covered.Store(false)
 		s.notify(e, notice)

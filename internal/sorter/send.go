@@ -102,7 +102,7 @@ func (s *Sorter) Deliver(id string, messages ...filter.Message) bool {
 			continue
 		}
 		if e.thinner != nil {
-			_, _ = s.crew.own().Match(message) // only to read the key; an unreadable message has the empty one
+			_ = s.crew.own().Read(message) // for the key; an unreadable message has the empty one
 			s.poke()
 		}
 		if e.thinner == nil || s.thin(e, m, s.ownKey(e)) {

@@ -2,7 +2,8 @@
 // where that is cheaper, and otherwise on their own subjects.
 //
 // Everything that a sorter sends goes out on one connection, under one lock. That single order is what keeps each
-// publisher's messages in sequence, and what migration relies on. Only the matching of a batch is spread over cores.
+// publisher's messages in sequence, and what migration relies on. Only matching is spread over cores: that of a
+// batch, and that of the filters which take more than their share.
 package sorter
 
 import (
@@ -36,6 +37,8 @@ type Config struct {
 	Log        *slog.Logger
 	// Cores is how many cores may match at once. 0 means all that Go may use, whenever they pay.
 	Cores int
+	// LagBytes is how far those who lag may fall behind. 0 means 64 MiB.
+	LagBytes int
 	// Backlog, if set, returns the bytes that wait to be sorted, for Counts.
 	Backlog func() int64
 	// ThinnedAt, if set, returns the subject of another node that thins an interest, or "". That node gets its matches.
@@ -56,6 +59,8 @@ type Sorter struct {
 
 	// rewriting lets one Rewrite run at a time.
 	rewriting sync.Mutex
+
+	lag lag
 
 	// mu guards all below. Take it with lock and unlock.
 	mu      sync.Mutex
@@ -90,6 +95,7 @@ func Start(config Config) (*Sorter, error) {
 		plain:      plainSubjects{set: natsd.NewSubjectSet(), subscribers: map[string]int{}},
 		batchPages: 1,
 	}
+	s.lag.start()
 	s.crew.hire(s.index, config.Cores)
 	s.out = output{maxPayload: config.MaxPayload}
 	s.setTree(hierarchy.New())
@@ -120,7 +126,7 @@ func (s *Sorter) Sync(ctx context.Context) error {
 	return s.conn.Flush(ctx)
 }
 
-// Settle returns once all that was being sorted has been sent on. What follows meets the table as it is now.
+// Settle returns once all that was being sorted has been sent on, bar to those who lag. What follows meets the table as it is now.
 func (s *Sorter) Settle() {
 	s.lock()
 	s.unlock()
@@ -130,6 +136,7 @@ func (s *Sorter) Settle() {
 func (s *Sorter) Close() {
 	s.unwatch()
 	s.conn.Close()
+	s.stopLanes()
 	s.stop()
 }
 

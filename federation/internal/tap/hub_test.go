@@ -20,6 +20,8 @@ func (p *payloads) Take(m *interest.Message, _ []*interest.Interest) {
 	*p = append(*p, string(m.Payload))
 }
 
+func (p *payloads) Lose(payer string, _ uint64) { *p = append(*p, "lost for "+payer) }
+
 func TestAHubTakesOnlyWholeRunsAndNoticesEachLossOnce(t *testing.T) {
 	for name, c := range map[string]struct {
 		// Three messages are sent in two pieces each, and the pieces are numbered from 1.

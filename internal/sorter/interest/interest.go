@@ -2,6 +2,7 @@
 package interest
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"sync/atomic"
@@ -98,17 +99,28 @@ type Message struct {
 	Only func(*Interest) bool
 	// Sequence is its place in the retained stream, or 0.
 	Sequence uint64
+	// Serial is set by the sorter, and grows with each message that it sorts. Those who lag get a message under the same one.
+	Serial uint64
 	// Via is for whoever passed the message in to recognise it by in a Sink.
 	Via any
 	// Rejected is set by the sorter, if it rejects the message.
 	Rejected error
 }
 
+// Lent is a Via that lasts only while its message is sorted, as its Only does. Any other must last for as long as someone lags.
+type Lent interface {
+	// Keep gives a copy of the message a Via and an Only that last. That Only is called with no lock held.
+	Keep(m *Message)
+}
+
 // A Sink takes deliveries in-process. It must be comparable, such as a pointer.
 type Sink interface {
 	// Take gets each message once, with those of the sink's interests that it matched. It runs inside the sorter, so it
 	// must not block, keep its arguments, or call the sorter or the Table.
+	// For the interests of a payer that lags, the message comes again, later.
 	Take(m *Message, matched []*Interest)
+	// Lose says that a payer lagged so far that its interests have not been matched against so many messages. It runs as Take does.
+	Lose(payer string, count uint64)
 }
 
 const maxPer = 8
@@ -153,6 +165,9 @@ func checkTerms(terms wire.Terms) error {
 	}
 	return nil
 }
+
+// ChargedTo returns who pays for what the filter costs to match.
+func (in *Interest) ChargedTo() string { return cmp.Or(in.Payer, in.Owner) }
 
 // Live reports whether the sorter matches messages against the interest.
 func (in *Interest) Live() bool { return in.Replay.IsZero() && in.Suspended == "" }

@@ -1,6 +1,7 @@
 package sorter
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"sync"
@@ -77,7 +78,8 @@ func (c *crew) hire(index *filter.Index[*entry], cores int) {
 	c.finished = make(chan struct{}, 1)
 	for range min(cores, maxCores) {
 		w := &worker{matcher: index.NewMatcher()}
-		w.matcher.Share(func(e *entry) string { return e.ChargedTo() })
+		// One whose payer is not known yet must not be taken for the same as all others of that kind.
+		w.matcher.Share(func(e *entry) string { return cmp.Or(e.ChargedTo(), e.ID) })
 		c.workers = append(c.workers, w)
 	}
 }

@@ -2,17 +2,21 @@ package sorter
 
 import (
 	"bytes"
+	"fmt"
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/sorter/thin"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // A thinner holds one interest to the rate in its terms.
 type thinner struct {
 	*thin.Thinner[*interest.Message]
 	key []filter.Slot
+	// warned says that the subscriber has been told of a message that lacked a field of the key.
+	warned bool
 }
 
 func (s *Sorter) setThinner(e *entry) {
@@ -77,6 +81,12 @@ func (s *Sorter) passOn(e *entry, m *interest.Message) bool {
 
 // thin reports whether a message goes to the interest now. If not, it may go later.
 func (s *Sorter) thin(e *entry, m *interest.Message, key []byte) bool {
+	if field, keyless := thin.Lacks(key); field >= 0 {
+		s.warnOfKey(e, field, keyless)
+		if keyless { // it cannot be said to replace another, or to be replaced
+			return true
+		}
+	}
 	s.thinned[e] = struct{}{}
 	verdict := e.thinner.Offer(s.scratch.now, key, len(m.Header)+len(m.Payload), func() *interest.Message {
 		held := *m
@@ -90,6 +100,24 @@ func (s *Sorter) thin(e *entry, m *interest.Message, key []byte) bool {
 		s.lose(e, "it has more keys in play than thinning can hold; use a coarser key or a higher rate")
 	}
 	return verdict == thin.Send
+}
+
+// warnOfKey tells a subscriber, once, that a message lacks a field of its key. It goes ahead of that message.
+func (s *Sorter) warnOfKey(e *entry, field int, keyless bool) {
+	if e.thinner.warned || field >= len(e.Per) {
+		return
+	}
+	e.thinner.warned = true
+	reason := fmt.Sprintf("a message has no field %s, which per names; check the spelling. ", wire.Clip(e.Per[field].String(), 200))
+	if keyless {
+		reason += "Messages with no key are not thinned, except by another site, which holds them all to one rate"
+	} else {
+		reason += "Messages that lack it are thinned by the rest of their key"
+	}
+	s.config.Log.Warn("an interest is thinned by a field that a message lacks", "interest", e.ID, "owner", e.Owner, "field", wire.Clip(e.Per[field].String(), 200))
+	if e.Notices && e.Sink == nil {
+		s.tell(e, wire.Notice{Kind: wire.NoticeWarning, Reason: reason})
+	}
 }
 
 // releaseThinned sends the held messages that are due, and returns when the next will be.

@@ -21,6 +21,9 @@ type Limits struct {
 // ErrCostly is wrapped by the error of a filter that ran out of steps.
 var ErrCostly = errors.New("the filter is too costly")
 
+// DefaultFilterBytes is what Limits.FilterBytes is unless it is set.
+const DefaultFilterBytes = 64 << 10
+
 // deepestNesting caps Limits.Nesting, since readers recurse that far.
 const deepestNesting = 10_000
 
@@ -32,7 +35,7 @@ func (l Limits) withDefaults() Limits {
 		return fallback
 	}
 	return Limits{
-		FilterBytes:  or(l.FilterBytes, 64<<10),
+		FilterBytes:  or(l.FilterBytes, DefaultFilterBytes),
 		ListItems:    or(l.ListItems, 10_000),
 		Nesting:      min(or(l.Nesting, 128), deepestNesting),
 		PayloadBytes: or(l.PayloadBytes, 1<<20),

@@ -49,6 +49,9 @@ func (p *Policy) Identify(header nats.Header) (Caller, error) {
 	return caller, nil
 }
 
+// ReplyHeader has the reply subject that the sender of a request chose, where a Gate has put another in its place.
+const ReplyHeader = "Coppice-Reply"
+
 // A Gate takes the requests of this node's clients, says who sent each, and passes it to a node that serves it: this
 // one if it can, so that a request follows its sender's subscriptions along every route.
 type Gate struct {
@@ -98,7 +101,8 @@ func (g *Gate) pass(request *nats.Msg) {
 		}
 	}
 	subject := "coppice" + strings.TrimPrefix(request.Subject, wire.OnNode(gatePrefix, g.server.Name()))
-	node, answered := g.locate(subject), g.mayAnswer(request.Reply)
+	node, chosen := g.locate(subject), g.chosenReply(request.Reply)
+	answered := g.safe(chosen)
 	if node == "" || len(subject) > longestRequest {
 		if answered {
 			g.refuse(request.Reply)
@@ -109,17 +113,18 @@ func (g *Gate) pass(request *nats.Msg) {
 	passed := &nats.Msg{Subject: within(handlerPrefix, node, subject), Header: nats.Header{callerHeader: {string(value)}}, Data: request.Data}
 	if answered {
 		passed.Reply = g.answers + request.Reply
+		passed.Header.Set(ReplyHeader, chosen)
 	}
 	g.send(passed)
 }
 
-// mayAnswer applies Policy.MayAnswer to the reply subject that the client chose, which the server has replaced by its own.
-func (g *Gate) mayAnswer(reply string) bool {
+// chosenReply returns the reply subject that the client chose, which the server has replaced by its own.
+func (g *Gate) chosenReply(reply string) string {
 	if _, known := g.replies[reply]; !known && reply != "" {
 		g.replies = g.server.ChosenReplies() // one look covers every request that is queued, so a burst costs little
 	}
 	defer delete(g.replies, reply)
-	return g.safe(g.replies[reply])
+	return g.replies[reply]
 }
 
 func (g *Gate) answer(msg *nats.Msg) {

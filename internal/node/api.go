@@ -22,12 +22,8 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-const (
-	// maxInFlight bounds the requests that one endpoint works on at once.
-	maxInFlight = 32768
-	// handlerTimeout bounds one request.
-	handlerTimeout = 5 * time.Minute
-)
+// handlerTimeout bounds one request.
+const handlerTimeout = 5 * time.Minute
 
 // A service is a group of endpoints that start and stop together, as one NATS micro service. A request goes to its
 // sender's node if that runs the service, and otherwise to the lease holder.
@@ -40,6 +36,8 @@ type service struct {
 type runningService struct {
 	node *Node
 	ctx  context.Context
+	// Each service has room of its own, so that requests which wait long in one hold up no other's.
+	admission admission
 
 	mu       sync.RWMutex // orders handlers.Add before handlers.Wait
 	handlers sync.WaitGroup
@@ -50,12 +48,38 @@ type Endpoint struct {
 	subject string
 	role    access.Role
 	serve   func(ctx context.Context, caller access.Caller, body []byte) (any, error)
+	// raw says that the body is not JSON, and mostBytes, unless it is 0, bounds it.
+	raw       bool
+	mostBytes int
+}
+
+// AtMost returns an endpoint that refuses a larger body unread.
+func (e Endpoint) AtMost(bytes int) Endpoint {
+	e.mostBytes = bytes
+	return e
+}
+
+type payerKey struct{}
+
+// Payer returns, within a handler, who is charged for what the request costs: its login, or else its connection.
+func Payer(ctx context.Context) string {
+	payer, _ := ctx.Value(payerKey{}).(string)
+	return payer
+}
+
+// payerOf tells connections apart by their inboxes, of which a NATS client has one, with a last token for each request.
+func payerOf(caller access.Caller, request micro.Request) string {
+	if caller.User != "" {
+		return caller.User
+	}
+	reply := cmp.Or(request.Headers().Get(access.ReplyHeader), request.Reply())
+	return "the connection with the inbox " + wire.Clip(reply[:max(strings.LastIndexByte(reply, '.'), 0)], 100)
 }
 
 // Handle makes the endpoint that answers subject for callers with any of the roles in role. Requests run concurrently.
 // An error reaches the caller; make it a *wire.Error to choose its code.
 func Handle[Request, Reply any](subject string, role access.Role, handler func(context.Context, access.Caller, Request) (Reply, error)) Endpoint {
-	return Endpoint{subject, role, func(ctx context.Context, caller access.Caller, body []byte) (any, error) {
+	return Endpoint{subject: subject, role: role, serve: func(ctx context.Context, caller access.Caller, body []byte) (any, error) {
 		var request Request
 		if err := decode(body, &request); err != nil {
 			return nil, wire.Errorf(wire.CodeBadRequest, "the body is not a JSON request for %s: %v", subject, err)
@@ -66,7 +90,7 @@ func Handle[Request, Reply any](subject string, role access.Role, handler func(c
 
 // HandleRaw is Handle for a request whose body is not JSON.
 func HandleRaw(subject string, role access.Role, handler func(ctx context.Context, caller access.Caller, body []byte) (any, error)) Endpoint {
-	return Endpoint{subject, role, handler}
+	return Endpoint{subject: subject, role: role, serve: handler, raw: true}
 }
 
 // decode refuses unknown keys, because a misspelt one would otherwise silently change what is asked.
@@ -118,7 +142,6 @@ func (n *Node) serve(owner *loop.Group, s service) error {
 }
 
 func (s *runningService) add(listed micro.Service, endpoint Endpoint) error {
-	slots := make(chan struct{}, maxInFlight)
 	handler := micro.HandlerFunc(func(request micro.Request) {
 		s.mu.RLock()
 		defer s.mu.RUnlock()
@@ -126,15 +149,14 @@ func (s *runningService) add(listed micro.Service, endpoint Endpoint) error {
 			s.reply(endpoint, request, nil, wire.Errorf(wire.CodeUnavailable, "this node is stopping; try again"))
 			return
 		}
-		select {
-		case slots <- struct{}{}:
-		default:
-			s.reply(endpoint, request, nil, wire.Errorf(wire.CodeLimit, "%d requests are waiting already; try again", maxInFlight))
+		caller, t, err := s.admit(endpoint, request)
+		if err != nil {
+			s.reply(endpoint, request, nil, err)
 			return
 		}
 		s.handlers.Go(func() {
-			defer func() { <-slots }()
-			result, err := s.run(endpoint, request)
+			defer t.leave()
+			result, err := s.run(endpoint, caller, t, request.Data())
 			s.reply(endpoint, request, result, err)
 		})
 	})
@@ -143,23 +165,43 @@ func (s *runningService) add(listed micro.Service, endpoint Endpoint) error {
 		micro.WithEndpointMetadata(map[string]string{"subject": endpoint.subject, "role": endpoint.role.String()}))
 }
 
-func (s *runningService) run(endpoint Endpoint, request micro.Request) (result any, err error) {
+// admit refuses what it can without reading the body.
+func (s *runningService) admit(endpoint Endpoint, request micro.Request) (caller access.Caller, t ticket, err error) {
+	caller, err = s.node.Policy().Identify(nats.Header(request.Headers()))
+	switch size := len(request.Data()); {
+	case err != nil:
+		err = wire.Errorf(wire.CodeForbidden, "%v", err)
+	case !caller.Is(endpoint.role):
+		err = wire.Errorf(wire.CodeForbidden, "%s needs the role %s, which user %q lacks", endpoint.subject, endpoint.role, caller.User)
+	case endpoint.mostBytes > 0 && size > endpoint.mostBytes:
+		err = wire.Errorf(wire.CodeBadRequest, "the request has %d bytes, and one to %s may have %d; ask for less at a time", size, endpoint.subject, endpoint.mostBytes)
+	default:
+		t, err = s.admission.admit(payerOf(caller, request), size)
+	}
+	return caller, t, err
+}
+
+func (s *runningService) run(endpoint Endpoint, caller access.Caller, t ticket, body []byte) (result any, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.node.Log.Error("a request panicked", "subject", endpoint.subject, "cause", cause, "stack", string(debug.Stack()))
 			err = wire.Errorf(wire.CodeInternal, "the broker failed on this request; its log has the details")
 		}
 	}()
-	caller, err := s.node.Policy().Identify(nats.Header(request.Headers()))
+	weight := int64(len(body))
+	if !endpoint.raw {
+		if weight, err = weigh(body); err != nil {
+			return nil, err
+		}
+	}
+	done, err := t.await(s.ctx, weight)
 	if err != nil {
-		return nil, wire.Errorf(wire.CodeForbidden, "%v", err)
+		return nil, err
 	}
-	if !caller.Is(endpoint.role) {
-		return nil, wire.Errorf(wire.CodeForbidden, "%s needs the role %s, which user %q lacks", endpoint.subject, endpoint.role, caller.User)
-	}
-	ctx, cancel := context.WithTimeout(s.ctx, handlerTimeout)
+	defer done()
+	ctx, cancel := context.WithTimeout(context.WithValue(s.ctx, payerKey{}, t.caller), handlerTimeout)
 	defer cancel()
-	return endpoint.serve(ctx, caller, request.Data())
+	return endpoint.serve(ctx, caller, body)
 }
 
 func (s *runningService) reply(endpoint Endpoint, request micro.Request, result any, err error) {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
@@ -19,6 +20,13 @@ const (
 	leastLease   = 100 * time.Millisecond
 	mostLease    = 24 * time.Hour
 	maxName      = 200
+	// mostRenewed bounds the interests of one renewal, and idBytes is room for one's ID in a request.
+	mostRenewed = 10_000
+	idBytes     = 64
+	// optionBytes is room for all of a request but its filter, each byte of which JSON may spell with six.
+	optionBytes = 64 << 10
+	// A longer filter takes the sorter long enough to file that its request waits for that.
+	longFilter = 4 << 10
 )
 
 // Config adjusts the service.
@@ -42,12 +50,13 @@ func Start(n *node.Node, config Config) error {
 	if err := serveConfirmations(n); err != nil {
 		return err
 	}
+	withFilter := 6*cmp.Or(n.Limits.FilterBytes, filter.DefaultFilterBytes) + optionBytes
 	return n.Serve("interests", "Declare, change and end live interests",
-		node.Handle(wire.DeclareSubject, access.Subscriber, s.declare),
-		node.Handle(wire.StartSubject, access.Subscriber, s.start),
-		node.Handle(wire.ChangeSubject, access.Subscriber, s.change),
-		node.Handle(wire.RenewSubject, access.Subscriber, s.renew),
-		node.Handle(wire.EndSubject, access.Subscriber, s.end))
+		node.Handle(wire.DeclareSubject, access.Subscriber, s.declare).AtMost(withFilter),
+		node.Handle(wire.StartSubject, access.Subscriber, s.start).AtMost(optionBytes),
+		node.Handle(wire.ChangeSubject, access.Subscriber, s.change).AtMost(withFilter),
+		node.Handle(wire.RenewSubject, access.Subscriber, s.renew).AtMost(mostRenewed*idBytes),
+		node.Handle(wire.EndSubject, access.Subscriber, s.end).AtMost(optionBytes))
 }
 
 func (s *service) declare(ctx context.Context, caller access.Caller, request wire.Declare) (wire.Declared, error) {
@@ -55,6 +64,7 @@ func (s *service) declare(ctx context.Context, caller access.Caller, request wir
 	if err != nil {
 		return wire.Declared{}, wire.Errorf(wire.CodeBadRequest, "%v", err)
 	}
+	spec.Payer = node.Payer(ctx)
 	in, err := s.compile(ctx, spec)
 	if err != nil {
 		return wire.Declared{}, err
@@ -108,20 +118,27 @@ func (s *service) compile(ctx context.Context, spec interest.Spec) (*interest.In
 
 func (s *service) stage(ctx context.Context, in *interest.Interest) (wire.Declared, error) {
 	reply := wire.Declared{ID: in.ID, Subject: in.Subject, Lease: wire.Duration(in.Lease)}
+	if len(in.Source) > longFilter { // or a burst of them would pile up, and be filed while publishers wait
+		s.node.Sorters[in.Space].Settle()
+	}
 	return reply, s.node.Interests.RunStages(ctx, in, &reply)
 }
 
 // owned returns the caller's interest. Another's is reported as missing, so that IDs cannot be probed.
 func (s *service) owned(caller access.Caller, id string) (*interest.Interest, error) {
 	in := s.node.Interests.Get(id)
-	if in == nil || in.Kind != interest.API || !caller.Owns(in.Owner) {
+	if !owns(caller, in) {
 		return nil, unknown(id)
 	}
 	return in, nil
 }
 
+func owns(caller access.Caller, in *interest.Interest) bool {
+	return in != nil && in.Kind == interest.API && caller.Owns(in.Owner)
+}
+
 func unknown(id string) error {
-	return wire.Errorf(wire.CodeNotFound, "there is no interest %q: it has ended or its lease has run out, so declare it again", id)
+	return wire.Errorf(wire.CodeNotFound, "there is no interest %q: it has ended or its lease has run out, so declare it again", wire.Clip(id, idBytes))
 }
 
 func (s *service) start(ctx context.Context, caller access.Caller, request wire.Named) (wire.Empty, error) {
@@ -170,25 +187,22 @@ func (s *service) change(ctx context.Context, caller access.Caller, request wire
 
 func (s *service) renew(_ context.Context, caller access.Caller, request wire.Renew) (wire.Renewed, error) {
 	var reply wire.Renewed
-	if request.ID != "" {
-		if err := s.renewOne(caller, request.ID); err != nil {
-			return reply, err
-		}
+	if len(request.IDs) > mostRenewed {
+		return reply, wire.Errorf(wire.CodeBadRequest, "the request names %d interests; renew at most %d at a time", len(request.IDs), mostRenewed)
+	}
+	if request.ID != "" && !s.renewOne(caller, request.ID) {
+		return reply, unknown(request.ID)
 	}
 	for _, id := range request.IDs {
-		if s.renewOne(caller, id) != nil {
+		if !s.renewOne(caller, id) {
 			reply.Unknown = append(reply.Unknown, id)
 		}
 	}
 	return reply, nil
 }
 
-func (s *service) renewOne(caller access.Caller, id string) error {
-	_, err := s.owned(caller, id)
-	if err == nil && s.node.Interests.Update(id, func(in *interest.Interest) { in.Renewals++ }) == nil {
-		return unknown(id)
-	}
-	return err
+func (s *service) renewOne(caller access.Caller, id string) bool {
+	return owns(caller, s.node.Interests.Get(id)) && s.node.Interests.Update(id, func(in *interest.Interest) { in.Renewals++ }) != nil
 }
 
 func (s *service) end(_ context.Context, caller access.Caller, request wire.Named) (wire.Empty, error) {

@@ -24,7 +24,7 @@ func idleFigures(ctx context.Context) ([]figure, error) {
 		}
 		defer y.close()
 		began := time.Now()
-		_, err = serveCoppice(ctx, y, program)
+		_, err = serveCoppice(ctx, y, program, nil)
 		return time.Since(began).Seconds(), err
 	})
 	if err != nil {
@@ -35,7 +35,7 @@ func idleFigures(ctx context.Context) ([]figure, error) {
 		return nil, err
 	}
 	defer y.close()
-	s, err := serveCoppice(ctx, y, program)
+	s, err := serveCoppice(ctx, y, program, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -11,8 +11,8 @@ import (
 )
 
 // connectStock subscribes to each depot's subject with nats.go, and returns another connection to publish on.
-func connectStock(y *yard, l *load, url string, subject func(depot int) string) (*nats.Conn, error) {
-	subscriber, err := nats.Connect(url, nats.NoReconnect())
+func connectStock(y *yard, l *load, url string, g *guard, subject func(depot int) string) (*nats.Conn, error) {
+	subscriber, err := nats.Connect(url, append(g.options(), nats.NoReconnect())...)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func connectStock(y *yard, l *load, url string, subject func(depot int) string) 
 			l.receive(depots[m.Sub], m.Data)
 		}
 	}()
-	publisher, err := nats.Connect(url, nats.NoReconnect())
+	publisher, err := nats.Connect(url, append(g.options(), nats.NoReconnect())...)
 	if err != nil {
 		return nil, err
 	}
@@ -38,27 +38,48 @@ func connectStock(y *yard, l *load, url string, subject func(depot int) string) 
 	return publisher, subscriber.Flush()
 }
 
-func startPlainSubjects(ctx context.Context, y *yard, l *load) (version string, err error) {
+func servePlainNATS(ctx context.Context, y *yard, g *guard) (d *daemon, url string, err error) {
 	program, err := build(ctx, "nats-server", "github.com/nats-io/nats-server/v2")
 	if err != nil {
-		return "", err
+		return nil, "", err
 	}
 	ports, err := freePorts(1)
 	if err != nil {
-		return "", err
+		return nil, "", err
 	}
-	d, err := y.start(nil, program, "--addr", "127.0.0.1", "--port", ports[0])
+	args := []string{"--addr", "127.0.0.1", "--port", ports[0]}
+	if g != nil {
+		args = append(args, "--config", g.natsFile)
+	}
+	if d, err = y.start(nil, program, args...); err != nil {
+		return nil, "", err
+	}
+	return d, loopback(ports[0]), d.listening(ctx, ports[0])
+}
+
+// guarded gives a way to start a broker TLS and a login, if wanted.
+func guarded(wanted bool, start func(context.Context, *yard, *load, *guard) (string, error)) func(context.Context, *yard, *load) (string, error) {
+	return func(ctx context.Context, y *yard, l *load) (version string, err error) {
+		var g *guard
+		if wanted {
+			if g, err = newGuard(y); err != nil {
+				return "", err
+			}
+		}
+		return start(ctx, y, l, g)
+	}
+}
+
+func startPlainSubjects(ctx context.Context, y *yard, l *load, g *guard) (version string, err error) {
+	_, url, err := servePlainNATS(ctx, y, g)
 	if err != nil {
-		return "", err
-	}
-	if err := d.listening(ctx, ports[0]); err != nil {
 		return "", err
 	}
 	var subjects []string
 	for depot := range peerDepots {
 		subjects = append(subjects, fmt.Sprintf("jobs.d%d", depot))
 	}
-	publisher, err := connectStock(y, l, loopback(ports[0]), func(depot int) string { return subjects[depot] })
+	publisher, err := connectStock(y, l, url, g, func(depot int) string { return subjects[depot] })
 	if err != nil {
 		return "", err
 	}
@@ -76,18 +97,22 @@ type servedCoppice struct {
 func buildCoppice(ctx context.Context) (string, error) { return build(ctx, "coppice", "./cmd/coppice") }
 
 // serveCoppice returns once the broker answers a client's request.
-func serveCoppice(ctx context.Context, y *yard, program string) (*servedCoppice, error) {
+func serveCoppice(ctx context.Context, y *yard, program string, g *guard) (*servedCoppice, error) {
 	ports, err := freePorts(1)
 	if err != nil {
 		return nil, err
 	}
 	s := &servedCoppice{url: loopback(ports[0])}
-	if s.daemon, err = y.start(nil, program, "serve", "--listen", s.url, "--data", y.path("coppice-"+ports[0])); err != nil {
+	args := []string{"serve", "--listen", s.url, "--data", y.path("coppice-" + ports[0])}
+	if g != nil {
+		args = append(args, "--config", g.coppiceFile)
+	}
+	if s.daemon, err = y.start(nil, program, args...); err != nil {
 		return nil, err
 	}
 	return s, s.await(ctx, func() (err error) {
 		if s.client == nil {
-			if s.client, err = client.Connect(s.url); err != nil {
+			if s.client, err = client.Connect(s.url, g.options()...); err != nil {
 				return err
 			}
 			y.onClose(s.client.Close)
@@ -97,35 +122,26 @@ func serveCoppice(ctx context.Context, y *yard, program string) (*servedCoppice,
 	})
 }
 
-func buildAndServeCoppice(ctx context.Context, y *yard) (*servedCoppice, error) {
+func buildAndServeCoppice(ctx context.Context, y *yard, g *guard) (*servedCoppice, error) {
 	program, err := buildCoppice(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return serveCoppice(ctx, y, program)
+	return serveCoppice(ctx, y, program, g)
 }
 
-func startWhereSubjects(ctx context.Context, y *yard, l *load) (version string, err error) {
-	s, err := buildAndServeCoppice(ctx, y)
+func startWhereSubjects(ctx context.Context, y *yard, l *load, g *guard) (version string, err error) {
+	s, err := buildAndServeCoppice(ctx, y, g)
 	if err != nil {
 		return "", err
 	}
-	publisher, err := connectStock(y, l, s.url, func(depot int) string { return wire.Where(depotFilter(depot)) })
-	if err != nil {
-		return "", err
-	}
+	publisher, err := connectStock(y, l, s.url, g, func(depot int) string { return wire.Where(depotFilter(depot)) })
 	l.publish = func(_ int, payload []byte) error { return publisher.Publish(wire.Inbox, payload) }
-	return "", s.await(ctx, func() error {
-		status, err := s.client.Status(ctx, 0, 1)
-		if err == nil && status.InterestCount < peerDepots {
-			err = fmt.Errorf("only %d interests are in effect", status.InterestCount)
-		}
-		return err
-	})
+	return "", err
 }
 
 func startGoClient(ctx context.Context, y *yard, l *load) (version string, err error) {
-	s, err := buildAndServeCoppice(ctx, y)
+	s, err := buildAndServeCoppice(ctx, y, nil)
 	for depot := 0; err == nil && depot < peerDepots; depot++ {
 		_, err = s.client.Subscribe(ctx, depotFilter(depot), client.Handle(
 			func(m client.Message) { l.receive(depot, m.Payload) }, func(*client.Gap) { l.arrive(false) }))

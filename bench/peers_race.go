@@ -8,15 +8,22 @@ import (
 )
 
 func init() {
-	register("peers-nats", "the rate and latency of the coppice binary beside nats-server, in about 20 s", printing(besideNATS))
+	register("peers-nats", "the rate and latency of the coppice binary beside nats-server, in about 30 s", printing(besideNATS))
 }
 
 func besideNATS(ctx context.Context) ([]figure, error) {
-	race, err := raceBrokers(ctx, peerBrokers[:goClient+1], 5, *peerTurn*2/5)
+	const guardedNATS, guardedWhere = goClient + 1, goClient + 2
+	race, err := raceBrokers(ctx, append(peerBrokers[:goClient+1:goClient+1],
+		peerBroker{"plain NATS, TLS and logins", guarded(true, startPlainSubjects), 2},
+		peerBroker{"Coppice, TLS and logins", guarded(true, startWhereSubjects), 2}), 7, *peerTurn*2/5)
 	if err != nil {
 		return nil, err
 	}
-	return append(race.rateOverNATS(), race.delayOverNATS()...), nil
+	open, secure := race.rates[whereSubjects]/race.rates[plainNATS], race.rates[guardedWhere]/race.rates[guardedNATS]
+	return append(append(race.rateOverNATS(), race.delayOverNATS()...),
+		figure{"Rate of the Go client over `where` subjects", race.rates[goClient] / race.rates[whereSubjects], bound{limit: 0.9}},
+		figure{"Rate over plain NATS, both with TLS and logins: `where` subjects", secure, bound{limit: 0.45}},
+		figure{"That ratio over the one without them", secure / open, bound{limit: 0.9}}), nil
 }
 
 var peerTurn = flag.Duration("turn", time.Second, "how long each of a broker's turns lasts in the peers benchmark")
@@ -38,8 +45,8 @@ const (
 )
 
 var peerBrokers = []peerBroker{
-	plainNATS:     {"plain NATS, subjects", startPlainSubjects, 2},
-	whereSubjects: {"Coppice, where subjects", startWhereSubjects, 2},
+	plainNATS:     {"plain NATS, subjects", guarded(false, startPlainSubjects), 2},
+	whereSubjects: {"Coppice, where subjects", guarded(false, startWhereSubjects), 2},
 	goClient:      {"Coppice, Go client", startGoClient, 2},
 	rabbitMQ:      {"RabbitMQ, direct exchange", startRabbitMQ, 4},
 	activeMQ:      {"ActiveMQ, selectors", startActiveMQ, 20},
@@ -124,6 +131,6 @@ func (r brokerRace) delayOverNATS() []figure {
 	within := bound{limit: 3, most: true}
 	figures := both("p99 over plain NATS, each at half its own rate", within,
 		func(way int) float64 { return r.delays[way] / r.delays[plainNATS] })
-	return append(figures, both("p99 over plain NATS, both at half of Coppice's rate", within,
+	return append(figures, both("p99 over plain NATS, both at half of Coppice's rate", bound{limit: 2.5, most: true},
 		func(way int) float64 { return r.delays[way] / r.plainDelays[way] })...)
 }

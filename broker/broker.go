@@ -2,6 +2,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
@@ -28,9 +29,6 @@ import (
 	"github.com/coppice-mq/coppice/reflection"
 )
 
-// drainTime bounds how long Close spends on delivering what has been admitted.
-const drainTime = 10 * time.Second
-
 // A Broker is a running node.
 type Broker struct {
 	config   Config
@@ -39,9 +37,8 @@ type Broker struct {
 	httpURL  string
 	registry *prometheus.Registry
 	node     *node.Node
-	// sorting is closed once the node knows the site's interests and tree.
-	sorting chan struct{}
-	door    *door.Door
+	// door is for the sorter of events, which starts before it.
+	door atomic.Pointer[door.Door]
 
 	reconfigureTrees func(reflection.Config) error
 	reconfigureFeeds func(federation.Config, map[string]string) error
@@ -55,7 +52,7 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 	if err := config.Check(); err != nil {
 		return nil, err
 	}
-	b := &Broker{config: config.withDefaults(), registry: prometheus.NewRegistry(), sorting: make(chan struct{})}
+	b := &Broker{config: config.withDefaults(), registry: prometheus.NewRegistry()}
 	// Whatever starts says how it stops, so shutdown is the start backward.
 	err := b.startKernel(ctx)
 	if err == nil {
@@ -101,26 +98,29 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	if k.Server.Clustered() {
 		k.Cluster = cluster.New(cluster.Config{Server: k.Server, Interests: k.Interests, Limits: k.Limits, Log: k.Log})
 	}
-	poller := b.newPoller(k)
-	intake := door.Intake(k.Server, policy, config.Retain > 0, config.From, b.sorting)
-	if k.Sorters, err = b.startSorters(k, poller); err != nil {
+	if k.Sorters, err = b.startSorters(k); err != nil {
 		return err
 	}
-	if b.door, err = door.Open(ctx, intake, k.Server, k.Sorters[wire.Events], int(config.Limits.Queue), poller.CatchUp, k.Log); err != nil {
+	subjects := b.newTracker(k)
+	if k.Cluster != nil {
+		if err := k.Cluster.Start(k.Group, k.Sorters, subjects); err != nil {
+			return err
+		}
+	}
+	if k.Door, err = door.Start(door.Config{
+		Server: k.Server, Rights: k.Rights, Events: k.Sorters[wire.Events], Subjects: subjects, Sources: config.From,
+		Retained: config.Retain > 0, QueueBytes: int(config.Limits.Queue), Log: k.Log,
+	}); err != nil {
 		return err
 	}
-	k.OnStop(b.door.Close)
-	k.Losses = &door.Losses{Events: k.Sorters[wire.Events], Log: k.Log}
+	b.door.Store(k.Door)
+	k.OnStop(k.Door.Close)
+	k.Go(subjects.Run)
 	if config.Retain > 0 {
-		if k.Relay, err = door.StartRelay(ctx, k.Server, policy, k.Losses); err != nil {
+		if k.Relay, err = door.StartRelay(ctx, k.Server, policy, k.Log); err != nil {
 			return err
 		}
 		k.OnStop(k.Relay.Close)
-	}
-	if k.Cluster != nil {
-		if err := k.Cluster.Start(k.Group, k.Sorters, poller); err != nil {
-			return err
-		}
 	}
 	b.node, err = node.Start(ctx, k)
 	return err
@@ -135,7 +135,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 	if b.reconfigureTrees, err = reflection.Start(ctx, n, config.Reflection); err != nil {
 		return err
 	}
-	retained, err := durable.Start(ctx, n, config.Retention, config.Retain, config.From)
+	retained, err := durable.Start(ctx, n, config.Retention, config.Retain)
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 	odn.Start(n, config.Objects, config.objectClock)
 	market.Start(n, config.Market)
 	if n.Cluster != nil && len(config.From) > 0 {
-		shareSources(n, b.door, config.From, retained != nil)
+		shareSources(n)
 	}
 	if err := declare.Start(n, declare.Config{MaxInterests: config.Limits.Interests, Replays: retained != nil}); err != nil {
 		return err
@@ -160,10 +160,11 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 		}
 	}
 	serveHealth(n)
-	close(b.sorting)
+	n.Door.Open()
 	if err := n.Lead(ctx); err != nil {
 		return err
 	}
+	n.Server.Admit()
 	if n.Policy().Attached() {
 		door.AwaitAttachment(ctx, n.Server, n.Log)
 		n.Go(func(ctx context.Context) { door.FollowAttachment(ctx, n.Server, n.Sorters, n.Log) })
@@ -177,7 +178,8 @@ func (b *Broker) URL() string { return b.node.Server.URL() }
 // HTTPURL is the address of the HTTP server, or "" if there is none.
 func (b *Broker) HTTPURL() string { return b.httpURL }
 
-// Close delivers what has been admitted, and stops the broker. It is safe to call twice.
+// Close tells the clients to leave, gives them two seconds if any is there, delivers all that they sent, and stops the
+// broker. It is safe to call twice.
 func (b *Broker) Close() {
 	b.lifecycle.Lock()
 	defer b.lifecycle.Unlock()
@@ -186,14 +188,17 @@ func (b *Broker) Close() {
 	}
 	b.closed = true
 	b.ready.Store(false)
-	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
-	defer cancel()
-	if b.node.Relay != nil {
-		_ = b.node.Relay.Flush(ctx) // only the time can run out, and Drain sees that
-	}
-	if err := b.door.Drain(ctx); err != nil {
-		b.node.Log.Warn("stopping with messages unsorted", "error", err)
+	if err := b.node.Server.SeeOff(b.drain); err != nil {
+		b.node.Log.Warn("stopping with messages that subscribers may not have had", "error", err)
 	}
 	b.group.Stop()
 	b.node.Log.Info("stopped")
+}
+
+func (b *Broker) drain(ctx context.Context) error {
+	if b.node.Relay != nil {
+		_ = b.node.Relay.Flush(ctx) // only the time can run out, and the door sees that
+	}
+	err := b.node.Door.Drain(ctx)
+	return cmp.Or(err, finishSorting(b.node.Sorters))
 }

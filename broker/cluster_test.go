@@ -28,6 +28,7 @@ func startCluster(t *testing.T, config Config, prepare ...func(*Config)) ([]*Bro
 	var starting sync.WaitGroup
 	for i, route := range routes {
 		configs[i] = config
+		configs[i].grace = time.Millisecond
 		configs[i].Listen, configs[i].Data, configs[i].Log = testkit.Address(t), t.TempDir(), testkit.Log(t).With("at", i)
 		// The long ping interval keeps a starved machine from passing for a dead node.
 		configs[i].NATS.Config += fmt.Sprintf("server_name: n%d\ncluster { name: site, listen: %s, ping_interval: 30s, no_advertise: true, routes: [nats://%s] }\n",

@@ -63,6 +63,8 @@ type Config struct {
 
 	// objectClock lets a test set the time of an object's versions.
 	objectClock func() time.Time
+	// grace lets a test shorten the time that clients have to leave.
+	grace time.Duration
 }
 
 // RetentionConfig tunes the stream behind the inbox, and the durable interests.

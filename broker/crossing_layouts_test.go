@@ -135,8 +135,6 @@ type wayIn struct {
 	name string
 	// source is the subject, if that is not the inbox.
 	source string
-	// copied says that the broker copies the message into the retained stream, so one that is unstorable reaches nobody.
-	copied bool
 	// publish reports false if the publisher itself was told that the message was not sent.
 	publish func(sent) bool
 }
@@ -157,7 +155,7 @@ var waysIn = []func(*testing.T, *crossing) *wayIn{
 	func(t *testing.T, c *crossing) *wayIn {
 		publish := rawPublisher(t, c.places[0])
 		return &wayIn{
-			name: "a source", source: crossingSource, copied: c.retained, publish: func(m sent) bool { return publish(crossingSource, m, false) },
+			name: "a source", source: crossingSource, publish: func(m sent) bool { return publish(crossingSource, m, false) },
 		}
 	},
 	func(t *testing.T, c *crossing) *wayIn {
@@ -167,10 +165,12 @@ var waysIn = []func(*testing.T, *crossing) *wayIn{
 			if errors.Is(err, nats.ErrBadHeaderMsg) {
 				return false
 			}
-			if err = errors.Join(err, publisher.Flush(ctx)); m.fate != rejected {
-				testkit.Must(t, err)
+			err = errors.Join(err, publisher.Flush(ctx))
+			refused := c.retained && m.fate == unmet
+			if (err != nil) != (refused || m.fate == rejected) {
+				t.Errorf("%s was answered with %v", m.name, err)
 			}
-			return true
+			return !refused
 		}}
 	},
 }
@@ -208,12 +208,12 @@ func rawPublisher(t *testing.T, at place) func(subject string, m sent, acknowled
 		}
 		select {
 		case answer := <-answers:
-			if strings.Contains(answer, `"error"`) {
+			if strings.Contains(answer, `"error"`) != (m.fate == rejected || m.fate == unmet) {
 				t.Errorf("%s was answered with %s", m.name, answer)
 			}
 		case <-ctx.Done():
 			t.Fatalf("%s was not acknowledged", m.name)
 		}
-		return true
+		return m.fate != unmet
 	}
 }

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,8 +26,10 @@ type fate int
 const (
 	// rejected is for one that nobody gets, and that its site counts.
 	rejected fate = iota + 1
-	// unstorable is for one that JetStream can keep only just, so no copy of it fits. A durable interest counts it as dropped.
+	// unstorable is for one that is rejected where messages are retained, since no copy of it would fit in a stream.
 	unstorable
+	// unmet is for one that a retained stream refuses, if its publisher waits to hear.
+	unmet
 )
 
 type crossingMessage struct {
@@ -73,6 +76,11 @@ var crossingMessages = []crossingMessage{
 	{name: "a thousand headers", header: manyHeaders(1000), payload: "{}"},
 	{name: "a huge header", header: nats.Header{"Huge": {strings.Repeat("h", 64_000)}}, payload: "{}"},
 	{name: "a header at JetStream's limit", header: nats.Header{"Huge": {strings.Repeat("h", 65_350)}}, payload: "{}", fate: unstorable},
+	{name: "headers beyond JetStream's limit", header: nats.Header{"Huge": {strings.Repeat("h", 70_000)}}, payload: "{}", fate: unstorable},
+	{name: "headers that were meant for another stream", payload: "{}", header: nats.Header{
+		"Nats-TTL": {"1h"}, "Nats-Rollup": {"all"}, "Nats-Batch-Id": {"b"}, "Nats-Batch-Sequence": {"2"}, "Nmqtt-Pub": {"1"},
+	}},
+	{name: "a condition for another stream", header: nats.Header{"Nats-Expected-Stream": {"ORDERS"}}, payload: "{}", fate: unmet},
 	{name: "long lists", payload: fmt.Sprintf(`{"a":%s,"b":%[1]s}`, jsonList(150)), lists: true},
 }
 
@@ -123,6 +131,7 @@ func TestCrossingTable(t *testing.T) {
 				t.Parallel()
 				c := newCrossing(t, l, retained)
 				c.carryEveryMessage(t)
+				c.holdAtOnce(t)
 				c.suspendEveryReader(t)
 			})
 		}
@@ -139,6 +148,9 @@ func (c *crossing) carryEveryMessage(t *testing.T) {
 			if m.lists {
 				region = "eu"
 			}
+			if c.retained && m.fate == unstorable {
+				m.fate = rejected
+			}
 			if m := m.as(way, region); way.publish(m) {
 				all = append(all, m)
 			}
@@ -154,6 +166,26 @@ func (c *crossing) carryEveryMessage(t *testing.T) {
 	}
 	want := count(all, func(m sent) bool { return m.fate == rejected })
 	testkit.Eventually(t, fmt.Sprint(want, " rejections to be counted"), func() bool { return c.status(t).Rejected == want })
+}
+
+// holdAtOnce shows that a where subject holds from the moment that a plain subject does, at every place of the site.
+func (c *crossing) holdAtOnce(t *testing.T) {
+	publisher := c.places[0].stock(t, "admin")
+	for _, at := range c.places {
+		if at.name == "another site" { // there a feed is negotiated first
+			continue
+		}
+		subscriber := at.stock(t, "admin")
+		for n := range 20 {
+			where, plain := subscribeStock(t, subscriber, wire.Where(fmt.Sprint("round==", n))), subscribeStock(t, subscriber, fmt.Sprint("round.", n))
+			for arrived := 0; arrived == 0; arrived, _, _ = plain.Pending() {
+				testkit.Must(t, errors.Join(publisher.Publish(plain.Subject, nil), publisher.Flush()))
+			}
+			testkit.Must(t, publisher.Publish(wire.Inbox, fmt.Appendf(nil, `{"round":%d}`, n)))
+			expectStock(t, where, fmt.Sprintf(`{"round":%d}`, n))
+		}
+		subscriber.Close()
+	}
 }
 
 // suspendEveryReader shows that a filter which is too costly is never left to miss messages in silence.
@@ -179,15 +211,8 @@ func (r *reader) check(t *testing.T, all []sent) {
 	t.Helper()
 	got, told := r.received()
 	var want []sent
-	dropped := uint64(0)
 	for _, m := range all {
-		switch {
-		case m.fate == rejected || !r.filter.matches(m):
-		case m.fate == unstorable && (r.dropped != nil || m.way.copied):
-			if !m.way.copied {
-				dropped++
-			}
-		default:
+		if m.fate != rejected && r.filter.matches(m) {
 			want = append(want, m)
 		}
 	}
@@ -204,13 +229,8 @@ func (r *reader) check(t *testing.T, all []sent) {
 			t.Errorf("%s: %s came as %.300v with %.100q", r.name, want[i].name, fmt.Sprint(m.Header), m.Data)
 		}
 	}
-	if r.dropped != nil {
-		r.await(t, fmt.Sprint(dropped, " drops to be counted"), func() bool { return r.dropped() == dropped })
-	}
-	if lost := dropped > 0 || slices.ContainsFunc(all, func(m sent) bool { return m.fate == unstorable && m.way.copied }); !lost && len(told) > 0 {
+	if len(told) > 0 || r.dropped != nil && r.dropped() > 0 {
 		t.Errorf("%s lost nothing, and was told %q", r.name, told)
-	} else if dropped > 0 && len(told) == 0 {
-		t.Errorf("%s was not told of its loss", r.name)
 	}
 }
 
@@ -231,7 +251,7 @@ func (r *reader) publishersOwn(header nats.Header) nats.Header {
 func withoutReserved(header nats.Header) nats.Header {
 	header = maps.Clone(header)
 	maps.DeleteFunc(header, func(name string, _ []string) bool {
-		return strings.HasPrefix(strings.ToLower(name), "coppice-") || strings.HasPrefix(name, "Nats-")
+		return strings.HasPrefix(strings.ToLower(name), "coppice-") || strings.HasPrefix(name, "Nats-") || strings.HasPrefix(name, "Nmqtt-")
 	})
 	return header
 }

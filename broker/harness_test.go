@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -21,6 +22,7 @@ func startBroker(t *testing.T, config Config) *Broker {
 	t.TempDir() // the first call sets when all of a test's folders are removed, which must be after the broker has stopped
 	config.Listen = cmp.Or(config.Listen, "127.0.0.1:0")
 	config.Log = cmp.Or(config.Log, testkit.Log(t))
+	config.grace = cmp.Or(config.grace, time.Millisecond)
 	b, err := Start(testkit.Context(t), config)
 	testkit.Must(t, err)
 	t.Cleanup(b.Close)

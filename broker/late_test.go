@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,7 +35,14 @@ func TestAGapFollowsAMessageThatWaitedThroughABreak(t *testing.T) {
 			defer release()
 			config := Config{Site: "a", Retain: time.Hour, Sites: SitesConfig{Timeout: testkit.Patience}}
 			config.Sites.Feeds.Patience = testkit.Patience
-			config.Interceptors = []interceptors.Publisher{func(*filter.Message) error { hold(); <-released; return nil }}
+			var checked atomic.Bool
+			config.Interceptors = []interceptors.Publisher{func(*filter.Message) error {
+				if checked.Swap(true) { // at the door, before it was stored
+					hold()
+					<-released
+				}
+				return nil
+			}}
 			brokers, _ := startCluster(t, config)
 			holder := slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })
 			slow, other, lost := brokers[(holder+c.slow)%3], brokers[(holder+1-c.slow)%3], brokers[(holder+2)%3]

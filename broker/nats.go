@@ -42,7 +42,7 @@ func (c Config) server(data string) (natsd.Config, *access.Policy, error) {
 	return natsd.Config{
 		Listen: c.Listen, DataDir: data, Sync: c.Retention.Syncs(), WholeDisk: c.Retain > 0, Log: c.Log, PayloadBytes: int(c.Limits.Payload),
 		File: c.NATS.File, Text: c.NATS.Config, Account: c.NATS.Account,
-		Needs: durable.Needs(c.Retention, c.Retain), HTTP: c.HTTP, AllowAnonymous: c.AllowAnonymous, Prepare: policy.Prepare,
+		Needs: durable.Needs(c.Retention, c.Retain), HTTP: c.HTTP, AllowAnonymous: c.AllowAnonymous, Grace: c.grace, Prepare: policy.Prepare,
 	}, policy, err
 }
 

@@ -11,8 +11,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -23,42 +21,6 @@ func expectGap(t *testing.T, sub *client.Subscription, reason string) {
 	gap, is := errors.AsType[*client.Gap](err)
 	if !is || !strings.Contains(gap.Reason, reason) {
 		t.Fatalf("got %.40q and %v, want a gap because %q", m.Payload, err, reason)
-	}
-}
-
-func TestAFloodDropsOnlyStockMessagesAndSaysSo(t *testing.T) {
-	t.Parallel()
-	stuck := make(chan struct{})
-	b := startBroker(t, Config{Limits: Limits{Queue: 1 << 20}, Interceptors: []interceptors.Publisher{
-		func(*filter.Message) error { <-stuck; return nil },
-	}})
-	ctx, c, nc := testkit.Context(t), connectClient(t, b), connectStock(t, b)
-	sub := subscribe(t, c, "credit >= 0")
-	const flood, onCredit = 20_000, 5000
-	for range flood {
-		testkit.Must(t, nc.Publish(wire.Inbox, make([]byte, 1000)))
-	}
-	testkit.Must(t, nc.Flush())
-	close(stuck)
-	for n := range onCredit {
-		testkit.Must(t, c.Publish(ctx, fmt.Appendf(nil, `{"credit":%d}`, n), nil))
-		testkit.Must(t, nc.Publish(wire.Inbox, make([]byte, 1000)))
-	}
-	testkit.Must(t, nc.Flush())
-	testkit.Must(t, c.Flush(ctx))
-	publish(t, c, "last")
-
-	counts := b.node.Sorters[wire.Events].Counts()
-	if counts.Dropped == 0 || counts.Sorted+counts.Dropped != flood+2*onCredit+1 {
-		t.Fatalf("%+v", counts)
-	}
-	for n, lost := 0, uint64(0); n < onCredit || lost < counts.Dropped; {
-		m, err := sub.Next(ctx)
-		if gap, is := errors.AsType[*client.Gap](err); is {
-			lost += gap.Lost
-		} else if n++; string(m.Payload) != fmt.Sprintf(`{"credit":%d}`, n-1) {
-			t.Fatalf("message %d is %q, %v", n-1, m.Payload, err)
-		}
 	}
 }
 

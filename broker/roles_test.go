@@ -15,7 +15,6 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -171,9 +170,7 @@ func apiCalls(t *testing.T, b *Broker) map[string]string {
 	testkit.Must(t, err)
 	testkit.Must(t, nc.PublishRequest("$SRV.INFO", replies.Subject, nil))
 	calls := map[string]string{}
-	subs, err := b.node.Server.Subscriptions()
-	testkit.Must(t, err)
-	for range slices.DeleteFunc(subs, func(sub natsd.Subscription) bool { return sub.Subject != "$SRV.INFO" }) {
+	for range b.node.Server.Subscribers("$SRV.INFO") {
 		reply, err := replies.NextMsg(testkit.Patience)
 		testkit.Must(t, err)
 		var info micro.Info

@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -153,28 +150,13 @@ func TestAnotherNodePassesOnLargeMessagesAndCostlyFilters(t *testing.T) {
 
 func TestSitesDoNotReportDropsFromBeforeTheLink(t *testing.T) {
 	t.Parallel()
-	var stuck sync.RWMutex
-	config := Config{Site: "a", Limits: Limits{Queue: 1 << 20}, Interceptors: []interceptors.Publisher{func(*filter.Message) error {
-		stuck.RLock()
-		defer stuck.RUnlock()
-		return nil
-	}}}
+	config := Config{Site: "a"}
 	config.Sites.Timeout = testkit.Patience
 	brokers, _ := startCluster(t, config)
 	var nodes []testSite
 	for _, broker := range brokers {
-		node, nc := testSite{broker, t, connectClient(t, broker)}, connectStock(t, broker)
-		stuck.Lock()
-		for range 1000 {
-			testkit.Must(t, nc.Publish(wire.Inbox, make([]byte, 10_000)))
-		}
-		testkit.Must(t, nc.Flush())
-		stuck.Unlock()
-		node.pub("last")
-		if counts := broker.node.Sorters[wire.Events].Counts(); counts.Dropped == 0 {
-			t.Fatalf("nothing was dropped: %+v", counts)
-		}
-		nodes = append(nodes, node)
+		broker.node.Sorters[wire.Events].Missed(1000, "a flood")
+		nodes = append(nodes, testSite{broker, t, connectClient(t, broker)})
 	}
 
 	holder := nodes[slices.IndexFunc(brokers, func(b *Broker) bool { return b.node.Cluster.Holds() })]

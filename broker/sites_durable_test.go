@@ -97,22 +97,23 @@ func TestSitesCarryAnyHeaderNameToADurableInterest(t *testing.T) {
 	})
 }
 
+// An origin that retains would have rejected the message.
 func TestSitesReportWhatCannotBeStoredToTheInterestsThatItMatched(t *testing.T) {
 	t.Parallel()
-	sitesEitherOrigin(t, func(t *testing.T, a, b testSite) {
-		all := durableAdd(t, b.c, client.Durable{Name: "all", Filter: "n >= 0"})
-		other := durableAdd(t, b.c, client.Durable{Name: "other", Filter: "n != 1"})
-		local := durableAdd(t, b.c, client.Durable{Name: "local", Filter: "true", Local: true})
-		a.pub(`{"n":0}`)
-		testkit.Must(t, a.c.Publish(testkit.Context(t), []byte(`{"n":1}`), nats.Header{"Big": {strings.Repeat("x", 65_450)}}))
-		a.pub(`{"n":2}`)
-		durableExpect(t, b.c, all, `{"n":0}`, "gap 1", `{"n":2}`)
-		durableExpect(t, b.c, other, `{"n":0}`, `{"n":2}`)
-		b.pub(`{"n":3}`)
-		durableExpect(t, b.c, local, `{"n":3}`)
-		for name, dropped := range map[string]uint64{"all": 1, "other": 0, "local": 0} {
-			durableUntil(t, b.c, name, "to count its loss", func(d client.DurableInfo) bool { return d.Dropped == dropped })
-		}
-		b.until("the loss to be counted", func(status wire.SitesStatus) bool { return status.DurableGaps == 1 })
-	})
+	s := sitesChain(t, Config{}, retaining(t))
+	a, b := s[0], s[1]
+	all := durableAdd(t, b.c, client.Durable{Name: "all", Filter: "n >= 0"})
+	other := durableAdd(t, b.c, client.Durable{Name: "other", Filter: "n != 1"})
+	local := durableAdd(t, b.c, client.Durable{Name: "local", Filter: "true", Local: true})
+	a.pub(`{"n":0}`)
+	testkit.Must(t, a.c.Publish(testkit.Context(t), []byte(`{"n":1}`), nats.Header{"Big": {strings.Repeat("x", 65_450)}}))
+	a.pub(`{"n":2}`)
+	durableExpect(t, b.c, all, `{"n":0}`, "gap 1", `{"n":2}`)
+	durableExpect(t, b.c, other, `{"n":0}`, `{"n":2}`)
+	b.pub(`{"n":3}`)
+	durableExpect(t, b.c, local, `{"n":3}`)
+	for name, dropped := range map[string]uint64{"all": 1, "other": 0, "local": 0} {
+		durableUntil(t, b.c, name, "to count its loss", func(d client.DurableInfo) bool { return d.Dropped == dropped })
+	}
+	b.until("the loss to be counted", func(status wire.SitesStatus) bool { return status.DurableGaps == 1 })
 }

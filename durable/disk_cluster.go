@@ -10,7 +10,7 @@ import (
 )
 
 // startClusterGuard is startDiskGuard for a node of a cluster. Every node stores every message, so each tells the others
-// of its room, and the lease holder closes the inbox while any node in reach is short of it.
+// of its room, and every door refuses publishes while any node in reach is short of it.
 func startClusterGuard(svc *service) *diskGuard {
 	g := &diskGuard{service: svc}
 	own := g.share(cluster.Room{})
@@ -19,7 +19,6 @@ func startClusterGuard(svc *service) *diskGuard {
 			own = g.share(own)
 		}
 	})
-	svc.node.Chore("the disk guard", g.enforce)
 	return g
 }
 
@@ -42,23 +41,4 @@ func (g *diskGuard) share(before cluster.Room) cluster.Room {
 		n.Log.Error("refusing publishes", "reason", site.Short)
 	}
 	return own
-}
-
-// enforce keeps the inbox open or closed as the site's room demands, until ctx ends.
-func (g *diskGuard) enforce(ctx context.Context, ready func()) error {
-	ready()
-	defer g.stopRefusing()
-	for g.taking = nil; loop.Rest(ctx, diskEvery); g.logRefusals() {
-		open := g.refusal() == nil
-		if g.taking != nil && *g.taking == open {
-			continue
-		}
-		g.taking = &open
-		if err := g.become(ctx, open, false); err != nil && ctx.Err() == nil {
-			g.service.node.Log.Warn("could not open or close the inbox; trying again", "error", err)
-			g.taking = nil
-			loop.Rest(ctx, reopenEvery)
-		}
-	}
-	return nil
 }

@@ -35,13 +35,12 @@ const (
 	deadPerInterest   = 10_000
 	deadDuplicates    = 2 * time.Minute
 
-	// probeSubject is the one subject that the stream takes even while the inbox is closed. It tells the stream's
-	// subscriptions from others, and carries only the marks that End leaves.
+	// probeSubject carries only the marks that End leaves.
 	probeSubject = wire.SystemPrefix + "inbox"
 )
 
-// intakeSubjects are those that the stream takes while there is room.
-var intakeSubjects = []string{wire.Inbox, wire.Inbox + ".*", wire.FromPrefix + ">", wire.RemotePrefix + "*"}
+// inboxSubjects are those that the stream takes.
+var inboxSubjects = []string{probeSubject, wire.Inbox, wire.Inbox + ".*", wire.FromPrefix + ">", wire.RemotePrefix + "*"}
 
 // A service is one node's part in keeping the stream behind the inbox.
 type service struct {
@@ -55,12 +54,12 @@ type service struct {
 	disk   *diskGuard
 	keeper *node.Duty[*keeper]
 
-	refused, expired, copied, dropped, dead atomic.Uint64
+	expired, copied, dropped, dead atomic.Uint64
 }
 
 // Start is how package broker runs this part. It keeps what is published on the inbox and the sources for the time to
 // retain. If that is 0 it keeps nothing, refuses what would need it, and returns nil.
-func Start(ctx context.Context, n *node.Node, config Config, retain time.Duration, sources []string) (node.Retained, error) {
+func Start(ctx context.Context, n *node.Node, config Config, retain time.Duration) (node.Retained, error) {
 	if retain == 0 {
 		return nil, startOff(ctx, n, config.Discard)
 	}
@@ -83,14 +82,13 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 		return nil, err
 	}
 	startReplays(svc)
-	first, _ := svc.measureIntake(ctx) // failing that, the count starts from the next measure
-	n.Go(func(ctx context.Context) { svc.countOutran(ctx, first) })
 	svc.addKeeper()
 	n.AddHealth(svc.health)
-	if len(sources) > 0 {
-		n.Chore("the sources", func(ctx context.Context, ready func()) error {
-			return door.RetainSources(ctx, ready, n.Name, n.Store, n.Losses, sources)
-		})
+	if err := n.Door.Retain(ctx, n.Group, door.Retention{
+		Store: n.Store, Chain: n.Chain, Limits: n.Limits, Duplicates: min(svc.config.Duplicates, retain),
+		Refusal: svc.disk.refusal, Pace: svc.live.pace, AwaitSorted: svc.live.awaitSorted,
+	}); err != nil {
+		return nil, err
 	}
 	n.Status("retention", svc.status)
 	n.Metrics.MustRegister(collector{svc})
@@ -119,9 +117,9 @@ func (svc *service) openStreams(ctx context.Context) error {
 	window := min(svc.config.Duplicates, svc.retain)
 	for _, config := range []jetstream.StreamConfig{{
 		Name: wire.InboxStream, Description: "What was published to Coppice",
-		Subjects: append([]string{probeSubject}, intakeSubjects...),
+		Subjects: inboxSubjects,
 		MaxAge:   svc.retain, MaxBytes: cmp.Or(int64(svc.config.MaxBytes), inboxBytes), Duplicates: window,
-		AllowAtomicPublish: true, // for the pages that come from other sites
+		AllowAtomicPublish: true, // for the door, and the pages that come from other sites
 	}, {
 		Name: wire.RejectedStream, Description: "Messages that Coppice could not sort",
 		Subjects: []string{wire.Rejected}, MaxAge: svc.retain, MaxBytes: keptBytes, Duplicates: window,
@@ -146,9 +144,6 @@ func (svc *service) ensureStream(ctx context.Context, want jetstream.StreamConfi
 		has := existing.CachedInfo().Config
 		if svc.node.Cluster != nil && has.MaxBytes > 0 && (want.Name != wire.InboxStream || svc.config.MaxBytes == 0) {
 			want.MaxBytes = has.MaxBytes // the nodes' disks may differ
-		}
-		if want.Name == wire.InboxStream {
-			want.Subjects = has.Subjects // the disk guard decides
 		}
 		if has.MaxAge == want.MaxAge && has.MaxBytes == want.MaxBytes && has.Duplicates == want.Duplicates &&
 			has.Replicas == svc.node.Store.Replicas && slices.Equal(has.Subjects, want.Subjects) {

@@ -49,17 +49,26 @@ func startLiveReader(ctx context.Context, svc *service) (*liveReader, error) {
 	f.began = r.After
 	f.sorted.set(r.After)
 	n.Go(func(ctx context.Context) { f.run(ctx, r) })
-	n.OnStop(func() {
-		if err := f.sorted.catchUp(context.Background(), svc, 3*time.Second, f.subjects...); err != nil {
-			n.Log.Warn("stopping with stored messages that live subscribers may not have had", "error", err)
-		}
-	})
 	// What was acknowledged before a declaration or change is sorted before it too, unless the live reader is far behind.
 	n.Interests.AddCheck(func(ctx context.Context, _ *interest.Interest) error {
 		_ = f.sorted.catchUp(ctx, svc, time.Second, f.subjects...)
 		return nil
 	})
 	return f, nil
+}
+
+// awaitSorted waits a while for live subscribers to have all that is stored.
+func (f *liveReader) awaitSorted(ctx context.Context) error {
+	return f.sorted.catchUp(ctx, f.service, 3*time.Second, f.subjects...)
+}
+
+// pace holds the door, and with it a flood's publishers, while live subscribers are far behind a sequence. It gives up
+// soon, so that storing never depends on them.
+func (f *liveReader) pace(sequence uint64) {
+	const mostBehind, most = 5000, 200 * time.Millisecond
+	for began := time.Now(); sequence > f.sorted.get()+mostBehind && time.Since(began) < most; {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (f *liveReader) run(ctx context.Context, r *reader) {

@@ -139,7 +139,7 @@ func (svc *service) inboxStatus(ctx context.Context) (*operator.InboxStatus, err
 	status := &operator.InboxStatus{
 		Retain: wire.Duration(inbox.Config.MaxAge), MaxBytes: max(inbox.Config.MaxBytes, 0), Synced: svc.node.Server.Syncs(),
 		Messages: inbox.State.Msgs, Bytes: inbox.State.Bytes, Rejected: rejected.State.Msgs,
-		Outran: svc.node.Losses.Total(), Refused: svc.refused.Load(), Expired: svc.expired.Load(),
+		Outran: svc.node.Door.Unstored(), Refused: svc.node.Door.Refused(), Expired: svc.expired.Load(),
 	}
 	if status.Messages > 0 {
 		status.Oldest = inbox.State.FirstTime
@@ -173,10 +173,10 @@ var metrics = []metric{
 		func(r reading) uint64 { return r.stream.Msgs }),
 	newMetric(prometheus.GaugeValue, "retained_bytes", "Bytes in the stream behind the inbox.",
 		func(r reading) uint64 { return r.stream.Bytes }),
-	newMetric(prometheus.CounterValue, "retention_outran_total", "Publishes that JetStream had no room to queue.",
-		func(r reading) uint64 { return r.node.Losses.Total() }),
+	newMetric(prometheus.CounterValue, "retention_outran_total", "Publishes with no reply subject that were not stored, or not confirmed.",
+		func(r reading) uint64 { return r.node.Door.Unstored() }),
 	newMetric(prometheus.CounterValue, "retention_refused_total", "Publishes refused because the disk was full.",
-		func(r reading) uint64 { return r.refused.Load() }),
+		func(r reading) uint64 { return r.node.Door.Refused() }),
 	newMetric(prometheus.CounterValue, "retention_expired_total", "Messages that left the stream before they were sorted.",
 		func(r reading) uint64 { return r.expired.Load() }),
 	newMetric(prometheus.GaugeValue, "retention_disk_full", "1 while publishes are refused because the disk is full.",

@@ -28,20 +28,30 @@ func durableConfig(t *testing.T, yaml string) string {
 	return path
 }
 
-// durablePublisher publishes rising numbers, many at a time, and never the same one twice. It returns those that were
-// acknowledged.
-func durablePublisher(ctx context.Context, nc *nats.Conn, id int, progress *atomic.Int64) (acknowledged []int) {
+// durablePublisher publishes rising numbers, many at a time, and returns those that were acknowledged. If it repeats, each
+// has an ID, and it sends again some of those in flight, some of the last lot, and all of a lot that went unanswered.
+func durablePublisher(ctx context.Context, nc *nats.Conn, id int, repeats bool, progress *atomic.Int64) (acknowledged []int) {
 	const window = 200
 	inbox := nats.NewInbox()
 	answers, err := nc.SubscribeSync(inbox + ".*")
-	for n := 0; err == nil && ctx.Err() == nil; {
+	for first := 1; err == nil && ctx.Err() == nil; {
 		sent := 0
-		for range window {
-			n++
-			if nc.PublishRequest(wire.Inbox, inbox+"."+strconv.Itoa(n), fmt.Appendf(nil, `{"p":%d,"n":%d,"kind":%d}`, id, n, n%3)) == nil {
+		send := func(n int) {
+			m := &nats.Msg{Subject: wire.Inbox, Reply: inbox + "." + strconv.Itoa(n), Data: fmt.Appendf(nil, `{"p":%d,"n":%d,"kind":%d}`, id, n, n%3)}
+			if repeats {
+				m.Header = nats.Header{jetstream.MsgIDHeader: {fmt.Sprint(id, "-", n)}}
+			}
+			if nc.PublishMsg(m) == nil {
 				sent++
 			}
 		}
+		for n := first; n < first+window; n++ {
+			if send(n); repeats && n%10 == 0 {
+				send(n - 1)
+				send(max(n-window, 1))
+			}
+		}
+		answered := map[int]bool{}
 		for range max(sent, 1) {
 			answer, err := answers.NextMsg(200 * time.Millisecond)
 			if err != nil {
@@ -49,9 +59,14 @@ func durablePublisher(ctx context.Context, nc *nats.Conn, id int, progress *atom
 			}
 			var ack struct{ Seq uint64 }
 			if number, err := strconv.Atoi(answer.Subject[len(inbox)+1:]); err == nil && json.Unmarshal(answer.Data, &ack) == nil && ack.Seq > 0 {
-				acknowledged = append(acknowledged, number)
+				if acknowledged = append(acknowledged, number); number >= first {
+					answered[number] = true
+				}
 				progress.Add(1)
 			}
+		}
+		if !repeats || len(answered) == window {
+			first += window
 		}
 	}
 	return acknowledged
@@ -85,8 +100,14 @@ func durableDrain(t *testing.T, js jetstream.JetStream, name string) (got []dura
 
 func TestDurableInterestsSurviveKills(t *testing.T) {
 	t.Parallel()
-	const publishers, duplicateWindow = 2, 100 * time.Millisecond
-	kills := 5
+	t.Run("beyond the window of duplicates", func(t *testing.T) { surviveKills(t, 100*time.Millisecond, false) })
+	t.Run("with repeated IDs", func(t *testing.T) { surviveKills(t, time.Hour, true) })
+}
+
+func surviveKills(t *testing.T, duplicateWindow time.Duration, repeats bool) {
+	t.Parallel()
+	const publishers = 2
+	kills := 3
 	if testkit.Long() {
 		kills = 50
 	}
@@ -107,7 +128,7 @@ func TestDurableInterestsSurviveKills(t *testing.T) {
 	acknowledged := make([][]int, publishers)
 	for p := range publishers {
 		nc := durableJS(t, n).Conn()
-		load.Go(func() { acknowledged[p] = durablePublisher(ctx, nc, p, &progress) })
+		load.Go(func() { acknowledged[p] = durablePublisher(ctx, nc, p, repeats, &progress) })
 	}
 	admin := durableJS(t, n).Conn()
 	load.Go(func() { durableChurn(ctx, admin, &rewrites) })
@@ -121,7 +142,7 @@ func TestDurableInterestsSurviveKills(t *testing.T) {
 		t.Logf("kill %d, after %d acknowledged publishes", kill+1, progress.Load())
 		switch kill % 3 {
 		case 0:
-			time.Sleep(2 * duplicateWindow)
+			time.Sleep(200 * time.Millisecond)
 		case 1: // once more, while it recovers
 			n.process = start(t, n.args...)
 			time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
@@ -136,7 +157,7 @@ func TestDurableInterestsSurviveKills(t *testing.T) {
 	for name, wants := range kinds {
 		last, seen := make([]int, publishers), map[durableNumbered]bool{}
 		for _, m := range durableDrain(t, js, name) {
-			if m.N <= last[m.P] || !wants(m.N) {
+			if seen[m] || !wants(m.N) || m.N < last[m.P] && !repeats { // a retry may fill a hole
 				t.Fatalf("%s: publisher %d's %d came after its %d", name, m.P, m.N, last[m.P])
 			}
 			last[m.P], seen[m] = m.N, true

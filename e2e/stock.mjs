@@ -20,7 +20,6 @@ const where = nc.subscribe('coppice.where.origin=="SFO"&&delay>30', { max: 2 });
 const { id, subject } = await call("interest.declare", { filter: "delay between 40 and 60" });
 const declared = nc.subscribe(subject, { max: 2 });
 await call("interest.start", { id });
-while ((await call("status", {})).interest_count < 2);
 
 const js = jetstream(nc, { timeout: 60_000 });
 for (const [origin, delay] of [["SFO", 10], ["SFO", 45], ["LAX", 50], ["SFO", 90]]) {

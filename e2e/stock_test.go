@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/client"
@@ -111,21 +110,12 @@ func TestAnMQTTPublisher(t *testing.T) {
 	sub := start(t, "sub", `celsius > 30 && $subject != "sensors.oven"`, "--count", "3", "-s", n.url, "--user", "app", "--password", "hush-hush")
 	sub.says("subscribed")
 
-	device := mqtt.NewClient(mqtt.NewClientOptions().AddBroker("tcp://" + address).SetClientID("device").
-		SetUsername("app").SetPassword("hush-hush").SetConnectTimeout(testkit.Patience))
-	await := func(token mqtt.Token) {
-		t.Helper()
-		if !token.WaitTimeout(testkit.Patience) || token.Error() != nil {
-			t.Fatalf("MQTT: %v", token.Error())
-		}
-	}
-	await(device.Connect())
-	defer device.Disconnect(0)
-	await(device.Publish("coppice/inbox", 0, false, `{"celsius":31}`))
-	await(device.Publish("coppice/inbox", 1, false, `{"celsius":12}`))
-	await(device.Publish("coppice/inbox", 1, false, `{"celsius":32}`))
-	await(device.Publish("sensors/oven", 1, false, `{"celsius":220}`))
-	await(device.Publish("sensors/roof", 1, false, `{"celsius":33}`))
+	device := connectDevice(t, address, "device")
+	device.await(device.Publish("coppice/inbox", 0, false, `{"celsius":31}`))
+	device.await(device.Publish("coppice/inbox", 1, false, `{"celsius":12}`))
+	device.await(device.Publish("coppice/inbox", 1, false, `{"celsius":32}`))
+	device.await(device.Publish("sensors/oven", 1, false, `{"celsius":220}`))
+	device.await(device.Publish("sensors/roof", 1, false, `{"celsius":33}`))
 	if code, want := sub.wait(), []string{`{"celsius":31}`, `{"celsius":32}`, `{"celsius":33}`}; code != 0 || !slices.Equal(sub.stdout.lines(), want) {
 		t.Errorf("exit status %d and %q, want %q", code, sub.stdout.lines(), want)
 	}

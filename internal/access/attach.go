@@ -50,17 +50,13 @@ func parseAttach(list string) ([]*url.URL, error) {
 
 // fence returns what must not cross a leaf node connection inward and outward, if its clients are to act as caller.
 func (p *Policy) fence(caller Caller) (imports, exports []string) {
-	imports = slices.Concat(private, outputs, []string{links, relayed})
-	exports = slices.Concat(private, []string{links, relayed, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Credit})
+	imports = slices.Concat(private, outputs, []string{links, relayed, wire.Inbox + ".*"})
+	exports = slices.Concat(private, []string{links, relayed, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Inbox + ".*", wire.Credit})
 	if p.clustered { // every node would take each message in
-		imports = append(imports, wire.Inbox, wire.Inbox+".*", wire.Credit, wire.Credit+".*")
-		exports = append(exports, wire.Inbox+".*", wire.Credit+".*")
+		imports = append(imports, wire.Inbox, wire.Credit)
 	}
 	if p.config.Retained { // or the relay would ask for the acknowledgements of the other NATS's own JetStream
 		imports = append(imports, RelayedAcks)
-	}
-	if p.Relayed() {
-		imports = append(imports, wire.Inbox+".*")
 	}
 	if caller.Is(Admin) {
 		return imports, exports

@@ -84,8 +84,8 @@ func (p *Policy) permissions(caller Caller, own natsd.Permissions) (natsd.Permis
 	p.follow(publish)
 	publish.Deny = slices.Concat(publish.Deny, private, outputs)
 	subscribe.Deny = slices.Concat(subscribe.Deny, private, []string{relayed})
-	if p.Relayed() {
-		publish.Deny = append(publish.Deny, wire.Inbox+".*") // where the relay publishes
+	if p.config.Retained {
+		publish.Deny = append(publish.Deny, wire.Inbox+".*") // where the door stores
 	}
 	if len(p.callers) > 0 && caller.Roles&Peer == 0 {
 		publish.Deny, subscribe.Deny = append(publish.Deny, links), append(subscribe.Deny, links)

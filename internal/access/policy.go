@@ -50,6 +50,7 @@ type Policy struct {
 	clustered bool
 	named     bool
 	attached  bool
+	leaves    bool // other servers may join this one
 	logins    natsd.Secrets
 	verified  sync.Map // the digest of each user's password, once it has passed the slow check
 }
@@ -101,6 +102,7 @@ func compile(name string, user User, limits filter.Limits) (Caller, error) {
 // Prepare writes the policy into the server's options.
 func (p *Policy) Prepare(setup *natsd.Setup) error {
 	p.node, p.clustered, p.named, p.logins = setup.Name(), setup.Clustered, setup.Named(), setup.Secrets()
+	p.leaves = setup.TakesLeaves()
 	if err := p.checkLogins(setup); err != nil {
 		return err
 	}
@@ -115,12 +117,8 @@ func (p *Policy) Prepare(setup *natsd.Setup) error {
 			setup.Stamp(prefix+">", within(gatePrefix, p.node, prefix+">"))
 		}
 	}
-	if p.clustered {
-		for _, subject := range []string{wire.Inbox, wire.Credit} {
-			if err := setup.Map(subject, p.Arrival(subject)); err != nil {
-				return fmt.Errorf("server_name %q cannot be part of a subject: %w", p.node, err)
-			}
-		}
+	if err := p.claim(setup); err != nil {
+		return err
 	}
 	if p.config.Retained {
 		return p.divert(setup)
@@ -202,23 +200,15 @@ func (p *Policy) Gated() bool { return p.named || p.clustered }
 // Attached reports whether the server joins another NATS as a leaf node.
 func (p *Policy) Attached() bool { return p.attached }
 
+// HasRoles reports whether some logins may be no admins.
+func (p *Policy) HasRoles() bool { return len(p.callers) > 0 }
+
 // Relayed reports whether what clients send to JetStream passes through a relay.
-func (p *Policy) Relayed() bool { return p.config.Retained && len(p.callers) > 0 }
+func (p *Policy) Relayed() bool { return p.config.Retained && p.HasRoles() }
 
 // MayAnswer is wire.SafeReply, but also refuses a source: an answer there would be sorted like a publisher's message.
 func (p *Policy) MayAnswer(reply string) bool {
 	return wire.SafeReply(reply) && overlapping(reply, p.config.Sources) == ""
-}
-
-// Arrival is the subject on which wire.Inbox or wire.Credit arrives at this node.
-func (p *Policy) Arrival(subject string) string {
-	if subject == wire.Inbox && p.Relayed() {
-		return RelayArrival(p.node, subject)
-	}
-	if p.clustered {
-		return wire.OnNode(subject, p.node)
-	}
-	return subject
 }
 
 // Route is the subject on which this node's handler of a public subject listens.

@@ -21,10 +21,11 @@ const (
 	DirectPrefix    = wire.SystemPrefix + "direct."
 )
 
-// RelayedSubjects returns the inbox, RelayedAcks and the rest, in that order.
-func RelayedSubjects() []string { return []string{wire.Inbox, RelayedAcks, relayedPulls, relayedInfos} }
+// RelayedSubjects returns RelayedAcks and the rest, in that order.
+func RelayedSubjects() []string { return []string{RelayedAcks, relayedPulls, relayedInfos} }
 
-// RelayArrival is the subject on which one of RelayedSubjects arrives at a node's relay. The server checks permissions against that.
+// RelayArrival is the subject on which one of RelayedSubjects arrives at a node's relay, or the inbox at its door.
+// The server checks permissions against that.
 func RelayArrival(node, subject string) string {
 	return wire.RelayPrefix + wire.OwnerToken(node) + "." + subject
 }

@@ -49,18 +49,18 @@ type Config struct {
 
 // A Cluster is the nodes of a site, as this one knows them.
 type Cluster struct {
-	config  Config
-	name    string
-	epoch   string // differs at each start
-	conn    *nats.Conn
-	replica *replica
-	leases  jetstream.KeyValue
-	fence   fence
-	broken  atomic.Int64 // when a node was last lost or came back
-	pauses  pauses
-	wake    chan struct{}
-	sorters map[wire.Space]*sorter.Sorter
-	poller  *plain.Poller
+	config   Config
+	name     string
+	epoch    string // differs at each start
+	conn     *nats.Conn
+	replica  *replica
+	leases   jetstream.KeyValue
+	fence    fence
+	broken   atomic.Int64 // when a node was last lost or came back
+	pauses   pauses
+	wake     chan struct{}
+	sorters  map[wire.Space]*sorter.Sorter
+	subjects *plain.Tracker
 	// answerers holds the answerer of each Call, by its name.
 	answerers sync.Map
 
@@ -103,13 +103,13 @@ func New(config Config) *Cluster {
 
 // Start begins to exchange interests and plain subscriptions with the other nodes, until owner stops. Join waits until
 // that has happened.
-func (c *Cluster) Start(owner *loop.Group, sorters map[wire.Space]*sorter.Sorter, poller *plain.Poller) error {
+func (c *Cluster) Start(owner *loop.Group, sorters map[wire.Space]*sorter.Sorter, subjects *plain.Tracker) error {
 	conn, err := c.config.Server.Connect("cluster", nats.NoEcho())
 	if err != nil {
 		return err
 	}
 	owner.OnStop(conn.Close)
-	c.conn, c.sorters, c.poller = conn, sorters, poller
+	c.conn, c.sorters, c.subjects = conn, sorters, subjects
 	// Updates that overflow the queue count as missed, like any others.
 	updates, calls := make(chan *nats.Msg, 4096), make(chan *nats.Msg, 32768)
 	_, errUpdates := conn.ChanSubscribe(updateSubject, updates)
@@ -124,7 +124,7 @@ func (c *Cluster) Start(owner *loop.Group, sorters map[wire.Space]*sorter.Sorter
 	owner.Go(c.hasten)
 	owner.Go(c.send)
 	owner.OnStop(c.config.Interests.Watch(c.replica.watch))
-	poller.OnChange(c.subscribed)
+	subjects.OnChange(c.subscribed)
 	c.config.Interests.AddStage(func(ctx context.Context, _ *interest.Interest, _ *wire.Declared) error { return c.Barrier(ctx) })
 	return c.thinForOthers(owner)
 }
@@ -213,16 +213,13 @@ func (c *Cluster) announce() {
 	c.changed = make(chan struct{})
 }
 
-// subscribed tells the other nodes of the subscribers that each changed where or channel subject now has here.
-func (c *Cluster) subscribed(changes map[string]plain.Subscribers) {
+// subscribed tells the other nodes of the subscribers that a where or channel subject now has here.
+func (c *Cluster) subscribed(subject string, present plain.Subscribers) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for subject, present := range changes {
-		c.touched[subject] = true
-		c.local[subject] = present
-		if present.Count == 0 {
-			delete(c.local, subject)
-		}
+	c.touched[subject], c.local[subject] = true, present
+	if present == (plain.Subscribers{}) {
+		delete(c.local, subject)
 	}
 	c.poke()
 }

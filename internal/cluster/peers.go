@@ -214,12 +214,12 @@ func (c *Cluster) changeSubs(name string, p *peer, changes map[string]plain.Subs
 	maps.DeleteFunc(changes, func(subject string, present plain.Subscribers) bool { return p.subs[subject] == present })
 	for subject, present := range changes {
 		p.subs[subject] = present
-		if present.Count == 0 {
+		if present == (plain.Subscribers{}) {
 			delete(p.subs, subject)
 		}
 	}
 	if len(changes) > 0 {
-		c.poller.Remote(name, changes)
+		c.subjects.Remote(name, changes)
 	}
 }
 

@@ -132,7 +132,7 @@ func split(whole update, maxPayload int) []update {
 		}
 	}
 	for _, s := range whole.Subscribers {
-		part := room(len(s.Subject) + len(s.User))
+		part := room(len(s.Subject) + len(s.User) + len(s.Payer))
 		part.Subscribers = append(part.Subscribers, s)
 	}
 	return parts

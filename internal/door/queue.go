@@ -1,17 +1,21 @@
 package door
 
 import (
+	"context"
+	"math"
 	"sync"
+	"time"
 
 	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 const (
-	pageBytes  = 64 << 10
-	pageFrames = 256
+	pageBytes  = 256 << 10
+	pageFrames = 999
 	// frameBytes is about the size of a frame itself, so that empty messages fill the queue too.
-	frameBytes = 104
-	sparePages = 16
+	frameBytes = 136
+	sparePages = 4
 	// creditRoom is how many times over the limit the queue may go for messages on credit. Their publishers slow down
 	// long before that; the bound is for one that asks for credit and ignores the answer.
 	creditRoom = 4
@@ -19,7 +23,7 @@ const (
 
 // A page is a batch of frames, with the bytes that they point into.
 type page struct {
-	frames []frame
+	frames []raw.Frame
 	bytes  []byte
 }
 
@@ -34,7 +38,7 @@ func (p *page) keep(b []byte) []byte {
 	return p.bytes[start:len(p.bytes):len(p.bytes)]
 }
 
-// A queue holds what has been read from the server and not yet sorted. When it is full it drops and counts.
+// A queue holds what has been read from the server and not yet dealt with. When it is full it drops.
 type queue struct {
 	limit int
 	ready chan struct{}
@@ -42,52 +46,58 @@ type queue struct {
 	mu    sync.Mutex
 	pages []*page
 	spare []*page
+	taken *page
+	// begun and finished count the pages.
+	begun, finished uint64
 	queueCounts
 }
 
 type queueCounts struct {
-	bytes int
-	// dropped includes droppedOnCredit.
-	dropped, droppedOnCredit uint64
+	bytes           int
+	droppedOnCredit uint64
 }
 
 func newQueue(limit int) *queue {
 	return &queue{limit: limit, ready: make(chan struct{}, 1)}
 }
 
-// add copies frames into the queue.
-func (q *queue) add(frames []frame) {
-	if len(frames) == 0 {
-		return
-	}
+// add copies frames into the queue, and calls drop for each message that finds no room. It returns a number for await.
+func (q *queue) add(frames []raw.Frame, drop func(*raw.Frame)) uint64 {
+	defer loop.Ring(q.ready)
 	q.mu.Lock()
+	defer q.mu.Unlock()
 	for i := range frames {
-		if f := &frames[i]; q.admits(f.kind) {
-			p := q.tail(len(f.subject) + len(f.reply) + len(f.header) + len(f.payload))
-			p.frames = append(p.frames, frame{f.kind, p.keep(f.subject), p.keep(f.reply), p.keep(f.header), p.keep(f.payload)})
+		switch f := &frames[i]; {
+		case q.bytes < q.room(f.Subscription):
+			p := q.tail(len(f.Subject) + len(f.Reply) + len(f.Header) + len(f.Payload))
+			p.frames = append(p.frames, raw.Frame{
+				Subscription: f.Subscription, Subject: p.keep(f.Subject), Reply: p.keep(f.Reply), Header: p.keep(f.Header), Payload: p.keep(f.Payload),
+			})
+		case f.Subscription == kindOnCredit:
+			q.droppedOnCredit++
+			drop(f)
+		case f.Subscription != kindCredit:
+			drop(f)
 		}
 	}
-	q.mu.Unlock()
-	loop.Ring(q.ready)
+	return q.begun
 }
 
-func (q *queue) admits(kind frameKind) bool {
+func (q *queue) room(kind int) int {
 	switch kind {
-	case frameInbox, frameSource:
-		if q.bytes >= q.limit {
-			q.dropped++
-			return false
-		}
-	case frameOnCredit:
-		if q.bytes >= creditRoom*q.limit {
-			q.dropped++
-			q.droppedOnCredit++
-			return false
-		}
-	case frameCredit:
-		return q.bytes < (creditRoom+1)*q.limit
+	case kindOnCredit:
+		return creditRoom * q.limit
+	case kindCredit:
+		return (creditRoom + 1) * q.limit
 	}
-	return true
+	return q.limit
+}
+
+// crowded reports whether the queue is over half full, and being emptied.
+func (q *queue) crowded() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.bytes > q.limit/2 && q.finished < q.begun
 }
 
 // tail returns the last page, after making sure that it has room for a frame of size bytes.
@@ -101,36 +111,54 @@ func (q *queue) tail(size int) *page {
 	if n := len(q.spare); n > 0 && size <= pageBytes {
 		p, q.spare = q.spare[n-1], q.spare[:n-1]
 	} else {
-		p = &page{frames: make([]frame, 0, pageFrames), bytes: make([]byte, 0, max(size, pageBytes))}
+		p = &page{frames: make([]raw.Frame, 0, pageFrames), bytes: make([]byte, 0, max(size, pageBytes))}
 	}
 	q.pages = append(q.pages, p)
 	q.bytes += p.size()
+	q.begun++
 	return p
 }
 
-// take moves up to most pages, however full, from the front of the queue to the end of taken.
-func (q *queue) take(taken []*page, most int) []*page {
+// take returns the frames of the first page, however full. They last until finish.
+func (q *queue) take() []raw.Frame {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for ; most > 0 && len(q.pages) > 0; most-- {
-		taken = append(taken, q.pages[0])
-		q.bytes -= q.pages[0].size()
-		q.pages[0], q.pages = nil, q.pages[1:]
+	if len(q.pages) == 0 {
+		return nil
 	}
-	return taken
+	q.taken, q.pages[0], q.pages = q.pages[0], nil, q.pages[1:]
+	q.bytes -= q.taken.size()
+	return q.taken.frames
 }
 
-// recycle takes back pages that have been sorted.
-func (q *queue) recycle(pages []*page) {
+func (q *queue) finish() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, p := range pages {
-		if cap(p.bytes) == pageBytes && len(q.spare) < sparePages {
-			p.frames, p.bytes = p.frames[:0], p.bytes[:0]
-			q.spare = append(q.spare, p)
+	if p := q.taken; cap(p.bytes) == pageBytes && len(q.spare) < sparePages {
+		p.frames, p.bytes = p.frames[:0], p.bytes[:0]
+		q.spare = append(q.spare, p)
+	}
+	q.taken = nil
+	q.finished++
+}
+
+// abandon ends every wait, as no more will be taken.
+func (q *queue) abandon() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.finished = math.MaxUint64
+}
+
+// await returns once all is finished that had been added when add returned the number, or ctx ends.
+func (q *queue) await(ctx context.Context, number uint64) {
+	for {
+		q.mu.Lock()
+		finished := q.finished
+		q.mu.Unlock()
+		if finished >= number || !loop.Rest(ctx, time.Millisecond) {
+			return
 		}
 	}
-	clear(pages)
 }
 
 func (q *queue) counts() queueCounts {

@@ -1,7 +1,10 @@
 package natsd
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 // Each test here holds something that the server does not promise. Look at its workaround when one fails after an upgrade.
@@ -33,13 +37,11 @@ func TestTheServersRaftGroupsCanBeReached(t *testing.T) {
 	}
 }
 
-// Neither failure can be caused at will, so the server's source is read for the words.
-func TestTheServerStillLogsTheWordsThatRaiseAlarms(t *testing.T) {
+// The failure cannot be caused at will, so the server's source is read for the words.
+func TestTheServerStillLogsTheWordsThatRaiseTheAlarm(t *testing.T) {
 	folder := strings.TrimSpace(string(must(exec.Command("go", "list", "-f", "{{.Dir}}", "github.com/nats-io/nats-server/v2/server").Output())))
-	for file, words := range map[string]string{"stream.go": overflowWords, "filestore.go": writeErrorWords} {
-		if !strings.Contains(string(must(os.ReadFile(filepath.Join(folder, file)))), words) {
-			t.Errorf("%s no longer says %q", file, words)
-		}
+	if !strings.Contains(string(must(os.ReadFile(filepath.Join(folder, "filestore.go")))), writeErrorWords) {
+		t.Errorf("the store no longer says %q", writeErrorWords)
 	}
 }
 
@@ -61,33 +63,47 @@ func TestAStampNamesTheSenderAndItsOwnReplySubjectCanBeFound(t *testing.T) {
 	}
 }
 
-func TestASubscriptionThatTakesAnothersPlaceIsCountedAndListed(t *testing.T) {
-	s, _ := start(t, Config{})
-	nc := connect(t, s)
-	old := must(nc.SubscribeSync("old"))
-	testkit.Must(t, nc.Flush())
-	before := s.SubscriptionChanges()
-	testkit.Must(t, old.Unsubscribe())
-	must(nc.SubscribeSync("new"))
-	testkit.Must(t, nc.Flush())
-	listed := slices.ContainsFunc(must(s.Subscriptions()), func(sub Subscription) bool { return sub.Subject == "new" && sub.ID != "" })
-	if changes := s.SubscriptionChanges() - before; changes != 2 || !listed {
-		t.Errorf("%d changes were counted; listed: %v", changes, listed)
+func TestTheIntakeIsToldOfASubjectOnceAndItsSubscribersCanBeLookedUp(t *testing.T) {
+	s, _ := start(t, Config{Prepare: func(setup *Setup) error {
+		setup.Claim(Claim{Subject: "in"})
+		return nil
+	}})
+	var told []string
+	testkit.Must(t, s.Intake.Read(func(frames []raw.Frame) {
+		for _, f := range frames {
+			if subject := string(f.Subject); subject == "in" || subject == "a.>" {
+				told = append(told, fmt.Sprint(f.Verb, " ", subject))
+			}
+		}
+	}, func() {}))
+	s.Admit()
+	nc, before := connect(t, s), s.SubscriptionVersion()
+	first := must(nc.SubscribeSync("a.>"))
+	testkit.Must(t, nc.Publish("in", nil))
+	second, _ := must(nc.SubscribeSync("a.>")), must(nc.SubscribeSync(">"))
+	testkit.Must(t, errors.Join(first.Unsubscribe(), nc.Flush()))
+	if found, changes := s.Subscribers("a.>"), s.SubscriptionVersion()-before; len(found) != 1 || found[0].ID != "2" || changes != 4 {
+		t.Errorf("after %d changes, the subscribers are %+v", changes, found)
+	}
+	testkit.Must(t, errors.Join(second.Unsubscribe(), nc.Flush(), s.Intake.Sync(testkit.Context(t))))
+	if want := []string{fmt.Sprint(raw.VerbWanted, " a.>"), fmt.Sprint(raw.VerbMessage, " in"), fmt.Sprint(raw.VerbUnwanted, " a.>")}; !slices.Equal(told, want) {
+		t.Errorf("the intake was told %q", told)
+	}
+
+	stranger := must(net.Dial("tcp", s.Intake.listener.Addr().String()))
+	defer stranger.Close()
+	must(io.WriteString(stranger, `CONNECT {"user":"door","pass":"guess"}`+"\r\n"))
+	if got := must(io.ReadAll(stranger)); strings.Contains(string(got), "LS+") {
+		t.Errorf("the intake took another process for the server: %q", got)
 	}
 }
 
-func TestAStreamsIntakeCanBeMeasuredAndItsFilesCheckedAndOpenedAgain(t *testing.T) {
+func TestAStreamsFilesCanBeCheckedAndOpenedAgain(t *testing.T) {
 	s, config := start(t, Config{Sync: true})
 	js, ctx, subjects := must(jetstream.New(connect(t, s))), testkit.Context(t), []string{"probe", "in.*"}
 	must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "COPPICE_S", Subjects: subjects}))
 	for range 3 {
 		must(js.Publish(ctx, "in.a", []byte("payload"), jetstream.WithMsgID("same")))
-	}
-	if intake := must(s.Intake("COPPICE_S", subjects)); intake.Arrived != 3 {
-		t.Errorf("the intake is %+v", intake)
-	}
-	if queues := *s.nats.Ipqueuesz(&server.IpqueueszOptions{All: true, Filter: s.queueName("COPPICE_S")}); len(queues) != 1 {
-		t.Errorf("the stream has the queues %v", queues)
 	}
 
 	restart := must(s.StopJetStream())

@@ -3,7 +3,6 @@ package natsd
 import (
 	"context"
 	"encoding/json"
-	"math"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -50,8 +49,10 @@ func (s *Server) ChosenReplies() map[string]string {
 	return chosen
 }
 
-// AwaitWritten waits until the server has written out all that it holds for its clients, or ctx ends.
+// AwaitWritten waits until the server has written out all that it holds for its clients, for writingTime at most.
 func (s *Server) AwaitWritten(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, writingTime)
+	defer cancel()
 	for {
 		busiest, err := s.nats.Connz(&server.ConnzOptions{Sort: server.ByPending, Limit: 1})
 		if err != nil || len(busiest.Conns) == 0 || busiest.Conns[0].Pending == 0 || !loop.Rest(ctx, 5*time.Millisecond) {
@@ -80,41 +81,3 @@ func (s *Server) Subscribed(subject string) bool { return s.account.Subscription
 
 // SubscriptionCount is the number of subscriptions in Coppice's account.
 func (s *Server) SubscriptionCount() int { return s.account.TotalSubs() }
-
-// SubscriptionChanges returns a number that goes up whenever a subscription begins or ends. It is cheap.
-func (s *Server) SubscriptionChanges() uint64 {
-	report, err := s.nats.Subsz(&server.SubszOptions{Account: s.account.Name})
-	if err != nil {
-		return 0
-	}
-	return report.NumInserts + report.NumRemoves
-}
-
-// A Subscription is that of a client of this server, or of a leaf node. A leaf node has one for each subject, with no ID.
-type Subscription struct {
-	Subject    string
-	Connection uint64
-	ID         string
-}
-
-// Subscriptions lists those of Coppice's account. It takes about 2 µs for each.
-func (s *Server) Subscriptions() ([]Subscription, error) {
-	local, err := s.nats.Subsz(&server.SubszOptions{Account: s.account.Name, Subscriptions: true, Limit: math.MaxInt32})
-	if err != nil {
-		return nil, err
-	}
-	leaves, err := s.nats.Leafz(&server.LeafzOptions{Account: s.account.Name, Subscriptions: true})
-	if err != nil {
-		return nil, err
-	}
-	all := make([]Subscription, 0, len(local.Subs))
-	for _, sub := range local.Subs {
-		all = append(all, Subscription{sub.Subject, sub.Cid, sub.Sid})
-	}
-	for _, leaf := range leaves.Leafs {
-		for _, subject := range leaf.Subs {
-			all = append(all, Subscription{Subject: subject, Connection: leaf.ID})
-		}
-	}
-	return all, nil
-}

@@ -1,8 +1,6 @@
 package natsd
 
 import (
-	"sync"
-
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/coppice-mq/coppice/internal/stream"
@@ -95,13 +93,9 @@ type RaftGroup interface {
 	Campaign() error
 }
 
-// RaftGroups returns the server's members of JetStream's groups. The server exports their type, but no way to come by
-// one, so this reads its fields. With a release that has other fields it returns none, and elections take their time.
+// RaftGroups returns the server's members of JetStream's groups. The server exports their type, but no way to come by one.
 func (s *Server) RaftGroups() []RaftGroup {
-	mu, groups := field[sync.RWMutex](s.nats, "rnMu"), field[map[string]server.RaftNode](s.nats, "raftNodes")
-	if mu == nil || groups == nil {
-		return nil
-	}
+	mu, groups := serverRaftLock.of(addressOf(s.nats)), serverRaftGroups.of(addressOf(s.nats))
 	mu.RLock()
 	defer mu.RUnlock()
 	all := make([]RaftGroup, 0, len(*groups))

@@ -128,17 +128,12 @@ func (b bytewise) Read(p []byte) (int, error) { return b.conn.Read(p[:1]) }
 // open prefers TCP, which moves hundreds of kilobytes a read where the server's pipe moves 512
 // bytes. Under TLS it takes the pipe, since the broker holds no client certificate.
 func (s *Server) open() (net.Conn, error) {
-	address, listening := s.nats.Addr().(*net.TCPAddr)
-	if !listening || !s.setup.Load().plainTCP {
+	if !s.setup.Load().plainTCP {
 		return s.nats.InProcessConn()
 	}
-	target := *address
-	if target.IP.IsUnspecified() {
-		target.IP = net.ParseIP(loopback)
-	}
-	conn, err := net.DialTCP("tcp", nil, &target)
+	conn, err := s.entrance.dialOwn()
 	if err != nil {
-		return s.nats.InProcessConn()
+		return nil, err
 	}
 	local, err := netip.ParseAddrPort(conn.LocalAddr().String())
 	if err != nil {

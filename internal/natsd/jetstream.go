@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
-	"strings"
 
-	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // StoreLimit is JetStream's max_file_store on this server, or 0 while JetStream is stopped.
@@ -36,6 +34,9 @@ func (s *Server) Stored() int64 {
 	return int64(info.Store) //nolint:gosec // bytes on a disk
 }
 
+// Domain is JetStream's, if it has one.
+func (s *Server) Domain() string { return s.setup.Load().Domain() }
+
 // Syncs reports whether JetStream writes to disk before it acknowledges.
 func (s *Server) Syncs() bool { return s.setup.Load().options.SyncAlways }
 
@@ -60,39 +61,14 @@ func (s *Server) StopJetStream() (start func() error, err error) {
 	}, nil
 }
 
-// An Intake is the publishes that have reached a stream on this server.
-type Intake struct {
-	// Subscriptions changes whenever Arrived starts again. It is empty if the stream does not listen here.
-	Subscriptions string
-	Arrived       int64
-	// Queued is how many of them wait to be stored.
-	Queued int
+// MQTTStream describes the stream in which the server stores what MQTT clients publish at QoS 1 and 2, before it
+// acknowledges that, and reports whether there can be such clients. The stream keeps a message only for a consumer that is
+// there already, and the server makes it only for its first client.
+func (s *Server) MQTTStream() (jetstream.StreamConfig, bool) {
+	return jetstream.StreamConfig{
+		Name: "$MQTT_msgs", Subjects: []string{MQTTStored + ">"}, Retention: jetstream.InterestPolicy, Replicas: s.setup.Load().options.MQTT.StreamReplicas,
+	}, s.setup.Load().mqtt
 }
 
-// Intake measures a stream's intake on its subjects, of which the first must have no other subscriber.
-func (s *Server) Intake(stream string, subjects []string) (Intake, error) {
-	var intake Intake
-	var connection uint64 // by which the stream subscribes
-	for _, subject := range subjects {
-		literal := strings.NewReplacer("*", "x", ">", "x").Replace(subject)
-		subs, err := s.nats.Subsz(&server.SubszOptions{Subscriptions: true, Account: s.account.Name, Test: literal})
-		if err != nil {
-			return Intake{}, err
-		}
-		i := slices.IndexFunc(subs.Subs, func(d server.SubDetail) bool { return d.Subject == subject && (connection == 0 || d.Cid == connection) })
-		if i < 0 {
-			return Intake{}, nil
-		}
-		connection = subs.Subs[i].Cid
-		intake.Subscriptions += fmt.Sprint(connection, ".", subs.Subs[i].Sid, " ")
-		intake.Arrived += subs.Subs[i].Msgs
-	}
-	for _, queue := range *s.nats.Ipqueuesz(&server.IpqueueszOptions{Filter: s.queueName(stream)}) {
-		intake.Queued += queue.Pending + queue.InProgress
-	}
-	return intake, nil
-}
-
-func (s *Server) queueName(stream string) string {
-	return "[ACC:" + s.account.Name + "] stream '" + stream + "' messages"
-}
+// MQTTStored comes before a message's subject in that stream.
+const MQTTStored = "$MQTT.msgs."

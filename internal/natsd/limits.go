@@ -26,6 +26,9 @@ const (
 	// A writer that gives a batch up leaves it open until it times out.
 	openBatches  = 10
 	batchTimeout = 5 * time.Second
+	// A stream drops what its queue has no room for. The doors of three nodes keep less than this in flight.
+	bufferedMessages = 10_000
+	bufferedBytes    = 64 << 20
 	// A bucket's stream remembers IDs for this long.
 	bucketDuplicates = 2 * time.Minute
 )
@@ -48,6 +51,8 @@ func refuseLowLimits(setup *Setup, needs Needs) error {
 			"some of Coppice's streams have no size of their own; limit the account with max_file instead", ofAccount)
 	}
 	for _, err := range []error{
+		atLeast("jetstream.max_buffered_msgs", setup.options.StreamMaxBufferedMsgs, bufferedMessages),
+		atLeast("jetstream.max_buffered_size", setup.options.StreamMaxBufferedSize, bufferedBytes),
 		atLeast(ofServer+"max_request_batch", all.MaxRequestBatch, stream.MostPulled),
 		atLeast(ofServer+"batch.max_msgs", all.MaxBatchSize, stream.BatchMessages),
 		atLeast(ofServer+"batch.max_inflight_per_stream", all.MaxBatchInflightPerStream, openBatches),
@@ -68,7 +73,7 @@ func refuseLowLimits(setup *Setup, needs Needs) error {
 	return nil
 }
 
-func atLeast[T int | time.Duration](key string, limit, least T) error {
+func atLeast[T int | int64 | time.Duration](key string, limit, least T) error {
 	if limit > 0 && limit < least {
 		return fmt.Errorf("NATS configuration: %s is %v, and the broker needs %v; raise it, or remove it", key, limit, least)
 	}

@@ -28,16 +28,20 @@ func (l *logger) Errorf(format string, v ...any)  { l.write(slog.LevelError, for
 
 // Fatalf keeps the reason for Start to return; the server has no other way to give it.
 func (l *logger) Fatalf(format string, v ...any) {
-	text := Redact(fmt.Sprintf(format, v...))
-	if m := portInUse.FindStringSubmatch(text); m != nil {
-		text = fmt.Sprintf("%s is already in use: stop what listens there, or listen on another port", m[1])
-	}
+	text := explainFatal(fmt.Sprintf(format, v...))
 	l.log.Debug(text, "part", "nats")
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.fatal == nil {
 		l.fatal = errors.New(text)
 	}
+}
+
+func explainFatal(text string) string {
+	if m := portInUse.FindStringSubmatch(text); m != nil {
+		return fmt.Sprintf("%s is already in use: stop what listens there, or listen on another port", m[1])
+	}
+	return Redact(text)
 }
 
 func (l *logger) failure() error {

@@ -42,6 +42,9 @@ type Setup struct {
 	accountStore int64           // the account's max_file
 	routeTimeout time.Duration
 	imports      [][2]string
+	claims       []Claim
+	mqtt         bool
+	grace        time.Duration // how long clients have to leave at a stop
 }
 
 // global reports whether Coppice serves the account of users that have none.
@@ -51,6 +54,9 @@ func (s *Setup) global() bool { return s.account.Name == server.DEFAULT_GLOBAL_A
 func (s *Setup) serves(account *server.Account) bool {
 	return account == nil && s.global() || account != nil && account.Name == s.account.Name
 }
+
+// TakesLeaves reports whether other servers may join this one as leaf nodes.
+func (s *Setup) TakesLeaves() bool { return s.options.LeafNode.Port != 0 }
 
 // Name is the server's.
 func (s *Setup) Name() string { return s.options.ServerName }
@@ -109,6 +115,8 @@ func load(cfg Config, key ownKey) (*Setup, error) {
 		plainTCP:     opts.TLSConfig == nil && !opts.ProxyProtocol,
 		routeTimeout: opts.Cluster.PingInterval * time.Duration(opts.Cluster.MaxPingsOut),
 		backlog:      opts.MaxPending / 4,
+		mqtt:         opts.MQTT.Port != 0,
+		grace:        cmp.Or(opts.LameDuckGracePeriod, cfg.Grace, defaultGrace),
 	}
 	if setup.Clustered && (opts.ServerName == "" || opts.Cluster.Name == "") {
 		return nil, errors.New("a node of a cluster needs a server_name of its own and the cluster's name: add both to the NATS configuration")

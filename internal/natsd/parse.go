@@ -92,6 +92,7 @@ func refuseUnsupported(opts *server.Options, tree configTree) error {
 		{opts.Gateway.Port != 0 || opts.Gateway.Name != "", "gateway", "link sites with --peer instead"},
 		{opts.Cluster.Permissions != nil, "cluster.permissions", "the nodes of a site must share every subject; remove it"},
 		{opts.Cluster.PoolSize < 0, "a negative cluster.pool_size", "Coppice's account needs a route of its own; remove it"},
+		{opts.LeafNode.IsolateLeafnodeInterest, "leafnodes.isolate_leafnode_interest", "it would hide the subscribers of leaf nodes from the broker; remove it"},
 		{opts.NoHeaderSupport, "no_header_support", "Coppice needs headers; remove it"},
 		{opts.NoSystemAccount, "no_system_account", "JetStream needs that account; remove it"},
 		{opts.NoFastProducerStall, "no_fast_producer_stall", "it drops messages without counting them; remove it"},

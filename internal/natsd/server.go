@@ -1,6 +1,6 @@
 // Package natsd runs the nats-server inside a broker, and is the only package that imports it. It lays Coppice's needs
-// over a standard NATS configuration, hands out the broker's own connections, and cuts off subscribers that would hold
-// up the rest. Every workaround for the server is here, and assumptions_test.go fails when one no longer holds.
+// over a standard NATS configuration, hands out the broker's own connections, and slows or cuts off clients that
+// would hold up the rest. Every workaround for the server is here, and assumptions_test.go fails when one no longer holds.
 package natsd
 
 import (
@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,6 +45,9 @@ type Config struct {
 	HTTP           string // the broker's own HOST:PORT, which is only checked here
 	AllowAnonymous bool   // permit listening beyond loopback with no login
 
+	// Grace, if set, is how long clients have to leave at a stop, where the NATS configuration does not say.
+	Grace time.Duration
+
 	// Prepare, if set, may add to the options before they are used, at the start and at each reload.
 	Prepare func(*Setup) error
 }
@@ -50,6 +55,8 @@ type Config struct {
 // Server is a running nats-server with JetStream.
 type Server struct {
 	Alarms Alarms
+	// Intake is nil unless Prepare made a Claim.
+	Intake *Intake
 
 	nats     *server.Server
 	log      *slog.Logger
@@ -59,6 +66,7 @@ type Server struct {
 	own      ownPorts
 	fence    atomic.Pointer[func() bool]
 	watchdog *watchdog
+	entrance *entrance
 
 	running   loop.Group
 	closeOnce sync.Once
@@ -66,63 +74,91 @@ type Server struct {
 
 // Check reports what Start would find wrong with cfg, without listening or writing.
 func Check(cfg Config) error {
-	_, _, err := build(cfg)
-	return err
+	s, err := prepare(cfg)
+	if err != nil {
+		return err
+	}
+	return s.build()
 }
 
-// build makes a server that has not started.
-func build(cfg Config) (*Server, *Setup, error) {
+func prepare(cfg Config) (*Server, error) {
 	key, err := newOwnKey()
 	if err != nil {
-		return nil, nil, fmt.Errorf("making the broker's own login: %w", err)
+		return nil, fmt.Errorf("making the broker's own login: %w", err)
 	}
 	setup, err := load(cfg, key)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	ns, err := server.NewServer(setup.options)
-	if err != nil {
-		return nil, nil, fmt.Errorf("NATS configuration: %w", err)
-	}
-	s := &Server{nats: ns, key: key}
+	s := &Server{key: key, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))}
+	s.watchdog = &watchdog{server: s}
 	s.setup.Store(setup)
-	if s.account, err = ns.LookupAccount(setup.account.Name); err != nil {
-		return nil, nil, fmt.Errorf("NATS account %q: %w", setup.account.Name, err)
-	}
-	return s, setup, nil
+	return s, checkReach()
 }
 
-// Start runs a server and returns once it accepts clients. In a cluster, JetStream is
-// usable only later, when most of the nodes have met.
+// build makes a server that has not started.
+func (s *Server) build() (err error) {
+	setup := s.setup.Load()
+	if s.nats, err = server.NewServer(setup.options); err != nil {
+		return fmt.Errorf("NATS configuration: %w", err)
+	}
+	if s.account, err = s.nats.LookupAccount(setup.account.Name); err != nil {
+		return fmt.Errorf("NATS account %q: %w", setup.account.Name, err)
+	}
+	return nil
+}
+
+// Start runs a server. One with an intake keeps the clients of its client port waiting until Admit. In a cluster,
+// JetStream is usable only later, when most of the nodes have met.
 func Start(cfg Config) (*Server, error) {
-	s, setup, err := build(cfg)
+	s, err := prepare(cfg)
 	if err != nil {
 		return nil, err
 	}
-	s.log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	logs := &logger{log: s.log, alarms: &s.Alarms}
-	s.nats.SetLoggerV2(logs, setup.options.Debug, false, false)
-	s.watchdog = &watchdog{server: s}
-
-	s.nats.Start()
-	err = logs.failure()
-	if err == nil && !s.nats.ReadyForConnections(time.Minute) {
-		err = cmp.Or(logs.failure(), errors.New("the NATS server did not become ready; its log says why"))
-	}
-	if err == nil && setup.global() {
-		// A reload keeps the global account's imports, and would double those given as options.
-		err = setup.addImports(s.account)
-	}
-	if err != nil {
-		s.nats.Shutdown()
-		s.nats.WaitForShutdown()
+	if err := s.start(); err != nil {
+		s.shutDown()
 		return nil, err
 	}
-
 	s.CleanDeliveries()
 	s.running.Go(s.keepDeliveriesClean)
 	s.running.Go(s.watchdog.run)
 	return s, nil
+}
+
+func (s *Server) start() (err error) {
+	setup := s.setup.Load()
+	if len(setup.claims) > 0 {
+		if s.Intake, err = newIntake(s, setup.claims); err != nil {
+			return err
+		}
+		s.Intake.offer(setup)
+	}
+	if err := s.build(); err != nil {
+		return err
+	}
+	if s.entrance, err = newEntrance(s, net.JoinHostPort(setup.options.Host, strconv.Itoa(max(setup.options.Port, 0)))); err != nil {
+		return err
+	}
+	logs := &logger{log: s.log, alarms: &s.Alarms}
+	s.nats.SetLoggerV2(logs, setup.options.Debug, false, false)
+	s.nats.Start()
+	if err := logs.failure(); err != nil {
+		return err
+	}
+	if !s.nats.ReadyForConnections(time.Minute) {
+		return cmp.Or(logs.failure(), errors.New("the NATS server did not become ready; its log says why"))
+	}
+	if setup.global() { // a reload keeps the global account's imports, and would double those given as options
+		if err := setup.addImports(s.account); err != nil {
+			return err
+		}
+	}
+	if s.Intake == nil {
+		s.Admit()
+		return nil
+	}
+	s.Intake.first, err = s.Intake.await(intakeTimeout)
+	return err
 }
 
 // Reload applies cfg to the running server. If it fails, nothing has changed.
@@ -138,6 +174,9 @@ func (s *Server) Reload(cfg Config) error {
 	case setup.Logins != old.Logins:
 		// The broker's own connections would be thrown out with everyone else's.
 		return errors.New("adding the first login, or removing the last, takes a restart")
+	}
+	if s.Intake != nil {
+		s.Intake.offer(setup)
 	}
 	if err := s.nats.ReloadOptions(setup.options); err != nil {
 		return fmt.Errorf("NATS configuration: %w", err)
@@ -164,7 +203,7 @@ func (s *Server) Clustered() bool { return s.setup.Load().Clustered }
 // RouteTimeout is the least time for which a node must be silent before the others drop their routes to it.
 func (s *Server) RouteTimeout() time.Duration { return s.setup.Load().routeTimeout }
 
-// CutOffs returns how many subscribers have been cut off, and the latest of them, oldest first.
+// CutOffs returns how many clients have been cut off, and the latest of them, oldest first.
 func (s *Server) CutOffs() (total uint64, latest []wire.CutOff) { return s.watchdog.report() }
 
 // Close stops the server and waits for it. It is safe to call twice.
@@ -172,7 +211,23 @@ func (s *Server) Close() {
 	s.closeOnce.Do(func() {
 		s.running.Stop()
 		s.endFlushers()
+		s.shutDown()
+	})
+}
+
+// shutDown stops whatever has started.
+func (s *Server) shutDown() {
+	if s.entrance != nil {
+		if !s.entrance.adopted.Load() { // or the server would wait for a loop that it never began
+			s.entrance.install(nil)
+			s.entrance.close()
+		}
 		s.nats.Shutdown()
 		s.nats.WaitForShutdown()
-	})
+		s.entrance.stop()
+	}
+	if s.Intake != nil {
+		s.Intake.Close()
+		s.Intake.stop()
+	}
 }

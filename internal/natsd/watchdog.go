@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -31,14 +32,17 @@ const (
 type watchdog struct {
 	server *Server
 
-	timeouts uint64    // the server's count of missed write deadlines, when last seen
-	rescans  int       // how many more rounds should look at closed connections
-	sent     int64     // to all connections, at the last round
-	quiet    int       // how many rounds have found that unchanged
-	forgot   time.Time // when the last cut-off to fall out of latest happened
+	timeouts  uint64           // the server's count of missed write deadlines, when last seen
+	rescans   int              // how many more rounds should look at closed connections
+	sent      int64            // to all connections, at the last round
+	quiet     int              // how many rounds have found that unchanged
+	safe      int64            // until so much has been sent, no subscriber can be too far behind
+	published map[uint64]int64 // by each client that cannot be held, at the last round of an overrun
+	closing   atomic.Bool      // the clients have been seen off
 
 	mu     sync.Mutex
 	total  uint64
+	forgot time.Time // when the last cut-off to fall out of latest happened
 	latest []wire.CutOff
 }
 
@@ -54,8 +58,11 @@ func (w *watchdog) run(ctx context.Context) {
 		began := time.Now()
 		every := watchEvery
 		w.cutOffSlow()
-		if w.quiet > dozeAfter {
+		if !w.cutOffFast() && w.quiet > dozeAfter {
 			every = loop.IdleBeat
+		}
+		if w.closing.Load() {
+			w.server.turnAwayOthers()
 		}
 		w.noteStuck()
 		// A round visits every connection, so with very many of them it runs less often.
@@ -64,29 +71,29 @@ func (w *watchdog) run(ctx context.Context) {
 }
 
 func (w *watchdog) cutOffSlow() {
+	const lineBytes = 128 // for the subject and the rest of a message's line
+	whole := addressOf(w.server.nats)
+	sent := atomic.LoadInt64(serverOutBytes.of(whole)) + lineBytes*atomic.LoadInt64(serverOutCount.of(whole))
+	if w.quiet++; sent != w.sent {
+		w.sent, w.quiet = sent, 0
+	}
+	if sent <= w.safe {
+		return
+	}
 	// The list leaves out the users, since the server sets that of a connection that is logging in without its lock.
 	list, err := w.server.nats.Connz(&server.ConnzOptions{Sort: server.ByPending})
 	if err != nil {
 		return
 	}
-	var sent int64
+	backlog := w.server.setup.Load().backlog
+	w.safe = sent + backlog/4
 	for _, conn := range list.Conns {
-		sent += conn.OutBytes
-	}
-	w.quiet++
-	if sent != w.sent {
-		w.sent, w.quiet = sent, 0
-	}
-	for _, conn := range list.Conns {
-		if int64(conn.Pending) <= w.server.setup.Load().backlog {
+		if room := backlog - int64(conn.Pending); room >= 0 {
+			w.safe = sent + room/4
 			return
 		}
-		if w.server.own.has(conn.IP, conn.Port) {
-			continue
-		}
-		conn.AuthorizedUser, _ = w.server.User(conn.Cid)
-		if w.server.nats.DisconnectClientByID(conn.Cid) == nil {
-			w.record(conn, time.Now(), reasonSlow)
+		if !w.server.own.has(conn.IP, conn.Port) {
+			w.server.CutOff(conn.Cid, reasonSlow)
 		}
 	}
 }
@@ -105,7 +112,7 @@ func (w *watchdog) noteStuck() {
 		return
 	}
 	for _, conn := range slices.Backward(list.Conns) {
-		if conn.Stop == nil || !conn.Stop.After(w.forgot) {
+		if conn.Stop == nil {
 			continue
 		}
 		switch conn.Reason {
@@ -131,10 +138,10 @@ func (w *watchdog) record(conn *server.ConnInfo, at time.Time, reason string) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if slices.ContainsFunc(w.latest, func(c wire.CutOff) bool { return c.Connection == cut.Connection }) {
+	if !at.After(w.forgot) || slices.ContainsFunc(w.latest, func(c wire.CutOff) bool { return c.Connection == cut.Connection }) {
 		return
 	}
-	w.server.log.Warn("cut off a subscriber", "name", cut.Name, "user", cut.User, "address", cut.Address,
+	w.server.log.Warn("cut off a client", "name", cut.Name, "user", cut.User, "address", cut.Address,
 		"reason", reason, "dropped_bytes", cut.DroppedBytes)
 	w.total++
 	w.latest = append(w.latest, cut)

@@ -46,8 +46,7 @@ type Kernel struct {
 	Interests *interest.Table
 	Chain     *sorter.Chain
 	Sorters   map[wire.Space]*sorter.Sorter
-	// Losses counts the publishes that never reached the retained stream.
-	Losses *door.Losses
+	Door      *door.Door
 	// Relay is nil unless the broker retains messages.
 	Relay *door.Relay
 	// Cluster is nil on a broker that stands alone.

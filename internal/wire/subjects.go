@@ -109,6 +109,11 @@ func CoverSubject(s Space, path string, leaf bool) string {
 	return ChannelSubject(s, path, "*.>")
 }
 
+// MayBeCover reports whether a subject is spelled as CoverSubject does.
+func MayBeCover(subject string) bool {
+	return strings.HasSuffix(strings.TrimSuffix(subject, ".>"), ".*")
+}
+
 // Delivery is the private subject of an interest. The owner is in it so that permissions can keep users apart.
 func Delivery(owner, id string) string { return DeliveryPrefix + OwnerToken(owner) + "." + id }
 

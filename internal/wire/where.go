@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -10,12 +11,13 @@ import (
 const MaxWhere = 3000
 
 // Where is the subject whose subscribers get the messages that match filter, in a form that every NATS client accepts.
+// What follows the prefix means the same in an MQTT topic.
 func Where(filter string) string {
 	return WherePrefix + escape(filter, func(i int, c byte) bool {
 		if c == '.' {
 			return i > 0 && i < len(filter)-1 && filter[i-1] != '.' && filter[i+1] != '.'
 		}
-		return c > ' ' && c < 0x7f && c != '%' && c != '>' && c != '*'
+		return c > ' ' && c < 0x7f && !strings.ContainsRune("%>*/+#", rune(c))
 	})
 }
 
@@ -54,6 +56,37 @@ func ParseWhere(subject string) (string, error) {
 		filter.Write(decoded)
 		rest = escaped[2:]
 	}
+}
+
+// ParseTopic is ParseWhere for the subject that the server has made of an MQTT topic. It spells a topic's dot as two
+// slashes, which can be undone, and turns its / into a dot, its + into * and its # into >, which cannot.
+func ParseTopic(subject string) (string, error) {
+	rest := strings.TrimPrefix(subject, WherePrefix)
+	var quote byte
+	for i := range len(rest) {
+		switch c := rest[i]; {
+		case c == '.':
+			return "", errors.New("MQTT takes a / for a level of the topic; write %2F for the sign itself, and a dot between the parts of a field")
+		case c == '*':
+			return "", errors.New("MQTT takes a + for a wildcard, and cannot tell it from *; write %2B or %2A")
+		case c == '>' && (quote != 0 || i == 0 || strings.ContainsRune("(,!&|=<>", rune(rest[i-1]))):
+			return "", errors.New("MQTT takes a # for a wildcard, and cannot tell it from >; write %23 or %3E")
+		case c == quote && rest[i-1] != '\\':
+			quote = 0
+		case quote == 0 && (c == '"' || c == '\'' || c == '`'):
+			quote = c
+		}
+	}
+	return ParseWhere(strings.ReplaceAll(subject, "//", "."))
+}
+
+// CheckNoTopic refuses a where subject that looks like an MQTT topic with a dot. It is for a subscriber of another server,
+// which does not say what protocol that speaks.
+func CheckNoTopic(subject string) error {
+	if strings.Contains(strings.ReplaceAll(subject, "://", ""), "//") {
+		return errors.New("through another server, // may be the dot of an MQTT topic; write %2E for a dot, and %2F for a slash")
+	}
+	return nil
 }
 
 // escape percent-encodes each byte of text that keep turns down.

@@ -64,3 +64,17 @@ func TestUsersTextStaysText(t *testing.T) {
 		}
 	}
 }
+
+func TestATopicMeansWhatWasTypedOrIsRefused(t *testing.T) {
+	// What the server makes of a topic.
+	subject := strings.NewReplacer(".", "//", "/", ".", "+", "*", "#", ">").Replace
+	for topic, want := range map[string]string{
+		`t>20.5`: `t>20.5`, `a.b=="x.y"`: `a.b=="x.y"`, `a%2Fb%2B1>2`: `a/b+1>2`, `s=="\"%3E"&&t>1`: `s=="\">"&&t>1`,
+		`a/b>1`: "%2F", `s=="a/b"`: "%2F", `a+1>2`: "%2B", `s=="#1"`: "%23", `any(a,#==1)`: "%23",
+	} {
+		got, err := ParseTopic(subject("coppice/where/" + topic))
+		if err == nil && got != want || err != nil && !(want[0] == '%' && strings.Contains(err.Error(), want)) {
+			t.Errorf("%s: got %q and %v, want %q", topic, got, err, want)
+		}
+	}
+}

@@ -192,6 +192,9 @@ func (s *Store) write(ctx context.Context, entries []entry, position *core.Posit
 	if len(entries) == 0 {
 		return nil
 	}
+	if refusal := s.Node.Door.Refusal(); refusal != nil {
+		return refusal
+	}
 	if s.writer == nil {
 		s.writer, err = s.Node.Store.NewWriter("messages of site " + s.Origin)
 		if err != nil {

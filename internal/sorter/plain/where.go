@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"iter"
+	"fmt"
+	"slices"
 
+	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -16,88 +18,143 @@ func whereID(subject string) string {
 	return "where-" + hex.EncodeToString(sum[:10])
 }
 
-// setWhere keeps one interest for all the subscribers of a where subject. It belongs to one of them, on any
-// node, and counts against that user's quota.
-func (p *Poller) setWhere(subject string, subscribers int) error {
-	id, table := whereID(subject), p.config.Interests
-	if subscribers == 0 {
+// A party is one subscriber to a where subject on this node, or all those of another.
+type party struct {
+	Subscribers
+	quota int
+	// connection is 0 for another node's.
+	connection uint64
+	// source is the filter that the subject spells for the party, unless err says why it spells none.
+	source string
+	err    error
+}
+
+// serveWhere keeps one interest for all the subscribers of a where subject. It belongs to one of them, on any node, and
+// counts against that user's quota. joined says that this node has a subscriber that was not here before.
+func (t *Tracker) serveWhere(s *subject, local []natsd.Subscriber, routes int, joined bool) {
+	parties, table, id := t.parties(s.name, local, routes), t.config.Interests, whereID(s.name)
+	in := table.Get(id)
+	served := func(p party) bool { return p.err == nil && p.source == in.Source }
+	if in == nil || !slices.ContainsFunc(parties, served) {
 		table.Remove(id)
-		return nil
-	}
-	if current := table.Get(id); current != nil {
-		owner := p.heir(subject, current.Owner)
-		table.Update(id, func(in *interest.Interest) { in.Subscribers, in.Owner = subscribers, owner })
-		return nil
-	}
-	source, err := wire.ParseWhere(subject)
-	if err != nil {
-		return err
-	}
-	in, err := interest.Compile(interest.Spec{
-		ID: id, Kind: interest.Where, Space: wire.Events, Source: source, Subject: subject, Subscribers: subscribers,
-	}, p.config.Limits)
-	if err != nil {
-		return err
-	}
-	for user, quota := range p.users(subject) {
-		in.Owner = user
-		if err = table.Add(in, p.config.MaxInterests, quota); err == nil {
-			return nil
-		}
-	}
-	if err != nil && subscribers == p.local[subject].count() {
-		return err
-	}
-	in.Owner = choose(p.remoteUsers(subject), "") // there are no users, or another node has admitted the interest
-	return table.Add(in, p.config.MaxInterests, 0)
-}
-
-// heir returns owner if it still subscribes, and otherwise another user who does, or none.
-func (p *Poller) heir(subject, owner string) string {
-	remote := choose(p.remoteUsers(subject), owner)
-	if remote == owner && owner != "" {
-		return owner
-	}
-	return cmp.Or(choose(p.localUsers(subject), owner), remote)
-}
-
-// choose returns preferred if it is among users, and otherwise any of them, or none.
-func choose(users iter.Seq[string], preferred string) (chosen string) {
-	for chosen = range users {
-		if chosen == preferred {
-			break
-		}
-	}
-	return chosen
-}
-
-// remoteUsers yields a user of each other node on which a subject has subscribers.
-func (p *Poller) remoteUsers(subject string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, known := range p.remote {
-			if present := known[subject]; present.User != "" && !yield(present.User) {
-				return
-			}
-		}
-	}
-}
-
-func (p *Poller) localUsers(subject string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		p.users(subject)(func(user string, _ int) bool { return yield(user) })
-	}
-}
-
-// users yields the user of each of a subject's subscribers on this node, with its quota.
-func (p *Poller) users(subject string) iter.Seq2[string, int] {
-	return func(yield func(string, int) bool) {
-		if p.config.User == nil {
+		var err error
+		if in, err = t.admit(id, s.name, parties); in == nil {
+			t.refuse(s, err, joined)
 			return
 		}
-		for _, connection := range p.local[subject].connections {
-			if !yield(p.config.User(connection)) {
-				return
-			}
+	}
+	t.watch(s, false)
+
+	var owner *party
+	var here Subscribers
+	total := 0
+	for i, p := range parties {
+		if !served(p) {
+			t.config.Server.CutOff(p.connection, "its where subject is in use, and spells another filter over MQTT than over NATS; use percent-escapes")
+			continue
+		}
+		total += p.Count
+		if owner == nil || p.Payer == in.Payer {
+			owner = &parties[i]
+		}
+		if p.connection != 0 {
+			here = Subscribers{Count: here.Count + 1, User: owner.User, Payer: owner.Payer, MQTT: p.MQTT}
+		}
+	}
+	t.report(s, here)
+	if in.Subscribers != total || in.Owner != owner.User || in.Payer != owner.Payer {
+		table.Update(id, func(in *interest.Interest) { in.Subscribers, in.Owner, in.Payer = total, owner.User, owner.Payer })
+	}
+}
+
+// parties lists this node's first. A node that has subscribers and has not reported yet is taken on trust, unless the
+// subject may be a topic's.
+func (t *Tracker) parties(subject string, local []natsd.Subscriber, routes int) []party {
+	var all []party
+	for _, sub := range local {
+		login := t.login(sub)
+		p := party{Subscribers: Subscribers{Count: 1, User: login.User, Payer: login.User, MQTT: sub.Way == natsd.ByMQTT}, quota: login.Quota, connection: sub.Connection}
+		if p.Payer == "" {
+			p.Payer = fmt.Sprint(t.config.Server.Name(), " ", sub.Connection)
+		}
+		if sub.Way == natsd.ByLeaf {
+			p.err = wire.CheckNoTopic(subject)
+		}
+		all = append(all, p)
+	}
+	reports := t.reports(subject)
+	for _, present := range reports {
+		if !present.Refused {
+			all = append(all, party{Subscribers: present})
+		}
+	}
+	if routes > len(reports) {
+		all = append(all, party{Subscribers: Subscribers{Count: routes - len(reports)}, err: wire.CheckNoTopic(subject)})
+	}
+	for i := range all {
+		parse := wire.ParseWhere
+		if all[i].MQTT {
+			parse = wire.ParseTopic
+		}
+		if all[i].err == nil {
+			all[i].source, all[i].err = parse(subject)
+		}
+	}
+	return all
+}
+
+func (t *Tracker) login(sub natsd.Subscriber) Login {
+	if t.config.Login == nil {
+		return Login{}
+	}
+	return t.config.Login(sub.Connection)
+}
+
+// admit adds the interest for the first party that may have it. Failing that, it returns the reason of the first.
+func (t *Tracker) admit(id, subject string, parties []party) (_ *interest.Interest, refusal error) {
+	var in *interest.Interest
+	var broken error
+	compiled := false
+	for i, p := range parties {
+		if p.err != nil {
+			refusal = cmp.Or(refusal, p.err)
+			continue
+		}
+		if !compiled || p.source != parties[i-1].source {
+			spec := interest.Spec{ID: id, Kind: interest.Where, Space: wire.Events, Source: p.source, Subject: subject, Subscribers: p.Count}
+			in, broken = interest.Compile(spec, t.config.Limits)
+			compiled = true
+		}
+		err := broken
+		if err == nil {
+			in.Owner, in.Payer = p.User, p.Payer
+			err = t.config.Interests.Add(in, t.config.MaxInterests, p.quota)
+		}
+		if err == nil {
+			return in, nil
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	return nil, refusal
+}
+
+func (t *Tracker) refuse(s *subject, reason error, joined bool) {
+	t.watch(s, true)
+	t.report(s, Subscribers{Refused: s.local > 0})
+	if joined {
+		t.config.Log.Warn("refused a where subject", "subject", wire.HeaderValue(s.name), "reason", wire.HeaderValue(reason.Error()))
+		t.config.Sorters[wire.Events].Refuse(s.name, reason.Error())
+	}
+}
+
+// guardWhere ends the subscriptions of confined users to a where subject with a wildcard. It would show them the filters
+// of others and, in a queue group, take their messages. No NATS permission can forbid just a wildcard.
+func (t *Tracker) guardWhere(s *subject, local []natsd.Subscriber) {
+	const reason = "only an admin may use a wildcard beneath coppice.where; write %2A and %3E for the signs themselves"
+	t.watch(s, t.config.Login != nil)
+	for _, sub := range local {
+		if login := t.login(sub); sub.Way != natsd.ByLeaf && login.Confined && t.config.Server.Revoke(sub, reason) {
+			t.config.Log.Warn("refused a where subject", "subject", wire.HeaderValue(s.name), "user", login.User, "reason", reason)
 		}
 	}
 }

@@ -24,11 +24,12 @@ type Config struct {
 	// Connected is called for each new connection, before anything is read from it. It subscribes.
 	Connected func(c *Conn, afterBreak bool)
 	// Receive gets the messages that have arrived, if Connected subscribed to any. They last until it returns.
-	// It must not wait, since the server cuts off a connection that reads slowly.
+	// It must not wait, since the server cuts off a client that reads slowly.
 	Receive func(c *Conn, frames []Frame)
-	// Buffer is the room to read into from the start, for a connection that carries much.
-	Buffer int
-	Log    *slog.Logger
+	// Leaf says that the connection is a leaf node's. Receive then also gets VerbWanted and VerbUnwanted, is given more at
+	// a time, and may wait.
+	Leaf bool
+	Log  *slog.Logger
 }
 
 // A Conn is a connection that mends itself. What was written or queued before a break is not sent again.
@@ -92,6 +93,16 @@ func (c *Conn) Queue(add func(waiting []byte) []byte) {
 
 // Flush returns once the server has taken all that was queued, and Receive has had all that was sent here before then.
 func (c *Conn) Flush(ctx context.Context) error {
+	select {
+	case err := <-c.Mark():
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Mark is Flush for a caller that does not wait yet.
+func (c *Conn) Mark() <-chan error {
 	answered := make(chan error, 1)
 	c.Queue(func(waiting []byte) []byte {
 		if c.closed {
@@ -101,12 +112,7 @@ func (c *Conn) Flush(ctx context.Context) error {
 		c.flushes = append(c.flushes, answered)
 		return append(waiting, Ping...)
 	})
-	select {
-	case err := <-answered:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return answered
 }
 
 // discard forgets what was meant for a socket that has gone. The caller holds the lock.
@@ -174,33 +180,43 @@ func (c *Conn) receive(ctx context.Context, socket net.Conn) {
 
 // read hands on what a socket brings, until it fails. The buffer grows to hold the largest frame whole.
 func (c *Conn) read(socket net.Conn) error {
-	const readAhead = 256 << 10
-	buffer, frames := make([]byte, 0, c.config.Buffer+readAhead), make([]Frame, 0, 256)
+	readAhead, together := 256<<10, 256
+	if c.config.Leaf {
+		readAhead, together = 1<<20, 2000
+	}
+	buffer, frames := make([]byte, 0, readAhead), make([]Frame, 0, together)
 	for {
 		n, err := socket.Read(buffer[len(buffer):cap(buffer)])
 		if err != nil {
 			return err
 		}
-		rest, needed := buffer[:len(buffer)+n], 0
+		rest, needed, pongs := buffer[:len(buffer)+n], 0, 0
 		for len(rest) > 0 {
 			f := &frames[:len(frames)+1][len(frames)] // parsed where it will lie, to save a copy
-			if needed, err = f.Parse(rest); err != nil {
+			if needed, err = f.Parse(rest, c.config.Leaf); err != nil {
 				return err
 			}
 			if needed > len(rest) {
 				break
 			}
 			rest = rest[needed:]
-			if f.Verb == VerbMessage {
+			switch f.Verb {
+			case VerbMessage, VerbWanted, VerbUnwanted:
 				frames = frames[:len(frames)+1]
-			} else {
-				c.control(f, &frames)
+			case VerbPong:
+				pongs++
+			case VerbPing:
+				c.Queue(func(waiting []byte) []byte { return append(waiting, "PONG\r\n"...) })
+			case VerbError:
+				c.config.Log.Error("the server refused something that the broker sent", "connection", c.config.Name, "error", string(f.Payload))
 			}
 			if len(frames) == cap(frames) {
-				c.deliver(&frames)
+				c.deliver(frames, pongs)
+				frames, pongs = frames[:0], 0
 			}
 		}
-		c.deliver(&frames)
+		c.deliver(frames, pongs)
+		frames = frames[:0]
 		if needed > cap(buffer) {
 			buffer = make([]byte, 0, needed+readAhead)
 		}
@@ -208,27 +224,18 @@ func (c *Conn) read(socket net.Conn) error {
 	}
 }
 
-func (c *Conn) deliver(frames *[]Frame) {
-	if len(*frames) > 0 {
-		c.config.Receive(c, *frames)
-		*frames = (*frames)[:0]
+// deliver gives frames to Receive, and then ends the flushes whose answers came among them.
+func (c *Conn) deliver(frames []Frame, pongs int) {
+	if len(frames) > 0 {
+		c.config.Receive(c, frames)
 	}
-}
-
-// control acts on a frame that is no message. earlier are those before it.
-func (c *Conn) control(f *Frame, earlier *[]Frame) {
-	switch f.Verb {
-	case VerbPing:
-		c.Queue(func(waiting []byte) []byte { return append(waiting, "PONG\r\n"...) })
-	case VerbError:
-		c.config.Log.Error("the server refused something that the broker sent", "connection", c.config.Name, "error", string(f.Payload))
-	case VerbPong:
-		c.deliver(earlier)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if len(c.flushes) > 0 {
-			c.flushes[0] <- nil
-			c.flushes = c.flushes[1:]
-		}
+	if pongs == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for ; pongs > 0 && len(c.flushes) > 0; pongs-- {
+		c.flushes[0] <- nil
+		c.flushes = c.flushes[1:]
 	}
 }

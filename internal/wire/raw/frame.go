@@ -1,4 +1,4 @@
-// Package raw reads and writes the NATS client protocol, for the broker's connections that cannot use a client library:
+// Package raw reads and writes the NATS protocol of clients and leaf nodes, for the broker's connections that cannot use a client library:
 // that would allocate for each message, and refuse header names that the server takes.
 package raw
 
@@ -19,6 +19,10 @@ const (
 	VerbPing
 	VerbPong
 	VerbError
+	// VerbWanted and VerbUnwanted tell a leaf node that a subject, in the queue group that Queues names if any, has
+	// subscribers, or has none left.
+	VerbWanted
+	VerbUnwanted
 )
 
 // A Frame is one thing that the server sent. Its slices point into what was parsed. An error's text is its Payload.
@@ -26,11 +30,13 @@ type Frame struct {
 	Verb                            Verb
 	Subscription                    int
 	Subject, Reply, Header, Payload []byte
+	// Queues, on a leaf node, are the queue groups that a message is for, with a space between them.
+	Queues []byte
 }
 
 // Parse reads the frame at the start of data into f, and returns its length. If that exceeds len(data), the frame is
 // incomplete, and at least that much is needed.
-func (f *Frame) Parse(data []byte) (int, error) {
+func (f *Frame) Parse(data []byte, leaf bool) (int, error) {
 	*f = Frame{}
 	end := bytes.IndexByte(data, '\n') + 1
 	if end == 0 {
@@ -39,8 +45,14 @@ func (f *Frame) Parse(data []byte) (int, error) {
 	line := bytes.TrimSuffix(data[:end-1], []byte("\r"))
 	verb, rest, _ := bytes.Cut(line, []byte(" "))
 	switch string(verb) {
-	case "MSG", "HMSG":
-		return f.parseMessage(data, end, rest, verb[0] == 'H')
+	case "MSG", "LMSG", "HMSG":
+		return f.parseMessage(data, end, rest, verb[0] == 'H', leaf)
+	case "LS+", "LS-":
+		if f.Verb = VerbWanted; verb[2] == '-' {
+			f.Verb = VerbUnwanted
+		}
+		f.Subject, rest, _ = bytes.Cut(rest, []byte(" "))
+		f.Queues, _, _ = bytes.Cut(rest, []byte(" "))
 	case "PING":
 		f.Verb = VerbPing
 	case "PONG":
@@ -51,8 +63,9 @@ func (f *Frame) Parse(data []byte) (int, error) {
 	return end, nil
 }
 
-// parseMessage reads "subject sid [reply] [header size] size", and the body that starts at data[start].
-func (f *Frame) parseMessage(data []byte, start int, args []byte, hasHeader bool) (int, error) {
+// parseMessage reads "subject sid [reply] [header size] size", and the body that starts at data[start]. A leaf node has
+// no sid, and may have "+ reply queues" or "| queues" for the reply.
+func (f *Frame) parseMessage(data []byte, start int, args []byte, hasHeader, leaf bool) (int, error) {
 	line := args
 	args, size := cutNumber(args)
 	headerSize := 0
@@ -60,8 +73,17 @@ func (f *Frame) parseMessage(data []byte, start int, args []byte, hasHeader bool
 		args, headerSize = cutNumber(args)
 	}
 	f.Subject, args, _ = bytes.Cut(args, []byte(" "))
-	args, f.Reply, _ = bytes.Cut(args, []byte(" "))
-	_, f.Subscription = cutNumber(args)
+	switch {
+	case !leaf:
+		args, f.Reply, _ = bytes.Cut(args, []byte(" "))
+		_, f.Subscription = cutNumber(args)
+	case len(args) < 2 || args[1] != ' ':
+		f.Reply = args
+	case args[0] == '+':
+		f.Reply, f.Queues, _ = bytes.Cut(args[2:], []byte(" "))
+	default:
+		f.Queues = args[2:]
+	}
 	if f.Subscription < 0 || headerSize < 0 || size < headerSize {
 		return 0, fmt.Errorf("%w: the server sent the message line %q", io.ErrUnexpectedEOF, line)
 	}
@@ -74,12 +96,22 @@ func (f *Frame) parseMessage(data []byte, start int, args []byte, hasHeader bool
 
 // cutNumber takes the last word off args. The number is negative if that word is not one.
 func cutNumber(args []byte) ([]byte, int) {
-	space := bytes.LastIndexByte(args, ' ')
-	n, err := strconv.Atoi(string(args[space+1:]))
-	if err != nil {
+	const mostDigits = 9
+	i, n := len(args), 0
+	for place := 1; i > 0 && args[i-1] != ' '; i, place = i-1, place*10 {
+		digit := args[i-1] - '0'
+		if digit > 9 || len(args)-i == mostDigits {
+			return nil, -1
+		}
+		n += int(digit) * place
+	}
+	if i == len(args) {
 		return nil, -1
 	}
-	return bytes.TrimRight(args[:max(space, 0)], " "), n
+	for i > 0 && args[i-1] == ' ' {
+		i--
+	}
+	return args[:i], n
 }
 
 // AppendPublish appends a message to b. The subject may be followed by a space and a reply subject.

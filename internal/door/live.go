@@ -1,0 +1,56 @@
+package door
+
+import (
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
+)
+
+// A lane is the room of one goroutine that takes messages in.
+type lane struct {
+	policy   *access.Policy
+	messages []interest.Message
+	answers  []byte
+}
+
+var notStored = wire.Failure{Error: wire.Errorf(wire.CodeUnavailable,
+	"sorted, but not stored: start the broker with --retain for acknowledgements, or publish without a reply subject")}
+
+func rejection(cause error) wire.Failure {
+	return wire.Failure{Error: wire.Errorf(wire.CodeBadRequest, "rejected: %s", wire.HeaderValue(cause.Error()))}
+}
+
+// published returns a message as its publisher sent it.
+func published(f *raw.Frame) filter.Message {
+	m := filter.Message{Subject: wire.Inbox, Header: f.Header, Payload: f.Payload}
+	if f.Subscription == kindSource {
+		m.Subject = string(f.Subject)
+	}
+	return m
+}
+
+// sort has messages sorted where they lie. The sorter checks them as it goes.
+func (d *Door) sort(l *lane, frames []raw.Frame) {
+	l.messages = l.messages[:0]
+	for i := range frames {
+		if f := &frames[i]; f.Subscription != kindCredit {
+			l.messages = append(l.messages, interest.Message{Message: published(f), Published: true})
+		}
+	}
+	d.config.Events.Sort(l.messages...)
+	sorted := l.messages
+	for i := range frames {
+		f := &frames[i]
+		if f.Subscription == kindCredit {
+			continue
+		}
+		if cause := sorted[0].Rejected; cause != nil {
+			l.answer(f.Reply, rejection(cause))
+		} else if f.Subscription == kindInbox && len(f.Reply) > 0 {
+			l.answer(f.Reply, notStored)
+		}
+		sorted = sorted[1:]
+	}
+}

@@ -85,7 +85,7 @@ type Limits struct {
 	Nesting int `yaml:"nesting"`
 	// Steps bounds the work of one filter on one message. A filter that exceeds it is suspended.
 	Steps int `yaml:"steps"`
-	// Queue bounds the messages that wait to be sorted: 64 MiB. Beyond it, those not published on credit are dropped.
+	// Queue bounds the messages that wait to be sorted and came through another server, which cannot be slowed: 64 MiB.
 	Queue Size `yaml:"queue"`
 	// Interests bounds the live interests: 2,000,000.
 	Interests int `yaml:"interests"`

@@ -21,7 +21,7 @@ const defaultStatusPage = 100
 // serveStatus answers requests for status, and adds the server and its neighbours to that and to the metrics.
 func serveStatus(n *node.Node, sources []string) error {
 	n.Metrics.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
-		Name: "coppice_subscribers_cut_off_total", Help: "Subscribers disconnected for being slow or stuck.",
+		Name: "coppice_subscribers_cut_off_total", Help: "Clients disconnected for being slow, stuck or too fast.",
 	}, func() float64 {
 		total, _ := n.Server.CutOffs()
 		return float64(total)

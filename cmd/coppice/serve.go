@@ -34,7 +34,7 @@ func newServeCommand(env *environment) *cobra.Command {
 		Use:   "serve",
 		Short: "Run a broker",
 		Long: `Run a broker, on loopback unless told otherwise. Flags override the config file.
-SIGTERM or Ctrl-C delivers what has been admitted and stops; SIGHUP reads the config
+SIGTERM or Ctrl-C delivers all that clients sent and stops; SIGHUP reads the config
 again. The log goes to standard error, as JSON with --json.`,
 		Example: `  coppice serve
   coppice serve --http 127.0.0.1:8222 --retain 24h

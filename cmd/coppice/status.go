@@ -89,7 +89,7 @@ func printStatus(env *environment, s client.Status) error {
 	} else {
 		t.row("rejected", s.Rejected, "the latest: "+s.LastRejection)
 	}
-	t.row("dropped", s.Dropped, fmt.Sprintf("found the queue full; it holds %d bytes now", s.QueuedBytes))
+	t.row("dropped", s.Dropped, fmt.Sprintf("came through another server too fast; %d bytes wait now", s.QueuedBytes))
 	if err := t.flush(); err != nil {
 		return err
 	}

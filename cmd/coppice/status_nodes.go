@@ -29,7 +29,7 @@ func printNodes(env *environment, nodes []operator.NodeStatus) error {
 }
 
 func printCutOffs(env *environment, cutOffs []wire.CutOff) error {
-	env.printf("Subscribers lately cut off: %d\n", len(cutOffs))
+	env.printf("Clients lately cut off: %d\n", len(cutOffs))
 	t := env.newTable("WHEN", "NAME", "USER", "ADDRESS", "BYTES DROPPED", "REASON")
 	for _, c := range cutOffs {
 		t.row(c.Time.Local().Format(time.DateTime), cmp.Or(c.Name, "-"), cmp.Or(c.User, "-"), c.Address, c.DroppedBytes, c.Reason)

@@ -14,7 +14,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Messages found the queue of {{ $labels.space }} full, and were dropped
-          description: Publish on credit, with the Go client or coppice pub; or use --retain; or raise limits.queue.
+          description: They came through another server, which cannot be slowed. Publish on credit or to the broker itself, or raise limits.queue.
       - alert: CoppiceSorterSaturated
         expr: rate(coppice_sorter_busy_seconds_total[5m]) > 0.85
         for: 10m
@@ -66,7 +66,7 @@ groups:
         expr: increase(coppice_retention_expired_total[5m]) > 0 or increase(coppice_retention_outran_total[5m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: Messages expired before they were sorted, or outran the stream
+          summary: Messages expired before they were sorted, or could not be stored
           description: Lengthen --retain, and have publishers wait for acknowledgements.
       - alert: CoppiceDurableSortingBehind
         expr: coppice_durable_lag_messages > 100000

@@ -12,8 +12,8 @@ async function call(name, request) {
   return reply;
 }
 
-// The short way is nc.subscribe('coppice.where.city=="Cork"&&weight<10'), which takes effect within 100 ms.
-// A declared interest is in effect when the reply comes, and lasts while its lease is renewed.
+// The short way is nc.subscribe('coppice.where.city=="Cork"&&weight<10').
+// A declared interest can be changed or thinned, and lasts while its lease is renewed.
 const { id, subject } = await call("interest.declare", { filter: 'city == "Cork" && weight < 10', lease: "5m" });
 const renewing = setInterval(() => call("interest.renew", { id }), 60_000);
 const matches = nc.subscribe(subject, { max: 2 });

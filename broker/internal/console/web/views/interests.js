@@ -53,7 +53,7 @@ export function showInterests({ root, signal }) {
       card("All interests", interests.length ? listLive(interests, flow) : empty("Nobody has declared an interest", "Subscribe with the command, or with any NATS client.",
         "coppice sub 'delay > 30'", "nats sub 'coppice.where.delay>30'"), pager("live", interests.length, status.interest_count)),
       !durables.length && durable,
-      cutOff && card("Cut off for being slow", table(["Connection", "User", "Reason", "#Dropped", "#When"], cutOff.toReversed().map((cut) =>
+      cutOff && card("Cut off", table(["Connection", "User", "Reason", "#Dropped", "#When"], cutOff.toReversed().map((cut) =>
         [cut.name || cut.address, cut.user, cut.reason, bytes(cut.dropped_bytes), ago(cut.time)]))),
       nodes && card("Nodes", table(["Node", "#Sorted", "#Waiting", "#Dropped"], nodes.map((node) =>
         [[node.name, " ", node.holder && badge("holds the lease", "good")], count(node.sorted), bytes(node.queued_bytes), count(node.dropped)]))));

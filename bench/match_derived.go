@@ -21,7 +21,7 @@ func init() {
 type filterShape string
 
 var indexedShapes = []filterShape{
-	`lower(cust) == "cN"`, `a - b == N`, `date(at) > date("T")`, `any(items, .sku == "xN")`, `any(items, .sku == "xN" && .qty > 1)`,
+	`lower(cust) == "cN"`, `a - b == N`, `date(at) > date("T")`, `any(items, .sku == "xN")`,
 	`a != N`, `region != "eu" && a != N`, `cust not in ["CN", "none"]`, `text matches "(?i)wordN"`,
 }
 
@@ -95,7 +95,7 @@ func meanMatches(ix *matchIndex, messages [][]byte) (int, error) {
 }
 
 func matchDeclare(context.Context) error {
-	others := []filterShape{`cust == "CN"`, `a > N`, `a > b + N`, `a + N > 5`, `a > 1 && fN > 2`, `text contains "wordN"`}
+	others := []filterShape{`cust == "CN"`, `a > N`, `any(items, .sku == "xN" && .qty > 1)`, `a > b + N`, `a + N > 5`, `a > 1 && fN > 2`, `text contains "wordN"`}
 	for _, shape := range slices.Concat(indexedShapes, others) {
 		var contenders []func() (float64, error)
 		for _, n := range []int{100, 100_000} {

@@ -45,11 +45,13 @@ type dateReader struct {
 }
 
 func (d *dateReader) accept(oneOf string) bool {
-	if d.rest == "" || strings.IndexByte(oneOf, d.rest[0]) < 0 {
-		return false
+	for i := 0; d.rest != "" && i < len(oneOf); i++ {
+		if d.rest[0] == oneOf[i] {
+			d.rest = d.rest[1:]
+			return true
+		}
 	}
-	d.rest = d.rest[1:]
-	return true
+	return false
 }
 
 func (d *dateReader) digitsAhead() int {
@@ -59,13 +61,13 @@ func (d *dateReader) digitsAhead() int {
 
 // number reads exactly width digits, whose value must be from least to most.
 func (d *dateReader) number(width, least, most int) int {
-	if d.digitsAhead() < width {
-		d.bad = true
-		return least
-	}
 	n := 0
-	for _, c := range d.rest[:width] {
-		n = n*10 + int(c-'0')
+	for i := range width {
+		if i >= len(d.rest) || !isDigit(d.rest[i]) {
+			d.bad = true
+			return least
+		}
+		n = n*10 + int(d.rest[i]-'0')
 	}
 	d.rest, d.bad = d.rest[width:], d.bad || n < least || n > most
 	return n

@@ -197,11 +197,10 @@ func (n *node) itemKey() (string, bool) {
 
 // gatherMembers is gather for one key of each object in a JSON array, which takes a single pass.
 func (e *evaluator) gatherMembers(d *derivation, array, key string, r *results, start int) {
-	sketch := jsonscan.Sketch(key)
 	for i := jsonscan.Space(array, 1); i < len(array)-1; {
 		from, v := i, Value{}
 		if array[i] == '{' {
-			i = e.jsonMember(array, i, key, sketch, &v)
+			i = e.jsonMember(array, i, key, &v)
 		} else {
 			i = e.json.Skip(array, i, deepestNesting)
 		}

@@ -1,7 +1,5 @@
 package filter
 
-import "github.com/coppice-mq/coppice/filter/internal/jsonscan"
-
 // advance moves a cursor on and pays for what it read.
 func (e *evaluator) advance(c *cursor) bool {
 	from := c.at
@@ -13,7 +11,7 @@ func (e *evaluator) member(v, key Value) Value {
 	var found Value
 	if key.isText() && v.kind == Object && !v.xml {
 		if e.spend(2 + len(v.text)/bytesPerStep) {
-			e.jsonMember(v.text, 0, key.text, jsonscan.Sketch(key.text), &found)
+			e.jsonMember(v.text, 0, key.text, &found)
 		}
 		return found
 	}

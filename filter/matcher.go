@@ -139,7 +139,7 @@ func (m *Matcher[T]) derived(slot int32, d debtor) []Value {
 	}
 	m.e.begin(m.grant(d))
 	values := m.e.derive(slot, &m.results)
-	steps := m.e.spent() + candidateSteps
+	steps := m.spent()
 	m.bill(d, steps, steps/d.clauses(), m.e.exhausted())
 	return values
 }
@@ -313,7 +313,7 @@ func (m *Matcher[T]) evaluate(e *entry) {
 	m.e.begin(min(budget, grant))
 	result := m.e.test(e.check.leftover)
 	m.e.scratch = m.e.scratch[:made]
-	steps := m.e.spent() + candidateSteps
+	steps := m.spent()
 	switch before := len(m.matches); {
 	case m.e.exhausted() && budget <= grant:
 		m.costly = appendMembers(m.costly, e)

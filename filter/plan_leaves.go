@@ -1,9 +1,6 @@
 package filter
 
-import (
-	"math/bits"
-	"slices"
-)
+import "slices"
 
 // slot returns the slot of a field, or of a function of fields, or of its value for each item in scope.
 func (p *planner) slot(operand *node) int32 { return p.extremeSlot(operand, 0, Missing) }
@@ -133,19 +130,17 @@ func (p *planner) haystack(operand *node, n needle) int32 {
 	return p.slot(operand)
 }
 
-// within guards a term whose operand must satisfy each choice, and perhaps need do no more. A lookup costs by the distinct
-// lengths sought, so it first seeks a needle's end, cut to a power of two, and then its start.
+// within guards a term whose operand must satisfy each choice, and perhaps need do no more. Of a long needle it seeks the two ends.
 func (p *planner) within(t Term, choices []choice, suffices bool) plan {
 	operand := t.source.args[0]
 	out := plan{clauses: [][]probe{nil}, late: operand.hasParameter(), size: len(choices[0])}
 	for _, c := range choices {
 		var clauses [][]probe
 		for _, n := range c {
-			slot, length := p.haystack(operand, n), min(1<<(bits.Len(uint(len(n.text)))-1), longestPiece)
+			slot, length := p.haystack(operand, n), min(len(n.text), longestPiece)
 			probes := []probe{valueProbe(slot, probeWithin, StringValue(n.text[len(n.text)-length:]))}
 			if length < len(n.text) {
-				start := n.text[:min(len(n.text), longestPiece)]
-				probes, suffices = append(probes, valueProbe(slot, probeWithin, StringValue(start))), suffices && start == n.text
+				probes, suffices = append(probes, valueProbe(slot, probeWithin, StringValue(n.text[:length]))), false
 			}
 			clauses = append(clauses, probes)
 		}

@@ -129,26 +129,18 @@ func (r *reader) jsonItem(text string, i int, p *place, room int, closing byte) 
 }
 
 // jsonMember reads the last value of a key into v, from the valid object at i.
-func (r *reader) jsonMember(text string, i int, wanted string, sketch uint64, v *Value) int {
-	if i = jsonscan.Space(text, i+1); text[i] == '}' {
-		return i + 1
-	}
-	for {
-		key, escaped, at := r.json.Seek(text, i, deepestNesting, sketch)
-		if key == "" {
-			return at
-		}
-		if key = key[1 : len(key)-1]; escaped {
-			key = r.unescape(key)
-		}
-		if key == wanted {
-			i = r.jsonWhole(text, at, deepestNesting, v)
+func (r *reader) jsonMember(text string, i int, wanted string, v *Value) int {
+	for i = jsonscan.Space(text, i+1); text[i] != '}'; {
+		var key string
+		key, i = r.jsonString(text, i)
+		if i = jsonscan.Space(text, jsonscan.Space(text, i)+1); key == wanted {
+			i = r.jsonWhole(text, i, deepestNesting, v)
 		} else {
-			i = r.json.Skip(text, at, deepestNesting)
+			i = r.json.Skip(text, i, deepestNesting)
 		}
-		if i = jsonscan.Space(text, i); text[i] == '}' {
-			return i + 1
+		if i = jsonscan.Space(text, i); text[i] == ',' {
+			i = jsonscan.Space(text, i+1)
 		}
-		i = jsonscan.Space(text, i+1)
 	}
+	return i + 1
 }

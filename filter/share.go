@@ -12,11 +12,14 @@ import (
 const (
 	stepTime = 10 * time.Nanosecond
 	// burstSteps is the most that is saved up, and the most that one message may take beyond what it earns.
-	burstSteps = 1_000_000
+	burstSteps = 300_000
 	// slightSteps is about what a delivery costs. Any filter is tried that far, and any payer may spend it on every message.
 	slightSteps = 100
-	// candidateSteps is what it costs to reach a filter's leftover terms.
+	// candidateSteps is what it costs to reach a filter's leftover terms. Beyond warmCandidates in one message, they
+	// no longer fit the processor's cache, and it costs coldSteps.
 	candidateSteps = 8
+	warmCandidates = 256
+	coldSteps      = 48
 	// The work of a branch is split among its clauses only if they are this few. With more, each has next to nothing to pay.
 	mostDebtors = 64
 )
@@ -30,7 +33,7 @@ type Deferral[T any] struct {
 
 // Share bounds the time that the matcher spends on what no lookup answers. Each message earns the filters some steps
 // between them, as does the time reported to Idle. When they have spent more, Deferred names those of the payers that
-// spent most. No message then takes much over 10 ms, and 10 ns for each of its bytes.
+// spent most. No message then takes much over 3 ms, and 10 ns for each of its bytes.
 func (m *Matcher[T]) Share(payer func(T) string) { m.payer, m.purse.balance = payer, burstSteps }
 
 // Deferred returns the filters whose payers went beyond their share with the last message. What Match said of them means
@@ -77,6 +80,11 @@ type charge struct {
 func (p *purse) open(messageBytes int) {
 	p.earned = baseSteps + messageBytes
 	p.charged, p.left, p.short = 0, burstSteps+p.earned, false
+}
+
+// spent returns what the evaluation that has just ended has cost.
+func (m *Matcher[T]) spent() int {
+	return m.e.spent() + pick(len(m.purse.charges) < warmCandidates, candidateSteps, coldSteps)
 }
 
 // grant returns the most steps that some work may take.

@@ -36,8 +36,9 @@ func chaneDeadlines() error {
 		mode      negotiation.Mode
 		middlemen int
 	}{
-		{"direct", negotiation.Forwarding, 0}, {"forwarded", negotiation.Forwarding, 1},
+		{"direct", negotiation.Forwarding, 0}, {"forwarding", negotiation.Forwarding, 1},
 		{"chained", negotiation.Chained, 1}, {"chained, 3 middlemen", negotiation.Chained, 3},
+		{"upgrading (sites)", negotiation.Upgrading, 1}, {"upgrading, 3 middlemen", negotiation.Upgrading, 3},
 	} {
 		plot.add(row.name, chaneSweep([]int{2, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 50, 100}, func(deadline int) chane.Setup {
 			return chane.Setup{Mode: row.mode, Middlemen: row.middlemen, Issues: 1, Deadline: deadline}
@@ -49,7 +50,7 @@ func chaneDeadlines() error {
 func chaneIssues() error {
 	plot := chanePlot{title: "B. Sharing and utility against the number of issues", x: "issues", xMax: 5, yMax: 1}
 	for i, mode := range []negotiation.Mode{negotiation.Chained, negotiation.Upgrading} {
-		name := []string{"chained", "upgrade"}[i]
+		name := []string{"chained", "upgrading (sites)"}[i]
 		curves := chaneSweep([]int{1, 2, 3, 4, 5}, func(issues int) chane.Setup {
 			return chane.Setup{Mode: mode, Middlemen: 1, Issues: issues, Deadline: 100}
 		}, func(m chane.Means) float64 { return m.Matched }, chaneUtility)
@@ -61,21 +62,23 @@ func chaneIssues() error {
 
 func chaneProfit() error {
 	plot := chanePlot{title: "C. A middleman's profit against its margin", x: "margin, in per cent", xMax: 75, yMax: 100}
-	curves := chaneSweep([]int{0, 5, 10, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 65, 70}, func(rate int) chane.Setup {
-		return chane.Setup{Mode: negotiation.Forwarding, Middlemen: 1, Issues: 1, Deadline: 100, Profit: float64(rate) / 100}
-	},
-		func(m chane.Means) float64 { return m.Profit },
-		func(m chane.Means) float64 { return 100 * m.Agreed },
-		func(m chane.Means) float64 { return 100 * m.Utility })
-	for i, name := range []string{"mean profit", "agreed, %", "client utility, %"} {
-		plot.add(name, curves[i])
+	for i, mode := range []negotiation.Mode{negotiation.Forwarding, negotiation.Upgrading} {
+		curves := chaneSweep([]int{0, 5, 10, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 65, 70}, func(rate int) chane.Setup {
+			return chane.Setup{Mode: mode, Middlemen: 1, Issues: 1, Deadline: 100, Profit: float64(rate) / 100}
+		},
+			func(m chane.Means) float64 { return m.Profit },
+			func(m chane.Means) float64 { return 100 * m.Agreed },
+			func(m chane.Means) float64 { return 100 * m.Utility })
+		for j, name := range []string{"profit", "agreed, %", "utility, %"} {
+			plot.add([]string{"forwarding", "upgrading (sites)"}[i]+": "+name, curves[j])
+		}
 	}
 	return plot.save("negotiation-profit.svg")
 }
 
 func chaneSharing() error {
 	const step = 500
-	plot := chanePlot{title: "D. Consumers served by five sites of 500 slots", x: "consumers that have asked", xMax: chane.SharingClients, yMax: 2000}
+	plot := chanePlot{title: "D. Consumers served by five sites of 500 slots, and commitments at the publisher", x: "consumers that have asked", xMax: chane.SharingClients, yMax: 2000}
 	for i, mode := range []negotiation.Mode{negotiation.Forwarding, negotiation.Chained, negotiation.Upgrading} {
 		served, commitments := make([]chanePoint, 1+chane.SharingClients/step), 0.0
 		for run := range uint64(chane.SharingRuns) {
@@ -85,7 +88,7 @@ func chaneSharing() error {
 			}
 			commitments += float64(states[len(states)-1].Commitments) / chane.SharingRuns
 		}
-		plot.add(fmt.Sprintf("%s (%.3g at publisher)", []string{"forwarded", "chained", "upgrade"}[i], commitments), served)
+		plot.add(fmt.Sprintf("%s: %.3g", []string{"forwarding", "chained", "upgrading (sites)"}[i], commitments), served)
 	}
 	return plot.save("negotiation-sharing.svg")
 }

@@ -32,7 +32,8 @@ func (p *chanePlot) add(name string, curve []chanePoint) {
 // save writes the chart as SVG into docs/images.
 func (p *chanePlot) save(name string) error {
 	const left, top, width, height, ticks = 55.0, 40.0, 400.0, 220.0, 5
-	colours, dashes := []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7"}, []string{"none", "7 3", "none", "2 3"}
+	colours := []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#e69f00"}
+	dashes := []string{"none", "7 3", "none", "2 3", "none", "7 3"}
 	at := func(point chanePoint) (float64, float64) {
 		return left + width*point.x/p.xMax, top + height*(1-point.y/p.yMax)
 	}

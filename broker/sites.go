@@ -11,6 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/federation"
 	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/node"
 )
 
@@ -28,23 +29,13 @@ func (c Config) checkSites() error {
 		return fmt.Errorf("sites.timeout is %v; it must be a positive time, such as 30s", c.Sites.Timeout)
 	}
 	_, err := c.newMesh()
-	return errors.Join(err, c.Sites.Feeds.Check(c.Sites.see(), c.Limits.filter()))
-}
-
-// see returns the filter that bounds each neighbour that has one.
-func (c SitesConfig) see() map[string]string {
-	see := map[string]string{}
-	for site, link := range c.Links {
-		if link.See != "" {
-			see[site] = link.See
-		}
-	}
-	return see
+	return errors.Join(err, c.Sites.Feeds.Check(c.Limits.filter()))
 }
 
 // holdLinks has the lease holder run the mesh. It gives the peers a moment to answer, so that a subscriber who comes as
 // soon as the broker is ready is served by them too.
 func holdLinks(n *node.Node) {
+	logBoundary(n.Log, mesh.Boundary{}, n.Mesh.Topology().Boundary())
 	n.Chore("the links", func(ctx context.Context, ready func()) error {
 		conn, err := n.Server.Connect("links")
 		if err != nil {
@@ -66,9 +57,13 @@ func holdLinks(n *node.Node) {
 }
 
 func (b *Broker) reloadSites(next SitesConfig) error {
-	err := b.reconfigureFeeds(next.Feeds, next.see())
+	boundary, err := next.boundary(b.node.Limits)
+	if err == nil {
+		logBoundary(b.node.Log, b.node.Mesh.Topology().Boundary(), boundary)
+		err = errors.Join(b.node.Mesh.SetBoundary(boundary), b.reconfigureFeeds(next.Feeds, nil))
+	}
 	if !reflect.DeepEqual(b.config.Sites.fixed(), next.fixed()) {
-		err = errors.Join(err, errors.New("under sites, the timeout and the links' settings other than see take a restart; they are unchanged"))
+		err = errors.Join(err, errors.New("under sites, the timeout and the links' settings other than see, open and credit take a restart; they are unchanged"))
 	}
 	return err
 }
@@ -77,10 +72,12 @@ func (b *Broker) reloadSites(next SitesConfig) error {
 func (c SitesConfig) fixed() SitesConfig {
 	fixed := SitesConfig{Links: map[string]LinkConfig{}, Timeout: c.Timeout}
 	for site, link := range c.Links {
-		link.See = ""
-		if link != (LinkConfig{}) {
+		link.See, link.Open, link.Credit = "", nil, nil
+		if !reflect.ValueOf(link).IsZero() {
 			fixed.Links[site] = link
 		}
 	}
 	return fixed
 }
+
+func (SitesConfig) see() map[string]string { return nil }

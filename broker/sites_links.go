@@ -18,8 +18,12 @@ import (
 type LinkConfig struct {
 	// URL, if set, is dialled. Several URLs of one cluster have commas between them.
 	URL string `yaml:"url"`
-	// See is a filter that bounds all that the neighbour is sent, from this site or through it.
-	See string `yaml:"see"`
+	// See is a filter that bounds the events which the site is sent, from this one or through it, by any path. A site that
+	// has one gets nothing else, but for what Open lists: "objects", "market" and "interests".
+	See  string   `yaml:"see"`
+	Open []string `yaml:"open"`
+	// Credit, if set, is the most credits that the site may owe this one.
+	Credit *float64 `yaml:"credit"`
 	// Cap is the most bytes a second in each direction.
 	Cap Size `yaml:"cap"`
 	// Cost replaces the measured round trip when paths are chosen.
@@ -38,11 +42,15 @@ type LinkConfig struct {
 }
 
 // anyLink names the settings that apply to every neighbour.
-const anyLink = "*"
+const anyLink = mesh.AnySite
 
 func (c Config) newMesh() (*mesh.Mesh, error) {
 	links := c.Sites.Links
-	config := mesh.Config{Site: c.Site, Timeout: c.Sites.Timeout, Log: c.Log, Shape: func(site string) mesh.Shape {
+	boundary, err := c.Sites.boundary(c.Limits.filter())
+	if err != nil {
+		return nil, err
+	}
+	config := mesh.Config{Site: c.Site, Boundary: boundary, Timeout: c.Sites.Timeout, Log: c.Log, Shape: func(site string) mesh.Shape {
 		return mesh.Shape{Cap: int64(cmp.Or(links[site].Cap, links[anyLink].Cap)), Cost: cmp.Or(links[site].Cost, links[anyLink].Cost)}
 	}}
 	var shared []nats.Option

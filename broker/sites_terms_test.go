@@ -15,7 +15,6 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/federation"
-	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/chane"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -62,7 +61,7 @@ func TestSitesChooseAmongOffersAndPassOnAMargin(t *testing.T) {
 		least, most, price float64
 		want               client.Agreed
 	}{
-		{10, 50, 2, client.Agreed{Site: "a", Rate: 10, Price: 1.25}},
+		{5, 50, 2, client.Agreed{Site: "a", Rate: 10, Price: 1.25}},
 		{50, 50, 20, client.Agreed{Site: "a", Rate: 50, Price: 10}}, // not an upgrade of the cheap feed
 		{60, 500, 20, client.Agreed{Site: "a", Rate: 100, Price: 10}},
 	} {
@@ -74,30 +73,21 @@ func TestSitesChooseAmongOffersAndPassOnAMargin(t *testing.T) {
 
 func TestSitesMeterEachLinkInTheLedger(t *testing.T) {
 	t.Parallel()
-	const aCreditASecond = 3600
-	configs := []Config{sitesOffering(federation.Offer{Price: aCreditASecond}), sitesRelay(0.5), sitesRelay(0)}
-	for i := range configs {
-		configs[i].Sites.Feeds.Settle = 20 * time.Millisecond
-	}
-	s := sitesChain(t, configs...)
+	s := sitesChain(t, sitesOffering(federation.Offer{Price: aCreditASecond}), sitesRelay(0.5), sitesRelay(0))
 	began := time.Now()
 	sub := s[2].sub("true", client.Price(2*aCreditASecond))
 	testkit.Eventually(t, "the price to accrue", func() bool { return s[2].with("b").Spent > 0.3 })
 	sub.Close()
 	s[0].gives()
 	took := time.Since(began).Seconds()
-	for _, link := range []struct {
-		at    testSite
-		peer  string
-		price float64
-	}{{s[0], "b", 1}, {s[1], "a", 1}, {s[1], "c", 1.5}, {s[2], "b", 1.5}} {
-		meter := link.at.with(link.peer)
-		if amount := meter.Earned + meter.Spent; amount < 0.1 || amount > link.price*took {
-			t.Errorf("in %.2f s at %g a second, site %s metered %+v", took, link.price, link.at.node.Site, meter)
+	for i, price := range []float64{1, 1.5} {
+		provider, consumer := s[i], s[i+1]
+		earned := provider.with(consumer.node.Site).Earned
+		if earned < 0.1 || earned > price*took {
+			t.Errorf("in %.2f s at %g a second, site %s earned %g", took, price, provider.node.Site, earned)
 		}
-		testkit.Eventually(t, "the ledger to hold what was metered", func() bool {
-			account, err := link.at.node.Ledger.Account(testkit.Context(t), ledger.Site(link.peer))
-			return err == nil && account.Available == int64(math.Floor(100*meter.Spent)-math.Floor(100*meter.Earned))
+		testkit.Eventually(t, "both ledgers to hold what was metered", func() bool {
+			return math.Abs(100*earned-0.5-float64(consumer.agreesWith(provider))) <= 0.5
 		})
 	}
 }

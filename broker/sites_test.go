@@ -239,7 +239,7 @@ func TestSitesShareFeedsAndNarrowThemExactly(t *testing.T) {
 func TestSitesBoundWhatAPeerSeesAtEveryHop(t *testing.T) {
 	t.Parallel()
 	seeing := func(peer, filter string) Config {
-		return Config{Sites: SitesConfig{Links: map[string]LinkConfig{peer: {See: filter}}}}
+		return Config{Sites: SitesConfig{Links: map[string]LinkConfig{peer: {See: filter, Open: []string{"interests"}}}}}
 	}
 	s := sitesChain(t, seeing("b", "n < 10"), seeing("*", "n > 5"), Config{})
 	a, b, c := s[0], s[1], s[2]
@@ -305,6 +305,10 @@ func TestSitesConfigErrorsNameTheFix(t *testing.T) {
 		`sites: {offers: [{}, {filter: "a =="}]}`:               "number 2",
 		`sites: {relay_only: true, offers: [{}]}`:               "remove one",
 		`sites: {links: {b: {see: "a =="}}}`:                    "sites.links.b.see",
+		`sites: {links: {b: {see: "true", open: [object]}}}`:    "not one of [objects market interests]",
+		`sites: {links: {b: {open: [objects]}}}`:                `add see: "true"`,
+		`sites: {links: {b: {credit: -1}}}`:                     "from 0 to",
+		`sites: {offers: [{per: [id]}]}`:                        "per needs a rate",
 		`sites: {links: {b: {cap: 10}}}`:                        "at least",
 		`sites: {links: {"nats://b": {}}}`:                      "by its name",
 		`sites: {links: {b: {url: "nats://b", tlsca: absent}}}`: "absent",

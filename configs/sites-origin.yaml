@@ -5,7 +5,7 @@ retain: 24h # lets durable interests at other sites resume after an outage
 
 sites:
   offers:
-    - rate: 1 # a sample is free
+    - rate: 1 # a sample is free: one message a second in all
       delay: 1s
     - filter: kind == "parcel" # every parcel, batched
       delay: 200ms
@@ -16,6 +16,8 @@ sites:
   links:
     cork:
       see: country == "IE"
+      open: [objects, interests] # besides those events; the market stays closed
+      credit: 1000 # the most that cork may owe
       cap: 1MiB
-    "*":
+    "*": # every other site, wherever it is, gets these events and nothing else
       see: public == true

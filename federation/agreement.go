@@ -9,6 +9,7 @@ import (
 	"text/template"
 	"time"
 
+	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -28,14 +29,7 @@ var agreementForm = template.Must(template.New("agreement").Funcs(template.FuncM
 
 // agreement writes a commitment as a WS-Agreement document.
 func (e *engine) agreement(_ context.Context, request wire.Named) (wire.Agreement, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, c := range e.site.Commitments() {
-		if c.ID == request.ID {
-			var document strings.Builder
-			err := agreementForm.Execute(&document, e.describe(c))
-			return wire.Agreement{Document: document.String()}, err
-		}
-	}
-	return wire.Agreement{}, wire.Errorf(wire.CodeNotFound, "there is no commitment %q; coppice status lists them", request.ID)
+	var document strings.Builder
+	err := e.withCommitment(request.ID, func(c core.Commitment) error { return agreementForm.Execute(&document, e.describe(c)) })
+	return wire.Agreement{Document: document.String()}, err
 }

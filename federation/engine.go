@@ -12,9 +12,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/federation/internal/retained"
+	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
@@ -38,6 +41,13 @@ type engine struct {
 	// durableGaps counts the times that durable interests lost messages of another site.
 	durableGaps atomic.Uint64
 
+	billsDue chan struct{}
+	// posting is held while bills are posted. squaring holds the neighbours whose statements are being asked for, and
+	// statements spaces those that this site gives, each of which is a posting.
+	posting    sync.Mutex
+	squaring   sync.Map
+	statements *rate.Limiter
+
 	mu   sync.Mutex
 	site *core.Site
 	// view and applied are what the core was last given.
@@ -60,7 +70,9 @@ func (f *service) lead(ctx context.Context, ready func(*engine) func()) (err err
 		service: f, ctx: running, wake: make(chan struct{}, 1), outlet: newOutlet(&batch.Source{Origin: n.Site, Epoch: epoch}, f.limits),
 		site: core.New(core.Config{
 			Name: n.Site, Epoch: epoch, Limits: f.limits, Retains: f.retained != nil, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
+			Logins: func() bool { return n.Policy().Named() }, Books: books{n.Ledger},
 		}),
+		billsDue: make(chan struct{}, 1), statements: rate.NewLimiter(rate.Every(postSpacing), statementBurst),
 		links: map[core.Link]*link{}, numbers: map[*mesh.Link]core.Link{}, traffic: map[string]*traffic{},
 		inlets: map[string]*inlet{}, waiters: map[string][]chan core.Verdict{},
 	}
@@ -176,8 +188,12 @@ func (e *engine) do(work core.Work) {
 	switch w := work.(type) {
 	case core.Send:
 		e.links[w.Link].send(w.Note)
-	case core.Close:
-		e.links[w.Link].Close(w.Reason)
+	case core.Post:
+		loop.Ring(e.billsDue)
+	case core.Replay:
+		e.inlet(w.Origin).beginReplay(w.Interest)
+	case core.Replayed:
+		e.inlet(w.Origin).takePage(w)
 	case core.Read:
 		e.read(e.links[w.Link], w.Pull)
 	case core.Serve:
@@ -244,7 +260,7 @@ func (e *engine) serve(w core.Serve) {
 	}
 	in := &interest.Interest{Filter: w.Item.Filter, Sink: e.outlet, Spec: interest.Spec{
 		ID: w.Grant, Kind: interest.Feed, Space: wire.Events, Source: w.Item.Filter.String(), Name: w.Origin + " to " + w.Consumer,
-		Subscribers: 1, Local: true,
+		Subscribers: 1, Local: true, Owner: ledger.Site(w.Consumer), // so that a peer bears the cost of its own filters
 	}}
 	if w.Origin != e.node.Site {
 		in.Sink, in.Relayed = e.inlet(w.Origin), true
@@ -275,7 +291,8 @@ func (c *changes) watch(before, after *interest.Interest) {
 	if in.Kind == interest.Feed && in.Suspended == "" || in.Kind != interest.Feed && in.Space != wire.Durables && !c.all.Load() {
 		return
 	}
-	if before != nil && after != nil && before.Filter == after.Filter && before.Suspended == after.Suspended && before.Local == after.Local {
+	if before != nil && after != nil && before.Filter == after.Filter && before.Suspended == after.Suspended && before.Local == after.Local &&
+		before.Subscribers == after.Subscribers {
 		return
 	}
 	c.mu.Lock()

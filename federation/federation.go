@@ -39,14 +39,13 @@ type service struct {
 	engines *node.Duty[*engine]
 }
 
-// Start is how package broker runs this part. see holds, by the name of a neighbour, the filter that bounds all that it
-// is sent, where "*" stands for the others. It returns what applies a changed config.
-func Start(n *node.Node, retained node.Retained, config Config, see map[string]string) (reconfigure func(Config, map[string]string) error, err error) {
+// Start is how package broker runs this part. It returns what applies a changed config.
+func Start(n *node.Node, retained node.Retained, config Config, _ map[string]string) (reconfigure func(Config, map[string]string) error, err error) {
 	const growth, defaultFilterBytes = 4, 64 << 10
 	f := &service{node: n, events: n.Sorters[wire.Events], retained: retained, limits: n.Limits}
 	f.limits.FilterBytes = growth * max(f.limits.FilterBytes, defaultFilterBytes)
 	f.engines = node.AddDuty(n, node.Work[*engine]{Name: "the feeds", Run: f.lead})
-	if err := f.reconfigure(config, see); err != nil {
+	if err := f.reconfigure(config); err != nil {
 		return nil, err
 	}
 	if n.Cluster != nil {
@@ -60,12 +59,14 @@ func Start(n *node.Node, retained node.Retained, config Config, see map[string]s
 	for way := range core.Directions {
 		n.Mesh.Handle(services[way], f.handler(way))
 	}
+	statementCall.Answer(n.Mesh, node.OnDuty(f.engines, (*engine).state))
 	f.addStage()
-	return f.reconfigure, f.serveStatus()
+	f.serveStatus()
+	return func(next Config, _ map[string]string) error { return f.reconfigure(next) }, f.serveAdmin()
 }
 
-func (f *service) reconfigure(config Config, see map[string]string) error {
-	next, err := config.compile(see, f.node.Limits)
+func (f *service) reconfigure(config Config) error {
+	next, err := config.compile(f.node.Limits)
 	if err != nil {
 		return err
 	}
@@ -73,7 +74,9 @@ func (f *service) reconfigure(config Config, see map[string]string) error {
 	if e, running := f.engines.Current(); running {
 		e.step(func() {}) // which takes the policy
 	}
-	text, _ := json.Marshal(core.Advert{Offers: next.digest, Retains: f.retained != nil}) // a string and a bool always encode
+	text, _ := json.Marshal(core.Advert{ // strings and finite numbers always encode
+		Offers: next.digest, Retains: f.retained != nil, Priced: next.priced, Margin: next.Margin, Revision: core.Revision,
+	})
 	return f.node.Mesh.SetAttribute(core.AdvertKey, text)
 }
 
@@ -93,7 +96,7 @@ func (f *service) handler(way core.Direction) func(context.Context, mesh.Message
 }
 
 // Check reports what Start would find wrong.
-func (c Config) Check(see map[string]string, limits filter.Limits) error {
-	_, err := c.compile(see, limits)
+func (c Config) Check(limits filter.Limits) error {
+	_, err := c.compile(limits)
 	return err
 }

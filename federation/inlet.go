@@ -27,6 +27,7 @@ const (
 // their feeds: each site sorts what arrives.
 type inlet struct {
 	engine *engine
+	origin string
 
 	// mu is held while messages are sorted.
 	mu         sync.Mutex
@@ -57,7 +58,13 @@ type recipient struct {
 	pattern         *sorter.Pattern[*recipient]
 	// latest is set for a thinned one, and outlasts an outage.
 	latest *latest
+	// replay is set while it is given the origin's past, and replayed is then the place at which that ended.
+	replay   *replay
+	replayed uint64
 }
+
+// wasReplayed reports whether a live message was among those of the recipient's replay.
+func (r *recipient) wasReplayed(m *batch.Message) bool { return m.Place != 0 && m.Place <= r.replayed }
 
 // An arrival is another site's message on its way through the sorter.
 type arrival struct {
@@ -70,7 +77,7 @@ func (e *engine) inlet(origin string) *inlet {
 	if e.inlets[origin] != nil {
 		return e.inlets[origin]
 	}
-	in := &inlet{engine: e, recipients: map[string]*recipient{}}
+	in := &inlet{engine: e, origin: origin, recipients: map[string]*recipient{}}
 	in.direct = sorter.NewMatcher(e.limits, in.costly)
 	in.store = retained.Store{Node: e.node, Stream: e.retained, Origin: origin, Lost: func(reason string) {
 		e.durableGaps.Add(1)
@@ -84,27 +91,39 @@ func (in *inlet) costly(r *recipient) sorter.Remedy {
 	if r.durable { // the message is matched again once it is stored
 		return sorter.Admit
 	}
-	in.engine.node.Log.Warn("suspended a costly filter", "interest", r.id)
-	in.engine.node.Interests.Update(r.id, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
+	in.suspend(r.id)
 	return sorter.Suspend
+}
+
+func (in *inlet) suspend(id string) {
+	in.engine.node.Log.Warn("suspended a costly filter", "interest", id)
+	in.engine.node.Interests.Update(id, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
+}
+
+// recipient returns that of an interest. The caller holds mu.
+func (in *inlet) recipient(of *interest.Interest) *recipient {
+	if in.recipients[of.ID] == nil {
+		in.recipients[of.ID] = &recipient{id: of.ID, durable: of.Space == wire.Durables}
+	}
+	return in.recipients[of.ID]
 }
 
 func (in *inlet) bind(w core.Bind) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	id := w.Interest.ID
-	r := in.recipients[id]
-	if r == nil {
-		r = &recipient{id: id, durable: w.Interest.Space == wire.Durables}
-		in.recipients[id] = r
-	}
+	r := in.recipient(w.Interest)
 	in.direct.Remove(r.pattern)
 	r.sorted = false
 	switch {
 	case w.Ended:
-		delete(in.recipients, id)
-	case w.Item == nil || w.Item.Kind == core.Retained:
-	case r.durable || !w.Interest.Replay.IsZero():
+		delete(in.recipients, r.id)
+		if r.replay != nil {
+			r.replay.cancel()
+		}
+	case w.Item == nil: // the origin may come back with another stream
+		r.replayed = 0
+	case w.Item.Kind == core.Retained:
+	case r.durable || r.replay != nil || !w.Interest.Replay.IsZero():
 		r.pattern = in.direct.Add(w.Item.Filter, r)
 	default:
 		r.sorted = true
@@ -188,6 +207,9 @@ func (a *arrival) wantedBy(in *interest.Interest) bool {
 }
 
 func (a *arrival) isNewTo(r *recipient) bool {
+	if r.wasReplayed(&a.Message) {
+		return false
+	}
 	if r.latest == nil {
 		return a.Live
 	}
@@ -211,7 +233,11 @@ func (in *inlet) deliverDirect(arrivals []*arrival) {
 		m := a.Message.Message
 		matched, _ := in.direct.Match(m) // the sorter has rejected what is unreadable
 		for _, r := range matched {
-			if !r.durable && a.isNewTo(r) {
+			switch {
+			case r.durable || !a.isNewTo(r):
+			case r.replay != nil:
+				r.replay.hold(a.Message)
+			default:
 				replays[r.id] = append(replays[r.id], m)
 			}
 		}

@@ -47,6 +47,8 @@ type link struct {
 	out [core.Directions]outbox
 	// memory is in use once the link has had a retained grant.
 	memory *batch.Memory
+	// places says that the neighbour can read the places of messages.
+	places bool
 	// lastTaken is the last message that the complete grants sent, or lost if lastLost is set.
 	lastTaken uint64
 	lastLost  bool
@@ -68,6 +70,7 @@ func (e *engine) link(to *mesh.Link) *link {
 	e.links[l.number], e.numbers[to] = l, l.number
 	e.site.LinkUp(l.number, to.Site())
 	loop.Ring(e.wake)
+	loop.Ring(e.billsDue)
 
 	ctx, cancel := context.WithCancel(e.ctx)
 	for way := range core.Directions {
@@ -122,7 +125,11 @@ func (l *link) put(m *batch.Message, now time.Time) bool {
 		l.traffic.lost.Add(1)
 		return false
 	}
-	out.add(now.Add(core.MostDelay), func(w *batch.Writer) { w.Message(m, l.memory) })
+	sent := *m
+	if !l.places {
+		sent.Place = 0
+	}
+	out.add(now.Add(core.MostDelay), func(w *batch.Writer) { w.Message(&sent, l.memory) })
 	l.traffic.sent.Add(1)
 	return true
 }

@@ -26,6 +26,7 @@ type outlet struct {
 	routes          map[string]*route
 	// thinning holds the routes whose thinners have work to come, and lossy those that have overflowed.
 	thinning, lossy map[*route]struct{}
+	allowances      map[core.Allowance]*allowance
 	thinned         []*route // room that each message uses afresh
 }
 
@@ -49,6 +50,7 @@ func newOutlet(source *batch.Source, limits filter.Limits) *outlet {
 	return &outlet{
 		source: source, limits: limits, wake: make(chan struct{}, 1),
 		routes: map[string]*route{}, thinning: map[*route]struct{}{}, lossy: map[*route]struct{}{},
+		allowances: map[core.Allowance]*allowance{},
 	}
 }
 
@@ -75,6 +77,9 @@ func (o *outlet) serve(w core.Serve, l *link) (fresh bool) {
 	}
 	if w.Item.Kind == core.Retained && l.memory == nil {
 		l.memory = new(batch.Memory)
+	}
+	if l != nil {
+		l.places = w.Places
 	}
 	before := r.Rate
 	r.Serve, r.link, r.owedIn = w, l, 0
@@ -106,7 +111,7 @@ func (o *outlet) Take(m *interest.Message, matched []*interest.Interest) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.sequence++
-	o.forward(&batch.Message{Message: m.Message, Source: o.source, Sequence: o.sequence, Live: true}, matched)
+	o.forward(&batch.Message{Message: m.Message, Source: o.source, Sequence: o.sequence, Live: true, Place: m.Sequence}, matched)
 }
 
 // relay is Take for another site's message.
@@ -140,7 +145,7 @@ func (o *outlet) forward(m *batch.Message, matched []*interest.Interest) {
 			continue
 		}
 		if k == nil {
-			k = &kept{Message: batch.Message{Message: cloneMessage(m.Message), Source: m.Source, Sequence: m.Sequence}}
+			k = &kept{Message: batch.Message{Message: cloneMessage(m.Message), Source: m.Source, Sequence: m.Sequence, Place: m.Place}}
 		}
 		r.latest.keep(key, k)
 		if l := r.link; l != nil && l.lastTaken == o.taken && !l.lastLost {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/federation/internal/retained"
@@ -13,12 +14,12 @@ import (
 
 // pages matches one origin's retained messages against one link's retained grants.
 type pages struct {
-	// The engine's lock guards these. readers are by the site that they read for.
-	patterns map[string]*sorter.Pattern[struct{}]
+	// The engine's lock guards these. readers are by Pull.Key.
+	patterns map[string]*sorter.Pattern[*pageFilter]
 	readers  map[string]*pageReader
 
 	mu      sync.Mutex
-	matcher *sorter.Matcher[struct{}]
+	matcher *sorter.Matcher[*pageFilter]
 }
 
 // A pageReader reads this site's own stream for another site, one pull at a time.
@@ -28,6 +29,8 @@ type pageReader struct {
 	ctx         context.Context
 	mu          sync.Mutex
 	reader      retained.Reader
+	// idle stops that of a replay, which does not say when it is over.
+	idle *time.Timer
 }
 
 func (l *link) addRetained(w core.Serve, limits filter.Limits) {
@@ -35,14 +38,17 @@ func (l *link) addRetained(w core.Serve, limits filter.Limits) {
 	if p == nil {
 		// The reader's site matches each message again, and suspends the interest that is too costly.
 		p = &pages{
-			patterns: map[string]*sorter.Pattern[struct{}]{}, readers: map[string]*pageReader{},
-			matcher: sorter.NewMatcher(limits, func(struct{}) sorter.Remedy { return sorter.Admit }),
+			patterns: map[string]*sorter.Pattern[*pageFilter]{}, readers: map[string]*pageReader{},
+			matcher: sorter.NewMatcher(limits, func(f *pageFilter) sorter.Remedy {
+				f.untried = true
+				return sorter.Admit
+			}),
 		}
 		l.pages[w.Origin] = p
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.patterns[w.Grant] = p.matcher.Add(w.Item.Filter, struct{}{})
+	p.patterns[w.Grant] = p.matcher.Add(w.Item.Filter, &pageFilter{within: w.Within})
 }
 
 func (l *link) removeRetained(w core.Serve) {
@@ -64,7 +70,28 @@ func (p *pages) wants(m filter.Message) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	matched, _ := p.matcher.Match(m) // what is unreadable matches nothing
-	return len(matched) > 0
+	wanted := false
+	for _, f := range matched {
+		wanted = f.admits(m) || wanted
+	}
+	return wanted
+}
+
+// A pageFilter is one retained grant's. untried says that it was too costly for the message in hand.
+type pageFilter struct {
+	within  *filter.Filter
+	untried bool
+}
+
+// admits reports whether a message that the matcher has given may go. A costly filter is no way past a bound or a price.
+func (f *pageFilter) admits(m filter.Message) bool {
+	untried := f.untried
+	f.untried = false
+	if !untried || f.within == nil {
+		return true
+	}
+	matches, err := f.within.Match(m)
+	return matches && err == nil
 }
 
 func (p *pages) sift(messages []filter.Message) []filter.Message {
@@ -74,18 +101,7 @@ func (p *pages) sift(messages []filter.Message) []filter.Message {
 // read answers a pull from this site's own stream, in place of any that is still waiting.
 func (e *engine) read(l *link, pull core.Pull) {
 	p := l.pages[pull.Origin]
-	r := p.readers[pull.Reader]
-	if r == nil {
-		r = &pageReader{abort: func() {}, reader: retained.Reader{Store: e.node.Store, Stream: e.retained}}
-		r.ctx, r.stop = context.WithCancel(e.ctx)
-		p.readers[pull.Reader] = r
-		e.workers.Go(func() {
-			<-r.ctx.Done()
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.reader.Close()
-		})
-	}
+	r := e.readerFor(p, pull)
 	r.abort()
 	ctx, abort := context.WithCancel(r.ctx)
 	r.abort = abort
@@ -95,13 +111,65 @@ func (e *engine) read(l *link, pull core.Pull) {
 		if ctx.Err() != nil {
 			return
 		}
-		page, err := r.reader.Read(ctx, pull.After, p.wants)
+		var page core.Page
+		var err error
+		if pull.Replay == 0 {
+			page, err = r.reader.Read(ctx, pull.After, p.wants)
+		} else {
+			page, err = e.readHistory(ctx, p, &r.reader, pull)
+		}
 		if err != nil {
 			page = core.Page{Error: err.Error()}
 		}
-		page.Origin, page.Reader, page.ID = pull.Origin, pull.Reader, pull.ID
+		page.Origin, page.Reader, page.ID, page.Replay = pull.Origin, pull.Reader, pull.ID, pull.Replay
 		if ctx.Err() == nil {
 			l.queue(core.Note{Page: &page})
 		}
 	})
+}
+
+func (e *engine) readerFor(p *pages, pull core.Pull) *pageReader {
+	const idleReplay = 30 * time.Second
+	key := pull.Key()
+	r := p.readers[key]
+	if r == nil || r.ctx.Err() != nil {
+		r = &pageReader{abort: func() {}, reader: retained.Reader{Store: e.node.Store, Stream: e.retained}}
+		r.ctx, r.stop = context.WithCancel(e.ctx)
+		p.readers[key] = r
+		e.workers.Go(func() {
+			<-r.ctx.Done()
+			e.step(func() {
+				if p.readers[key] == r {
+					delete(p.readers, key)
+				}
+			})
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.reader.Close()
+		})
+	}
+	if r.idle != nil {
+		r.idle.Reset(idleReplay)
+	} else if pull.Replay != 0 {
+		r.idle = time.AfterFunc(idleReplay, r.stop)
+	}
+	return r
+}
+
+// readHistory reads what both the link's grants and the replay's own filter match.
+func (e *engine) readHistory(ctx context.Context, p *pages, reader *retained.Reader, pull core.Pull) (core.Page, error) {
+	own, err := e.limits.Parse(pull.Filter)
+	if err != nil {
+		return core.Page{}, err
+	}
+	matcher := sorter.NewMatcher(e.limits, func(struct{}) sorter.Remedy { return sorter.Admit })
+	matcher.Add(own, struct{}{})
+	page, err := reader.History(ctx, pull.Since, pull.After, func(m filter.Message) bool {
+		matched, _ := matcher.Match(m) // what is unreadable matches nothing
+		return len(matched) > 0 && p.wants(m)
+	})
+	if page.End {
+		reader.Close()
+	}
+	return page, err
 }

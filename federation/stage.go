@@ -12,20 +12,30 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
+const nothingToReplay = "there is nothing to replay, because this broker keeps no messages; start it with --retain"
+
 // addStage holds each declaration until every reachable site has answered. It fails only if the subscriber set terms and
 // no site would meet them: one site's prices must not keep a plain subscriber from the messages of the rest.
 func (f *service) addStage() {
 	await := node.AtHolder(f.engines, "feeds.await", (*engine).await)
 	f.node.Interests.AddStage(func(ctx context.Context, in *interest.Interest, reply *wire.Declared) error {
-		if in.Local || in.Space != wire.Events && in.Space != wire.Durables {
-			return nil
+		var v core.Verdict
+		var err error
+		if !in.Local && (in.Space == wire.Events || in.Space == wire.Durables) {
+			v, err = await(ctx, in.ID) // the cluster's stage has brought the interest to the holder
 		}
-		v, err := await(ctx, in.ID) // the cluster's stage has brought the interest to the holder
 		if err != nil && !offDuty(err) {
 			v.Warnings = []string{"other sites may not be serving the interest yet: " + err.Error()}
 		}
 		if terms := in.Terms; len(v.Refusals) > 0 && len(v.Agreed) == 0 && (terms.Rate > 0 || terms.Delay > 0 || terms.Price > 0) {
 			return wire.Errorf(wire.CodeConflict, "%s. Widen the terms, or use --local for this site's messages alone", strings.Join(v.Refusals, ". "))
+		}
+		if f.retained == nil && !in.Replay.IsZero() {
+			if !v.Replays {
+				return wire.Errorf(wire.CodeBadRequest, "%s", strings.Join(append([]string{nothingToReplay}, v.Warnings...), "; "))
+			}
+			f.node.Interests.Update(in.ID, func(in *interest.Interest) { in.Replay = wire.Start{} })
+			v.Warnings = append(v.Warnings, "this site retains nothing, so its own messages are live from now on")
 		}
 		reply.Agreed, reply.Warnings = v.Agreed, slices.Concat(reply.Warnings, v.Refusals, v.Warnings)
 		return nil

@@ -39,15 +39,23 @@ func (o *outlet) sendDue(r *route, now time.Time) {
 // sendTurn sends a thinned message, unless it or a later one of its key has crossed the link already. With no feed it
 // uses no turn, and goes again.
 func (o *outlet) sendTurn(r *route, t turn, feed uint64, now time.Time) {
-	if newest := r.latest.byKey[t.key]; newest != nil && newest != t.kept || feed != 0 && slices.Contains(t.sentOn, r.link) {
-		return
+	if w := (waiter{r, t, feed}); w.isDue() && o.allow(w, now) {
+		o.put(w, now)
 	}
-	m := t.Message
-	m.Feed = feed
-	sent := r.link.put(&m, now)
-	o.account(r, sent, now)
-	if sent && feed != 0 {
-		t.sentOn = append(t.sentOn, r.link)
+}
+
+func (w waiter) isDue() bool {
+	newest := w.route.latest.byKey[w.key]
+	return (newest == nil || newest == w.kept) && (w.feed == 0 || !slices.Contains(w.sentOn, w.route.link))
+}
+
+func (o *outlet) put(w waiter, now time.Time) {
+	m, l := w.Message, w.route.link
+	m.Feed = w.feed
+	sent := l.put(&m, now)
+	o.account(w.route, sent, now)
+	if sent && w.feed != 0 {
+		w.sentOn = append(w.sentOn, l)
 	}
 }
 
@@ -62,6 +70,14 @@ func (o *outlet) releaseThinned(ctx context.Context) {
 				wait = min(wait, next.Sub(now))
 			} else {
 				delete(o.thinning, r)
+			}
+		}
+		for name, a := range o.allowances {
+			o.sendAllowed(a, now)
+			if next, resting := a.keys.Next(); resting {
+				wait = min(wait, next.Sub(now))
+			} else {
+				delete(o.allowances, name)
 			}
 		}
 		o.mu.Unlock()

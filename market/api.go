@@ -256,7 +256,8 @@ func (sh *shift) log(ctx context.Context, caller access.Caller, log client.Marke
 
 func (sh *shift) fund(ctx context.Context, caller access.Caller, fund wire.MarketFund[client.Credits]) (client.MarketAccount, error) {
 	return ask(ctx, sh, caller, fund.As, func(b *board.Board, _ board.Viewer) (client.MarketAccount, error) {
-		if err := checkName(fund.Name); err != nil {
+		// The account of a site is funded when that has paid what it owed.
+		if err := checkName(strings.TrimPrefix(fund.Name, ledger.Site(""))); err != nil {
 			return client.MarketAccount{}, err
 		}
 		if fund.Key != "" && !board.ValidID(fund.Key) {

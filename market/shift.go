@@ -61,8 +61,9 @@ func (s *service) openShift(ctx context.Context, books node.Books) (*shift, erro
 		sh.board, err = board.New(board.Config{
 			Site: s.node.Site, Now: time.Now, Book: tx.Book,
 			Alias:  func() string { return aliasPrefix + strings.ToLower(rand.Text()[:10]) },
-			Linked: sh.linked, Logins: s.logins, MayTrade: s.ownerMayTrade,
-			Lease: s.config.Lease, Grace: s.config.Grace, Keep: s.config.Keep,
+			Linked: sh.linked, Logins: s.logins, Barred: func(site string) error { return sh.creditOf(ctx, site).Refusal },
+			MayTrade: s.ownerMayTrade,
+			Lease:    s.config.Lease, Grace: s.config.Grace, Keep: s.config.Keep,
 			MaxTasks: s.config.MaxTasks, MaxTasksEach: s.config.MaxTasksEach,
 		}, books.Records)
 		if err == nil {

@@ -74,9 +74,16 @@ func (s *service) serveSites() {
 	itemsCall.Answer(s.mesh, node.OnDuty(s.shifts, (*shift).hostItems))
 }
 
+// creditOf returns what the site that has made a call may owe.
+func (sh *shift) creditOf(ctx context.Context, site string) board.Credit {
+	cents, limited, err := sh.mesh.Creditworthy(ctx, site)
+	return board.Credit{Limited: limited, Most: client.Credits(cents), Refusal: err}
+}
+
 func (sh *shift) hostOrder(ctx context.Context, site string, order board.Order) (state board.OrderState, err error) {
+	credit := sh.creditOf(ctx, site)
 	err = sh.await(ctx, board.GuestID(site, order.ID), true, func(b *board.Board, _ bool) (bool, error) {
-		state = b.Host(site, order)
+		state = b.Host(site, order, credit)
 		return state.Failure != "" || state.Results != nil, nil
 	})
 	return state, err
@@ -155,7 +162,7 @@ func (sh *shift) linked() bool {
 
 // others returns the linked sites that can be reached.
 func (sh *shift) others() []string {
-	return slices.DeleteFunc(slices.Clone(sh.mesh.Topology().Sites()), func(site string) bool { return site == sh.node.Site })
+	return slices.DeleteFunc(slices.Clone(sh.mesh.Topology().For(mesh.Market).Sites()), func(site string) bool { return site == sh.node.Site })
 }
 
 // roam sends a request round the sites.

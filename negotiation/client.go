@@ -19,7 +19,7 @@ func (c *Client) Open(hops, deadline int) Message {
 	if hops < 1 || deadline < roundTrip {
 		return Message{Kind: Refuse, Outcome: Expired}
 	}
-	return start.up(c.Strategy.Plan(start.progress()))
+	return start.up(c.Strategy.Plan(start.Progress()))
 }
 
 // Step takes a message from upstream. If it returns a Propose, send that
@@ -35,7 +35,7 @@ func (c *Client) Step(m Message) Message {
 	if m.remaining() < roundTrip {
 		return Message{Kind: Refuse, Outcome: Expired}
 	}
-	return m.up(c.Strategy.Plan(m.progress()).Best(m.Terms))
+	return m.up(c.Strategy.Plan(m.Progress()).Best(m.Terms))
 }
 
 // Closest returns the offer that came nearest to the client's reservation

@@ -47,8 +47,17 @@ type Message struct {
 
 func (m Message) remaining() int { return m.Deadline - m.Tick }
 
-// progress reaches 1 while there is still time for a last round trip.
-func (m Message) progress() float64 {
+// Leaves reports whether there is time, from the client, for so many more round trips to the supplier.
+func (m Message) Leaves(roundTrips int) bool { return m.remaining() >= 2*roundTrips*m.Hops }
+
+// Again returns the client's next proposal, for one that chooses its own.
+func (m Message) Again(terms Proposal) Message { return m.up(terms) }
+
+// Counter returns an offer in answer to a proposal, for a party that chooses its own.
+func (m Message) Counter(terms Proposal) Message { return m.down(Propose, terms, "") }
+
+// Progress runs from 0 to 1, which it reaches while there is still time for a last round trip.
+func (m Message) Progress() float64 {
 	horizon := (m.Deadline/m.Hops - 3) * m.Hops
 	if m.Tick >= horizon {
 		return 1

@@ -26,7 +26,7 @@ func (s Supplier) Answer(m Message, full bool, upgraded *Grant) (Message, Grant)
 	}
 	var counter Proposal
 	for i, offer := range s.Offers {
-		floor := offer.Plan(m.progress())
+		floor := offer.Plan(m.Progress())
 		if floor.Satisfies(m.Terms) {
 			return m.down(Accept, m.Terms, Unmatched), Grant{m.Terms, i}
 		}
@@ -47,7 +47,7 @@ func (s Supplier) nearer(want, a, b Proposal) bool {
 // upgrade never takes back what was granted. It stays within the offer that
 // set the price: a supplier with others declines rather than haggles.
 func (s Supplier) upgrade(m Message, held Grant) (Message, Grant) {
-	floor := s.Offers[held.Offer].Plan(m.progress()).Best(held.Terms)
+	floor := s.Offers[held.Offer].Plan(m.Progress()).Best(held.Terms)
 	switch {
 	case floor.Satisfies(m.Terms):
 		return m.down(Accept, m.Terms, Unmatched), Grant{m.Terms, held.Offer}

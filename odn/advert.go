@@ -13,8 +13,12 @@ import (
 	"github.com/coppice-mq/coppice/odn/internal/routing"
 )
 
-// advertKey is the attribute of a site's link record that holds its advert.
-const advertKey = "objects"
+// The attributes of a site's link record: its advert, and the filters of its interests in the objects space. Those are
+// apart, since a boundary may let only the advert through.
+const (
+	advertKey  = "objects"
+	listensKey = "objects.listens"
+)
 
 // An advert is what a site tells all others, and all that they need to route its objects.
 type advert struct {
@@ -26,24 +30,27 @@ type advert struct {
 	Produces []string `json:"produces,omitempty"`
 	// Labels names the sites whose objects it has labelled.
 	Labels []string `json:"labels,omitempty"`
-	// Listens holds the filters of its interests in the objects space.
+	// Listens holds filters that take in its interests in the objects space. Those under listensKey take their place.
 	Listens     []string                 `json:"listens,omitempty"`
 	Domain      string                   `json:"domain,omitempty"`
 	DomainCosts map[string]time.Duration `json:"domain_costs,omitempty"`
 	Links       map[string]LinkConfig    `json:"links,omitempty"`
 
-	raw     []byte
-	rules   map[string]linkRule
-	listens []*filter.Filter
+	raw, rawListens []byte
+	rules           map[string]linkRule
+	listens         []*filter.Filter
 }
 
 // readAdvert reads and compiles an advert. With an error it returns one that asks for nothing.
-func readAdvert(raw []byte) (*advert, error) {
-	ad := &advert{raw: raw}
+func readAdvert(raw, listens []byte) (*advert, error) {
+	ad := &advert{raw: raw, rawListens: listens}
 	if len(raw) == 0 {
 		return ad, nil
 	}
 	problems := []error{json.Unmarshal(raw, ad)}
+	if listens != nil && len(ad.Listens) > 0 {
+		problems = append(problems, json.Unmarshal(listens, &ad.Listens))
+	}
 	if ad.Key != "" {
 		problems = append(problems, checkKey(ad.Key))
 	}
@@ -60,7 +67,7 @@ func readAdvert(raw []byte) (*advert, error) {
 		ad.listens = append(ad.listens, f)
 	}
 	if err := errors.Join(problems...); err != nil {
-		return &advert{raw: raw}, err
+		return &advert{raw: raw, rawListens: listens}, err
 	}
 	return ad, nil
 }
@@ -102,7 +109,7 @@ func (ad *advert) rule(neighbour string) linkRule {
 // advertise tells the other sites how things now stand here. a.mu is held.
 func (a *agent) advertise(listens []string) {
 	ad := advert{
-		Key: a.keyOf(a.site).Key, Labels: slices.Sorted(maps.Keys(a.plan.labelled)), Listens: listens,
+		Key: a.keyOf(a.site).Key, Labels: slices.Sorted(maps.Keys(a.plan.labelled)),
 		Domain: a.config.Domain, DomainCosts: a.config.DomainCosts, Links: a.config.Links,
 	}
 	ad.Objects, ad.Meta = selectorsOf(a.follows)
@@ -112,9 +119,14 @@ func (a *agent) advertise(listens []string) {
 		}
 	}
 	slices.Sort(ad.Produces)
+	var filters []byte
+	if len(listens) > 0 {
+		ad.Listens = []string{"true"}
+		filters, _ = json.Marshal(listens) // strings always encode
+	}
 	raw, err := json.Marshal(ad)
 	if err == nil {
-		err = a.mesh.SetAttribute(advertKey, raw)
+		err = errors.Join(a.mesh.SetAttribute(listensKey, filters), a.mesh.SetAttribute(advertKey, raw))
 	}
 	if err != nil {
 		a.complain("advert", "other sites cannot be told what this one follows and produces: %v", err)

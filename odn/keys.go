@@ -27,6 +27,8 @@ var errForged = errors.New("it is not signed with its home's key")
 type keyring struct {
 	Private ed25519.PrivateKey `json:"private,omitempty"`
 	Sites   map[string]siteKey `json:"sites,omitempty"`
+	// Closures holds, by site, whom it keeps its objects from.
+	Closures map[string]closures `json:"closures,omitempty"`
 }
 
 type siteKey struct {
@@ -74,7 +76,8 @@ func (a *agent) pin(site string, key siteKey) error {
 	if !known && len(a.keyring.Sites) >= maxKeys {
 		return fmt.Errorf("this site holds its limit of %d keys; list the key of site %s under objects.keys", maxKeys, site)
 	}
-	next := keyring{Private: a.keyring.Private, Sites: map[string]siteKey{}}
+	next := a.keyring
+	next.Sites = map[string]siteKey{}
 	maps.Copy(next.Sites, a.keyring.Sites)
 	next.Sites[site] = key
 	if err := a.save(keyringKey, next); err != nil {
@@ -111,7 +114,7 @@ func (a *agent) learnKey(site, key string) {
 func (a *agent) authenticate(m *manifest.Signed) error {
 	if m.Site != a.site && a.keyOf(m.Site).Key == "" {
 		key := siteKey{Key: hex.EncodeToString(m.Signer()), Hearsay: true}
-		if ad, err := readAdvert(a.mesh.Topology().Attribute(m.Site, advertKey)); err == nil && ad.Key != "" {
+		if ad, err := readAdvert(a.topology().Attribute(m.Site, advertKey), nil); err == nil && ad.Key != "" {
 			key = siteKey{Key: ad.Key}
 		}
 		if err := a.pin(m.Site, key); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/loop"
@@ -66,10 +67,14 @@ func (s *service) servePeers() {
 	pieceCall.Answer(s.mesh, node.OnDuty(s.agents, (*agent).piece))
 }
 
-// shows reports whether every link on the way to a site lets an entry through. a.mu is held.
+// topology has the sites and paths that are open to objects.
+func (a *agent) topology() *mesh.Topology { return a.mesh.Topology().For(mesh.Objects) }
+
+// shows reports whether an entry's home, and every link on the way to a site, let it through. a.mu is held.
 func (a *agent) shows(e *entry, to string) bool {
-	path := a.mesh.Topology().Path(a.site, to)
-	if path == nil || !a.trusts(e.Latest) {
+	path := a.topology().Path(a.site, to)
+	keptFrom := func(site string) bool { return a.keeps(e.id.Site, site) || a.keeps(e.id.About, site) }
+	if path == nil || !a.trusts(e.Latest) || slices.ContainsFunc(path[1:], keptFrom) {
 		return false
 	}
 	for i := range len(path) - 1 {
@@ -82,7 +87,7 @@ func (a *agent) shows(e *entry, to string) bool {
 
 // rule returns what a site's configuration says of its link to a neighbour. a.mu is held.
 func (a *agent) rule(site, neighbour string) linkRule {
-	raw := a.mesh.Topology().Attribute(site, advertKey)
+	raw := a.topology().Attribute(site, advertKey)
 	switch ad := a.plan.advert(site); {
 	case site == a.site:
 		return a.own.rule(neighbour)
@@ -90,7 +95,7 @@ func (a *agent) rule(site, neighbour string) linkRule {
 		return ad.rule(neighbour)
 	}
 	// The site has only just come into reach, and the plan is a moment behind.
-	ad, _ := readAdvert(raw)
+	ad, _ := readAdvert(raw, nil)
 	return ad.rule(neighbour)
 }
 
@@ -109,7 +114,7 @@ func (a *agent) changesSince(ctx context.Context, from string, request changesRe
 	}
 	for {
 		a.mu.Lock()
-		if a.mesh.Topology().Instance(from) == "" {
+		if a.topology().Instance(from) == "" {
 			a.mu.Unlock()
 			return reply, errors.New("there is no path back yet")
 		}

@@ -49,7 +49,7 @@ func (a *agent) steer() {
 	syncers := map[string]*syncer{}
 	var last *mesh.Topology
 	for {
-		topology := a.mesh.Topology()
+		topology := a.topology()
 		view := damper.Observe(time.Now(), topology.Sites(), func(from, to string) (float64, bool) {
 			cost, ok := topology.Cost(from, to)
 			return milliseconds(cost), ok
@@ -58,6 +58,7 @@ func (a *agent) steer() {
 
 		a.mu.Lock()
 		a.readAdverts(topology, view)
+		a.learnClosures()
 		a.route()
 		a.advertise(listens)
 		a.keepSyncing(syncers, a.neighbours())
@@ -88,10 +89,10 @@ func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 func (a *agent) readAdverts(topology *mesh.Topology, view routing.View) {
 	adverts := map[string]*advert{}
 	for _, site := range view.Members {
-		ad, raw := a.plan.advert(site), topology.Attribute(site, advertKey)
-		if topology.Instance(site) != "" && !bytes.Equal(raw, ad.raw) {
+		ad, raw, listens := a.plan.advert(site), topology.Attribute(site, advertKey), topology.Attribute(site, listensKey)
+		if topology.Instance(site) != "" && (!bytes.Equal(raw, ad.raw) || !bytes.Equal(listens, ad.rawListens)) {
 			var err error
-			ad, err = readAdvert(raw)
+			ad, err = readAdvert(raw, listens)
 			delete(a.problems, "advert/"+site)
 			if err != nil {
 				a.complain("advert/"+site, "what site %s says it follows cannot be read, so it is left out: %v", site, err)
@@ -200,7 +201,9 @@ func (a *agent) neighbours() map[string]bool {
 		}
 	}
 	for site, ad := range a.plan.adverts {
-		if slices.Contains(ad.Labels, a.site) {
+		// A chain may lead through a site that a producer keeps its objects from.
+		choosy := len(ad.Produces) > 0 && slices.ContainsFunc(a.plan.view.Members, func(other string) bool { return a.keeps(site, other) })
+		if slices.Contains(ad.Labels, a.site) || choosy && len(a.follows) > 0 {
 			neighbours[site] = true
 		}
 	}
@@ -232,7 +235,7 @@ func (a *agent) suppliers(e *entry) (sites []string, upstream int) {
 		chain = a.plan.chain(tags)
 		a.plan.chains[key.String()] = chain
 	}
-	sites = chain.Suppliers(e.id.Site, a.site)
+	sites = slices.DeleteFunc(slices.Clone(chain.Suppliers(e.id.Site, a.site)), func(site string) bool { return a.keeps(e.id.Site, site) })
 	upstream = len(sites)
 
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(a.plan.adverts)), func(site string) bool {

@@ -161,7 +161,7 @@ func (a *agent) pullFrom(ctx context.Context, p *pending, site string, refs []ob
 func (a *agent) opening(p *pending, supplier string) (closes time.Time, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	path, now := a.mesh.Topology().Path(a.site, supplier), time.Now()
+	path, now := a.topology().Path(a.site, supplier), time.Now()
 	if path == nil {
 		return closes, fmt.Errorf("site %s: %w", supplier, mesh.ErrNoRoute)
 	}

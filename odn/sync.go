@@ -61,7 +61,7 @@ func (a *agent) keepSyncing(syncers map[string]*syncer, neighbours map[string]bo
 func (a *agent) sync(ctx context.Context, s *syncer) {
 	retry := loop.Backoff{First: firstRetry, Last: lastRetry}
 	for ctx.Err() == nil {
-		topology := a.mesh.Topology()
+		topology := a.topology()
 		err := a.syncPage(ctx, s)
 		if err == nil {
 			retry.Reset()

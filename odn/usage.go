@@ -63,7 +63,7 @@ func (a *agent) reportUsage() {
 			busy[home] = true
 			a.spawn(func() {
 				if a.sendUsage(home, batch) != nil {
-					loop.Sleep(a.ctx, lastRetry, a.mesh.Topology().Changed())
+					loop.Sleep(a.ctx, lastRetry, a.topology().Changed())
 				}
 				a.mu.Lock()
 				defer a.mu.Unlock()
@@ -76,7 +76,7 @@ func (a *agent) reportUsage() {
 }
 
 func (a *agent) dueReports(busy map[string]bool) map[string][]usageReport {
-	due, topology := map[string][]usageReport{}, a.mesh.Topology()
+	due, topology := map[string][]usageReport{}, a.topology()
 	for e := range a.unreported {
 		if e.unsaved && a.update(e, func(*record) {}) != nil {
 			continue

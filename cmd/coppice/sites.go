@@ -41,7 +41,7 @@ func newAgreementCommand(env *environment) *cobra.Command {
 }
 
 func printSites(env *environment, s wire.SitesStatus) error {
-	for _, section := range []func(*environment, wire.SitesStatus) error{printLinks, printPaths, printCommitments, printPeers} {
+	for _, section := range []func(*environment, wire.SitesStatus) error{printLinks, printBoundary, printPaths, printCommitments, printPeers} {
 		if err := section(env, s); err != nil {
 			return err
 		}
@@ -64,6 +64,22 @@ func printLinks(env *environment, s wire.SitesStatus) error {
 			limit = wire.Size(link.Cap).String() + "/s"
 		}
 		t.row(cmp.Or(link.Site, "?"), cmp.Or(link.URL, "-"), cost, limit, link.BytesSent, link.BytesReceived, link.Drops, state)
+	}
+	return t.flush()
+}
+
+func printBoundary(env *environment, s wire.SitesStatus) error {
+	if len(s.Boundary) == 0 {
+		return nil
+	}
+	env.printf("\nWhat each site may have\n")
+	t := env.newTable("SITE", "EVENTS", "OPEN", "CREDIT", "OWES")
+	for _, b := range s.Boundary {
+		credit := "-"
+		if b.Credit != nil {
+			credit = fmt.Sprintf("%.2f", *b.Credit)
+		}
+		t.row(b.Site, cmp.Or(clip(b.See, 50), "all"), cmp.Or(strings.Join(b.Open, ", "), "nothing else"), credit, fmt.Sprintf("%.2f", b.Owes))
 	}
 	return t.flush()
 }
@@ -101,7 +117,11 @@ func printCommitments(env *environment, s wire.SitesStatus) error {
 		if !c.Lapses.IsZero() {
 			sharers = fmt.Sprint("cut off; lapses in ", max(0, time.Until(c.Lapses)).Round(time.Second))
 		}
-		t.row(c.ID, strings.Join(c.Path, " > "), feed, c.Terms.Delay, fmt.Sprintf("%.6g", c.Terms.Price), c.Breaches, clip(c.Filter, 50), cmp.Or(sharers, "-"))
+		price := fmt.Sprintf("%.6g", c.Terms.Price)
+		if c.PaidWith != "" {
+			price = "with " + c.PaidWith
+		}
+		t.row(c.ID, strings.Join(c.Path, " > "), feed, c.Terms.Delay, price, c.Breaches, clip(c.Filter, 50), cmp.Or(sharers, "-"))
 	}
 	return t.flush()
 }

@@ -104,13 +104,16 @@ type Book struct {
 	accounts map[string]Account
 	entries  []*Entry // oldest first
 	byKey    map[string]*Entry
+	// tabs and pledged are by site.
+	tabs    map[string]Tab
+	pledged map[string][pledges]int64
 	// added and dropped are the entries that came and went since the last save.
 	added, dropped []*Entry
 }
 
 // NewBook returns an empty Book.
 func NewBook() *Book {
-	return &Book{accounts: map[string]Account{}, byKey: map[string]*Entry{}}
+	return &Book{accounts: map[string]Account{}, byKey: map[string]*Entry{}, tabs: map[string]Tab{}, pledged: map[string][pledges]int64{}}
 }
 
 // Post applies all the legs or none. An entry whose key is on record changes nothing, and is an error only if its
@@ -140,6 +143,9 @@ func (b *Book) Post(now time.Time, key, memo string, legs ...Leg) error {
 	}
 	return nil
 }
+
+// Has reports whether an entry with a key is on record.
+func (b *Book) Has(key string) bool { return b.byKey[key] != nil }
 
 // try returns the accounts that the legs touch, as they would be afterwards.
 func (b *Book) try(legs []Leg) (map[string]Account, error) {

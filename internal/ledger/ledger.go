@@ -31,19 +31,34 @@ func New(store *stream.Store) *Ledger {
 
 // Transfer returns once t is stored. It waits for an open session until ctx ends.
 func (l *Ledger) Transfer(ctx context.Context, t Transfer) error {
-	return l.update(ctx, func(tx *Tx) error { return tx.Book.Transfer(time.Now(), t) })
+	return l.Update(ctx, func(tx *Tx) error { return tx.Book.Transfer(time.Now(), t) })
 }
 
 // Account returns the named account, as stored. It waits for an open session until ctx ends.
 func (l *Ledger) Account(ctx context.Context, name string) (account Account, err error) {
-	err = l.update(ctx, func(tx *Tx) error {
+	err = l.Update(ctx, func(tx *Tx) error {
 		account = tx.Book.Account(name)
 		return nil
 	})
 	return account, err
 }
 
-func (l *Ledger) update(ctx context.Context, change func(*Tx) error) error {
+// Peek lets look read the book as it stands in memory, and reports false if no session is open.
+func (l *Ledger) Peek(look func(*Book)) (open bool) {
+	l.mu.Lock()
+	session := l.session
+	l.mu.Unlock()
+	if session != nil {
+		session.Apply(func(tx *Tx) {
+			open = true
+			look(tx.Book)
+		})
+	}
+	return open
+}
+
+// Update is that of the open session, which it waits for until ctx ends. It may call change again in a later session.
+func (l *Ledger) Update(ctx context.Context, change func(*Tx) error) error {
 	for {
 		l.mu.Lock()
 		session, opened := l.session, l.opened
@@ -95,7 +110,7 @@ type Tx struct {
 	err    error
 }
 
-// Put stores the JSON of value. The key must not begin with "account/" or "entry/".
+// Put stores the JSON of value. The key must not begin with "account/", "entry/" or "tab/".
 func (tx *Tx) Put(key string, value any) {
 	encoded, err := json.Marshal(value)
 	if err != nil {

@@ -81,6 +81,10 @@ func restoreBook(stored map[string][]byte) (*Book, error) {
 			entry := new(Entry)
 			err = json.Unmarshal(value, entry)
 			b.entries, b.byKey[entry.Key] = append(b.entries, entry), entry
+		case strings.HasPrefix(key, tabPrefix):
+			var tab Tab
+			err = json.Unmarshal(value, &tab)
+			b.tabs[strings.TrimPrefix(key, tabPrefix)] = tab
 		default:
 			continue
 		}

@@ -28,6 +28,10 @@ func (m *Mesh) arrive(link *Link, class Class, message []byte) error {
 	if err := checkName(e.path[0]); err != nil {
 		return err
 	}
+	if (e.kind == kindMessage || e.kind == kindRequest) && !m.Topology().lets(e.service, e.path) {
+		m.turnBack(link, class, e, here)
+		return nil
+	}
 	if here < len(e.path)-1 {
 		m.relay(link, class, e, here)
 		return nil
@@ -42,6 +46,18 @@ func (m *Mesh) arrive(link *Link, class Class, message []byte) error {
 		m.answer(e)
 	}
 	return nil
+}
+
+// turnBack refuses what a boundary is closed to. The link stays, since its sender may not have heard of that yet.
+func (m *Mesh) turnBack(from *Link, class Class, e envelope, here int) {
+	m.log.Debug("message stopped at a boundary", "from", e.path[0], "service", e.service)
+	m.mu.Lock()
+	from.history.stopped++
+	m.mu.Unlock()
+	if e.kind == kindRequest {
+		e.path = e.path[:here+1]
+		from.reply(class, e, kindInterrupted, []byte(ErrClosed.Error()))
+	}
 }
 
 func (m *Mesh) deliver(service string, msg Message) error {
@@ -67,8 +83,10 @@ func (m *Mesh) serve(class Class, request envelope, msg Message) {
 	}
 	link.workers.Go(func() {
 		defer func() { <-link.requests }()
-		reply, err := m.invoke(link.ctx, serviceKey{request.service, true}, msg)
+		reply, err := m.invoke(context.WithValue(link.ctx, pathKey{}, request.path), serviceKey{request.service, true}, msg)
 		switch {
+		case !m.Topology().lets(request.service, request.path): // it has closed meanwhile
+			m.turnBack(link, class, request, len(request.path)-1)
 		case err != nil:
 			link.reply(class, request, kindFailure, []byte(err.Error()))
 		case len(reply) > MaxMessage:

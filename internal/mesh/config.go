@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -32,6 +33,8 @@ type Config struct {
 	Peers []Peer
 	// Shape gives the settings of the link to a site, whichever end dialled. It may be nil.
 	Shape func(site string) Shape
+	// Boundary holds until SetBoundary replaces it.
+	Boundary Boundary
 	// Timeout is how long a link may be silent, beyond four round trips, before it counts as dead.
 	Timeout time.Duration
 	Log     *slog.Logger
@@ -78,7 +81,7 @@ func (c *Config) check() error {
 			return err
 		}
 	}
-	return checkName(c.Site)
+	return cmp.Or(checkName(c.Site), c.Boundary.check())
 }
 
 func checkName(site string) error {

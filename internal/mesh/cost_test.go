@@ -32,7 +32,7 @@ func TestJoinedMeshesLeaveOutTheYoungerOfTwoSitesWithOneName(t *testing.T) {
 		}
 	}
 	all["old"].Site, all["young"].Site = "x", "x"
-	view := newTopology(all["self"], all)
+	view := newTopology(all["self"], all, Boundary{})
 	if sites := view.Sites(); !slices.Equal(sites, []string{"b", "self", "x"}) || view.Instance("x") != "old" {
 		t.Errorf("the sites are %v, and x is %s", sites, view.Instance("x"))
 	}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,9 +20,9 @@ import (
 const (
 	firstBackoff = 50 * time.Millisecond
 	lastBackoff  = 2 * time.Second
-	// handshakeSlack is added to the link timeout, which the peer may have to
-	// wait out on a stale link before it can answer.
-	handshakeSlack = 20 * time.Second
+	// leastGreeting leaves a peer the time to say that a name is taken. One that has to wait out a stale link may take
+	// longer, and answers the next dial.
+	leastGreeting = nameGrace + 2*time.Second
 	// farewell is how long a closing link may take to send its reason.
 	farewell = 500 * time.Millisecond
 )
@@ -86,7 +88,7 @@ func (m *Mesh) dial(ctx context.Context, index int) (*Link, error) {
 // connect opens a NATS connection that never reconnects, since a link must
 // notice every break. Ending socket closes it, even in the middle of a write.
 func (m *Mesh) connect(socket context.Context, hangUp context.CancelCauseFunc, peer Peer) (*nats.Conn, error) {
-	timeout := m.config.Timeout + handshakeSlack
+	timeout := max(m.config.Timeout, leastGreeting)
 	return nats.Connect(peer.URL, append(slices.Clone(peer.Options),
 		nats.Name("coppice site "+m.Site()),
 		nats.NoReconnect(),
@@ -94,13 +96,26 @@ func (m *Mesh) connect(socket context.Context, hangUp context.CancelCauseFunc, p
 		nats.SkipHostLookup(),
 		nats.SetCustomDialer(socketDialer{socket, timeout}),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if errors.Is(err, nats.ErrPermissionViolation) {
-				err = fmt.Errorf("%w; the login needs the peer role for site %q", err, m.Site())
-			}
-			hangUp(err)
+			hangUp(m.explain(err))
 		}),
-		nats.ClosedHandler(func(*nats.Conn) { hangUp(errors.New("the connection closed")) }),
+		nats.ClosedHandler(func(nc *nats.Conn) { hangUp(m.closure(nc)) }),
 	)...)
+}
+
+// explain adds the fix to a refusal by the peer's NATS.
+func (m *Mesh) explain(err error) error {
+	if errors.Is(err, nats.ErrPermissionViolation) || strings.Contains(strings.ToLower(err.Error()), "permissions violation") {
+		return fmt.Errorf("%w; the login needs the peer role for site %q", err, m.Site())
+	}
+	return err
+}
+
+// closure says why a connection closed.
+func (m *Mesh) closure(nc *nats.Conn) error {
+	if err := nc.LastError(); err != nil && !errors.Is(err, io.EOF) {
+		return fmt.Errorf("the connection closed: %w", m.explain(err))
+	}
+	return errors.New("the connection closed")
 }
 
 type socketDialer struct {
@@ -160,7 +175,7 @@ func (m *Mesh) greet(ctx, socket context.Context, nc *nats.Conn, index int) (*Li
 		return link, err
 	case <-socket.Done():
 		return nil, context.Cause(socket)
-	case <-time.After(m.config.Timeout + handshakeSlack):
+	case <-time.After(nc.Opts.Timeout):
 		return nil, errors.New("no answer to the greeting; is a Coppice broker running there?")
 	}
 }

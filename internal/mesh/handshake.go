@@ -152,7 +152,7 @@ func (m *Mesh) install(link *Link) (*Link, *Topology) {
 	m.announce()
 	for _, r := range m.Topology().records {
 		if r != m.own {
-			link.flood(r)
+			link.flood(m.shownTo(link.Site(), r))
 		}
 	}
 	m.log.Info("link up", "peer", link.Site())

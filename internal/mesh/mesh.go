@@ -5,6 +5,9 @@
 // repeated or reordered, because its frames are numbered and a gap ends the
 // link. Each site floods a numbered record of its links, and all route from
 // the union of those records.
+//
+// All that crosses a link passes the sites' boundaries here: messages and
+// requests by their service, and attributes by their key.
 package mesh
 
 import (
@@ -60,6 +63,7 @@ type Mesh struct {
 
 	mu         sync.Mutex
 	own        *record // nil outside Run
+	boundary   Boundary
 	attributes map[string][]byte
 	records    map[string]*record // by instance, own included
 	links      map[string]*Link   // by site
@@ -77,6 +81,7 @@ func New(config Config) (*Mesh, error) {
 	m := &Mesh{
 		config:     config,
 		log:        config.Log,
+		boundary:   config.Boundary,
 		attributes: map[string][]byte{},
 		records:    map[string]*record{},
 		links:      map[string]*Link{},

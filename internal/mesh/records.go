@@ -25,9 +25,45 @@ type record struct {
 	Number     uint64            `json:"number"`
 	Links      map[string]edge   `json:"links,omitempty"` // by the neighbour's instance
 	Attributes map[string][]byte `json:"attributes,omitempty"`
+	Bounds     Bounds            `json:"bounds,omitempty"`
+	// Withheld names the attributes that a boundary on the way has taken out.
+	Withheld []string `json:"withheld,omitempty"`
 
 	encoded []byte
 	learnt  time.Time
+	// earlier holds the last values of the withheld attributes, since the new ones may be on their way by another path.
+	earlier map[string][]byte
+}
+
+func (r *record) encode() { r.encoded, _ = json.Marshal(r) } // strings and numbers always encode
+
+func (r *record) attribute(key string) []byte {
+	if value, told := r.Attributes[key]; told {
+		return value
+	}
+	return r.earlier[key]
+}
+
+// after returns what is known of a site once r has come, or nil if r adds nothing to known.
+func (r *record) after(known *record) *record {
+	if r.Number > known.Number {
+		r.earlier = map[string][]byte{}
+		for _, key := range r.Withheld {
+			if value := known.attribute(key); value != nil {
+				r.earlier[key] = value
+			}
+		}
+		return r
+	}
+	adds := func(key string) bool { return r.Attributes[key] != nil }
+	if r.Number < known.Number || !slices.ContainsFunc(known.Withheld, adds) {
+		return nil
+	}
+	merged := *known
+	merged.Attributes, merged.Withheld = maps.Clone(r.Attributes), slices.DeleteFunc(slices.Clone(known.Withheld), adds)
+	maps.Copy(merged.Attributes, known.Attributes)
+	merged.encode()
+	return &merged
 }
 
 // edge is one end's view of a link. A link counts only if both ends list it.
@@ -64,13 +100,13 @@ func (m *Mesh) announce() {
 	if m.own != nil {
 		next := *m.own
 		next.Number++
-		next.Attributes, next.Links = m.attributes, map[string]edge{}
+		next.Attributes, next.Bounds, next.Links = m.attributes, m.publicBounds(), map[string]edge{}
 		for _, link := range m.links {
 			link.mu.Lock()
 			next.Links[link.peer.Instance] = edge{link.id, link.cost.published()}
 			link.mu.Unlock()
 		}
-		next.encoded, _ = json.Marshal(&next) // strings and numbers always encode
+		next.encode()
 		m.own, m.records[next.Instance] = &next, &next
 	}
 	m.spread(m.own, nil)
@@ -87,7 +123,7 @@ func (m *Mesh) spread(changed *record, from *Link) {
 		}
 		for _, link := range m.links {
 			if link.peer.Instance != r.Instance && (link != from || r != changed) {
-				link.flood(r)
+				link.flood(m.shownTo(link.Site(), r))
 			}
 		}
 	}
@@ -128,8 +164,16 @@ func (m *Mesh) learn(from *Link, data []byte) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	known := m.records[r.Instance]
-	if known != nil && (known == m.own || known.Number >= r.Number || known.Site != r.Site) {
-		return nil
+	if known != nil {
+		// A neighbour speaks for itself, so that no other can lift its bounds.
+		direct := m.links[known.Site]
+		hearsay := len(known.Bounds) > 0 && direct != nil && direct != from && direct.peer.Instance == r.Instance
+		if known == m.own || known.Site != r.Site || hearsay && !maps.EqualFunc(known.Bounds, r.Bounds, Bound.equal) {
+			return nil
+		}
+		if r = r.after(known); r == nil {
+			return nil
+		}
 	}
 	m.forgetOrphans(r.learnt)
 	if known == nil && len(m.records) >= 2*maxSites {
@@ -137,6 +181,9 @@ func (m *Mesh) learn(from *Link, data []byte) error {
 	}
 	m.records[r.Instance] = r
 	m.spread(r, from)
+	if m.own != nil && !maps.EqualFunc(m.own.Bounds, m.publicBounds(), Bound.equal) {
+		m.announce()
+	}
 	return nil
 }
 
@@ -172,7 +219,7 @@ func (m *Mesh) route() {
 	if own == nil {
 		own = &record{Site: m.Site(), Attributes: m.attributes}
 	}
-	view := newTopology(own, m.records)
+	view := newTopology(own, m.records, m.boundary)
 	for site, link := range m.links {
 		if holder := view.Instance(site); holder == link.peer.Instance || holder == "" {
 			view.links[site] = link

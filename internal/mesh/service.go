@@ -68,7 +68,11 @@ func (m *Mesh) Send(ctx context.Context, site, service string, class Class, data
 		return err
 	}
 	view := m.Topology()
-	return view.send(ctx, site, class, envelope{kind: kindMessage, service: service, data: data})
+	path, err := view.routeFor(service, site)
+	if err != nil {
+		return err
+	}
+	return view.links[path[1]].send(ctx, class, envelope{kind: kindMessage, service: service, path: path, data: data}, nil)
 }
 
 // Request sends to any site and waits for the reply, which comes back along
@@ -84,11 +88,14 @@ func (m *Mesh) Request(ctx context.Context, site, service string, class Class, d
 	id, replies := m.openCall(site)
 	defer m.closeCall(id)
 	view := m.Topology()
-	if err := view.send(ctx, site, class, envelope{kind: kindRequest, service: service, call: id, data: data}); err != nil {
+	path, err := view.routeFor(service, site)
+	if err != nil {
 		return nil, err
 	}
-	path := view.Path(m.Site(), site)
 	first, session := view.links[path[1]], view.session(path)
+	if err := first.send(ctx, class, envelope{kind: kindRequest, service: service, call: id, path: path, data: data}, nil); err != nil {
+		return nil, err
+	}
 	for view.session(path) == session {
 		select {
 		case reply := <-replies:
@@ -120,6 +127,9 @@ func (e envelope) result(site string) ([]byte, error) {
 	case kindFailure:
 		return nil, &RemoteError{site, printable(string(e.data))}
 	case kindInterrupted:
+		if string(e.data) == ErrClosed.Error() {
+			return nil, fmt.Errorf("site %s: %w: %w", site, ErrNoRoute, ErrClosed)
+		}
 		return nil, fmt.Errorf("site %s: %w", site, ErrInterrupted)
 	}
 	return e.data, nil
@@ -151,18 +161,13 @@ func (l *Link) send(ctx context.Context, class Class, e envelope, gone chan stru
 	if len(e.data) > MaxMessage {
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(e.data), MaxMessage)
 	}
+	if e.kind == kindMessage && e.path == nil && !l.mesh.Topology().lets(e.service, []string{l.mesh.Site(), l.Site()}) {
+		return fmt.Errorf("site %s: %w", l.Site(), ErrClosed)
+	}
 	if e.kind == kindReply {
 		return l.enqueue(ctx, class, parcel{data: e.head(0), rest: e.data, gone: gone})
 	}
 	return l.enqueue(ctx, class, parcel{data: e.encode(), gone: gone})
-}
-
-func (t *Topology) send(ctx context.Context, site string, class Class, e envelope) error {
-	e.path = t.Path(t.self, site)
-	if len(e.path) < 2 {
-		return fmt.Errorf("site %s: %w", site, ErrNoRoute)
-	}
-	return t.links[e.path[1]].send(ctx, class, e, nil)
 }
 
 func (m *Mesh) openCall(site string) (uint64, chan envelope) {

@@ -11,8 +11,8 @@ import (
 
 // history is what the past links to one site add up to.
 type history struct {
-	sent, received, drops uint64
-	reason                string
+	sent, received, drops, stopped uint64
+	reason                         string
 }
 
 func (h *history) add(link *Link) {
@@ -104,7 +104,7 @@ func (m *Mesh) Links() []wire.LinkStatus {
 
 func (m *Mesh) linkStatus(site string) wire.LinkStatus {
 	h := m.histories[site]
-	status := wire.LinkStatus{Site: site, Reason: h.reason, BytesSent: h.sent, BytesReceived: h.received, Drops: h.drops}
+	status := wire.LinkStatus{Site: site, Reason: h.reason, BytesSent: h.sent, BytesReceived: h.received, Drops: h.drops, Stopped: h.stopped}
 	if link := m.links[site]; link != nil {
 		link.mu.Lock()
 		defer link.mu.Unlock()

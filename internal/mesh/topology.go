@@ -17,9 +17,20 @@ type Topology struct {
 	edges   map[string]map[string]edge // by both sites
 	links   map[string]*Link
 	changed chan struct{}
+	// boundary is this site's, and bounds holds those of every site that has any.
+	boundary Boundary
+	bounds   map[string]Bounds
+
+	// whole and topic are set in a view that For made.
+	whole *Topology
+	topic Topic
+
+	narrowing sync.Mutex
+	narrowed  map[Topic]*Topology
 
 	mu    sync.Mutex
 	trees map[string]map[string]step // cheapest paths, by where they start
+	open  map[[2]string][]string     // paths that are open to topic, by their ends
 }
 
 // step is the last link of the cheapest path to a site.
@@ -28,7 +39,7 @@ type step struct {
 	cost time.Duration
 }
 
-func newTopology(own *record, all map[string]*record) *Topology {
+func newTopology(own *record, all map[string]*record, boundary Boundary) *Topology {
 	// Where two sites have one name, the older keeps it, and the other, with
 	// all that lies behind it, is left out.
 	holders := map[string]*record{}
@@ -39,15 +50,21 @@ func newTopology(own *record, all map[string]*record) *Topology {
 		}
 	}
 	t := &Topology{
-		self:    own.Site,
-		records: map[string]*record{},
-		edges:   map[string]map[string]edge{},
-		links:   map[string]*Link{},
-		changed: make(chan struct{}),
-		trees:   map[string]map[string]step{},
+		self:     own.Site,
+		records:  map[string]*record{},
+		edges:    map[string]map[string]edge{},
+		links:    map[string]*Link{},
+		changed:  make(chan struct{}),
+		trees:    map[string]map[string]step{},
+		boundary: boundary,
+		bounds:   map[string]Bounds{},
+		narrowed: map[Topic]*Topology{},
 	}
 	for _, r := range reach(own, all, func(r *record) bool { return holders[r.Site] == r }) {
 		t.records[r.Site], t.edges[r.Site] = r, map[string]edge{}
+		if len(r.Bounds) > 0 {
+			t.bounds[r.Site] = r.Bounds
+		}
 		for instance := range r.Links {
 			if other := all[instance]; linked(r, other) && holders[other.Site] == other {
 				e := r.Links[instance]
@@ -58,6 +75,9 @@ func newTopology(own *record, all map[string]*record) *Topology {
 				t.edges[r.Site][other.Site] = e
 			}
 		}
+	}
+	if len(boundary.Bounds) > 0 {
+		t.bounds[own.Site] = boundary.Bounds
 	}
 	return t
 }
@@ -96,7 +116,7 @@ func (t *Topology) Neighbours(site string) []string { return slices.Sorted(maps.
 // Attribute returns what a site set with SetAttribute, or nil. It must not be changed.
 func (t *Topology) Attribute(site, key string) []byte {
 	if r := t.records[site]; r != nil {
-		return r.Attributes[key]
+		return r.attribute(key)
 	}
 	return nil
 }
@@ -112,12 +132,20 @@ func (t *Topology) Instance(site string) string {
 
 // Cost returns the round trip along the cheapest path between two sites.
 func (t *Topology) Cost(from, to string) (time.Duration, bool) {
+	if t.whole != nil {
+		path := t.openPath(from, to)
+		cost, _ := t.PathCost(path)
+		return cost, path != nil
+	}
 	s, ok := t.tree(from)[to]
 	return s.cost, ok
 }
 
 // Path returns the cheapest path, both ends included, or nil if there is none.
 func (t *Topology) Path(from, to string) []string {
+	if t.whole != nil {
+		return slices.Clone(t.openPath(from, to))
+	}
 	tree := t.tree(from)
 	if _, ok := tree[to]; !ok {
 		return nil

@@ -21,6 +21,8 @@ type LinkStatus struct {
 	BytesSent     uint64 `json:"bytes_sent"`
 	BytesReceived uint64 `json:"bytes_received"`
 	Drops         uint64 `json:"drops"`
+	// Stopped counts the peer's messages and requests that a boundary turned back.
+	Stopped uint64 `json:"stopped,omitempty"`
 }
 
 // PathStatus is the cheapest way from this site to another.

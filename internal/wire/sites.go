@@ -5,6 +5,18 @@ import "time"
 // AgreementSubject takes the Named of a commitment and answers with an Agreement.
 const AgreementSubject = AdminPrefix + "sites.agreement"
 
+// The requests by which an admin changes a commitment.
+const (
+	EndCommitmentSubject = AdminPrefix + "sites.end"     // Named → Empty
+	RepriceSubject       = AdminPrefix + "sites.reprice" // Reprice → Empty
+)
+
+// Reprice gives a commitment another price, in credits an hour.
+type Reprice struct {
+	ID    string   `json:"id"`
+	Price *float64 `json:"price"`
+}
+
 // An Agreement is a commitment as a WS-Agreement document.
 type Agreement struct {
 	Document string `json:"document"`
@@ -17,6 +29,8 @@ const SitesSection = "sites"
 type SitesStatus struct {
 	Links []LinkStatus `json:"links"`
 	Paths []PathStatus `json:"paths"`
+	// Boundary has what each site may have of this one: those with an entry, "*", and the others in reach.
+	Boundary []BoundStatus `json:"boundary,omitempty"`
 	// Given and Held count the commitments to and from other sites. Commitments lists as many as fit.
 	Given       int                `json:"given"`
 	Held        int                `json:"held"`
@@ -28,6 +42,17 @@ type SitesStatus struct {
 	Peers        []PeerStatus      `json:"peers,omitempty"`
 	// DurableGaps counts the times that durable interests lost messages of another site. The log has each reason.
 	DurableGaps uint64 `json:"durable_gaps"`
+}
+
+// BoundStatus is what one site may have of this one.
+type BoundStatus struct {
+	Site string `json:"site"`
+	// See is empty if it may have all events. Open lists what it may have besides.
+	See  string   `json:"see,omitempty"`
+	Open []string `json:"open"`
+	// Credit, if set, is the most that it may owe, and Owes is what the ledger has.
+	Credit *float64 `json:"credit,omitempty"`
+	Owes   float64  `json:"owes"`
 }
 
 // CommitmentStatus describes a feed on one link.
@@ -44,6 +69,8 @@ type CommitmentStatus struct {
 	Per    []string  `json:"per,omitempty"`
 	Terms  Agreed    `json:"terms"`
 	Since  time.Time `json:"since"`
+	// PaidWith, if set, is the commitment under the same offer whose price covers this one too.
+	PaidWith string `json:"paid_with,omitempty"`
 	// Lapses is set while the consumer is cut off.
 	Lapses time.Time `json:"lapses,omitzero"`
 	// Sharers counts the interests and commitments that a held feed serves. SharedBy names the first few.

@@ -10,8 +10,11 @@ type Terms struct {
 	Per []string `json:"per,omitempty"`
 	// Delay is the longest that links may hold a message, end to end.
 	Delay Duration `json:"delay,omitempty"`
-	// Price is the most credits an hour.
-	Price float64 `json:"price,omitempty"`
+	// LeastDelay, if set, is the delay to ask for first. A longer one, up to Delay, is taken if the price allows no better.
+	LeastDelay *Duration `json:"least_delay,omitempty"`
+	// Price is the most credits an hour. One up to LeastPrice is taken at once, and a higher one is bargained down.
+	Price      float64 `json:"price,omitempty"`
+	LeastPrice float64 `json:"least_price,omitempty"`
 }
 
 // Agreed is the terms on which one other site's messages arrive.
@@ -20,4 +23,6 @@ type Agreed struct {
 	Rate  float64  `json:"rate,omitempty"`
 	Delay Duration `json:"delay,omitempty"`
 	Price float64  `json:"price,omitempty"`
+	// Bound, if set, is a filter beyond which that site's messages do not come.
+	Bound string `json:"bound,omitempty"`
 }

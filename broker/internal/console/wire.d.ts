@@ -5,6 +5,14 @@ interface Agreed {
   rate?: number;
   delay?: string;
   price?: number;
+  bound?: string;
+}
+interface BoundStatus {
+  site: string;
+  see?: string;
+  open: string[] | null;
+  credit?: number;
+  owes: number;
 }
 interface Branches {
   count: number;
@@ -59,6 +67,7 @@ interface CommitmentStatus {
   per?: string[];
   terms: Agreed;
   since: string;
+  paid_with?: string;
   lapses?: string;
   sharers?: number;
   shared_by?: string[];
@@ -206,6 +215,7 @@ interface LinkStatus {
   bytes_sent: number;
   bytes_received: number;
   drops: number;
+  stopped?: number;
 }
 interface MarketAccount {
   name: string;
@@ -453,6 +463,7 @@ interface Rewrite {
 interface SitesStatus {
   links: LinkStatus[] | null;
   paths: PathStatus[] | null;
+  boundary?: BoundStatus[];
   given: number;
   held: number;
   commitments: CommitmentStatus[] | null;

@@ -28,6 +28,7 @@ const (
 	recordLive           // a message of a complete feed
 	recordThinned        // a message that only thinned feeds may use
 	recordNote           // a control message, with any messages attached to it
+	recordPlace          // the place of the next message
 )
 
 // A Source is one run of an origin. Its messages are numbered from 1.
@@ -42,6 +43,8 @@ type Message struct {
 	Live bool
 	// Feed is the thinned feed whose turn it used, or 0.
 	Feed uint64
+	// Place is its sequence in the origin's retained stream, or 0.
+	Place uint64
 }
 
 // Size is about the bytes that m takes in a batch.
@@ -52,6 +55,7 @@ type Writer struct {
 	data   []byte
 	source *Source
 	last   uint64 // the sequence of the last message, from which the next is a step
+	place  uint64 // likewise
 }
 
 // Len returns the size so far.
@@ -67,6 +71,10 @@ func (w *Writer) Message(m *Message, memory *Memory) {
 	if m.Source != w.source {
 		w.begin(recordSource)
 		w.data, w.source = packed.Bytes(packed.Bytes(w.data, m.Source.Origin), m.Source.Epoch), m.Source
+	}
+	if m.Place != 0 {
+		w.begin(recordPlace)
+		w.data, w.place = packed.Uint(w.data, m.Place-w.place), m.Place
 	}
 	if m.Live {
 		w.begin(recordLive)
@@ -102,19 +110,25 @@ type Reader struct {
 func (r *Reader) Read(data []byte, visit Visitor) error {
 	data, err := r.open(data)
 	var source *Source
-	var last uint64
+	var last, place uint64
+	placed := false
 	for in := packed.NewReader(data); err == nil && len(in.Rest()) > 0; err = errors.Join(err, in.Err()) {
 		switch kind := in.Uint(); {
 		case kind == recordSource:
 			source = &Source{in.Text(), in.Text()}
 		case kind == recordNote:
 			err = r.note(&in, visit)
-		case kind > recordNote || source == nil:
+		case kind == recordPlace:
+			place, placed = place+in.Uint(), true
+		case kind > recordPlace || source == nil:
 			err = fmt.Errorf("a record of kind %d is out of place", kind)
 		default:
 			m := Message{Source: source, Live: kind == recordLive}
 			if !m.Live {
 				m.Feed = in.Uint()
+			}
+			if placed {
+				m.Place, placed = place, false
 			}
 			last += in.Uint()
 			m.Sequence = last

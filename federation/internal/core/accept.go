@@ -19,9 +19,11 @@ type hearing struct {
 	// ask is the latest proposal, and open says that it awaits its answer.
 	ask  *proposal
 	open bool
-	// upgraded is the grant whose terms it would replace, and offer what it is made under, if this site is the origin.
+	// upgraded is the grant whose terms it would replace, and under the offer that meets it, if this site is the origin.
 	upgraded *grant
-	offer    *Offer
+	under    *Offer
+	// bounds are those that have cut its item down.
+	bounds []string
 }
 
 // An acceptance is the answer to a proposal whose grant is in effect.
@@ -39,39 +41,87 @@ func (s *Site) hear(p *peer, ask *proposal) error {
 	if err := ask.check(); err != nil {
 		return err
 	}
-	h, upgraded, o := p.hearings[ask.ID], p.grants[ask.Upgrade], s.origin(ask.Origin)
-	if h != nil && h.open || p.grants[ask.ID] != nil {
+	if h := p.hearings[ask.ID]; h != nil && h.open || p.grants[ask.ID] != nil {
 		return errors.New("a proposal under a number that is in use")
 	}
-	it, err := s.permitted(p, ask)
-	switch {
-	case err != nil:
-		s.reply(p, ask.ID, refusal(fmt.Sprintf("site %s cannot use the filter: %v", s.config.Name, err)))
-		return nil
-	case o == nil, h == nil && len(p.hearings) >= maxHearings:
+	if !slices.Contains(ask.Below, p.site) {
+		ask.Below = append(ask.Below, p.site)
+	}
+	s.consider(p, ask)
+	return nil
+}
+
+// consider answers a proposal, or passes it on.
+func (s *Site) consider(p *peer, ask *proposal) {
+	h, upgraded, o := p.hearings[ask.ID], p.grants[ask.Upgrade], s.origin(ask.Origin)
+	bounds, known := s.boundsFor(p, o, ask.Below)
+	if !known || h == nil && len(p.hearings) >= maxHearings {
 		s.reply(p, ask.ID, unsettled(fmt.Sprintf("site %s cannot ask it just now", s.config.Name)))
-		return nil
-	case ask.Upgrade != 0 && (upgraded == nil || upgraded.item.key != it.key || upgraded.origin != o):
+		return
+	}
+	it, err := s.permitted(ask, bounds)
+	if err != nil {
+		s.reply(p, ask.ID, refusal(fmt.Sprintf("site %s cannot use the filter: %v", s.config.Name, err)))
+		return
+	}
+	if ask.Upgrade != 0 && (upgraded == nil || upgraded.item.key != it.key || upgraded.origin != o) {
 		s.reply(p, ask.ID, unsettled(endedInUpgrade))
-		return nil
+		return
+	}
+	if a, over := s.overCredit(p.meter, priceOf(ask.Terms)); over {
+		s.reply(p, ask.ID, a)
+		return
 	}
 
-	if h == nil || h.origin != o || h.item.key != it.key {
-		h = &hearing{peer: p, talk: talk{origin: o, item: it, middleman: negotiation.Middleman{Profit: s.policy.Margin, Scale: scale}}}
-		h.full = func() bool { return h.upgraded == nil && s.full() }
-		h.reply = func(a answer) { s.rule(h, a) }
+	if h == nil || h.origin != o || h.item.key != it.key || h.offer != ask.Offer || ask.Tick <= h.ask.Tick {
+		h = s.newHearing(p, h, talk{origin: o, item: it, offer: ask.Offer})
 	}
-	p.hearings[ask.ID], h.heard, h.ask, h.open, h.upgraded = h, s.now, ask, true, upgraded
+	p.hearings[ask.ID], h.heard, h.ask, h.open, h.upgraded, h.bounds = h, s.now, ask, true, upgraded, bounds
 	// A grant of the same item has the latest of each key already.
 	h.below, h.resume = ask.Below, ask.Resume && it.Kind == Thinned && len(o.remembered[it.key]) == 0
+	h.last, h.hasty = ask.Last, ask.Hasty
 	if o != s.self {
 		s.fromBelow(&h.talk, ask.Message)
-		return nil
+		return
 	}
 	var a answer
-	a, h.offer = s.sell(it, ask.Message, upgraded)
+	a, h.under = s.sell(h)
 	s.rule(h, a)
-	return nil
+}
+
+// boundsFor returns the bounds on a neighbour's feeds of an origin, by the path that they would take, and whether the
+// boundary of each site that a proposal concerns is known.
+func (s *Site) boundsFor(p *peer, o *origin, below []string) ([]string, bool) {
+	path := []string{s.config.Name}
+	if o == nil || o != s.self && slices.ContainsFunc(below, func(site string) bool { return s.view.Instance(site) == "" }) {
+		return nil, false
+	}
+	if o != s.self {
+		from := s.supplyFor(&talk{origin: o, below: below})
+		if from == nil {
+			return nil, false
+		}
+		path = append(path, from.path...)
+	}
+	return s.boundsOn(path, p.site)
+}
+
+// newHearing begins one. It takes over the number that an earlier one, if there is one, has upstream.
+func (s *Site) newHearing(p *peer, earlier *hearing, t talk) *hearing {
+	h := &hearing{peer: p, talk: t}
+	if earlier != nil {
+		h.id = earlier.id
+	}
+	h.middleman = negotiation.Middleman{Profit: s.margin(p.site, t.origin.name, t.offer), Scale: scale}
+	h.full = func() bool { return h.upgraded == nil && s.full() }
+	h.reply = func(a answer) {
+		a.Menu = slices.Clone(a.Menu)
+		for i, q := range a.Menu {
+			a.Menu[i].Terms = withPrice(q.Terms, min(tidy(priceOf(q.Terms)*(1+s.margin(p.site, t.origin.name, q.Offer))), MostPrice))
+		}
+		s.rule(h, a)
+	}
+	return h
 }
 
 func (s *Site) reply(p *peer, id uint64, a answer) {
@@ -96,12 +146,21 @@ func (s *Site) rule(h *hearing, a answer) {
 		s.reply(p, h.ask.ID, a)
 		return
 	}
+	if h.origin != s.self {
+		// The feed may have come by another path than was expected, or a boundary may have changed meanwhile.
+		if bounds, known := s.boundsFor(p, h.origin, h.below); !known || !slices.Equal(bounds, h.bounds) {
+			s.consider(p, h.ask)
+			return
+		}
+		first := a.feeds[0]
+		a.Cheapest = first.cheapestIn != "" && samePrice(first.price(), priceOf(a.Terms)/(1+h.middleman.Profit))
+	}
 	earlier := slices.Clone(h.origin.remembered[h.item.key])
 	if g == nil {
 		g = s.open(h)
 	}
-	p.meter.earned.change(s.now, g.terms, a.Terms)
-	g.terms, g.need = a.Terms, withPrice(a.Terms, a.Terms[issuePrice]/(1+h.middleman.Profit))
+	g.offer, g.need = h.offer, withPrice(a.Terms, tidy(priceOf(a.Terms)/(1+h.middleman.Profit)))
+	s.setGrantTerms(g, a.Terms)
 	g.cancelSeek()
 	s.back(g, a.feeds)
 	accepted := acceptance{a, g, p, h.ask.Resume, earlier}
@@ -131,7 +190,7 @@ func (s *Site) accept(a acceptance) {
 		s.reply(a.peer, a.ID, unsettled("the feed ended before it began"))
 		return
 	}
-	a.Path = s.pathOf(g)
+	a.Path, a.Bounds, g.accepted = s.pathOf(g), g.allBounds(), true
 	s.reply(a.peer, a.ID, a.answer)
 	if a.resume && g.item.Kind == Thinned {
 		resume := Resume{Grant: g.name}

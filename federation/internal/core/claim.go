@@ -34,12 +34,18 @@ type consuming struct {
 
 // A want is an interest of this site that other sites should serve.
 type want struct {
+	id     string
 	in     *interest.Interest
 	items  map[Kind]*Item
 	claims map[string]*claim // by origin
 	bound  int
 	// told is what the subscriber was last told.
 	told []wire.Agreed
+	// answered says that its declaration has been acknowledged.
+	answered bool
+	// history is the want for its past, if it replays, and live is set in that one. unreplayed says what is left out of it.
+	history, live *want
+	unreplayed    []string
 }
 
 func (w *want) durable() bool { return w.in.Space == wire.Durables }
@@ -47,7 +53,7 @@ func (w *want) durable() bool { return w.in.Space == wire.Durables }
 // itemFor returns what the want needs of an origin.
 func (w *want) itemFor(o *origin) *Item {
 	kind := Complete
-	if w.durable() && o.advert.Retains {
+	if w.live != nil || w.durable() && o.advert.Retains {
 		kind = Retained
 	} else if !w.durable() && w.in.Terms.Rate > 0 {
 		kind = Thinned
@@ -72,6 +78,9 @@ type claim struct {
 	retryAt          time.Time
 	// counted is how the origin's puller has it.
 	counted readiness
+	// lacked is set to its login's cents, if they were too few for the deal that it would have had.
+	lacked *int64
+	replay *replay
 }
 
 func (c *claim) label() string { return "interest " + cmp.Or(c.want.in.Name, c.name) }
@@ -93,26 +102,53 @@ func (s *Site) Declare(id string, in *interest.Interest) {
 		}
 		return
 	}
-	if w == nil {
-		w = &want{in: in, claims: map[string]*claim{}}
-		s.wants[id] = w
-		if w.durable() {
-			s.durables++
+	switch {
+	case w == nil:
+		w = s.newWant(in)
+	case w.in.Filter == in.Filter:
+		if in.Subscribers > w.in.Subscribers { // the newcomer has not heard
+			for _, c := range inOrderIf(w.claims, func(c *claim) bool { return !c.served() && c.refused != "" }) {
+				s.tellRefusal(c)
+			}
 		}
-	} else if w.in.Filter == in.Filter {
+		w.in = in
 		return
 	}
-	w.in, w.items = in, map[Kind]*Item{}
-	for _, o := range inOrder(s.origins) {
-		s.claim(w, o)
+	for each := w; each != nil; each = each.history {
+		if each == w {
+			each.in = in
+		} else { // it keeps the start of the replay, which the table forgets
+			changed := *each.in
+			changed.Filter, each.in = in.Filter, &changed
+		}
+		each.items = map[Kind]*Item{}
+		for _, o := range inOrder(s.origins) {
+			s.claim(each, o)
+		}
 	}
 }
 
+func (s *Site) newWant(in *interest.Interest) *want {
+	w := &want{id: in.ID, in: in, claims: map[string]*claim{}}
+	s.wants[w.id] = w
+	if w.durable() {
+		s.durables++
+	}
+	// One that has started was declared to another lease holder, and may have had some of its past.
+	if !in.Replay.Since.IsZero() && !in.Started && !w.durable() {
+		s.beginHistory(w)
+	}
+	return w
+}
+
 func (s *Site) unwant(w *want) {
+	if w.history != nil {
+		s.unwant(w.history)
+	}
 	for _, c := range inOrder(w.claims) {
 		s.unclaim(c)
 	}
-	delete(s.wants, w.in.ID)
+	delete(s.wants, w.id)
 	if w.durable() {
 		s.durables--
 		s.ReviewPositions()
@@ -125,12 +161,11 @@ func (s *Site) unwant(w *want) {
 // claim sees to it that a want has, or seeks, what it needs of an origin.
 func (s *Site) claim(w *want, o *origin) {
 	c := w.claims[o.name]
-	if c == nil && !o.offers() {
+	if c == nil && (!o.offers() || w.live != nil) {
 		return
 	}
 	if c == nil {
-		c = &claim{share: share{name: w.in.ID, origin: o}, id: s.newID(), want: w}
-		w.claims[o.name] = c
+		c = s.newClaim(w, o)
 	}
 	if wanted := w.itemFor(o); c.wanted == nil || c.wanted.key != wanted.key {
 		s.stopSeeking(c)
@@ -140,11 +175,24 @@ func (s *Site) claim(w *want, o *origin) {
 	s.enqueue(c)
 }
 
+func (s *Site) newClaim(w *want, o *origin) *claim {
+	c := &claim{share: share{name: w.id, origin: o}, id: s.newID(), want: w}
+	if w.in.Owner != "" && s.config.Logins() {
+		c.user = user{payer: w.in.Owner, login: true}
+	}
+	w.claims[o.name] = c
+	return c
+}
+
 func (s *Site) unclaim(c *claim) {
+	if c.replay != nil {
+		delete(c.origin.replays, c.id)
+		s.do(Replayed{Interest: c.want.in.ID, Origin: c.origin.name})
+	}
 	delete(c.want.claims, c.origin.name)
 	delete(s.retries, c.id)
 	s.stopSeeking(c)
-	s.bind(c, nil, nil)
+	s.bind(c, deal{}, nil)
 	s.changed(c)
 }
 
@@ -170,7 +218,8 @@ func (s *Site) retry(c *claim, after time.Duration) {
 
 // changed brings what is derived from a claim's state up to date.
 func (s *Site) changed(c *claim) {
-	s.unreported[c.name] = c.want
+	w := cmp.Or(c.want.live, c.want)
+	s.unreported[w.id] = w
 	c.origin.puller.recount(c)
 }
 
@@ -182,50 +231,81 @@ func (s *Site) seekWaiting(o *origin) (began bool) {
 		if c.ended() || c.seek != nil || c.served() || !o.offers() {
 			continue
 		}
-		terms := c.want.in.Terms
-		if c.wanted.Kind != Thinned {
-			terms.Rate = 0
-		}
 		began = true
-		o.seeking++
-		c.seek = &seek{
-			talk: talk{
-				origin: o, item: c.wanted, resume: c.resume && c.wanted.Kind == Thinned,
-				full: func() bool { return c.want.bound == 0 && s.full() },
-			},
-			terms: strategy(terms),
-			done:  func(a answer) { s.sought(c, a) },
-		}
-		s.begin(c.seek)
+		s.negotiate(c)
 	}
 	return began
 }
 
-func (s *Site) sought(c *claim, a answer) {
+func (s *Site) negotiate(c *claim) {
+	in, limits := c.want.in, limitsOf(c.want.in.Terms, c.wanted.Kind)
+	k := &seek{
+		talk: talk{
+			origin: c.origin, item: c.wanted, resume: c.resume && c.wanted.Kind == Thinned,
+			full: func() bool { return c.want.live == nil && c.want.bound == 0 && s.full() },
+		},
+		strategy: s.policy.strategy(Party{Name: in.Owner, Filter: in.Source, Concession: limits}, patient(limits)),
+	}
+	cents, known := int64(0), true
+	if c.user.login && in.Terms.Price > 0 {
+		cents, known = s.funds(c.user.payer)
+		k.dearest, k.poor = dearestFor(cents), emptyReason(c.user.payer)
+	}
+	k.done = func(a answer) {
+		c.lacked = nil
+		if a.Reason == k.poor && k.poor != "" {
+			c.lacked = &cents
+		}
+		s.sought(c, k.offer, a)
+	}
+	c.seek = k
+	c.origin.seeking++
+	if known {
+		s.begin(k)
+	} else {
+		k.done(unsettled("this site's ledger cannot be read just now"))
+	}
+}
+
+func (s *Site) sought(c *claim, offer string, a answer) {
 	s.stopSeeking(c)
 	switch {
 	case a.Kind == negotiation.Accept:
 		c.refused, c.pending, c.resume = "", "", false
 		c.backoff.Reset()
-		s.bind(c, a.Terms, a.feeds)
+		s.bind(c, deal{offer, a.Terms}, a.feeds)
 		s.changed(c)
 	case a.Retry:
 		c.pending = a.Reason
 		s.retry(c, c.backoff.Next())
 		return
 	default:
-		if c.refused == "" && (c.resume || c.want.in.Kind == interest.Where) { // no acknowledgement will say so
-			s.log(slog.LevelWarn, "a site will not serve an interest", "site", c.origin.name, "interest", c.name, "reason", a.Reason)
-		}
+		first := c.refused == ""
 		c.refused = a.Reason
+		if first && c.replay == nil && (c.resume || c.want.in.Kind == interest.Where) { // no acknowledgement will say so
+			s.log(slog.LevelWarn, "a site will not serve an interest", "site", c.origin.name, "interest", c.name, "reason", a.Reason)
+			s.tellRefusal(c)
+		}
 		s.retry(c, refusedRetry)
 	}
 	s.outcomes[string(cmp.Or(a.Outcome, "refused"))]++
 }
 
+// tellRefusal tells a subscriber that an origin's messages do not come.
+func (s *Site) tellRefusal(c *claim) {
+	reason := fmt.Sprintf("no messages come from site %s: %s", c.origin.name, c.refused)
+	s.do(Notify{c.want.in, c.origin.name, wire.Notice{Kind: wire.NoticeGap, Reason: reason}, true})
+}
+
 // bind has feeds serve a claim from now on, or none.
-func (s *Site) bind(c *claim, terms negotiation.Proposal, feeds []*feed) {
+func (s *Site) bind(c *claim, d deal, feeds []*feed) {
 	w := c.want
+	c.terms, c.need, c.offer = d.terms, d.terms, d.offer
+	if c.replay != nil {
+		c.item, c.replay.asked = c.wanted, 0
+		s.back(c, feeds)
+		return
+	}
 	s.consumers -= min(w.bound, 1)
 	w.bound += min(len(feeds), 1) - min(len(c.feeds), 1)
 	s.consumers += min(w.bound, 1)
@@ -238,26 +318,29 @@ func (s *Site) bind(c *claim, terms negotiation.Proposal, feeds []*feed) {
 		}
 	}
 	s.do(bind)
-	c.terms, c.need = terms, terms
 	s.back(c, feeds)
 }
 
 // interrupt tells a subscriber of a gap, and seeks another feed if this one has ended.
 func (s *Site) interrupt(c *claim, loss gap) {
-	if c.item.Kind != Retained {
+	if c.item.Kind != Retained || loss.Dismissed && c.replay == nil {
 		reason := fmt.Sprintf("messages from site %s may be missing: %s", c.origin.name, loss.Reason)
-		s.do(Notify{c.want.in, c.origin.name, wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: loss.Lost}, loss.Barred})
+		s.do(Notify{c.want.in, c.origin.name, wire.Notice{Kind: wire.NoticeGap, Reason: reason, Lost: loss.Lost}, loss.Barred || loss.Dismissed})
 	}
 	if !loss.Ended {
 		return
 	}
 	s.stopSeeking(c)
-	s.bind(c, nil, nil)
+	s.bind(c, deal{}, nil)
 	c.resume, c.pending = true, loss.Reason
-	if loss.Barred {
+	switch {
+	case loss.Dismissed:
+		c.refused = loss.Reason
+		s.changed(c)
+	case loss.Barred:
 		c.refused = loss.Reason
 		s.retry(c, refusedRetry)
-	} else {
+	default:
 		s.enqueue(c)
 	}
 }

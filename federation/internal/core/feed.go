@@ -11,15 +11,27 @@ import (
 
 // A feed is a commitment that this site holds.
 type feed struct {
-	id     uint64
-	supply *supply
-	item   *Item
+	// serial is higher for one that began later.
+	id, serial uint64
+	supply     *supply
+	item       *Item
 	// terms are nil once it has ended.
 	terms   negotiation.Proposal
 	since   time.Time
 	sharers map[string]sharer
-	// draining says that only narrower items use it, and that they are getting feeds of their own.
-	draining bool
+	// offer is what it is priced under, and cheapestIn the origin's offers if none of them is as cheap for what it can serve.
+	offer, cheapestIn string
+	tariff            *tariff
+	// below lists the sites whose filter it carried upstream, and resumed says that it began with the latest of each key.
+	below   []string
+	resumed bool
+
+	// keeps is the terms that it will go on having, or nil if it has no owner. pillar is an owner that needs all of them.
+	keeps  negotiation.Proposal
+	pillar *share
+	// fresh says that it may be able to take over from other feeds, and challenged that another may from it.
+	fresh, challenged bool
+	reviewAt          time.Time
 	// These tell whether a thinned feed keeps to its rate.
 	received, excess uint64
 	topRate          float64
@@ -29,6 +41,8 @@ type feed struct {
 // Filter implements wider.Entry.
 func (f *feed) Filter() *filter.Filter { return f.item.Filter }
 
+func (f *feed) price() float64 { return priceOf(f.terms) }
+
 // A share is the use that a claim or a grant makes of an origin's feeds.
 type share struct {
 	// name is the ID of its interest.
@@ -37,8 +51,17 @@ type share struct {
 	item   *Item
 	// terms are those agreed with the consumer, and need those that the feeds must meet for that.
 	terms, need negotiation.Proposal
+	offer       string
 	feeds       []*feed
 	seek        *seek
+	// below lists the sites downstream that its filter came from.
+	below []string
+	// user is how tariff, that of its feed, counts it.
+	user   user
+	tariff *tariff
+	// piecings counts its moves to several feeds together, and staysUntil is set when it could not be given its own.
+	piecings   int
+	staysUntil time.Time
 }
 
 // A sharer is a claim or a grant.
@@ -67,8 +90,14 @@ func (f *feed) grants() (grants []*grant) {
 }
 
 // hold records a feed that the peer has agreed to.
-func (s *Site) hold(from *supply, id uint64, it *Item, terms negotiation.Proposal) *feed {
-	f := &feed{id: id, supply: from, item: it, since: s.now, sharers: map[string]sharer{}}
+func (s *Site) hold(t *talk, terms negotiation.Proposal) *feed {
+	from, id, it := t.supply, t.id, t.item
+	s.held++
+	f := &feed{
+		id: id, serial: s.held, supply: from, item: it, since: s.now, sharers: map[string]sharer{},
+		offer: t.offer, below: t.below, resumed: t.resume,
+	}
+	from.all.Add(f)
 	from.feeds[id], from.peer.feeds[id], from.byKey[it.key] = f, f, append(from.byKey[it.key], f)
 	if wide := from.wide[it.Kind]; wide != nil {
 		wide.Add(f)
@@ -78,10 +107,19 @@ func (s *Site) hold(from *supply, id uint64, it *Item, terms negotiation.Proposa
 }
 
 func (s *Site) setTerms(f *feed, terms negotiation.Proposal) {
-	f.supply.peer.meter.spent.change(s.now, f.terms, terms)
-	f.terms = terms
-	if terms != nil {
-		f.topRate, s.unreviewed[f.id] = max(f.topRate, rateOf(terms)), f
+	f.terms, f.keeps = terms, terms
+	if f.tariff != nil {
+		s.unshared[f.tariff] = struct{}{}
+	}
+	f.tariff.leave(s.now, f.id)
+	f.tariff = nil
+	if terms == nil {
+		return
+	}
+	f.tariff = f.supply.peer.spent.join(s.now, f.id, member{f.item, f.price()}, f.supply.origin.name, f.offer)
+	f.topRate, f.fresh, f.challenged, s.unreviewed[f.id] = max(f.topRate, rateOf(terms)), true, true, f
+	for _, who := range f.sharers {
+		s.enrol(who.use())
 	}
 }
 
@@ -90,7 +128,9 @@ func (s *Site) unhold(f *feed) {
 	from := f.supply
 	delete(from.feeds, f.id)
 	delete(from.peer.feeds, f.id)
+	delete(s.waiting, f.id)
 	remove(from.byKey, f.item.key, f)
+	from.all.Remove(f)
 	if wide := from.wide[f.item.Kind]; wide != nil {
 		wide.Remove(f)
 	}
@@ -111,80 +151,22 @@ func (s *Site) back(who sharer, feeds []*feed) {
 	}
 	use.feeds = feeds
 	for _, f := range feeds {
-		f.sharers[use.name] = who
-		f.draining = f.draining && f.item.key != use.item.key
+		f.sharers[use.name], s.unreviewed[f.id] = who, f
 	}
-	if g, is := who.(*grant); is {
-		s.serve(g)
-	}
-}
-
-// review releases a feed that nobody uses, lowers one that is better than its sharers need, and replaces one that is wider.
-func (s *Site) review(f *feed) {
-	from := f.supply
-	if _, busy := from.turns[f.item.key]; busy || f.terms == nil || from.origin.move != nil && from == from.origin.move.to {
-		return // it is reviewed again when the answer comes, or the move ends
-	}
-	if len(f.sharers) == 0 {
-		s.release(f)
-		return
-	}
-	var need negotiation.Proposal
-	owned := false
-	for _, who := range f.sharers { // the best of their needs is the same in any order
-		use := who.use()
-		owned = owned || use.item.key == f.item.key
-		if need == nil {
-			need = use.need
-		} else if !need.Satisfies(use.need) {
-			need = need.Best(use.need)
-		}
-		if owned && need[issueRate:].Satisfies(f.terms[issueRate:]) {
-			return
-		}
-	}
-	if owned {
-		s.lower(f, need)
-	} else if !f.draining {
-		f.draining = true
-		for _, who := range inOrder(f.sharers) {
-			s.narrow(who)
-		}
+	s.enrol(use)
+	switch who := who.(type) {
+	case *grant:
+		s.serve(who)
+	case *claim:
+		s.changed(who)
 	}
 }
 
-func (s *Site) lower(f *feed, need negotiation.Proposal) {
-	terms := withPrice(need.Worst(f.terms), f.terms[issuePrice])
-	if f.item.Kind != Thinned {
-		terms[issueRate] = f.terms[issueRate]
-	}
-	if slices.Equal(terms, f.terms) {
-		return
-	}
-	f.terms = terms
-	for _, g := range f.grants() {
-		s.serve(g)
-	}
-	s.send(f.supply.peer, Note{Lower: &lowering{f.id, terms}})
-}
-
-// narrow seeks a sharer a feed of its own, on the terms that it has. If that fails, it stays where it is. The new feed
-// is on the same link, so nothing is missed.
-func (s *Site) narrow(who sharer) {
-	use := who.use()
-	if use.seek != nil {
-		return
-	}
-	use.seek = &seek{talk: talk{origin: use.origin, item: use.item}, terms: upTo(use.need), done: func(a answer) {
-		use.seek = nil
-		if a.Kind == negotiation.Accept {
-			s.back(who, a.feeds)
-		}
-		if c, is := who.(*claim); is {
-			s.enqueue(c)
-		}
-	}}
-	s.begin(use.seek)
+// abandon releases a feed that is in use, and tells its sharers why.
+func (s *Site) abandon(f *feed, loss gap) {
+	loss.Ended = true
+	s.send(f.supply.peer, Note{Release: f.id})
+	s.lose(f, loss)
 }
 
 // lose tells a feed's sharers of a gap, and takes them off it if it has ended.
@@ -198,36 +180,58 @@ func (s *Site) lose(f *feed, loss gap) {
 	for _, who := range inOrder(f.sharers) {
 		loss := loss
 		loss.Barred = loss.Barred && who.use().item.key == f.item.key
-		switch who := who.(type) {
-		case *claim:
-			s.interrupt(who, loss)
-		case *grant:
-			s.passGap(who, loss)
-		}
+		s.tell(who, loss)
 	}
 }
 
-// holdings lists what could serve an item, oldest first, and the feeds behind each entry.
-func (from *supply) holdings(it *Item, asked negotiation.Proposal, onlySame bool) ([]negotiation.Commitment, map[uint64][]*feed) {
+func (s *Site) tell(who sharer, loss gap) {
+	switch who := who.(type) {
+	case *claim:
+		s.interrupt(who, loss)
+	case *grant:
+		s.passGap(who, loss)
+	}
+}
+
+// wider returns the usable feeds of other items that each include an item, or else free ones that do so together.
+func (from *supply) wider(it *Item, usable func(*feed) bool) (each, together []*feed) {
+	return cmp.Or(from.wide[it.Kind], from.wide[Complete]).Covering(it.Filter,
+		func(f *feed) bool { return f.item.key != it.key && usable(f) },
+		func(f *feed) bool { return f.price() == 0 && f.item.mayBePieceOf(it) })
+}
+
+// hosts is wider for a sharer that has no feed yet. It leaves out those that only spell the item another way, and would
+// give way to its own.
+func (from *supply) hosts(it *Item, usable func(*feed) bool) (each, together []*feed) {
+	each, together = from.wider(it, usable)
+	return slices.DeleteFunc(each, func(f *feed) bool { return f.item.key > it.key && f.item.within(it) }), together
+}
+
+// holdings lists what could serve a talk, oldest first, and the feeds behind each entry.
+func (from *supply) holdings(t *talk, onlySame bool) ([]negotiation.Commitment, map[uint64][]*feed) {
 	var held []negotiation.Commitment
-	behind := map[uint64][]*feed{}
+	behind, asked := map[uint64][]*feed{}, t.asked.Terms
+	cost := priceOf(asked) / (1 + t.middleman.Profit)
 	add := func(feeds ...*feed) {
-		terms := feeds[0].terms
+		first := feeds[0]
+		terms := first.terms
 		for _, f := range feeds[1:] {
 			terms = terms.Worst(f.terms)
 		}
-		held = append(held, negotiation.Commitment{ID: feeds[0].id, Terms: terms, Upgradable: feeds[0].item.key == it.key})
-		behind[feeds[0].id] = feeds
+		upgradable := first.item.key == t.item.key && first.offer == t.offer && (t.offer == "" || samePrice(first.price(), cost))
+		held, behind[first.id] = append(held, negotiation.Commitment{ID: first.id, Terms: terms, Upgradable: upgradable}), feeds
 	}
-	for _, f := range from.byKey[it.key] {
-		add(f)
+	// Only the origin can say that a filter may be had under an offer, unless a feed under that offer includes it.
+	under := func(f *feed) bool { return t.offer == "" || f.offer == t.offer }
+	for _, f := range from.byKey[t.item.key] {
+		if under(f) {
+			add(f)
+		}
 	}
 	if onlySame {
 		return held, behind
 	}
-	each, together := cmp.Or(from.wide[it.Kind], from.wide[Complete]).Covering(it.Filter, func(f *feed) bool {
-		return !f.draining && f.item.key != it.key && f.terms[issueDelay] <= asked[issueDelay]
-	})
+	each, together := from.hosts(t.item, func(f *feed) bool { return under(f) && f.keeps != nil && serves(f.keeps, asked) })
 	for _, f := range each {
 		add(f)
 	}

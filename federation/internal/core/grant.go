@@ -6,6 +6,9 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/negotiation"
 )
 
 // providing is a Site's state as it serves its neighbours.
@@ -27,8 +30,13 @@ type grant struct {
 	// peer is nil once it has ended or is an orphan, which lapses.
 	peer          *peer
 	since, lapses time.Time
-	// offer is what it was agreed under, if this site is the origin.
-	offer *Offer
+	// under is the offer that it was agreed under, if this site is the origin, and earns its tariff, if it has a price.
+	under *Offer
+	earns *tariff
+	// bounds are those that this site has cut its item down by.
+	bounds   []string
+	within   *filter.Filter
+	accepted bool
 	// served is what the caller was last told.
 	served Serve
 }
@@ -43,11 +51,28 @@ func (s *Site) pathOf(g *grant) []string {
 	return append(slices.Clone(g.feeds[0].supply.path), s.config.Name)
 }
 
+// allBounds returns those that cut its messages down, here or on their way here.
+func (g *grant) allBounds() []string {
+	if len(g.feeds) == 0 {
+		return g.bounds
+	}
+	return union(g.bounds, g.feeds[0].supply.bounds)
+}
+
+func (s *Site) setGrantTerms(g *grant, terms negotiation.Proposal) {
+	g.earns.leave(s.now, g.id)
+	g.terms, g.earns = terms, g.peer.earned.join(s.now, g.id, member{g.item, priceOf(terms)}, g.origin.name, g.offer)
+}
+
 func (s *Site) open(h *hearing) *grant {
 	p, o, serial := h.peer, h.origin, s.newID()
 	g := &grant{
-		share: share{name: fmt.Sprintf("feed-%s-%d", s.config.Epoch, serial), origin: o, item: h.item},
-		id:    h.ask.ID, serial: serial, consumer: p.site, peer: p, since: s.now, offer: h.offer,
+		share: share{name: fmt.Sprintf("feed-%s-%d", s.config.Epoch, serial), origin: o, item: h.item, below: h.below},
+		id:    h.ask.ID, serial: serial, consumer: p.site, peer: p, since: s.now, under: h.under, bounds: h.bounds,
+	}
+	g.user.payer = "@" + p.site
+	if g.item.Kind == Retained {
+		g.within = s.limitOf(g)
 	}
 	p.grants[g.id], s.grants[g.name] = g, g
 	switch g.item.Kind {
@@ -61,12 +86,15 @@ func (s *Site) open(h *hearing) *grant {
 
 // serve tells the caller a grant's link and rate, and its share of the delay: what the feeds above have not used.
 func (s *Site) serve(g *grant) {
-	next := Serve{Grant: g.name, Origin: g.origin.name, Consumer: g.consumer, Item: g.item, Feed: g.id, Hold: delayOf(g.terms)}
+	next := Serve{Grant: g.name, Origin: g.origin.name, Consumer: g.consumer, Item: g.item, Within: g.within, Feed: g.id, Hold: delayOf(g.terms)}
 	for _, f := range g.feeds {
 		next.Hold = max(0, min(next.Hold, delayOf(g.terms)-delayOf(f.terms)))
 	}
 	if g.peer != nil {
-		next.Link, next.Rate = g.peer.link, -g.terms[issueRate]
+		next.Link, next.Rate, next.Places = g.peer.link, -g.terms[issueRate], s.knows(g.consumer)
+	}
+	if g.under != nil && g.under.rate() > 0 {
+		next.Allowance = Allowance{g.consumer, g.under.ID, g.under.rate()}
 	}
 	if next != g.served && s.grants[g.name] != nil {
 		g.served = next
@@ -82,7 +110,8 @@ func (s *Site) detach(g *grant) {
 	}
 	g.peer = nil
 	delete(p.grants, g.id)
-	p.meter.earned.change(s.now, g.terms, nil)
+	g.earns.leave(s.now, g.id)
+	g.earns = nil
 	if g.item.Kind == Retained {
 		p.retained[o]--
 	}

@@ -17,7 +17,7 @@ const (
 	moveTime = time.Minute
 )
 
-// A move takes an origin's feeds to a cheaper path, making before it breaks.
+// A move takes an origin's feeds to a better path, making before it breaks.
 //
 // Each feed gets a twin on the new link, whose messages are kept back. Then a mark goes to the origin and back on the old
 // path. When it arrives, the old path has brought all that the new one began too late for, and the kept messages follow
@@ -39,22 +39,19 @@ func (s *Site) considerMove(o *origin) {
 	if o.move != nil || from == nil || len(from.feeds) == 0 || len(from.turns) > 0 || s.now.Before(o.nextMove) {
 		return
 	}
-	present, whole := s.view.PathCost(append(slices.Clone(from.path), s.config.Name))
-	best, _ := s.view.Cost(s.config.Name, o.name)
-	if !whole || float64(best) > moveGain*float64(present) {
+	to := s.supplyOn(o, s.betterPath(o))
+	if to == nil {
 		return
 	}
 	o.nextMove = s.now.Add(moveRest)
-	to := s.cheapest(o)
-	if to == nil || to.peer == from.peer {
-		return
-	}
 	m := &move{id: s.newID(), to: to, began: s.now, twins: map[*feed][]*feed{}}
 	o.move = m
 	s.do(Take{Origin: o.name, From: from.link(), Next: to.link()})
 	for _, f := range inOrder(from.feeds) {
 		m.seeks = append(m.seeks, &seek{
-			talk: talk{origin: o, item: f.item, via: to, resume: true}, terms: upTo(f.terms), done: func(a answer) { s.twinned(o, m, f, a) },
+			talk:     talk{origin: o, item: f.item, via: to, resume: true, below: f.below},
+			strategy: patient{Ideal: withPrice(f.terms, 0), Reservation: f.terms}, only: f.offer,
+			done: func(a answer) { s.twinned(o, m, f, a) },
 		})
 	}
 	for _, twin := range m.seeks {
@@ -63,8 +60,9 @@ func (s *Site) considerMove(o *origin) {
 }
 
 func (s *Site) twinned(o *origin, m *move, f *feed, a answer) {
-	if a.Kind != negotiation.Accept {
-		m.spoiled, o.nextMove = true, s.now.Add(refusedRetry)
+	narrower := o.supply != nil && len(union(m.to.bounds, o.supply.bounds)) > len(o.supply.bounds)
+	if a.Kind != negotiation.Accept || narrower {
+		m.spoiled, o.nextMove, o.stuckUntil = true, s.now.Add(refusedRetry), s.now.Add(refusedRetry)
 		return
 	}
 	m.twins[f] = a.feeds
@@ -136,25 +134,41 @@ func (s *Site) completeMove(o *origin, m *move) {
 		s.release(f)
 	}
 	maps.Copy(s.unreviewed, m.to.feeds)
-	s.log(slog.LevelInfo, "feeds moved to a cheaper path", "origin", o.name, "from", old.peer.site, "to", m.to.peer.site)
-	s.setPath(o, m.to.path)
+	s.log(slog.LevelInfo, "feeds moved to a better path", "origin", o.name, "from", old.peer.site, "to", m.to.peer.site)
+	s.setPath(o, m.to.path, m.to.bounds)
 	s.pullAgain(o)
 }
 
 // setPath passes an origin's new path downstream. Two sites that move at once can each choose a path through the other;
 // this is where that shows.
-func (s *Site) setPath(o *origin, path []string) {
-	o.supply.path = path
+func (s *Site) setPath(o *origin, path, bounds []string) {
+	s.takePath(o.supply, path, bounds)
+	s.enforceBounds(func(other *origin) bool { return other == o })
 	told := map[*peer]bool{nil: true}
 	for _, f := range inOrder(o.supply.feeds) {
 		if slices.Contains(path, s.config.Name) {
-			s.send(f.supply.peer, Note{Release: f.id})
-			s.lose(f, gap{Reason: "its path changed", Ended: true})
+			s.abandon(f, gap{Reason: "its path changed"})
 		}
 		for _, g := range f.grants() {
 			if !told[g.peer] {
 				told[g.peer] = true
-				s.send(g.peer, Note{Moved: &moved{o.name, s.pathOf(g)}})
+				s.send(g.peer, Note{Moved: &moved{o.name, s.pathOf(g), g.allBounds()}})
+			}
+		}
+	}
+}
+
+// takePath notes the way by which a supply's messages come, as its peer gives it.
+func (s *Site) takePath(from *supply, path, bounds []string) {
+	from.path, bounds = path, union(bounds, nil)
+	if slices.Equal(from.bounds, bounds) {
+		return
+	}
+	from.bounds = bounds
+	for _, f := range from.feeds {
+		for _, who := range f.sharers {
+			if c, is := who.(*claim); is {
+				s.changed(c)
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -59,7 +60,16 @@ type testSite struct {
 	positions map[string]*Position
 	// storeError fails the next Store.
 	storeError error
+	boundary   mesh.Boundary
+	// balances holds the cents of logins and of neighbours.
+	balances map[string]int64
 }
+
+// Funds implements Books.
+func (s *testSite) Funds(login string) (int64, bool) { return s.balances[login], true }
+
+// Owed implements Books.
+func (s *testSite) Owed(site string, _ int64) (int64, bool) { return -s.balances[site], true }
 
 func newNetwork(t *testing.T) *network {
 	return &network{t: t, now: time.Unix(0, 0), sites: map[string]*testSite{}, cables: map[Link]*cable{}}
@@ -86,11 +96,18 @@ func (n *network) do(s *testSite, work Work) func() {
 	switch w := work.(type) {
 	case Send:
 		n.send(s, w.Link, w.Note)
-	case Close:
-		n.say("%s closes a link: %v", s.name, w.Reason)
-		return func() { n.flying = append(n.flying, flight{link: w.Link}) }
+	case Post:
+	case Replay:
+		n.say("%s holds back %s for the replay of %s", s.name, w.Origin, w.Interest.ID)
+		return func() { s.Fetch(w.Interest.ID, w.Origin, nil) }
+	case Replayed:
+		if w.Page != nil {
+			n.say("%s replays %d messages of %s to %s", s.name, len(w.Page.Messages), w.Origin, w.Interest)
+			return func() { s.Joined(w.Interest, w.Origin) }
+		}
+		n.say("%s lets %s through to %s", s.name, w.Origin, w.Interest)
 	case Read:
-		s.reads[w.Pull.Reader] = w
+		s.reads[w.Pull.Key()] = w
 		n.answerReads(s)
 	case Serve:
 		s.served[w.Grant] = w
@@ -155,7 +172,7 @@ func (n *network) send(s *testSite, link Link, note Note) {
 	n.flying = append(n.flying, f)
 }
 
-// deliver brings at most so many notes. A flight with no text ends its link.
+// deliver brings at most so many notes.
 func (n *network) deliver(most int) {
 	for range most {
 		var ready []int
@@ -175,10 +192,6 @@ func (n *network) deliver(most int) {
 		}
 		f := n.flying[next]
 		n.flying = slices.Delete(n.flying, next, next+1)
-		if f.text == nil {
-			n.cut(n.cables[f.link])
-			continue
-		}
 		var note Note
 		testkit.Must(n.t, json.Unmarshal(f.text, &note))
 		if note.Page != nil {
@@ -262,11 +275,14 @@ func matches(it *Item, m filter.Message) bool {
 func (n *network) answerReads(s *testSite) {
 	for _, r := range inOrder(s.reads) {
 		page := Page{Origin: s.name, Reader: r.Pull.Reader, ID: r.Pull.ID, Next: Position{Sequence: uint64(len(s.stream))}}
+		if r.Pull.Replay != 0 {
+			page.Replay, page.Messages, page.End = r.Pull.Replay, s.stream, true
+		}
 		if r.Pull.After != nil {
 			page.Messages = s.stream[r.Pull.After.Sequence:]
 		}
 		if r.Pull.After == nil || len(page.Messages) > 0 {
-			delete(s.reads, page.Reader)
+			delete(s.reads, r.Pull.Key())
 			n.send(s, r.Link, Note{Page: &page})
 		}
 	}
@@ -311,12 +327,25 @@ func (v view) Session(site string) (session string) {
 
 func (v view) Attribute(site, _ string) []byte {
 	s := v.sites[site]
-	advert := Advert{Retains: s.config.Retains}
+	advert := Advert{Retains: s.config.Retains, Margin: s.policy.Margin, Revision: Revision}
 	for _, o := range s.policy.Offers {
-		advert.Offers += fmt.Sprint(o.Concession)
+		advert.Offers, advert.Priced = advert.Offers+o.ID, advert.Priced || priceOf(o.asks.Ideal) > 0
 	}
 	text, _ := json.Marshal(advert) // a string and a bool always encode
 	return text
+}
+
+func (v view) Neighbours(site string) []string {
+	return slices.DeleteFunc(sortedKeys(v.sites), func(other string) bool { return v.between(site, other) == nil })
+}
+
+func (v view) Boundary() mesh.Boundary { return v.sites[v.self].boundary }
+
+func (v view) Bound(by, site string) (mesh.Bound, bool) {
+	if by == site || v.Instance(by) == "" {
+		return mesh.Bound{}, false
+	}
+	return v.sites[by].boundary.Bounds.Of(site)
 }
 
 func (v view) Path(from, to string) []string { return v.cheapest([]string{from}, to) }
@@ -363,6 +392,9 @@ func spellTerms(terms wire.Agreed) string {
 	if terms.Price > 0 {
 		words = append(words, fmt.Sprintf("price %.4g", terms.Price))
 	}
+	if terms.Bound != "" {
+		words = append(words, "only "+terms.Bound)
+	}
 	return strings.Join(words, ", ")
 }
 
@@ -398,18 +430,31 @@ func spellNote(n Note, attached int) string {
 		if p.Upgrade != 0 {
 			text += fmt.Sprint(", to upgrade ", p.Upgrade)
 		}
+		if p.Offer != "" {
+			text += ", by name"
+		}
 		if p.Resume {
 			text += ", resuming"
 		}
 		return text
 	case n.Answer != nil && n.Answer.Terms == nil:
 		return strings.TrimSpace(fmt.Sprintf("%s %d: %s %s", n.Answer.Kind, n.Answer.ID, n.Answer.Outcome, n.Answer.Reason))
+	case n.Answer != nil && n.Answer.Menu != nil:
+		var quotes []string
+		for _, q := range n.Answer.Menu {
+			quotes = append(quotes, spellTerms(agreed("", q.Terms)))
+		}
+		return fmt.Sprintf("quote %d: %s", n.Answer.ID, strings.Join(quotes, " | "))
+	case n.Repriced != nil:
+		return fmt.Sprintf("reprice %d: %g", n.Repriced.Feed, n.Repriced.Price)
 	case n.Answer != nil:
 		return fmt.Sprintf("%s %d: %s", n.Answer.Kind, n.Answer.ID, spellTerms(agreed("", n.Answer.Terms)))
 	case n.Lower != nil:
 		return fmt.Sprintf("lower %d: %s", n.Lower.Feed, spellTerms(agreed("", n.Lower.Terms)))
 	case n.Release != 0:
 		return fmt.Sprint("release ", n.Release)
+	case n.Pull != nil && n.Pull.Replay != 0:
+		return fmt.Sprintf("pull %d of %s for a replay at %s of (%s)", n.Pull.ID, n.Pull.Origin, n.Pull.Reader, n.Pull.Filter)
 	case n.Pull != nil && n.Pull.After == nil:
 		return fmt.Sprintf("pull %d of %s for %s, from its end", n.Pull.ID, n.Pull.Origin, n.Pull.Reader)
 	case n.Pull != nil:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/negotiation"
@@ -26,6 +27,8 @@ const (
 	// MaxNote leaves room for a filter that JSON has swollen, and keeps what a site passes on within a batch.
 	MaxNote = 2 << 20
 	maxPer  = 8
+	// MaxOffers bounds those of one site.
+	MaxOffers = 1024
 )
 
 var outcomes = []negotiation.Outcome{
@@ -47,11 +50,12 @@ type Note struct {
 	Mark    *mark     `json:"mark,omitempty"`
 
 	// These go downstream.
-	Answer *answer `json:"answer,omitempty"`
-	Gap    *gap    `json:"gap,omitempty"`
-	Moved  *moved  `json:"moved,omitempty"`
-	Page   *Page   `json:"page,omitempty"`
-	Marked *mark   `json:"marked,omitempty"`
+	Answer   *answer    `json:"answer,omitempty"`
+	Gap      *gap       `json:"gap,omitempty"`
+	Moved    *moved     `json:"moved,omitempty"`
+	Repriced *repricing `json:"repriced,omitempty"`
+	Page     *Page      `json:"page,omitempty"`
+	Marked   *mark      `json:"marked,omitempty"`
 }
 
 // Way returns the direction in which a note goes.
@@ -75,13 +79,18 @@ type proposal struct {
 	Resume bool `json:"resume,omitempty"`
 	// Below lists the sites that it has passed, which must not turn out to lie upstream too.
 	Below []string `json:"below"`
+	// Offer, if set, is the one that it must be under.
+	Offer string `json:"offer,omitempty"`
+	// Last asks for the origin's last prices. Hasty says that its client may take an earlier one, so only the origin can quote.
+	Last  bool `json:"last,omitempty"`
+	Hasty bool `json:"hasty,omitempty"`
 	negotiation.Message
 }
 
 func (p *proposal) check() error {
 	const mostTicks = 100 * maxPath
 	switch {
-	case p.ID == 0 || p.Carry != Complete && p.Carry != Thinned && p.Carry != Retained || len(p.Per) > maxPer || !soundPath(p.Below):
+	case p.ID == 0 || p.Carry != Complete && p.Carry != Thinned && p.Carry != Retained || len(p.Per) > maxPer || !soundPath(p.Below) || len(p.Offer) > maxName:
 		return errors.New("a proposal for no known kind of feed")
 	case p.Kind != negotiation.Propose || !sound(p.Terms) || p.Carry != Thinned && rateOf(p.Terms) != 0:
 		return fmt.Errorf("a proposal with the terms %v", p.Terms)
@@ -100,6 +109,15 @@ type answer struct {
 	Reason string `json:"reason,omitempty"`
 	// Retry says that the refusal comes of paths changing, and not of the terms.
 	Retry bool `json:"retry,omitempty"`
+	// Detour says that another path may not meet the refusal.
+	Detour bool `json:"detour,omitempty"`
+	// Menu comes with a counter-offer. Hint says why an offer is not on it.
+	Menu []quote `json:"menu,omitempty"`
+	Hint string  `json:"hint,omitempty"`
+	// These come with an acceptance: the filters that cut the feed down on its way, and whether its price is the lowest for
+	// all that it can serve.
+	Bounds   []string `json:"bounds,omitempty"`
+	Cheapest bool     `json:"cheapest,omitempty"`
 	negotiation.Message
 
 	// feeds are what serves an accepted proposal at this site.
@@ -108,6 +126,12 @@ type answer struct {
 
 func refusal(reason string) answer {
 	return answer{Reason: reason, Message: negotiation.Message{Kind: negotiation.Refuse}}
+}
+
+func detour(reason string) answer {
+	a := refusal(reason)
+	a.Detour = true
+	return a
 }
 
 func unsettled(reason string) answer {
@@ -122,6 +146,17 @@ type lowering struct {
 	Terms negotiation.Proposal `json:"terms"`
 }
 
+// A repricing gives a feed another price.
+type repricing struct {
+	Feed  uint64  `json:"feed"`
+	Offer string  `json:"offer,omitempty"`
+	Price float64 `json:"price"`
+}
+
+func (r *repricing) sound() bool {
+	return r.Price >= 0 && r.Price <= MostPrice && len(r.Offer) <= maxName
+}
+
 // A gap says that a feed has lost messages.
 type gap struct {
 	Feed   uint64 `json:"feed"`
@@ -130,12 +165,15 @@ type gap struct {
 	// Ended says that the feed is no more, and Barred that its filter would end another too.
 	Ended  bool `json:"ended,omitempty"`
 	Barred bool `json:"barred,omitempty"`
+	// Dismissed says that an admin has ended it, so it is not to be asked for again.
+	Dismissed bool `json:"dismissed,omitempty"`
 }
 
 // moved gives the new path by which an origin's messages come.
 type moved struct {
 	Origin string   `json:"origin"`
 	Path   []string `json:"path"`
+	Bounds []string `json:"bounds,omitempty"`
 }
 
 // A mark goes up to an origin and comes back behind all that it had sent by then.
@@ -153,7 +191,16 @@ type Pull struct {
 	After  *Position `json:"after,omitempty"`
 	// Reminder says that this pull has been sent before, and is still unanswered.
 	Reminder bool `json:"reminder,omitempty"`
+	// Replay is the reader's number for a replay, which wants only what matches Filter, and with no After begins at Since.
+	Replay uint64    `json:"replay,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	Filter string    `json:"filter,omitempty"`
 }
+
+// Key is the same for the pulls that replace each other.
+func (p Pull) Key() string { return pullKey(p.Reader, p.Replay) }
+
+func pullKey(reader string, replay uint64) string { return fmt.Sprintf("%d/%s", replay, reader) }
 
 // A Page answers a pull, with its messages attached.
 type Page struct {
@@ -166,6 +213,9 @@ type Page struct {
 	Next     Position         `json:"next"`
 	// Gap says why messages before these can no longer be had, if any cannot.
 	Gap string `json:"gap,omitempty"`
+	// Replay is that of the pull. End says that the page reaches what was the stream's end at some time after the replay began.
+	Replay uint64 `json:"replay,omitempty"`
+	End    bool   `json:"end,omitempty"`
 }
 
 // A Position is the last message read. Its time tells a stream from another that has taken its place.

@@ -16,23 +16,34 @@ type origin struct {
 	session string
 	away    time.Time // since when it has been out of reach
 
-	supply   *supply
-	move     *move
-	nextMove time.Time
+	// closedBy, if set, is the site whose boundary leaves this one's interests no path to it.
+	closedBy string
+	// route is the best path to it, if routed is set. shunned holds the neighbours to keep away from, and until when.
+	route   []string
+	routed  bool
+	shunned map[string]time.Time
+
+	supply *supply
+	move   *move
+	// stuckUntil is set by a move that was refused.
+	nextMove, stuckUntil time.Time
 	// waiting holds the claims that are to be negotiated, and seeking counts those that are.
 	waiting []*claim
 	seeking int
 	// remembered holds the thinned grants by their item's key, for consumers that resume.
 	remembered map[string][]*grant
 	puller     puller
-	pulls      map[string]relayedPull // by reader
+	pulls      map[string]relayedPull // by Pull.Key
+	replays    map[uint64]*claim
 }
 
 func newOrigin(name string) *origin {
-	return &origin{name: name, remembered: map[string][]*grant{}, pulls: map[string]relayedPull{}}
+	return &origin{
+		name: name, shunned: map[string]time.Time{}, remembered: map[string][]*grant{}, pulls: map[string]relayedPull{}, replays: map[uint64]*claim{},
+	}
 }
 
-func (o *origin) offers() bool { return o.away.IsZero() && o.advert.Offers != "" }
+func (o *origin) offers() bool { return o.away.IsZero() && o.advert.Offers != "" && o.closedBy == "" }
 
 // A Kind is how a feed carries its messages.
 type Kind string
@@ -62,34 +73,47 @@ func newItem(kind Kind, f *filter.Filter, per []filter.Field) *Item {
 	return &Item{kind, f, per, fmt.Sprintf("%s %q %s", kind, per, f.Canonical())}
 }
 
+func (it *Item) within(other *Item) bool {
+	return it.Kind == other.Kind && it.Filter.Implies(other.Filter)
+}
+
+// mayBePieceOf reports whether the item's feed may serve another item together with others. Only shorter filters may, which
+// the other does not include, so that of those that cover each other it is always the same that is left out.
+func (it *Item) mayBePieceOf(whole *Item) bool {
+	return len(it.Filter.Canonical()) < len(whole.Filter.Canonical()) && !it.Filter.Implies(whole.Filter)
+}
+
 // A supply is the feeds of one origin on one link.
 type supply struct {
 	origin *origin
 	peer   *peer
 	// path runs from the origin to the peer.
-	path  []string
-	feeds map[uint64]*feed
-	byKey map[string][]*feed
+	path []string
+	// bounds are the filters that cut its messages down on that path.
+	bounds []string
+	feeds  map[uint64]*feed
+	byKey  map[string][]*feed
 	// wide holds the feeds that can serve narrower filters, by kind.
 	wide map[Kind]*wider.Index[*feed]
+	all  wider.Narrower[*feed]
 	// turns holds, for each item with a proposal out, the talks that wait for its answer.
 	// Only one is out at a time, so that interests which arrive together still share.
 	turns map[string][]*talk
 }
 
-// supplyFor returns the way for a talk to go: its own, the origin's, or else the cheapest. It is nil if there is none.
+// supplyFor returns the way for a talk to go: its own, the origin's, or else the best. It is nil if there is none.
 func (s *Site) supplyFor(t *talk) *supply {
 	if t.via != nil {
 		return t.via
 	}
 	if t.origin.supply == nil {
-		s.resupply(t.origin, s.cheapest(t.origin))
+		s.resupply(t.origin, s.supplyOn(t.origin, s.route(t.origin, t.below)))
 	}
 	return t.origin.supply
 }
 
-func (s *Site) cheapest(o *origin) *supply {
-	path := s.view.Path(s.config.Name, o.name)
+// supplyOn returns a supply with no feeds, for a path from this site to an origin, or nil.
+func (s *Site) supplyOn(o *origin, path []string) *supply {
 	if len(path) < 2 {
 		return nil
 	}
@@ -97,6 +121,7 @@ func (s *Site) cheapest(o *origin) *supply {
 	if p == nil {
 		return nil
 	}
+	path = slices.Clone(path)
 	slices.Reverse(path)
 	return &supply{
 		origin: o, peer: p, path: path[:len(path)-1],

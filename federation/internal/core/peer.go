@@ -20,10 +20,11 @@ type Link uint64
 
 // A peer is the feeds of one link. It ends with the link.
 type peer struct {
-	link  Link
-	site  string
-	meter *meter
-	gone  bool
+	link          Link
+	site          string
+	meter         *meter
+	gone          bool
+	earned, spent tariffs
 	// These are keyed by the ID that the consumer's end chose.
 	feeds    map[uint64]*feed
 	asked    map[uint64]*talk
@@ -36,10 +37,13 @@ type peer struct {
 
 // LinkUp takes a new link to a neighbour.
 func (s *Site) LinkUp(link Link, site string) {
-	s.peers[link] = &peer{
+	p := &peer{
 		link: link, site: site, meter: s.meter(site), retained: map[*origin]int{},
 		feeds: map[uint64]*feed{}, asked: map[uint64]*talk{}, grants: map[uint64]*grant{}, hearings: map[uint64]*hearing{},
 	}
+	p.earned = tariffs{p, map[tariffKey]*tariff{}, &p.meter.earned}
+	p.spent = tariffs{p, map[tariffKey]*tariff{}, &p.meter.spent}
+	s.peers[link] = p
 }
 
 // LinkDown ends all that a link carried. The caller has passed on all that it brought.
@@ -116,16 +120,20 @@ func (s *Site) Receive(link Link, way Direction, n Note) error {
 		s.passMarkUp(p, *n.Mark)
 
 	case n.Answer != nil:
-		n.Answer.Reason = wire.HeaderValue(n.Answer.Reason)
+		n.Answer.Reason, n.Answer.Hint = wire.HeaderValue(n.Answer.Reason), wire.HeaderValue(n.Answer.Hint)
 		return s.fromAbove(p, *n.Answer)
 	case n.Gap != nil:
 		if f := p.feeds[n.Gap.Feed]; f != nil {
 			n.Gap.Reason = wire.HeaderValue(n.Gap.Reason)
 			s.lose(f, *n.Gap)
 		}
-	case n.Moved != nil && soundPath(n.Moved.Path):
+	case n.Repriced != nil && n.Repriced.sound():
+		if f := p.feeds[n.Repriced.Feed]; f != nil {
+			s.takePrice(f, *n.Repriced)
+		}
+	case n.Moved != nil && soundPath(n.Moved.Path) && len(n.Moved.Bounds) <= maxPath:
 		if o := s.suppliedBy(p, n.Moved.Origin); o != nil {
-			s.setPath(o, n.Moved.Path)
+			s.setPath(o, n.Moved.Path, n.Moved.Bounds)
 		}
 	case n.Page != nil:
 		if o := s.suppliedBy(p, n.Page.Origin); o != nil {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -45,7 +46,7 @@ type puller struct {
 func (p *puller) recount(c *claim) {
 	p.claims[c.counted]--
 	switch {
-	case c.ended() || c.wanted.Kind != Retained || !c.served() && c.refused != "":
+	case c.ended() || !c.want.durable() || c.wanted.Kind != Retained || !c.served() && c.refused != "":
 		c.counted = unconcerned
 	case c.served():
 		c.counted = reading
@@ -95,11 +96,16 @@ func (s *Site) Stored(origin string, position *Position, err error) {
 
 func (s *Site) failPull(o *origin, reason string) {
 	p := &o.puller
-	if reason != p.lastLoggedFailure {
-		s.log(slog.LevelWarn, "durable interests are waiting for a site's messages", "site", o.name, "reason", wire.HeaderValue(reason))
-	}
+	s.logPullFailure(o, "durable interests are waiting for a site's messages", reason)
 	p.backoff.First, p.backoff.Last, p.backoff.Random = time.Second/4, 2*time.Second, s.config.Random
-	p.certain, p.lastLoggedFailure, p.restUntil = false, reason, s.now.Add(p.backoff.Next())
+	p.certain, p.restUntil = false, s.now.Add(p.backoff.Next())
+}
+
+func (s *Site) logPullFailure(o *origin, message, reason string) {
+	if reason != o.puller.lastLoggedFailure {
+		s.log(slog.LevelWarn, message, "site", o.name, "reason", wire.HeaderValue(reason))
+	}
+	o.puller.lastLoggedFailure = reason
 }
 
 // ReviewPositions has the stored positions dropped if there is no durable interest, so that a later one is not sent
@@ -127,20 +133,28 @@ func (s *Site) PositionsDropped() { s.stale, s.dropping = false, false }
 // A relayedPull is another site's latest pull.
 type relayedPull struct {
 	Pull
-	from *peer
+	from  *peer
+	heard time.Time
 }
 
 func (s *Site) takePull(p *peer, ask Pull) {
 	o := s.origin(ask.Origin)
+	fail := func(reason string) {
+		s.send(p, Note{Page: &Page{Origin: ask.Origin, Reader: ask.Reader, ID: ask.ID, Replay: ask.Replay, Error: reason}})
+	}
 	if p.retained[o] == 0 || s.view.Instance(ask.Reader) == "" || o != s.self && o.supply == nil {
-		s.send(p, Note{Page: &Page{Origin: ask.Origin, Reader: ask.Reader, ID: ask.ID, Error: "the path has changed"}})
+		fail("the path has changed")
+		return
+	}
+	if _, held := o.pulls[ask.Key()]; !held && ask.Replay != 0 && len(o.pulls) >= mostReplays {
+		fail(fmt.Sprintf("site %s has had its limit of %d replays within a minute", s.config.Name, mostReplays))
 		return
 	}
 	// A reminder of the pull in hand needs no answer: its page is being read, or is on its way.
-	held := o.pulls[ask.Reader]
+	held := o.pulls[ask.Key()]
 	known := ask.Reminder && held.ID == ask.ID && held.from == p
 	ask.Reminder = false
-	o.pulls[ask.Reader] = relayedPull{ask, p}
+	o.pulls[ask.Key()] = relayedPull{ask, p, s.now}
 	ask.Reminder = known
 	if o != s.self {
 		s.send(o.supply.peer, Note{Pull: &ask})
@@ -151,9 +165,13 @@ func (s *Site) takePull(p *peer, ask Pull) {
 
 func (s *Site) takePage(o *origin, page *Page) {
 	if page.Reader != s.config.Name {
-		if r, relayed := o.pulls[page.Reader]; relayed && r.ID == page.ID {
+		if r, relayed := o.pulls[pullKey(page.Reader, page.Replay)]; relayed && r.ID == page.ID {
 			s.send(r.from, Note{Page: page})
 		}
+		return
+	}
+	if page.Replay != 0 {
+		s.takeHistory(o, page)
 		return
 	}
 	p := &o.puller
@@ -173,6 +191,9 @@ func (s *Site) takePage(o *origin, page *Page) {
 // pullAgain repeats an origin's pulls on its new path.
 func (s *Site) pullAgain(o *origin) {
 	o.puller.asked = 0
+	for _, c := range o.replays {
+		c.replay.asked = 0
+	}
 	for _, r := range inOrder(o.pulls) {
 		s.send(o.supply.peer, Note{Pull: &r.Pull})
 	}

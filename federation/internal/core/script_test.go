@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -99,26 +100,47 @@ func (n *network) run(line string) {
 	switch c.words[0] {
 	case "site": // site NAME [origin] [retains] [margin=] [most=]; an origin offers everything, free
 		n.addSite(c)
-	case "offer": // offer SITE [only] [rate=] [delay=] [price=] [least=] [: FILTER]
+	case "offer": // offer SITE [only] [rate=] [per=] [delay=] [price=] [least=] [: FILTER]
 		next := *s.policy
 		if c.options["only"] != "" {
 			next.Offers = nil
 		}
-		offer := NewOffer(c.filter(), c.number("rate"), c.duration("delay", "0"), c.number("price"), cmp.Or(c.number("least"), c.number("price")))
+		var per []filter.Field
+		for name := range strings.FieldsSeq(c.options["per"]) {
+			field, err := filter.ParseField(name)
+			testkit.Must(n.t, err)
+			per = append(per, field)
+		}
+		offer := NewOffer(c.filter(), per, c.number("rate"), c.duration("delay", "0"), c.number("price"), cmp.Or(c.number("least"), c.number("price")))
 		next.Offers = append(slices.Clone(next.Offers), offer)
 		n.step(s, func() { s.Reconfigure(&next) })
 		n.survey()
-	case "see": // see SITE NEIGHBOUR : FILTER
-		next := *s.policy
-		next.See = map[string]*filter.Filter{c.words[2]: c.filter()}
-		n.step(s, func() { s.Reconfigure(&next) })
+	case "see": // see SITE OTHER [interests] : FILTER
+		bound := mesh.Bound{See: c.filter().Canonical()}
+		if c.options["interests"] != "" {
+			bound.Open = []mesh.Topic{mesh.Interests}
+		}
+		s.boundary.Bounds[c.words[2]] = bound
+		n.survey()
+	case "credit": // credit SITE NEIGHBOUR cents=
+		s.boundary.Credits[c.words[2]] = int64(c.number("cents"))
+	case "fund": // fund SITE ACCOUNT cents=
+		s.balances[c.words[2]] += int64(c.number("cents"))
+	case "end": // end SITE COMMITMENT
+		n.step(s, func() { s.End(s.commitment(c.words[2])) })
+	case "reprice": // reprice SITE COMMITMENT price=
+		n.step(s, func() {
+			if err := s.Reprice(s.commitment(c.words[2]), c.number("price")); err != nil {
+				n.say("%v", err)
+			}
+		})
 	case "link": // link SITE SITE [cost=]
 		n.join(s.name, c.words[2], c.duration("cost", "10ms"))
 	case "cut":
 		n.cut(n.between(s.name, c.words[2]))
 	case "stall", "unstall":
 		n.between(s.name, c.words[2]).stalled = c.words[0] == "stall"
-	case "sub": // sub SITE ID [durable] [notices] [rate=] [least=] [per=] [delay=] [price=] : FILTER
+	case "sub": // sub SITE ID [durable] [notices] [where=SUBSCRIBERS] [since] [login=] [rate=] [least=] [per=] [delay=] [soonest=] [price=] [bid=] : FILTER
 		n.subscribe(s, c)
 	case "unsub":
 		n.step(s, func() { s.Declare(c.words[2], nil) })
@@ -143,9 +165,10 @@ func (n *network) run(line string) {
 		}
 	case "bills": // bills SITE [unposted]
 		for _, bill := range s.Bills() {
-			n.say("%s: %d cents", bill.Key, bill.Cents)
+			n.say("%s: %s, %s: %d cents", bill.Key, bill.Name, bill.Memo, bill.Cents)
 			if c.options["unposted"] == "" {
 				s.Posted(bill)
+				s.balances[bill.Name] += map[BillKind]int64{Earned: -1, Spent: 1, Used: -1}[bill.Kind] * bill.Cents
 			}
 		}
 	default:
@@ -156,13 +179,16 @@ func (n *network) run(line string) {
 func (n *network) addSite(c command) {
 	name := c.words[1]
 	s := &testSite{
-		Site: New(Config{Name: name, Epoch: "1", Retains: c.options["retains"] != "", Random: rand.New(rand.NewPCG(1, 1))}), name: name,
+		name: name, boundary: mesh.Boundary{Bounds: mesh.Bounds{}, Credits: map[string]int64{}}, balances: map[string]int64{},
 		served: map[string]Serve{}, taking: map[string]Link{}, bound: map[string]map[string]*Item{},
 		reads: map[string]Read{}, positions: map[string]*Position{},
 	}
+	s.Site = New(Config{
+		Name: name, Epoch: "1", Retains: c.options["retains"] != "", Random: rand.New(rand.NewPCG(1, 1)), Logins: func() bool { return true }, Books: s,
+	})
 	policy := &Policy{Margin: c.number("margin"), MaxCommitments: cmp.Or(int(c.number("most")), 1000), Lease: time.Minute, AnswerTimeout: 5 * time.Second}
 	if c.options["origin"] != "" {
-		policy.Offers = []*Offer{NewOffer(nil, 0, 0, 0, 0)}
+		policy.Offers = []*Offer{NewOffer(nil, nil, 0, 0, 0, 0)}
 	}
 	n.sites[name] = s
 	n.step(s, func() {
@@ -174,20 +200,34 @@ func (n *network) addSite(c command) {
 
 func (n *network) subscribe(s *testSite, c command) {
 	spec := interest.Spec{
-		ID: c.words[2], Kind: interest.API, Space: wire.Events, Source: c.text, Notices: c.options["notices"] != "",
+		ID: c.words[2], Kind: interest.API, Space: wire.Events, Source: c.text, Owner: c.options["login"], Notices: c.options["notices"] != "",
 		Terms: wire.Terms{
 			Rate: c.number("rate"), LeastRate: c.number("least"), Per: strings.Fields(c.options["per"]),
-			Delay: wire.Duration(c.duration("delay", "0")), Price: c.number("price"),
+			Delay: wire.Duration(c.duration("delay", "0")), Price: c.number("price"), LeastPrice: c.number("bid"),
 		},
 	}
 	if c.options["durable"] != "" {
 		spec.Space = wire.Durables
 	}
+	if c.options["soonest"] != "" {
+		spec.Terms.LeastDelay = new(wire.Duration(c.duration("soonest", "")))
+	}
+	if c.options["since"] != "" {
+		spec.Replay.Since.At = time.Unix(1, 0)
+	}
+	if c.options["where"] != "" {
+		spec.Kind, spec.Subscribers = interest.Where, int(c.number("where"))
+	}
 	in, err := interest.Compile(spec, filter.Limits{})
 	testkit.Must(n.t, err)
+	if w := s.wants[in.ID]; w != nil && w.in.Source == in.Source {
+		in.Filter = w.in.Filter
+	}
 	n.step(s, func() {
 		s.Declare(in.ID, in)
-		s.Await(in.ID)
+		if in.Kind != interest.Where {
+			s.Await(in.ID)
+		}
 	})
 }
 
@@ -207,6 +247,11 @@ func (n *network) wait(d time.Duration) {
 		}
 		n.deliver(math.MaxInt)
 	}
+}
+
+func (s *testSite) commitment(id string) Commitment {
+	all := s.Commitments()
+	return all[slices.IndexFunc(all, func(c Commitment) bool { return c.ID == id })]
 }
 
 func (s *testSite) grantNamed(id string) string {

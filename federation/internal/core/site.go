@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/mesh"
 )
 
 // forgetAfter is how long an unreachable origin's claims are kept, so that they can resume.
@@ -30,6 +31,9 @@ type Config struct {
 	Limits  filter.Limits
 	Retains bool
 	Random  *rand.Rand
+	// Logins reports whether subscribers have accounts of their own in Books.
+	Logins func() bool
+	Books  Books
 }
 
 // A Topology is an unchanging view of the sites in reach. The mesh's is one, and describes the methods.
@@ -38,6 +42,9 @@ type Topology interface {
 	Instance(site string) string
 	Session(site string) string
 	Attribute(site, key string) []byte
+	Neighbours(site string) []string
+	Boundary() mesh.Boundary
+	Bound(by, site string) (mesh.Bound, bool)
 	Path(from, to string) []string
 	Cost(from, to string) (time.Duration, bool)
 	PathCost(path []string) (time.Duration, bool)
@@ -60,7 +67,18 @@ type Site struct {
 	meters  map[string]*meter
 	// unreviewed holds the feeds whose sharers or terms have changed in this step.
 	unreviewed map[uint64]*feed
-	moves      uint64
+	// waiting holds the feeds that are to be reviewed at a later time.
+	waiting     map[uint64]*feed
+	moves, held uint64
+	// parsed holds the bounds that have been used, by their text.
+	parsed map[string]*filter.Filter
+
+	// accounts holds what logins owe, and unshared the tariffs whose price or users have changed in this step.
+	accounts map[string]*accrual
+	unshared map[*tariff]struct{}
+	specials map[specialKey]special
+	accruals uint64
+	billsDue bool
 	consuming
 	providing
 }
@@ -70,6 +88,8 @@ func New(config Config) *Site {
 	return &Site{
 		config: config, self: newOrigin(config.Name),
 		origins: map[string]*origin{}, peers: map[Link]*peer{}, meters: map[string]*meter{}, unreviewed: map[uint64]*feed{},
+		waiting: map[uint64]*feed{}, parsed: map[string]*filter.Filter{},
+		accounts: map[string]*accrual{}, unshared: map[*tariff]struct{}{}, specials: map[specialKey]special{},
 		consuming: consuming{
 			wants: map[string]*want{}, unreported: map[string]*want{}, retries: map[uint64]*claim{},
 			awaited: map[string]time.Time{}, outcomes: map[string]uint64{},
@@ -87,6 +107,11 @@ func (s *Site) Work() []Work {
 	if !s.stopped {
 		s.followUp()
 	}
+	s.apportion()
+	if s.billsDue {
+		s.billsDue = false
+		s.do(Post{})
+	}
 	work := s.work
 	s.work = nil
 	return work
@@ -95,10 +120,12 @@ func (s *Site) Work() []Work {
 func (s *Site) followUp() {
 	origins := inOrder(s.origins)
 	for busy := true; busy; {
-		busy = len(s.unreviewed) > 0
+		busy = len(s.unreviewed)+len(s.unshared) > 0
 		for _, o := range origins {
 			busy = s.seekWaiting(o) || busy
+			busy = s.keepReplaying(o) || busy
 		}
+		s.apportion()
 		for _, f := range drain(&s.unreviewed) {
 			s.review(f)
 		}
@@ -117,9 +144,15 @@ func (s *Site) followUp() {
 
 // Tick does what time brings. It is due several times a second, unless the site is Idle.
 func (s *Site) Tick() {
-	for _, c := range inOrderIf(s.retries, func(c *claim) bool { return !s.now.Before(c.retryAt) }) {
+	s.Audit()
+	for _, c := range inOrderIf(s.retries, func(c *claim) bool { return !s.now.Before(c.retryAt) || s.funded(c) }) {
 		s.enqueue(c)
 	}
+	for _, f := range inOrderIf(s.waiting, func(f *feed) bool { return !s.now.Before(f.reviewAt) }) {
+		delete(s.waiting, f.id)
+		f.challenged, s.unreviewed[f.id] = true, f
+	}
+	s.self.sweepReplays(s.now)
 	for _, g := range inOrderIf(s.orphans, func(g *grant) bool { return !s.now.Before(g.lapses) }) {
 		s.end(g)
 	}
@@ -127,6 +160,8 @@ func (s *Site) Tick() {
 		if !o.away.IsZero() && s.now.Sub(o.away) > forgetAfter && o.supply == nil && !o.puller.storing {
 			s.forget(o)
 		}
+		o.forgive(s.now)
+		o.sweepReplays(s.now)
 		s.considerMove(o)
 	}
 	for _, p := range s.peers {
@@ -143,6 +178,19 @@ type Advert struct {
 	// Offers changes with the offers, and is empty if there are none.
 	Offers  string `json:"offers,omitempty"`
 	Retains bool   `json:"retains,omitempty"`
+	// Priced says that some offer has a price, and Margin is what the site adds to those that it passes on.
+	Priced bool    `json:"priced,omitempty"`
+	Margin float64 `json:"margin,omitempty"`
+	// Revision says which notes and records the site can read.
+	Revision int `json:"revision,omitempty"`
+}
+
+// Revision is this release's. Sites before 1 take no replays, places or new prices.
+const Revision = 1
+
+// knows reports whether a site can read all that this one might send it.
+func (s *Site) knows(site string) bool {
+	return s.origins[site] != nil && s.origins[site].advert.Revision >= Revision
 }
 
 // AdvertKey names the attribute that holds a site's Advert.
@@ -156,10 +204,12 @@ func (s *Site) Survey(view Topology) (offered bool) {
 		if o.away.IsZero() && view.Instance(o.name) == "" {
 			o.away = s.now
 		}
+		o.routed = false
 	}
+	changed := map[string]*origin{}
 	for _, site := range view.Sites() {
 		var advert Advert
-		if site == s.config.Name || json.Unmarshal(view.Attribute(site, AdvertKey), &advert) != nil {
+		if site == s.config.Name || json.Unmarshal(view.Attribute(site, AdvertKey), &advert) != nil || advert.Margin < 0 || advert.Margin > MostMargin {
 			continue
 		}
 		offered = offered || advert.Offers != ""
@@ -167,15 +217,37 @@ func (s *Site) Survey(view Topology) (offered bool) {
 			s.origins[site] = newOrigin(site)
 		}
 		o, session := s.origins[site], view.Session(site)
-		if o.advert == advert && o.session == session && o.away.IsZero() {
-			continue
+		if o.advert != advert || o.session != session || !o.away.IsZero() {
+			o.advert, o.session, o.away, changed[site] = advert, session, time.Time{}, o
 		}
-		o.advert, o.session, o.away = advert, session, time.Time{}
+	}
+	for _, o := range inOrderIf(s.origins, func(o *origin) bool { return o.away.IsZero() }) {
+		if closedBy := s.closedBy(o); closedBy != o.closedBy {
+			o.closedBy, changed[o.name] = closedBy, o
+		}
+	}
+	s.enforceBounds(func(*origin) bool { return true })
+	for _, o := range inOrder(changed) {
 		for _, w := range inOrder(s.wants) {
-			s.claim(w, o)
+			if c := w.claims[o.name]; c != nil && o.closedBy != "" {
+				s.unclaim(c)
+			} else {
+				s.claim(w, o)
+			}
 		}
 	}
 	return offered
+}
+
+// closedBy returns the site whose boundary leaves this one's interests no path to an origin, or "".
+func (s *Site) closedBy(o *origin) string {
+	path := s.view.Path(s.config.Name, o.name)
+	for i := range path {
+		if s.closer(path[i:i+1], path[i+1:]) != "" && s.route(o, nil) == nil {
+			return path[i]
+		}
+	}
+	return ""
 }
 
 // Stop ends every commitment. The step that it is in is the last.
@@ -219,6 +291,8 @@ func inOrderIf[K cmp.Ordered, V any](m map[K]V, keep func(V) bool) (values []V) 
 	}
 	return values
 }
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
 
 func inOrder[K cmp.Ordered, V any](m map[K]V) []V { return inOrderIf(m, func(V) bool { return true }) }
 

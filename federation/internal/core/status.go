@@ -54,17 +54,29 @@ func (s *Site) Describe(c Commitment) wire.CommitmentStatus {
 	if g := s.grants[c.Grant]; g != nil {
 		status := describe(c.ID, g.item, g.terms, s.pathOf(g), g.consumer)
 		status.Since, status.Lapses = g.since, g.lapses
+		g.earns.describe(&status, g.id)
 		return status
 	}
 	f := c.feed
 	status := describe(c.ID, f.item, f.terms, f.supply.path, s.config.Name)
 	status.Provider, status.Since, status.Sharers, status.Breaches = f.supply.peer.site, f.since, len(f.sharers), f.excess
+	f.tariff.describe(&status, f.id)
 	for _, who := range f.sharers {
 		status.SharedBy = append(status.SharedBy, who.label())
 	}
 	slices.Sort(status.SharedBy)
 	status.SharedBy = status.SharedBy[:min(len(status.SharedBy), listedSharers)]
 	return status
+}
+
+// describe shows the tariff's price on one of its commitments, so that the prices in status add up to the bill.
+func (t *tariff) describe(status *wire.CommitmentStatus, id uint64) {
+	if t == nil {
+		return
+	}
+	if bearer := t.bearer(); bearer != id {
+		status.Terms.Price, status.PaidWith = 0, fmt.Sprintf("%s-%d", status.Consumer, bearer)
+	}
 }
 
 func describe(id string, it *Item, terms []float64, path []string, consumer string) wire.CommitmentStatus {

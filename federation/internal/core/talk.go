@@ -18,6 +18,9 @@ type talk struct {
 	below     []string
 	// resume asks for the latest of each key, which only a feed of the very same item has.
 	resume bool
+	// offer, last and hasty are as in a proposal.
+	offer       string
+	last, hasty bool
 	// via, if set, is a supply to use instead of the origin's own.
 	via *supply
 	// full reports whether accepting would take a slot that the site does not have. It may be nil.
@@ -25,9 +28,11 @@ type talk struct {
 	// reply takes each answer on its way down. It is nil once nobody waits for one.
 	reply func(answer)
 
-	id     uint64
-	asked  negotiation.Message
-	reason string // why upstream refused
+	id    uint64
+	asked negotiation.Message
+	// reason is why this site or one upstream is full, and detour says that it is not the origin.
+	reason string
+	detour bool
 	// While a proposal is out, these are what it was, where it went and what it would upgrade.
 	sent      negotiation.Message
 	supply    *supply
@@ -49,24 +54,52 @@ func (s *Site) fromBelow(t *talk, m negotiation.Message) {
 		t.answer(unsettled(fmt.Sprintf("site %s has no path to it just now", s.config.Name)))
 		return
 	}
+	if by := s.closer(append(slices.Clone(t.below), s.config.Name), from.path); by != "" {
+		t.answer(detour(fmt.Sprintf("its path passes a site that site %s keeps its interests from", by)))
+		return
+	}
 	t.asked = m
-	held, behind := from.holdings(t.item, m.Terms, t.resume)
+	held, behind := from.holdings(t, t.resume)
 	full := t.isFull()
 	if full {
-		t.reason = s.fullReason()
+		t.reason, t.detour = s.fullReason(), true
 	}
-	s.act(t, from, t.middleman.FromBelow(m, negotiation.Holdings{Commitments: held, Full: full}), behind)
+	action := t.middleman.FromBelow(m, negotiation.Holdings{Commitments: held, Full: full})
+	if action.Up && !t.hasty && priceOf(m.Terms) == 0 {
+		for _, c := range held {
+			if f := behind[c.ID][0]; f.quotes(t) {
+				terms := withPrice(m.Terms, f.price())
+				t.answer(answer{Message: m.Counter(withPrice(terms, f.price()*(1+t.middleman.Profit))), Menu: []quote{{f.offer, terms, true}}})
+				return
+			}
+		}
+	}
+	s.act(t, from, action, behind, answer{})
 }
 
-func (s *Site) act(t *talk, from *supply, action negotiation.Action, behind map[uint64][]*feed) {
+// quotes reports whether the feed's price is what the origin would come down to in a talk, so that it need not be asked.
+func (f *feed) quotes(t *talk) bool {
+	sameOffers := f.cheapestIn != "" && f.cheapestIn == t.origin.advert.Offers
+	return sameOffers && f.offer != "" && f.item.Kind == t.item.Kind && serves(f.terms, t.asked.Terms)
+}
+
+// act does what the middleman has decided. above is the answer that led to that, if one did.
+func (s *Site) act(t *talk, from *supply, action negotiation.Action, behind map[uint64][]*feed, above answer) {
 	feeds := behind[action.Commitment]
 	if !action.Up {
 		a := answer{Message: action.Message, feeds: feeds}
 		if a.Kind == negotiation.Accept && t.isFull() { // others took the last slots meanwhile
-			a.Kind, a.Outcome, t.reason = negotiation.Refuse, negotiation.Full, s.fullReason()
+			a.Kind, a.Outcome, t.reason, t.detour = negotiation.Refuse, negotiation.Full, s.fullReason(), true
 		}
 		if a.Kind != negotiation.Accept {
-			a.Reason = t.reason
+			a.Reason, a.Detour, a.Menu, a.Hint = t.reason, t.detour, above.Menu, above.Hint
+		}
+		if a.Kind == negotiation.Propose && above.Kind != negotiation.Propose { // there is only what is held
+			for _, feeds := range inOrder(behind) {
+				if f := feeds[0]; f != nil && len(feeds) == 1 {
+					a.Menu = append(a.Menu, quote{f.offer, f.terms, true})
+				}
+			}
 		}
 		t.answer(a)
 		return
@@ -83,6 +116,7 @@ func (s *Site) act(t *talk, from *supply, action negotiation.Action, behind map[
 		t.id = s.newID()
 	}
 	from.turns[t.item.key], from.peer.asked[t.id] = nil, t
+	action.Message.Terms = withPrice(action.Message.Terms, tidy(priceOf(action.Message.Terms)))
 	t.sent, t.supply, t.upgrading = action.Message, from, nil
 	if action.Commitment != 0 {
 		t.upgrading = feeds[0]
@@ -91,6 +125,7 @@ func (s *Site) act(t *talk, from *supply, action negotiation.Action, behind map[
 	s.send(from.peer, Note{Propose: &proposal{
 		ID: t.id, Origin: t.origin.name, Carry: t.item.Kind, Filter: t.item.Filter.Canonical(), Per: t.item.Per,
 		Upgrade: action.Commitment, Resume: t.resume, Below: append(slices.Clone(t.below), s.config.Name), Message: action.Message,
+		Offer: t.offer, Last: t.last, Hasty: t.hasty,
 	}})
 }
 
@@ -106,11 +141,13 @@ func (s *Site) fromAbove(p *peer, a answer) error {
 	switch {
 	case !slices.Contains(outcomes, a.Outcome):
 		return fmt.Errorf("an answer with the outcome %.20q", a.Outcome)
+	case len(a.Menu) > MaxOffers || slices.ContainsFunc(a.Menu, func(q quote) bool { return !sound(q.Terms) || len(q.Offer) > maxName }):
+		return errors.New("an answer with offers that make no sense")
 	case a.Kind == negotiation.Refuse:
-		a.Terms = nil
+		a.Terms, a.Menu = nil, nil
 	case a.Kind != negotiation.Accept && a.Kind != negotiation.Propose || !sound(a.Terms):
 		return fmt.Errorf("an answer of kind %.20q with the terms %.3v", a.Kind, a.Terms)
-	case a.Kind == negotiation.Accept && (!slices.Equal(a.Terms, t.sent.Terms) || !soundPath(a.Path)):
+	case a.Kind == negotiation.Accept && (!slices.Equal(a.Terms, t.sent.Terms) || !soundPath(a.Path) || len(a.Bounds) > maxPath):
 		return errors.New("an acceptance of what was not proposed")
 	}
 	s.conclude(t, a)
@@ -130,85 +167,33 @@ func (s *Site) conclude(t *talk, a answer) {
 	switch {
 	case a.Kind != negotiation.Accept:
 	case served == nil:
-		from.path, served, t.id = a.Path, s.hold(from, t.id, t.item, a.Terms), 0
+		s.takePath(from, a.Path, a.Bounds)
+		served, t.id = s.hold(t, a.Terms), 0
+		if a.Cheapest {
+			served.cheapestIn = t.origin.advert.Offers
+		}
 	case served.terms == nil:
 		a = unsettled(endedInUpgrade)
 	default:
 		s.setTerms(served, a.Terms)
+	}
+	if a.Detour && t.via == nil && s.shun(t.origin, from.peer.site) {
+		a = unsettled(a.Reason)
 	}
 
 	if a.Retry || a.Kind == negotiation.Refuse && a.Outcome == "" {
 		t.answer(a)
 	} else if t.reply != nil {
 		if a.Reason != "" {
-			t.reason = a.Reason
+			t.reason, t.detour = a.Reason, a.Detour
 		}
-		held, behind := from.holdings(t.item, t.asked.Terms, t.resume || a.Kind == negotiation.Accept)
+		held, behind := from.holdings(t, t.resume || a.Kind == negotiation.Accept)
 		behind[0] = []*feed{served}
-		s.act(t, from, t.middleman.FromAbove(a.Message, negotiation.Holdings{Commitments: held}), behind)
+		s.act(t, from, t.middleman.FromAbove(a.Message, negotiation.Holdings{Commitments: held}), behind, a)
 	}
 	for _, next := range waiting {
 		if next.reply != nil {
 			s.fromBelow(next, next.asked)
 		}
 	}
-}
-
-// A seek is a negotiation that this site begins: it is the client, and the first middleman too.
-type seek struct {
-	talk
-	terms negotiation.Concession
-	// done takes the acceptance, or a refusal with its reason.
-	done func(answer)
-}
-
-func (s *Site) begin(k *seek) {
-	supply := s.supplyFor(&k.talk)
-	if supply == nil {
-		k.done(unsettled("no link leads to it"))
-		return
-	}
-	// Nothing is gained by haggling over a feed that is already paid for.
-	opening := k.terms
-	held, _ := supply.holdings(k.item, opening.Reservation, k.resume)
-	if i := slices.IndexFunc(held, func(c negotiation.Commitment) bool {
-		return c.Terms.Satisfies(withPrice(opening.Ideal, opening.Reservation[issuePrice]))
-	}); i >= 0 {
-		opening.Ideal = withPrice(opening.Ideal, held[i].Terms[issuePrice])
-	}
-
-	client := negotiation.Client{Strategy: inCents{opening}, Scale: scale}
-	k.middleman, k.id, k.reason = negotiation.Middleman{Scale: scale}, 0, ""
-	k.reply = func(a answer) {
-		a.Message = client.Step(a.Message)
-		if a.Kind == negotiation.Propose {
-			s.fromBelow(&k.talk, a.Message)
-		} else {
-			s.finish(k, a, client.Closest())
-		}
-	}
-	hops := len(supply.path) + 1
-	s.fromBelow(&k.talk, client.Open(hops, hops*ticksPerHop))
-}
-
-func (s *Site) finish(k *seek, a answer, closest negotiation.Proposal) {
-	limit := k.terms.Reservation
-	switch {
-	case a.Kind == negotiation.Accept || a.Retry:
-	case a.Reason != "":
-		if a.Outcome != "" {
-			a.Outcome = negotiation.Full
-		}
-	case k.terms.Ideal[issueRate] != limit[issueRate]:
-		// A client never goes back on a rate that it has been offered, though a lower one may come cheaper.
-		k.terms.Ideal = withPrice(limit, 0)
-		s.begin(k)
-		return
-	case closest == nil || closest.Satisfies(limit):
-		a = unsettled("the negotiation ran out of time")
-	default:
-		a.Reason = shortfall(limit, closest)
-	}
-	k.reply = nil
-	k.done(a)
 }

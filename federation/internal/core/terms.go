@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strings"
@@ -23,12 +24,16 @@ const (
 	everyMessage = 1e9
 	// ticksPerHop gives a negotiation five round trips.
 	ticksPerHop = 10
+	// priceSlack is the most by which two prices that are the same can differ.
+	priceSlack = 1e-9
 )
 
 // The bounds on all terms. The price is in credits an hour.
 const (
 	MostPrice = 1e9
 	MostDelay = 24 * time.Hour
+	// MostMargin bounds a relay's mark-up.
+	MostMargin = 100
 )
 
 // scale weighs the issues against each other when offers are compared.
@@ -53,6 +58,23 @@ func sound(terms negotiation.Proposal) bool {
 		terms[issueDelay] >= 0 && terms[issueDelay] <= float64(MostDelay.Milliseconds())
 }
 
+func priceOf(terms negotiation.Proposal) float64 { return terms[issuePrice] }
+
+func samePrice(a, b float64) bool { return math.Abs(a-b) <= priceSlack }
+
+// tidy takes off the error that marking a price up and down has left.
+func tidy(price float64) float64 {
+	if rounded := math.Round(price*1e8) / 1e8; math.Abs(rounded-price) <= 1e-14*max(price, 1) {
+		return rounded
+	}
+	return price
+}
+
+// serves reports whether terms are no worse than those needed, whatever their price.
+func serves(terms, need negotiation.Proposal) bool {
+	return terms[issueRate:].Satisfies(need[issueRate:])
+}
+
 func rateOf(terms negotiation.Proposal) float64 {
 	if rate := -terms[issueRate]; rate < everyMessage {
 		return rate
@@ -72,22 +94,16 @@ func agreed(origin string, terms negotiation.Proposal) wire.Agreed {
 	return wire.Agreed{Site: origin, Rate: rateOf(terms), Delay: wire.Duration(delayOf(terms)), Price: terms[issuePrice]}
 }
 
-// strategy is how a subscriber bargains. It starts from its best rate and no
-// price, and allows the whole delay at once, since batching is its purpose.
-func strategy(terms wire.Terms) negotiation.Concession {
-	least := terms.Rate
-	if terms.Rate > 0 && terms.LeastRate > 0 {
-		least = terms.LeastRate
+// limitsOf returns the best and the worst that a subscriber's terms name, for a kind of feed. Without a range it allows
+// the whole delay at once, since batching is its purpose.
+func limitsOf(terms wire.Terms, kind Kind) negotiation.Concession {
+	if kind != Thinned {
+		terms.Rate, terms.LeastRate = 0, 0
 	}
 	return negotiation.Concession{
-		Ideal:       propose(0, terms.Rate, time.Duration(terms.Delay)),
-		Reservation: propose(max(terms.Price, 0), least, time.Duration(terms.Delay)),
+		Ideal:       propose(terms.LeastPrice, terms.Rate, time.Duration(*cmp.Or(terms.LeastDelay, &terms.Delay))),
+		Reservation: propose(max(terms.Price, 0), cmp.Or(terms.LeastRate, terms.Rate), time.Duration(terms.Delay)),
 	}
-}
-
-// upTo is how a site bargains for a feed in the place of one with these terms.
-func upTo(terms negotiation.Proposal) negotiation.Concession {
-	return negotiation.Concession{Ideal: withPrice(terms, 0), Reservation: terms}
 }
 
 // inCents is a strategy whose prices on the way are whole cents, so that what is agreed reads well.

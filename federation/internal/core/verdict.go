@@ -2,7 +2,6 @@ package core
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,8 @@ type Verdict struct {
 	Agreed   []wire.Agreed `json:"agreed,omitempty"`
 	Refusals []string      `json:"refusals,omitempty"`
 	Warnings []string      `json:"warnings,omitempty"`
+	// Replays says that some site is replaying its past.
+	Replays bool `json:"replays,omitempty"`
 }
 
 // Await asks for an Answer, once every site in reach has answered for an interest, or has had its time.
@@ -24,7 +25,7 @@ func (s *Site) Await(id string) {
 }
 
 func (s *Site) answerAll() {
-	for _, id := range slices.Sorted(maps.Keys(s.awaited)) {
+	for _, id := range sortedKeys(s.awaited) {
 		s.answer(id)
 	}
 }
@@ -37,10 +38,14 @@ func (s *Site) answer(id string) {
 	}
 	var v Verdict
 	var timeout time.Duration
-	if w := s.wants[id]; w != nil {
+	w := s.wants[id]
+	if w != nil {
 		v, timeout = s.judge(w)
 	}
 	if s.now.Sub(since) >= timeout {
+		if w != nil {
+			w.answered, w.unreplayed = true, nil
+		}
 		delete(s.awaited, id)
 		s.do(Answer{id, v})
 	}
@@ -51,8 +56,12 @@ func (s *Site) judge(w *want) (v Verdict, timeout time.Duration) {
 	for _, c := range inOrder(w.claims) {
 		o := c.origin
 		switch {
-		case c.served() && (c.item.Kind != Retained || o.puller.position != nil):
-			v.Agreed = append(v.Agreed, agreed(o.name, c.terms))
+		case c.served() && (c.item.Kind != Retained || o.puller.position != nil) && w.history.settledWith(o):
+			terms := s.agreedBy(c)
+			v.Agreed = append(v.Agreed, terms)
+			if terms.Bound != "" {
+				v.Warnings = append(v.Warnings, fmt.Sprintf("the feed from site %s is bounded: it has only what matches %s", o.name, terms.Bound))
+			}
 			if w.durable() && c.item.Kind != Retained {
 				v.Warnings = append(v.Warnings, fmt.Sprintf(
 					"site %s retains nothing, so what it publishes during an outage is lost; start it with --retain", o.name))
@@ -66,14 +75,35 @@ func (s *Site) judge(w *want) (v Verdict, timeout time.Duration) {
 				fmt.Sprintf("site %s has not agreed yet, and its messages start when it does: %s", o.name, c.pending), ": "))
 		}
 	}
+	for _, o := range inOrderIf(s.origins, func(o *origin) bool { return o.closedBy != "" && o.closedBy != s.config.Name && o.away.IsZero() }) {
+		if o.advert.Offers != "" {
+			v.Warnings = append(v.Warnings, fmt.Sprintf("no messages come from site %s: site %s passes no interests on to it", o.name, o.closedBy))
+		}
+	}
+	v.Warnings, v.Replays = append(v.Warnings, w.unreplayed...), w.history != nil && len(w.history.claims) > 0
 	return v, timeout
+}
+
+// settledWith reports whether a want, which may be nil, waits for no answer from an origin.
+func (w *want) settledWith(o *origin) bool {
+	return w == nil || w.claims[o.name] == nil || w.claims[o.name].served()
+}
+
+// agreedBy returns the terms of a claim that is served.
+func (s *Site) agreedBy(c *claim) wire.Agreed {
+	terms := agreed(c.origin.name, c.terms)
+	if f := c.feeds[0]; f.offer == c.offer && c.offer != "" {
+		terms.Price = min(terms.Price, f.price())
+	}
+	terms.Bound = s.boundOf(c)
+	return terms
 }
 
 // report tells a subscriber its terms, if they have changed.
 func (s *Site) report(w *want) {
 	var now []wire.Agreed
 	for _, c := range inOrderIf(w.claims, (*claim).served) {
-		now = append(now, agreed(c.origin.name, c.terms))
+		now = append(now, s.agreedBy(c))
 	}
 	if !slices.Equal(now, w.told) && w.in.Notices && s.wants[w.in.ID] == w {
 		s.do(Notify{Interest: w.in, Notice: wire.Notice{Kind: wire.NoticeAgreed, Agreed: now}})

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -17,11 +18,6 @@ type (
 	Send struct {
 		Link Link
 		Note Note
-	}
-	// Close ends a link. LinkDown must follow.
-	Close struct {
-		Link   Link
-		Reason error
 	}
 	// Read sends the page of this site's own stream that answers a pull, in place of the reader's last.
 	Read struct {
@@ -42,6 +38,12 @@ type (
 		// Hold is how long this site may keep a message back. Rate is for a thinned item.
 		Hold time.Duration
 		Rate float64
+		// Allowance, if set, is shared with the consumer's other grants under the same offer.
+		Allowance Allowance
+		// Within, if set, is a filter that the item lies within, and that must hold even if the item's is too costly to try.
+		Within *filter.Filter
+		// Places says that the consumer can be told each message's place in the origin's stream.
+		Places bool
 	}
 	// Withdraw ends that.
 	Withdraw struct{ Grant string }
@@ -49,6 +51,26 @@ type (
 	Resume struct{ Grant, From string }
 	// Settle asks for a call of Settled, once all that was sorted without the grants served so far has been queued.
 	Settle struct{ Through uint64 }
+)
+
+// An Allowance is the rate of one offer to one consumer.
+type Allowance struct {
+	Consumer, Offer string
+	Rate            float64
+}
+
+// For an interest's replay of an origin.
+type (
+	// Replay has the origin's live messages held back, while the caller calls Fetch for its past, and last of all Joined.
+	Replay struct {
+		Interest *interest.Interest
+		Origin   string
+	}
+	// Replayed answers a Fetch. With no page, it ends the replay.
+	Replayed struct {
+		Interest, Origin string
+		Page             *Page
+	}
 )
 
 // For an origin.
@@ -85,7 +107,7 @@ type (
 		Interest *interest.Interest
 		Origin   string
 		Notice   wire.Notice
-		// Barred says that the origin has stopped serving the filter, which even a subscriber with no notices must hear.
+		// Barred says that the origin does not serve the filter, which even a subscriber with no notices must hear.
 		Barred bool
 	}
 	// Answer ends an Await.
@@ -93,6 +115,8 @@ type (
 		Interest string
 		Verdict  Verdict
 	}
+	// Post asks for the Bills to be posted soon.
+	Post struct{}
 	// Log is a line for the log.
 	Log struct {
 		Level   slog.Level

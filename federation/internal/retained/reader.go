@@ -31,10 +31,13 @@ type Reader struct {
 	Store  *stream.Store
 	Stream node.Retained
 
-	cursor *stream.Cursor
-	at     core.Position
+	// used is cursor, once that has been read from.
+	cursor, used *stream.Cursor
+	at           core.Position
 	// replaced says that the sequence of at belongs to another stream.
 	replaced bool
+	// last is the end of the stream, as History last found it.
+	last uint64
 }
 
 // Close lets go of the reader's consumer.
@@ -51,22 +54,36 @@ func (r *Reader) Read(ctx context.Context, after *core.Position, wanted func(fil
 	if after == nil {
 		return r.end(ctx)
 	}
-	fresh := r.cursor == nil || r.at != *after
-	if fresh {
+	if r.cursor == nil || r.at != *after {
 		if err := r.open(ctx, *after); err != nil {
 			return core.Page{}, fmt.Errorf("read the retained stream: %w", err)
 		}
 	}
-	poll, cancel := context.WithTimeout(ctx, longPoll)
+	page, err := r.fill(ctx, longPoll, wanted, func(page core.Page, d stream.Delivery) bool {
+		return d.Pending == 0 && (len(page.Messages) > 0 || page.Gap != "")
+	})
+	if err != nil {
+		return core.Page{}, fmt.Errorf("read the retained stream: %w", err)
+	}
+	page.Next = r.at
+	return page, ctx.Err()
+}
+
+// fill reads on until the page is full, has enough, or has had its time.
+func (r *Reader) fill(
+	ctx context.Context, wait time.Duration, wanted func(filter.Message) bool, enough func(core.Page, stream.Delivery) bool,
+) (page core.Page, _ error) {
+	poll, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	var page core.Page
+	fresh := r.used != r.cursor
+	r.used = r.cursor
 	for size, scanned := 0, 0; size < pageBytes && scanned < pageScan && len(page.Messages) < batch.MaxAttached; scanned++ {
 		msg, err := r.cursor.Next(poll)
 		if err != nil {
 			if poll.Err() == nil {
 				r.Close() // the stream may have been replaced, which only open notices
 				if fresh && scanned == 0 {
-					return core.Page{}, fmt.Errorf("read the retained stream: %w", err)
+					return core.Page{}, err
 				}
 			}
 			break
@@ -75,16 +92,15 @@ func (r *Reader) Read(ctx context.Context, after *core.Position, wanted func(fil
 		if m, ok := r.Stream.Decode(msg.Subject, msg.Header, msg.Data); ok && wanted(m) {
 			if batch.Size(m) > batch.MaxRecord-2*pageBytes {
 				page.Gap = "a message was too large for a link"
-				continue
+			} else {
+				page.Messages, size = append(page.Messages, m), size+batch.Size(m)
 			}
-			page.Messages, size = append(page.Messages, m), size+batch.Size(m)
 		}
-		if msg.Delivery.Pending == 0 && (len(page.Messages) > 0 || page.Gap != "") {
+		if enough(page, msg.Delivery) {
 			break
 		}
 	}
-	page.Next = r.at
-	return page, ctx.Err()
+	return page, nil
 }
 
 func (r *Reader) advance(d stream.Delivery, page *core.Page) {

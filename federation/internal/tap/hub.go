@@ -156,6 +156,7 @@ func (h *Hub) unpack(data []byte) {
 				feeds = append(feeds, feed)
 			}
 		}
+		m.Sequence = in.Uint()
 		m.Message = batch.ReadBody(&in)
 		if in.Err() == nil {
 			h.sink.Take(&m, feeds)

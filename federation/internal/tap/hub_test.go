@@ -43,7 +43,7 @@ func TestAHubTakesOnlyWholeRunsAndNoticesEachLossOnce(t *testing.T) {
 			holder := &node.Node{Name: "holder", Kernel: node.Kernel{Interests: new(interest.Table)}}
 			h := &Hub{node: holder, sink: &got, members: map[string]*member{}}
 			for _, number := range c.arrive {
-				run := batch.AppendBody(packed.Int(nil, 0), filter.Message{Payload: []byte{"aabbcc"[number-1]}})
+				run := batch.AppendBody(packed.Uint(packed.Int(nil, 0), 0), filter.Message{Payload: []byte{"aabbcc"[number-1]}})
 				from, to := 0, 2
 				if number%2 == 0 {
 					from, to = 2, len(run)

@@ -114,7 +114,7 @@ func (s *sender) Take(m *interest.Message, matched []*interest.Interest) {
 	for _, in := range matched {
 		s.backlog = packed.Bytes(s.backlog, in.ID)
 	}
-	s.backlog = batch.AppendBody(s.backlog, m.Message)
+	s.backlog = batch.AppendBody(packed.Uint(s.backlog, m.Sequence), m.Message)
 	loop.Ring(s.wake)
 }
 

@@ -1,4 +1,4 @@
-// Package wider finds, among many filters, the few that might include a given one.
+// Package wider finds, among many filters, the few that might include a given one, or lie within it.
 package wider
 
 import (
@@ -36,18 +36,22 @@ type Index[T Entry] struct {
 }
 
 // Add adds an entry.
-func (ix *Index[T]) Add(entry T) {
+func (ix *Index[T]) Add(entry T) { ix.add(entry, home(entry.Filter())) }
+
+func (ix *Index[T]) add(entry T, anchors []anchor) {
 	if ix.anchored == nil {
 		ix.anchored = map[anchor][]T{}
 	}
-	for _, a := range home(entry.Filter()) {
+	for _, a := range anchors {
 		ix.anchored[a] = append(ix.anchored[a], entry)
 	}
 }
 
 // Remove undoes Add.
-func (ix *Index[T]) Remove(entry T) {
-	for _, a := range home(entry.Filter()) {
+func (ix *Index[T]) Remove(entry T) { ix.remove(entry, home(entry.Filter())) }
+
+func (ix *Index[T]) remove(entry T, anchors []anchor) {
+	for _, a := range anchors {
 		if i := slices.Index(ix.anchored[a], entry); i >= 0 {
 			ix.anchored[a] = slices.Delete(ix.anchored[a], i, i+1)
 		}
@@ -58,13 +62,13 @@ func (ix *Index[T]) Remove(entry T) {
 }
 
 // Covering returns the usable entries that each include want. If there are
-// none, it returns as together some whose union does, if it finds them.
-func (ix *Index[T]) Covering(want *filter.Filter, usable func(T) bool) (each, together []T) {
+// none, it returns as together some pieces whose union does, if it finds them.
+func (ix *Index[T]) Covering(want *filter.Filter, usable, piece func(T) bool) (each, together []T) {
 	if len(ix.anchored) == 0 {
 		return nil, nil
 	}
 	var candidates []T
-	for _, a := range append(slices.Concat(demands(want)...), anchor{}) {
+	for _, a := range everywhere(want) {
 		near := ix.anchored[a]
 		for _, entry := range near[:min(len(near), maxCandidates)] {
 			if len(candidates) < 2*maxCandidates && usable(entry) && !slices.Contains(candidates, entry) {
@@ -80,7 +84,11 @@ func (ix *Index[T]) Covering(want *filter.Filter, usable func(T) bool) (each, to
 	if len(each) > 0 {
 		return each, nil
 	}
-	together = candidates[:min(len(candidates), maxTogether)]
+	for _, entry := range candidates {
+		if len(together) < maxTogether && piece(entry) {
+			together = append(together, entry)
+		}
+	}
 	if !cover(together, want) {
 		return nil, nil
 	}

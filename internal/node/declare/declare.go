@@ -98,8 +98,6 @@ func (s *service) specify(caller access.Caller, request wire.Declare) (interest.
 		err = wire.Errorf(wire.CodeBadRequest, "the lease is %v; it must be from %v to %v", spec.Lease, leastLease, mostLease)
 	case len(spec.Name) > maxName:
 		err = wire.Errorf(wire.CodeBadRequest, "the name has %d bytes; it may have %d", len(spec.Name), maxName)
-	case !spec.Replay.IsZero() && !s.Replays:
-		err = errors.New("there is nothing to replay, because this broker keeps no messages; start it with --retain")
 	case !spec.Replay.IsZero() && space != wire.Events:
 		err = errors.New("only events are retained, so only they can be replayed")
 	default:

@@ -43,3 +43,15 @@ func Agreement(ctx context.Context, c Caller, id string) (string, error) {
 	agreement, err := call[wire.Agreement](ctx, c, wire.AgreementSubject, wire.Named{ID: id})
 	return agreement.Document, err
 }
+
+// EndCommitment ends a commitment between sites.
+func EndCommitment(ctx context.Context, c Caller, id string) error {
+	_, err := call[wire.Empty](ctx, c, wire.EndCommitmentSubject, wire.Named{ID: id})
+	return err
+}
+
+// Reprice sets the price of a commitment that the site gives, in credits an hour.
+func Reprice(ctx context.Context, c Caller, id string, price float64) error {
+	_, err := call[wire.Empty](ctx, c, wire.RepriceSubject, wire.Reprice{ID: id, Price: &price})
+	return err
+}

@@ -30,6 +30,8 @@ type Config struct {
 	Linked, Logins func() bool
 	// MayTrade reports whether one of this site's owners still may.
 	MayTrade func(owner string) bool
+	// Barred, if set, says why another site may buy nothing here, or returns nil.
+	Barred func(site string) error
 	// Lease is how long an attended task outlives its owner's last call.
 	Lease time.Duration
 	// Grace is the least time that a seller gets to deliver.

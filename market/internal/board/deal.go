@@ -192,6 +192,7 @@ func (b *Board) start(d *Deal) {
 func (b *Board) track(d *Deal) {
 	b.deals[d.ID] = d
 	b.dealLog.ReplaceOrInsert(d)
+	b.pledge(d, +1)
 	for i, part := range d.Parts {
 		if d.State == wire.DealHeld && !part.Result.Stored() && d.Sales[part.Sale].Site == "" {
 			b.enqueue(d, i)
@@ -274,6 +275,7 @@ func (b *Board) release(d *Deal, reason string, sellerLeft bool) {
 
 // close drops the jobs of a deal that has ended, and ends the offers that it used up.
 func (b *Board) close(d *Deal, state string) {
+	b.pledge(d, -1)
 	d.State, b.dirty[d.task] = state, true
 	b.recordDeal(d, state)
 	if d.untold() {

@@ -24,6 +24,13 @@ func (b *Board) hold(d *Deal) error {
 		leg(buyer, ledger.Available, d.Loan-d.price()), leg(buyer, ledger.Loans, -d.Loan), leg(buyer, ledger.Held, d.price()))
 }
 
+// pledge counts another site's order against its credit while it is held, or with a sign of -1 stops that.
+func (b *Board) pledge(d *Deal, sign int64) {
+	if d.State == wire.DealHeld && d.task.Site != "" {
+		b.config.Book.Pledge(d.task.Site, ledger.ForOrders, sign*int64(d.price()))
+	}
+}
+
 // pay and refund share a key, so the book itself allows a deal only one of them.
 func settleKey(d *Deal) string { return "settle/" + d.ID }
 

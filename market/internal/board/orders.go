@@ -1,6 +1,7 @@
 package board
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -111,10 +112,23 @@ func (b *Board) Told(id string, sale int) {
 // GuestID is the ID of the task that stands here for another site's order.
 func GuestID(site, order string) string { return site + "/" + order }
 
+// A Credit is what another site may owe this one. With a Refusal it may buy nothing.
+type Credit struct {
+	Limited bool
+	Most    client.Credits
+	Refusal error
+}
+
 // Host takes another site's order, if it is new, and says how it stands.
-func (b *Board) Host(site string, order Order) OrderState {
+func (b *Board) Host(site string, order Order, credit Credit) OrderState {
 	b.Tick()
 	if b.tasks[GuestID(site, order.ID)] == nil {
+		if credit.Refusal != nil {
+			return OrderState{Failure: credit.Refusal.Error()}
+		}
+		if left := credit.Most - client.Credits(b.config.Book.Owed(site)); credit.Limited && order.Price > max(left, 0) {
+			return OrderState{Failure: fmt.Sprintf("site %s has only %s of its credit left, and the price is %s", site, max(left, 0), order.Price)}
+		}
 		if state := b.accept(site, order); state.Failure != "" {
 			return state
 		}

@@ -145,6 +145,9 @@ func (b *Board) guest(site string, agent Agent) (*Task, mql.Query, error) {
 func (b *Board) Bids(site string, agent Agent, step int) (bids []Bid, closest string) {
 	b.Tick()
 	r, query, err := b.guest(site, agent)
+	if err == nil && site != b.config.Site && b.config.Barred != nil {
+		err = b.config.Barred(site)
+	}
 	if err != nil {
 		return nil, err.Error()
 	}

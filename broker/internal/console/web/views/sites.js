@@ -28,6 +28,7 @@ export function showSites({ root, may, signal }) {
       card("Map", drawMap(status.site, sites.paths?.map(({ path }) => path ?? []) ?? [], linesOf(status.site, sites, groups), Math.max(320, body.clientWidth - 40)),
         h("p", { class: "legend" }, ["link", "feed", "chain"].map((kind) => h("span", { class: kind }, kind === "chain" ? "object chain" : kind)))),
       may("admin") && card("Links", listLinks(sites)),
+      may("admin") && card("What each site may have", listBoundary(sites)),
       may("admin") && card("Commitments", listCommitments(sites)),
       h("div", { class: "split even" }, card("Object chains", listChains(groups)),
         card("Cheapest paths", table(["Site", "Path", "#Round trip"], (sites.paths ?? []).map(({ site, path, cost_ms }) =>
@@ -84,13 +85,21 @@ function listLinks({ links, peers }) {
 }
 
 /** @param {Wire.SitesStatus} sites */
+function listBoundary({ boundary }) {
+  return table(["Site", "Events", "Open", "#Credit", "#Owes"], (boundary ?? []).map(({ site, see, open, credit, owes }) => [
+    h("b", {}, site), see ? h("code", {}, clip(see, 160)) : "all", open?.join(", ") || "nothing else",
+    typeof credit === "number" ? credits(credit) : "–", credits(owes),
+  ]));
+}
+
+/** @param {Wire.SitesStatus} sites */
 function listCommitments({ commitments, given, held }) {
   if (!commitments?.length) return empty("No feeds", "Subscribe at one site to what is published at another, and they agree on a feed.", "coppice sub 'delay > 30' --rate 10 --delay 1s");
   return [
-    table(["Filter", "Path", "Kind", "Terms", "#Sharers", "#Breaches"], commitments.toSorted((a, b) => a.filter.localeCompare(b.filter) || a.id.localeCompare(b.id)).map(({ filter, path, kind, terms, per, lapses, sharers, breaches }) => [
+    table(["Filter", "Path", "Kind", "Terms", "#Sharers", "#Breaches"], commitments.toSorted((a, b) => a.filter.localeCompare(b.filter) || a.id.localeCompare(b.id)).map(({ filter, path, kind, terms, per, paid_with, lapses, sharers, breaches }) => [
       h("code", {}, clip(filter, 160)), path?.join(" → "), [badge(kind, kind === "thinned" ? "plain" : "good"), lapses && badge("cut off", "warn")],
       [terms.rate && rate(terms.rate) + (per ? ` per ${per.join(", ")}` : ""), terms.delay && `within ${terms.delay}`,
-        terms.price && `${credits(terms.price)} an hour`].filter(Boolean).join(", ") || "at once, free",
+        terms.price && `${credits(terms.price)} an hour`, paid_with && "paid with another feed"].filter(Boolean).join(", ") || "at once, free",
       sharers ? count(sharers) : "–", breaches ? badge(count(breaches), "bad") : "0",
     ])),
     given + held > commitments.length && h("p", { class: "note" }, `These are the first of ${count(given + held)}.`),

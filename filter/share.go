@@ -131,29 +131,27 @@ func (m *Matcher[T]) settle() {
 	p.charges = p.charges[:0]
 }
 
-// audit defers each filter whose work was left undone. If the purse is overdrawn, it also defers those that the message
-// cost anything for, payer by payer from the dearest, until the message has earned what the rest cost.
+// audit defers the filters that the message cost anything for, of each payer that has had work left undone. If the purse
+// is overdrawn it does so for others too, from the dearest, until the message has earned what the rest cost.
 func (m *Matcher[T]) audit() {
-	type debt struct {
-		payer  string
-		undone bool
-	}
 	var debtors []*entry
-	debts, owed := map[*entry]debt{}, map[string]int{}
+	owed, over := map[string]int{}, map[string]bool{}
+	payers := map[*entry]string{}
 	for _, c := range m.purse.charges {
 		if !c.undone && c.clauses() > mostDebtors {
 			continue
 		}
 		c.eachEntry(func(e *entry) {
-			d, known := debts[e]
+			payer, known := payers[e]
 			if !known {
-				d.payer, debtors = m.payerOf(e), append(debtors, e)
+				payer = m.payerOf(e)
+				payers[e], debtors = payer, append(debtors, e)
 			}
-			debts[e] = debt{d.payer, d.undone || c.undone}
-			owed[d.payer] += (c.steps + c.clauses() - 1) / c.clauses()
+			owed[payer] += (c.steps + c.clauses() - 1) / c.clauses()
+			over[payer] = over[payer] || c.undone
 		})
 	}
-	over, rest := map[string]bool{}, m.purse.charged
+	rest := m.purse.charged
 	dearestFirst := func(a, b string) int { return cmp.Or(owed[b]-owed[a], strings.Compare(a, b)) }
 	for _, payer := range slices.SortedFunc(maps.Keys(owed), dearestFirst) {
 		if m.purse.balance >= 0 || rest <= m.purse.earned || owed[payer] <= slightSteps {
@@ -162,9 +160,9 @@ func (m *Matcher[T]) audit() {
 		over[payer], rest = true, rest-owed[payer]
 	}
 	for _, e := range debtors {
-		if d := debts[e]; d.undone || over[d.payer] {
+		if payer := payers[e]; over[payer] {
 			for member := e.members.(*member[T]); member != nil; member = member.next {
-				m.deferred = append(m.deferred, Deferral[T]{member.value, d.payer})
+				m.deferred = append(m.deferred, Deferral[T]{member.value, payer})
 			}
 		}
 	}

@@ -102,7 +102,7 @@ func TestIdleTimeAndSmallSharesDeferNobody(t *testing.T) {
 func TestOneLargeMessageDefersWhatItCannotPayFor(t *testing.T) {
 	t.Parallel()
 	c := newCommons()
-	c.add(t, "patterns", 1000, `text matches "[x-z]{2}[^N]"`)
+	c.add(t, "patterns", 1000, `text matches "[x-z]{20}[^N]"`)
 	c.add(t, "functions", 1000, `len(lower(text)) + N == 0`)
 	c.add(t, "ann", 1, `text matches "[p-s]{9}"`)
 	c.add(t, "bob", 1, `text  matches "[p-s]{9}"`)

@@ -112,7 +112,8 @@ var crossingFilters = []crossingFilter{
 	{name: "all", source: "true", user: "subscriber", matches: func(sent) bool { return true }},
 	{name: "bounded", source: "true", user: "bounded", matches: func(m sent) bool { return m.header.Get("Region") == "eu" }},
 	{name: "thinned", source: `$header["Case"] != nil`, user: "subscriber", thinned: true, matches: func(sent) bool { return true }},
-	{name: "costly", source: "none(a, any(b, # == -1))", user: "subscriber", matches: func(m sent) bool { return m.lists }},
+	// On the long lists it takes more than its share, so from there on it lags.
+	{name: "costly", source: "none(a, any(b, # == -1 || # == -2 || # == -3 || # == -4 || # + 1 == 0 || # + 2 == 0 || # + 3 == 0 || # + 4 == 0))", user: "subscriber", matches: func(m sent) bool { return m.lists }},
 }
 
 // tooCostly runs out of steps on the message with long lists, and matches a probe.

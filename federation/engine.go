@@ -187,7 +187,7 @@ func (e *engine) run(ctx context.Context) {
 func (e *engine) do(work core.Work) {
 	switch w := work.(type) {
 	case core.Send:
-		e.links[w.Link].send(w.Note)
+		e.send(e.links[w.Link], w.Note)
 	case core.Post:
 		loop.Ring(e.billsDue)
 	case core.Replay:
@@ -199,7 +199,7 @@ func (e *engine) do(work core.Work) {
 	case core.Serve:
 		e.serve(w)
 	case core.Withdraw:
-		e.withdraw(w.Grant)
+		e.withdrawInTurn(w.Grant)
 	case core.Resume:
 		e.outlet.resume(w)
 	case core.Settle:
@@ -255,7 +255,7 @@ func (e *engine) serve(w core.Serve) {
 		return
 	}
 	if w.Item.Kind == core.Retained {
-		l.addRetained(w, e.limits)
+		l.addRetained(e.ctx, w, e.limits)
 		return
 	}
 	in := &interest.Interest{Filter: w.Item.Filter, Sink: e.outlet, Spec: interest.Spec{

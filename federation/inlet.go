@@ -40,6 +40,12 @@ type inlet struct {
 	recipients map[string]*recipient
 	// direct matches those that the sorter does not: replays, and durable interests on a live feed.
 	direct *sorter.Matcher[*recipient]
+	// Some of those take more than their share of its time. For the untried, which are durable, every message is stored,
+	// and the keeper matches it.
+	untried    map[*recipient]struct{}
+	stragglers map[*recipient]*straggler
+	// arrived counts the messages.
+	arrived uint64
 	// These are room that each run of messages uses afresh.
 	arrivals []*arrival
 	sortable []interest.Message
@@ -55,7 +61,12 @@ type inlet struct {
 type recipient struct {
 	id              string
 	durable, sorted bool
-	pattern         *sorter.Pattern[*recipient]
+	// sortedAfter is the last message that arrived before it was sorted, which matters if its owner lags.
+	sortedAfter uint64
+	// filter is set while the inlet matches for it, and payer is charged for that.
+	filter  *filter.Filter
+	payer   string
+	pattern *sorter.Pattern[*recipient]
 	// latest is set for a thinned one, and outlasts an outage.
 	latest *latest
 	// replay is set while it is given the origin's past, and replayed is then the place at which that ended.
@@ -70,6 +81,8 @@ func (r *recipient) wasReplayed(m *batch.Message) bool { return m.Place != 0 && 
 type arrival struct {
 	batch.Message
 	inlet *inlet
+	// number counts the inlet's messages.
+	number uint64
 }
 
 // inlet returns an origin's inlet. It is called within a step.
@@ -78,7 +91,9 @@ func (e *engine) inlet(origin string) *inlet {
 		return e.inlets[origin]
 	}
 	in := &inlet{engine: e, origin: origin, recipients: map[string]*recipient{}}
+	in.untried, in.stragglers = map[*recipient]struct{}{}, map[*recipient]*straggler{}
 	in.direct = sorter.NewMatcher(e.limits, in.costly)
+	in.direct.Share(func(r *recipient) string { return r.payer }, in.fallBehind)
 	in.store = retained.Store{Node: e.node, Stream: e.retained, Origin: origin, Lost: func(reason string) {
 		e.durableGaps.Add(1)
 		e.node.Log.Error("durable interests have lost messages of a site", "site", origin, "reason", reason)
@@ -113,18 +128,28 @@ func (in *inlet) bind(w core.Bind) {
 	defer in.mu.Unlock()
 	r := in.recipient(w.Interest)
 	in.direct.Remove(r.pattern)
-	r.sorted = false
+	if !r.sorted {
+		r.sortedAfter = in.arrived
+	}
+	r.sorted, r.filter, r.payer = false, nil, w.Interest.ChargedTo()
+	delete(in.untried, r)
 	switch {
 	case w.Ended:
 		delete(in.recipients, r.id)
+		if s := in.stragglers[r]; s != nil {
+			s.stop()
+			delete(in.stragglers, r)
+		}
 		if r.replay != nil {
 			r.replay.cancel()
 		}
 	case w.Item == nil: // the origin may come back with another stream
 		r.replayed = 0
 	case w.Item.Kind == core.Retained:
+	case in.stragglers[r] != nil:
+		r.filter = w.Item.Filter
 	case r.durable || r.replay != nil || !w.Interest.Replay.IsZero():
-		r.pattern = in.direct.Add(w.Item.Filter, r)
+		r.filter, r.pattern = w.Item.Filter, in.direct.Add(w.Item.Filter, r)
 	default:
 		r.sorted = true
 	}
@@ -189,10 +214,12 @@ func (in *inlet) sort(run []batch.Message) {
 		if m.Live {
 			in.newest = m.Sequence
 		}
+		in.arrived++
+		in.arrivals[i].number = in.arrived
 		in.arrivals[i].Message, in.sortable[i].Message = m, m.Message
 	}
 	in.engine.events.Sort(in.sortable[:len(run)]...)
-	if in.direct.Len() > 0 {
+	if in.direct.Len()+len(in.untried)+len(in.stragglers) > 0 {
 		in.deliverDirect(in.arrivals[:len(run)])
 	}
 }
@@ -203,7 +230,7 @@ func (a *arrival) wantedBy(in *interest.Interest) bool {
 		return in.Sink == a.inlet
 	}
 	r := a.inlet.recipients[in.ID]
-	return r != nil && r.sorted && a.isNewTo(r)
+	return r != nil && r.sorted && a.number > r.sortedAfter && a.isNewTo(r)
 }
 
 func (a *arrival) isNewTo(r *recipient) bool {
@@ -228,10 +255,14 @@ func (in *inlet) Take(m *interest.Message, matched []*interest.Interest) {
 }
 
 func (in *inlet) deliverDirect(arrivals []*arrival) {
-	replays := map[string][]filter.Message{}
+	replays, now := map[string][]filter.Message{}, time.Now()
 	for _, a := range arrivals {
 		m := a.Message.Message
-		matched, _ := in.direct.Match(m) // the sorter has rejected what is unreadable
+		matched, err := in.direct.MatchAt(m, now)
+		if err != nil { // the sorter has rejected it
+			continue
+		}
+		in.leaveForStragglers(a)
 		for _, r := range matched {
 			switch {
 			case r.durable || !a.isNewTo(r):
@@ -241,7 +272,7 @@ func (in *inlet) deliverDirect(arrivals []*arrival) {
 				replays[r.id] = append(replays[r.id], m)
 			}
 		}
-		if a.Live && slices.ContainsFunc(matched, func(r *recipient) bool { return r.durable }) {
+		if a.Live && (len(in.untried) > 0 || slices.ContainsFunc(matched, func(r *recipient) bool { return r.durable })) {
 			in.toStore = append(in.toStore, cloneMessage(m))
 		}
 	}

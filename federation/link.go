@@ -92,14 +92,6 @@ func (e *engine) link(to *mesh.Link) *link {
 	return l
 }
 
-// send queues a note of the core's. A page that it passes on is cut down to what this link wants.
-func (l *link) send(n core.Note) {
-	if n.Page != nil && len(n.Page.Messages) > 0 {
-		n.Page.Messages = l.pages[n.Page.Origin].sift(n.Page.Messages)
-	}
-	l.queue(n)
-}
-
 // queue never waits, so a peer that takes no note for too long loses its link.
 func (l *link) queue(n core.Note) {
 	var attached []filter.Message

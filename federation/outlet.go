@@ -8,6 +8,7 @@ import (
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/ledger"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/sorter/thin"
 )
@@ -18,6 +19,8 @@ type outlet struct {
 	limits  filter.Limits
 	backlog atomic.Int64
 	wake    chan struct{}
+	// clustered says that other nodes' messages come through it too.
+	clustered bool
 
 	// mu also guards the links' outboxes. It is taken inside the sorter.
 	mu sync.Mutex
@@ -110,8 +113,24 @@ func (o *outlet) silence(r *route) {
 func (o *outlet) Take(m *interest.Message, matched []*interest.Interest) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.sequence++
+	// A peer that lags must get a message under the same number as the others, or a feed that moves between them would
+	// repeat or skip it. In a cluster the other nodes' messages come in between, and only arrival can number them.
+	if o.sequence++; !o.clustered {
+		o.sequence = m.Serial
+	}
 	o.forward(&batch.Message{Message: m.Message, Source: o.source, Sequence: o.sequence, Live: true, Place: m.Sequence}, matched)
+}
+
+// Lose implements interest.Sink.
+func (o *outlet) Lose(payer string, count uint64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, r := range o.routes {
+		if r.link != nil && r.Item.Kind != core.Retained && ledger.Site(r.Consumer) == payer {
+			r.lost += count
+			o.lossy[r] = struct{}{}
+		}
+	}
 }
 
 // relay is Take for another site's message.

@@ -15,8 +15,16 @@ import (
 // pages matches one origin's retained messages against one link's retained grants.
 type pages struct {
 	// The engine's lock guards these. readers are by Pull.Key.
-	patterns map[string]*sorter.Pattern[*pageFilter]
-	readers  map[string]*pageReader
+	filters map[string]*pageFilter
+	readers map[string]*pageReader
+
+	// ctx ends with the last grant.
+	ctx  context.Context
+	stop context.CancelFunc
+
+	// A match may take long, and only this link's pages may wait for it. So changes to the matcher wait in a list.
+	changing sync.Mutex
+	changes  []func()
 
 	mu      sync.Mutex
 	matcher *sorter.Matcher[*pageFilter]
@@ -33,42 +41,63 @@ type pageReader struct {
 	idle *time.Timer
 }
 
-func (l *link) addRetained(w core.Serve, limits filter.Limits) {
+func (l *link) addRetained(ctx context.Context, w core.Serve, limits filter.Limits) {
 	p := l.pages[w.Origin]
 	if p == nil {
 		// The reader's site matches each message again, and suspends the interest that is too costly.
 		p = &pages{
-			patterns: map[string]*sorter.Pattern[*pageFilter]{}, readers: map[string]*pageReader{},
+			filters: map[string]*pageFilter{}, readers: map[string]*pageReader{},
 			matcher: sorter.NewMatcher(limits, func(f *pageFilter) sorter.Remedy {
 				f.untried = true
 				return sorter.Admit
 			}),
 		}
+		p.ctx, p.stop = context.WithCancel(ctx)
+		p.matcher.Yield(func() bool { return p.ctx.Err() == nil })
 		l.pages[w.Origin] = p
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.patterns[w.Grant] = p.matcher.Add(w.Item.Filter, &pageFilter{within: w.Within})
+	f := &pageFilter{within: w.Within}
+	p.filters[w.Grant] = f
+	p.change(func() { f.pattern = p.matcher.Add(w.Item.Filter, f) })
 }
 
 func (l *link) removeRetained(w core.Serve) {
 	p := l.pages[w.Origin]
-	if len(p.patterns) == 1 { // the filter stays, so that a read under way passes over nothing
+	if len(p.filters) == 1 { // the filter stays, so that a read under way passes over nothing
 		delete(l.pages, w.Origin)
-		for _, r := range p.readers {
-			r.stop()
-		}
+		p.stop()
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.matcher.Remove(p.patterns[w.Grant])
-	delete(p.patterns, w.Grant)
+	f := p.filters[w.Grant]
+	delete(p.filters, w.Grant)
+	p.change(func() { p.matcher.Remove(f.pattern) })
+}
+
+// change runs edit before the next match, and at once if none is under way.
+func (p *pages) change(edit func()) {
+	p.changing.Lock()
+	p.changes = append(p.changes, edit)
+	p.changing.Unlock()
+	if p.mu.TryLock() {
+		defer p.mu.Unlock()
+		p.applyChanges()
+	}
+}
+
+func (p *pages) applyChanges() {
+	p.changing.Lock()
+	changes := p.changes
+	p.changes = nil
+	p.changing.Unlock()
+	for _, edit := range changes {
+		edit()
+	}
 }
 
 func (p *pages) wants(m filter.Message) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.applyChanges()
 	matched, _ := p.matcher.Match(m) // what is unreadable matches nothing
 	wanted := false
 	for _, f := range matched {
@@ -79,6 +108,7 @@ func (p *pages) wants(m filter.Message) bool {
 
 // A pageFilter is one retained grant's. untried says that it was too costly for the message in hand.
 type pageFilter struct {
+	pattern *sorter.Pattern[*pageFilter]
 	within  *filter.Filter
 	untried bool
 }
@@ -122,7 +152,7 @@ func (e *engine) read(l *link, pull core.Pull) {
 			page = core.Page{Error: err.Error()}
 		}
 		page.Origin, page.Reader, page.ID, page.Replay = pull.Origin, pull.Reader, pull.ID, pull.Replay
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && p.ctx.Err() == nil { // or a match was cut short
 			l.queue(core.Note{Page: &page})
 		}
 	})
@@ -134,7 +164,7 @@ func (e *engine) readerFor(p *pages, pull core.Pull) *pageReader {
 	r := p.readers[key]
 	if r == nil || r.ctx.Err() != nil {
 		r = &pageReader{abort: func() {}, reader: retained.Reader{Store: e.node.Store, Stream: e.retained}}
-		r.ctx, r.stop = context.WithCancel(e.ctx)
+		r.ctx, r.stop = context.WithCancel(p.ctx)
 		p.readers[key] = r
 		e.workers.Go(func() {
 			<-r.ctx.Done()
@@ -164,6 +194,7 @@ func (e *engine) readHistory(ctx context.Context, p *pages, reader *retained.Rea
 	}
 	matcher := sorter.NewMatcher(e.limits, func(struct{}) sorter.Remedy { return sorter.Admit })
 	matcher.Add(own, struct{}{})
+	matcher.Yield(func() bool { return ctx.Err() == nil })
 	page, err := reader.History(ctx, pull.Since, pull.After, func(m filter.Message) bool {
 		matched, _ := matcher.Match(m) // what is unreadable matches nothing
 		return len(matched) > 0 && p.wants(m)

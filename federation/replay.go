@@ -131,7 +131,10 @@ func (r *replay) deliver(ctx context.Context, page *core.Page) error {
 		reason := fmt.Sprintf("messages from site %s are missing from the replay: %s", r.inlet.origin, wire.HeaderValue(page.Gap))
 		e.events.Notify(r.id, wire.Notice{Kind: wire.NoticeGap, Reason: reason})
 	}
-	matched := r.sift(in.Filter, page.Messages)
+	matched := r.sift(ctx, in.Filter, page.Messages)
+	if ctx.Err() != nil { // a match may have been cut short
+		return ctx.Err()
+	}
 	e.events.Deliver(r.id, matched...)
 	if r.costly {
 		r.inlet.suspend(r.id)
@@ -155,13 +158,14 @@ func (r *replay) deliver(ctx context.Context, page *core.Page) error {
 }
 
 // sift keeps the messages that match, up to one that shows the filter to be too costly. No other site is trusted with that.
-func (r *replay) sift(f *filter.Filter, messages []filter.Message) []filter.Message {
+func (r *replay) sift(ctx context.Context, f *filter.Filter, messages []filter.Message) []filter.Message {
 	if r.filter != f {
 		r.filter, r.matcher = f, sorter.NewMatcher(r.inlet.engine.node.Limits, func(struct{}) sorter.Remedy {
 			r.costly = true
 			return sorter.Suspend
 		})
 		r.matcher.Add(f, struct{}{})
+		r.matcher.Yield(func() bool { return ctx.Err() == nil })
 	}
 	return slices.DeleteFunc(messages, func(m filter.Message) bool {
 		matched, _ := r.matcher.Match(m) // what is unreadable matches nothing

@@ -25,7 +25,7 @@ type settler struct {
 func newSettler(e *engine) (s *settler, err error) {
 	s = &settler{engine: e, period: beat, asked: make(chan struct{}, 1)}
 	if e.nodes != nil {
-		s.period = 5 * beat
+		s.period, e.outlet.clustered = 5*beat, true
 		s.hub, err = tap.Listen(e.node, e.nodes, e.outlet)
 	}
 	return s, err

@@ -156,7 +156,12 @@ func (s *Store) loss(reason string, count uint64, interests []string) entry {
 
 // entries puts a loss in the place of each message that cannot be stored, for the durable interests that it matches.
 func (s *Store) entries(messages []filter.Message) []entry {
-	durables := sync.OnceValue(s.durables)
+	var untried []string // those that take too long to tell count as matched
+	durables := sync.OnceValue(func() *sorter.Matcher[string] {
+		matcher := s.durables()
+		matcher.Share(func(id string) string { return id }, func(id string) { untried = append(untried, id) })
+		return matcher
+	})
 	entries := make([]entry, 0, len(messages))
 	for _, m := range messages {
 		refusal := s.Node.Store.Fits(m.Header, m.Payload)
@@ -169,6 +174,7 @@ func (s *Store) entries(messages []filter.Message) []entry {
 			continue
 		}
 		matched, _ := durables().Match(m) // what is unreadable matches nothing
+		matched = slices.Concat(matched, untried)
 		if len(matched) > 0 {
 			entries = append(entries, s.loss(refusal.Error(), 1, matched))
 		}

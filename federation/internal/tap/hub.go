@@ -89,6 +89,9 @@ func (h *Hub) ask(ctx context.Context) (losses []string) {
 		if h.hasMissed(ctx, r) {
 			losses = append(losses, fmt.Sprintf("messages published on node %s of the origin's cluster were missed", r.Node))
 		}
+		for payer, count := range r.Lagged {
+			h.sink.Lose(payer, count)
+		}
 		for _, feed := range r.Suspended {
 			h.node.Interests.Update(feed, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
 		}

@@ -37,6 +37,8 @@ type report struct {
 	Piece uint64 `json:"piece"`
 	// Suspended lists the feeds that have proved too costly there.
 	Suspended []string `json:"suspended,omitempty"`
+	// Lagged counts, by payer, the messages since the last report that its feeds lagged too far behind to get.
+	Lagged map[string]uint64 `json:"lagged,omitempty"`
 	misses
 }
 
@@ -64,6 +66,7 @@ type sender struct {
 	backlog   []byte
 	unsent    uint64
 	suspended map[string]bool
+	lagged    map[string]uint64
 }
 
 // Start sends what matches other nodes' feeds here, until the broker stops.
@@ -94,6 +97,9 @@ func (s *sender) watch(before, after *interest.Interest) {
 	if before == nil || before.Kind != interest.Feed {
 		return
 	}
+	if after == nil && s.events.Lags(before.ChargedTo()) { // a feed that takes this one's place counts on what it has yet to match
+		s.Lose(before.ChargedTo(), 1)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.suspended, before.ID)
@@ -118,12 +124,23 @@ func (s *sender) Take(m *interest.Message, matched []*interest.Interest) {
 	loop.Ring(s.wake)
 }
 
+// Lose implements interest.Sink.
+func (s *sender) Lose(payer string, count uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lagged == nil {
+		s.lagged = map[string]uint64{}
+	}
+	s.lagged[payer] += count
+}
+
 func (s *sender) settle(_ context.Context, asker string) (report, error) {
 	s.events.Settle()
 	counts := s.events.Counts()
 	r := report{Node: s.node.Name, misses: misses{Route: s.node.Cluster.Route(asker) - s.routes[asker]}}
 	s.mu.Lock()
 	r.Unsent, r.Suspended = s.early+s.unsent+counts.Dropped+counts.Late, slices.Collect(maps.Keys(s.suspended))
+	r.Lagged, s.lagged = s.lagged, nil
 	s.mu.Unlock()
 	r.Piece = s.flush()
 	return r, nil

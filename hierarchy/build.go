@@ -142,6 +142,7 @@ func (n *node) index(words []string) {
 			}
 		}
 	}
+	n.spoken = n.tokens
 	if n.Kind == filter.String {
 		n.texts = make(map[string]int, len(n.spans))
 		for i, span := range n.spans {
@@ -159,6 +160,7 @@ func (b *builder) adopt(n *node) *node {
 		return known
 	}
 	adopted := *n
+	adopted.spoken = n.tokens
 	adopted.children = make([]*node, len(n.children))
 	for i, child := range n.children {
 		adopted.children[i] = b.adopt(child)

@@ -73,18 +73,27 @@ func (c Channel) Branch() (field filter.Field, values filter.Range, ok bool) {
 // Filter spells what the channel holds as a filter. That is exact, but for one case that the language cannot express:
 // "none" reads as `field == nil`, though it also takes values of another kind than its siblings.
 func (c Channel) Filter() string {
+	if c.parent == nil || c.parent.parent == nil {
+		return c.Term()
+	}
+	return c.parent.Filter() + " && " + c.Term()
+}
+
+// Term is the last term of Filter: what tells the channel from its siblings.
+func (c Channel) Term() string {
 	if c.parent == nil {
 		return "true"
 	}
 	n := c.parent.node
-	term := region.Spell(n.Axis, n.holds(c.child))
 	if c.child == n.none() {
-		term = n.Field.String() + " == nil"
+		return n.Field.String() + " == nil"
 	}
-	if c.parent.parent == nil {
-		return term
-	}
-	return c.parent.Filter() + " && " + term
+	return region.Spell(n.Axis, n.holds(c.child))
+}
+
+// IsOther reports whether the channel takes the values that its siblings leave.
+func (c Channel) IsOther() bool {
+	return c.parent != nil && c.child == c.parent.node.other() && c.child != c.parent.node.none()
 }
 
 // Within reports whether f is sure to match every message on the channel.

@@ -1,6 +1,8 @@
 package hierarchy
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/coppice-mq/coppice/internal/region"
@@ -98,4 +100,63 @@ func (n *node) childHolding(holds region.Set) (child int, whole bool) {
 		return from, n.holds(from).HoldsAll(holds)
 	}
 	return n.other(), n.rest.HoldsAll(holds)
+}
+
+// beneathPins returns the splits that the pins need, with lower grafted beneath them. The pins begin at one channel.
+func (g *grafter) beneathPins(pins []pin, lower *node) (*node, error) {
+	var firsts []step
+	byWord := map[string][]pin{}
+	for _, p := range pins {
+		if len(p) > 0 {
+			firsts, byWord[p[0].word] = append(firsts, p[0]), append(byWord[p[0].word], p[1:])
+		}
+	}
+	g.effort += len(pins)
+	if len(firsts) == 0 || g.effort > graftEffort {
+		return lower, nil
+	}
+	axis, spans, closed, err := pinnedBranches(firsts)
+	if err != nil {
+		return nil, err
+	}
+	if !closed {
+		spans = widen(spans, axis, lower)
+	}
+	alike := map[*node]*node{} // the children that no pin names
+	n := g.divide(axis, spans, lower, func(holds region.Set, beneath *node) *node {
+		word := otherWord
+		if len(holds) == 0 {
+			word = noneWord
+		} else if from, to := spans.Overlapping(holds[0]); from < to {
+			word = spellBranch(holds[0])
+		}
+		if known, found := alike[beneath]; found && byWord[word] == nil {
+			return known
+		}
+		child, childErr := g.beneathPins(slices.Concat(byWord[word], byWord[anyWord]), beneath)
+		if err = cmp.Or(err, childErr); byWord[word] == nil {
+			alike[beneath] = child
+		}
+		return child
+	})
+	return n, err
+}
+
+// pinnedBranches returns the split that the first steps of some pins need. A pinned "other" closes it: a new branch would
+// take values from that. A "*" takes any split.
+func pinnedBranches(steps []step) (axis region.Axis, spans region.Set, closed bool, err error) {
+	axis = steps[0].Axis
+	steps = slices.DeleteFunc(steps, func(s step) bool { return s.word == anyWord })
+	for _, s := range steps {
+		axis, closed = steps[0].Axis, closed || s.word == otherWord
+		for _, span := range s.spans {
+			if from, to := spans.Overlapping(span); from == to {
+				spans = slices.Insert(spans, from, span)
+			}
+		}
+		if s.Axis != axis || !s.amongBranches(spans) {
+			return axis, nil, false, fmt.Errorf("the pinned %s clashes with another pin", s.token())
+		}
+	}
+	return axis, spans, closed, nil
 }

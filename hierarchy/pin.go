@@ -22,13 +22,18 @@ type pin []step
 // A step is the way from a channel to one of its children.
 type step struct {
 	region.Axis
-	// word is the child's branch, unabridged, or otherWord or noneWord.
+	// word is the child's branch, unabridged, or otherWord, noneWord or anyWord.
 	word string
 	// spans are the branches that give the child its meaning: its own, or for "other" all of its siblings.
 	spans region.Set
 }
 
-func (s step) token() string { return token(s.Field, s.word) }
+func (s step) token() string {
+	if s.word == anyWord {
+		return anyWord
+	}
+	return token(s.Field, s.word)
+}
 
 func (n *node) step(child int) step {
 	switch child {
@@ -49,9 +54,11 @@ func (p pin) path() string {
 }
 
 // Pins lists the paths of the pinned channels, oldest first.
-func (t *Tree) Pins() []string {
-	paths := make([]string, len(t.pins))
-	for i, p := range t.pins {
+func (t *Tree) Pins() []string { return pathsOf(t.pins) }
+
+func pathsOf(pins []pin) []string {
+	paths := make([]string, len(pins))
+	for i, p := range pins {
 		paths[i] = p.path()
 	}
 	return paths
@@ -66,12 +73,69 @@ func (a Administrator) Pin(t *Tree, path string) (*Tree, error) {
 	if len(t.pins) >= maxPins {
 		return nil, fmt.Errorf("another pin would be %w of %d; unpin a channel first", ErrLimit, maxPins)
 	}
-	p, err := t.readPath(path)
+	m := t.makings
+	p, err := a.admit(m, t, path)
 	if err != nil {
 		return nil, err
 	}
-	return a.follow(t, t.layers, append(slices.Clone(t.pins), p))
+	m.pins = append(slices.Clip(m.pins), p)
+	return a.follow(t, m)
 }
+
+// admit reads a path as a tree means it, and checks that it can lie beside the pins and holds of m.
+func (a Administrator) admit(m makings, as *Tree, path string) (pin, error) {
+	p, err := as.readPath(path)
+	if err != nil {
+		return nil, err
+	}
+	if most := a.Limits.WithDefaults().Depth; len(p) > most && !as.root.has(p) {
+		return nil, fmt.Errorf("the channel is %d splits deep, %w of %d; raise reflection.limits.depth", len(p), ErrLimit, most)
+	}
+	for _, other := range m.pins {
+		if err := p.clash(other, "which is pinned"); err != nil {
+			return nil, err
+		}
+	}
+	for _, other := range m.holds {
+		if err := p.clash(other, "which has a subscriber"); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// clash says why two pins cannot be in one tree, if they cannot. status says why the other is there.
+func (p pin) clash(other pin, status string) error {
+	for i := range min(len(p), len(other)) {
+		s, o := p[i], other[i]
+		switch {
+		case s.word == anyWord || o.word == anyWord:
+			continue
+		case s.Axis != o.Axis:
+			return fmt.Errorf("%s cannot lie beside %s, %s, as a channel splits on one field of one type", s.token(), o.token(), status)
+		case o.word == otherWord && !s.amongBranches(o.spans):
+			return fmt.Errorf("%s would take messages from %s, %s", s.token(), o.token(), status)
+		case s.word == otherWord && !o.amongBranches(s.spans):
+			return fmt.Errorf("%s would lose messages to %s, %s", s.token(), o.token(), status)
+		case s.word == o.word:
+			continue
+		case s.word != otherWord && o.word != otherWord && slices.ContainsFunc(s.spans, o.spans.Overlaps):
+			return fmt.Errorf("%s overlaps %s, %s", s.token(), o.token(), status)
+		}
+		return nil // their ways part
+	}
+	return nil
+}
+
+// amongBranches reports whether each branch that the step needs is one of branches.
+func (s step) amongBranches(branches region.Set) bool {
+	return !slices.ContainsFunc(s.spans, func(span region.Span) bool {
+		from, to := branches.Overlapping(span)
+		return from == to || !sameSpan(branches[from], span)
+	})
+}
+
+func sameSpan(a, b region.Span) bool { return a.Same(b) }
 
 // Unpin returns the tree that follows t once the channel at path is left to the policies again.
 func (a Administrator) Unpin(t *Tree, path string) (*Tree, error) {
@@ -79,9 +143,9 @@ func (a Administrator) Unpin(t *Tree, path string) (*Tree, error) {
 	if i < 0 {
 		return nil, fmt.Errorf("the channel %q %w", path, ErrNotPinned)
 	}
-	// Unpinning never adds a distinction, but it can reorder levels into a product that the limits would refuse.
-	a.Limits = Limits{Depth: deepest, Channels: manyLeaves}
-	return a.follow(t, t.layers, slices.Delete(slices.Clone(t.pins), i, i+1))
+	m := t.makings
+	m.pins = slices.Delete(slices.Clone(m.pins), i, i+1)
+	return a.follow(t, m)
 }
 
 // readPath follows a path through the tree as far as it goes, and reads the rest from the tokens alone.
@@ -94,18 +158,27 @@ func (t *Tree) readPath(path string) (pin, error) {
 		return nil, fmt.Errorf("the path has %d tokens, %w of %d", len(tokens), ErrLimit, deepest)
 	}
 	var p pin
-	n := t.root
+	level := []*node{t.root}
 	for _, text := range tokens {
-		if n != nil && slices.Contains(n.tokens, text) {
-			child := slices.Index(n.tokens, text)
-			p, n = append(p, n.step(child)), n.children[child]
-			continue
+		var next []*node
+		var s step
+		for _, n := range level {
+			if n == nil {
+				continue
+			}
+			if text == anyWord {
+				s, next = step{Axis: n.Axis, word: anyWord}, append(next, n.children...)
+			} else if child := findToken(n.tokens, text); child >= 0 {
+				s, next = n.step(child), append(next, n.children[child])
+			}
 		}
-		s, err := readToken(text)
-		if err != nil {
-			return nil, err
+		if len(next) == 0 {
+			var err error
+			if s, err = readToken(text); err != nil {
+				return nil, err
+			}
 		}
-		p, n = append(p, s), nil
+		p, level = append(p, s), distinct(next)
 	}
 	return p, nil
 }
@@ -113,6 +186,8 @@ func (t *Tree) readPath(path string) (pin, error) {
 func readToken(text string) (step, error) {
 	fieldText, word, found := strings.Cut(text, "=")
 	switch {
+	case text == anyWord:
+		return step{}, errors.New("the tree has no split where the * is")
 	case !found:
 		return step{}, fmt.Errorf("%q is not a channel's token, which looks like country=IE or weight=lt10", text)
 	case word == otherWord || word == noneWord || strings.Contains(text, abridged):
@@ -130,70 +205,6 @@ func readToken(text string) (step, error) {
 		return step{}, fmt.Errorf("token %s: %w", text, err)
 	}
 	return step{region.Axis{Field: field, Kind: kind}, word, region.Set{span}}, nil
-}
-
-// beneathPins returns the splits that the pins need, with lower grafted beneath them. The pins begin at one channel.
-func (g *grafter) beneathPins(pins []pin, lower *node) (*node, error) {
-	pins = slices.DeleteFunc(slices.Clone(pins), func(p pin) bool { return len(p) == 0 })
-	if len(pins) == 0 {
-		return lower, nil
-	}
-	spans, closed, err := pinnedBranches(pins)
-	if err != nil {
-		return nil, err
-	}
-	axis := pins[0][0].Axis
-	if !closed {
-		spans = widen(spans, axis, lower)
-	}
-	byWord := map[string][]pin{}
-	for _, p := range pins {
-		byWord[p[0].word] = append(byWord[p[0].word], p[1:])
-	}
-	n := g.divide(axis, spans, lower, func(holds region.Set, beneath *node) *node {
-		word := otherWord
-		if len(holds) == 0 {
-			word = noneWord
-		} else if from, to := spans.Overlapping(holds[0]); from < to {
-			word = spellBranch(holds[0])
-		}
-		child, childErr := g.beneathPins(byWord[word], beneath)
-		err = cmp.Or(err, childErr)
-		return child
-	})
-	return n, err
-}
-
-// pinnedBranches returns the branches that the first steps of the pins need. A pinned "other" closes the split: a new
-// branch would take values from it.
-func pinnedBranches(pins []pin) (spans region.Set, closed bool, err error) {
-	first := pins[0][0]
-	for _, p := range pins {
-		s := p[0]
-		if s.Axis != first.Axis {
-			return nil, false, fmt.Errorf("%s cannot lie beside the pinned %s, as a channel splits on one field of one type; "+
-				"pin it beneath that channel, or unpin that one", s.token(), first.token())
-		}
-		for _, span := range s.spans {
-			from, to := spans.Overlapping(span)
-			if from == to {
-				spans = slices.Insert(spans, from, span)
-			} else if !spans[from].Same(span) {
-				return nil, false, fmt.Errorf("%s overlaps the pinned %s; pin it beneath that channel, or unpin that one",
-					s.token(), token(s.Field, spellBranch(spans[from])))
-			}
-		}
-	}
-	for _, p := range pins {
-		if s := p[0]; s.word == otherWord {
-			closed = true
-			if len(s.spans) != len(spans) {
-				return nil, false, fmt.Errorf("a new branch would take messages from the pinned %s; pin it beneath that channel, "+
-					"or unpin that one", s.token())
-			}
-		}
-	}
-	return spans, closed, nil
 }
 
 // findPinned works out which leaves lie beneath a pin.

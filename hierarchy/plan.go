@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/coppice-mq/coppice/filter"
@@ -13,13 +14,16 @@ import (
 type Plan struct {
 	// Root is the first split of the policy's part. With nil the policy withdraws from the tree.
 	Root *Split
+	// Shoots grow beneath single leaves of Tree.Trunk, by the path of the leaf. Each goes when its leaf does.
+	Shoots map[string]*Split
 	// Reason says why, for the history.
 	Reason string
 	// Saving is the share of the cost of delivery that the plan should save: 0.25 is a quarter.
 	Saving float64
 }
 
-// Limits bound the tree. Zero means the default.
+// Limits bound what the policies make of the tree. Pins and holds lie above that, and add to it. Zero
+// means the default.
 type Limits struct {
 	// Depth is the most splits on one path: 8 by default, and 24 at most.
 	Depth int
@@ -43,25 +47,39 @@ type Administrator struct {
 	Limits Limits
 	// Order ranks the policies: the part of an earlier one lies above that of a later one. Those not named come last.
 	Order []string
-	// Fallback names a policy whose part is dropped as soon as any other policy has one.
-	Fallback string
+	// Veil is drawn over each tree that follows. One that is veiled already keeps its key.
+	Veil Veil
 }
 
 // Apply returns the tree that follows t once a policy's plan is carried out. It changes nothing, so it is also the dry run.
 func (a Administrator) Apply(t *Tree, policy string, plan Plan) (*Tree, error) {
-	root, err := newBuilder().compile(plan.Root, 0)
+	b, m := newBuilder(), t.makings
+	root, err := b.compile(plan.Root, 0)
 	if err != nil {
 		return nil, fmt.Errorf("the plan is not a tree: %w", err)
 	}
-	layers := slices.DeleteFunc(slices.Clone(t.layers), func(l layer) bool { return l.policy == policy })
+	m.layers = slices.DeleteFunc(slices.Clone(m.layers), func(l layer) bool { return l.policy == policy })
 	if root != nil {
-		layers = append(layers, layer{policy, root})
+		m.layers = append(m.layers, layer{policy, root})
 	}
-	if len(layers) > 1 {
-		layers = slices.DeleteFunc(layers, func(l layer) bool { return l.policy == a.Fallback })
+	slices.SortStableFunc(m.layers, func(x, y layer) int { return cmp.Compare(a.rank(x.policy), a.rank(y.policy)) })
+	var own []shoot
+	for _, path := range slices.Sorted(maps.Keys(plan.Shoots)) {
+		root, err := b.compile(plan.Shoots[path], 0)
+		if err != nil {
+			return nil, fmt.Errorf("the plan is not a tree: %w", err)
+		}
+		if root != nil {
+			own = append(own, shoot{layer{policy, root}, path})
+		}
 	}
-	slices.SortStableFunc(layers, func(x, y layer) int { return cmp.Compare(a.rank(x.policy), a.rank(y.policy)) })
-	return a.follow(t, layers, t.pins)
+	m.shoots = append(slices.DeleteFunc(slices.Clone(m.shoots), func(s shoot) bool { return s.policy == policy }), own...)
+	next, err := a.follow(t, m)
+	if errors.Is(err, ErrLimit) && len(own) == 0 && len(m.shoots) > 0 { // shoots give way to a part
+		m.shoots = nil
+		return a.follow(t, m)
+	}
+	return next, err
 }
 
 func (a Administrator) rank(policy string) int {
@@ -72,17 +90,22 @@ func (a Administrator) rank(policy string) int {
 }
 
 // follow makes the tree after t. Limits that t already breaks, as it may once they are lowered, do not stop it shrinking.
-func (a Administrator) follow(t *Tree, layers []layer, pins []pin) (*Tree, error) {
-	next, err := assemble(t.version+1, layers, pins)
+func (a Administrator) follow(t *Tree, m makings) (*Tree, error) {
+	if a.Veil.Key == "" || !t.Veiled() {
+		m.veil = a.Veil
+	}
+	next, err := assemble(t.version+1, m)
 	if err != nil {
 		return nil, err
 	}
-	limits := a.Limits.WithDefaults()
-	if next.Depth() > max(limits.Depth, t.Depth()) {
-		return nil, fmt.Errorf("the tree would be %d splits deep, %w of %d; raise reflection.limits.depth", next.Depth(), ErrLimit, limits.Depth)
-	}
-	if next.Leaves() > max(limits.Channels, t.Leaves()) {
-		return nil, fmt.Errorf("the tree would have %d channels, %w of %d; raise reflection.limits.channels", next.Leaves(), ErrLimit, limits.Channels)
+	limits, depth, leaves := a.Limits.WithDefaults(), next.free.height(), next.free.leafCount()
+	switch {
+	case depth > max(limits.Depth, t.free.height()):
+		return nil, fmt.Errorf("the tree would be %d splits deep, %w of %d; raise reflection.limits.depth", depth, ErrLimit, limits.Depth)
+	case leaves > max(limits.Channels, t.free.leafCount()):
+		return nil, fmt.Errorf("the tree would have %d channels, %w of %d; raise reflection.limits.channels", leaves, ErrLimit, limits.Channels)
+	case next.Depth() > deepest || next.Leaves() >= manyLeaves:
+		return nil, fmt.Errorf("with its pins the tree would be %w of %d splits or %d channels", ErrLimit, deepest, manyLeaves)
 	}
 	stored, err := next.MarshalJSON()
 	if err != nil {
@@ -94,31 +117,39 @@ func (a Administrator) follow(t *Tree, layers []layer, pins []pin) (*Tree, error
 	return next, nil
 }
 
-// assemble grafts the layers beneath the pins.
-func assemble(version uint64, layers []layer, pins []pin) (*Tree, error) {
+// assemble grafts the layers into a trunk, grows the shoots on that, and puts it all beneath the pins and holds, unless
+// it has their channels already.
+func assemble(version uint64, m makings) (*Tree, error) {
 	g := newGrafter()
-	var root *node
-	for _, l := range slices.Backward(layers) {
-		root = g.graft(g.adopt(l.root), root)
+	var trunk *node
+	for _, l := range slices.Backward(m.layers) {
+		trunk = g.graft(g.adopt(l.root), trunk)
 	}
-	root, err := g.beneathPins(pins, root)
-	if err != nil {
-		return nil, err
+	m.shoots = livingShoots(trunk, m.shoots)
+	t := &Tree{version: version, makings: m, free: g.sprout(trunk, m.shoots)}
+	t.root = t.free
+	if fixed := slices.Concat(m.pins, m.holds); slices.ContainsFunc(fixed, func(p pin) bool { return !t.free.has(p) }) {
+		var err error
+		if t.root, err = g.beneathPins(fixed, t.free); err != nil {
+			return nil, err
+		}
 	}
 	if g.effort > graftEffort {
 		return nil, fmt.Errorf("the parts of the tree are too intricate to join: %w", ErrLimit)
 	}
-	t := &Tree{version: version, root: root, layers: layers, pins: pins}
 	slots := map[filter.Field]int{}
-	if root != nil {
-		for _, axis := range root.axes {
+	if t.root != nil {
+		for _, axis := range t.root.axes {
 			if _, known := slots[axis.Field]; !known {
 				slots[axis.Field] = len(t.fields)
 				t.fields = append(t.fields, axis.Field)
 			}
 		}
 	}
-	root.walk(map[*node]bool{}, func(n *node) { n.slot = slots[n.Field] })
+	t.root.walk(map[*node]bool{}, func(n *node) { n.slot, n.level = slots[n.Field], t.root.levelOf(n.Axis) })
+	if t.shape = t.root.shape(); t.Veiled() {
+		t.shape += t.drawVeil()
+	}
 	t.findPinned()
 	return t, nil
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/region"
@@ -19,12 +20,17 @@ type storedTree struct {
 	Version uint64         `json:"version"`
 	Splits  []storedSplit  `json:"splits,omitempty"`
 	Parts   []storedPart   `json:"parts,omitempty"`
+	Shoots  []storedPart   `json:"shoots,omitempty"`
 	Pins    [][]storedStep `json:"pins,omitempty"`
+	Holds   [][]storedStep `json:"holds,omitempty"`
+	Veil    Veil           `json:"veil,omitzero"`
 }
 
 type storedPart struct {
 	Policy string `json:"policy"`
 	Root   int    `json:"root"`
+	// Path is that of a shoot's leaf.
+	Path string `json:"path,omitempty"`
 }
 
 type storedBranches struct {
@@ -49,9 +55,9 @@ var storedKinds = map[string]filter.Kind{"string": filter.String, "number": filt
 
 // MarshalJSON returns the stored form of the tree.
 func (t *Tree) MarshalJSON() ([]byte, error) {
-	stored := storedTree{Format: storedFormat, Version: t.version}
+	stored := storedTree{Format: storedFormat, Version: t.version, Pins: storePins(t.pins), Holds: storePins(t.holds), Veil: t.veil}
 	numbers, seen := map[*node]int{}, map[*node]bool{}
-	for _, l := range t.layers {
+	store := func(l layer, path string) storedPart {
 		l.root.walk(seen, func(n *node) {
 			children := make([]int, len(n.spans)+2)
 			for i := range children {
@@ -63,16 +69,28 @@ func (t *Tree) MarshalJSON() ([]byte, error) {
 			stored.Splits = append(stored.Splits, storedSplit{storeBranches(n.Axis, n.spans), children})
 			numbers[n] = len(stored.Splits)
 		})
-		stored.Parts = append(stored.Parts, storedPart{l.policy, numbers[l.root]})
+		return storedPart{l.policy, numbers[l.root], path}
 	}
-	for _, p := range t.pins {
+	for _, l := range t.layers {
+		part := store(l, "")
+		stored.Parts = append(stored.Parts, part)
+	}
+	for _, s := range t.shoots {
+		part := store(s.layer, s.path)
+		stored.Shoots = append(stored.Shoots, part)
+	}
+	return json.Marshal(stored)
+}
+
+func storePins(pins []pin) (stored [][]storedStep) {
+	for _, p := range pins {
 		steps := make([]storedStep, len(p))
 		for i, s := range p {
 			steps[i] = storedStep{storeBranches(s.Axis, s.spans), s.word}
 		}
-		stored.Pins = append(stored.Pins, steps)
+		stored = append(stored, steps)
 	}
-	return json.Marshal(stored)
+	return stored
 }
 
 func storeBranches(axis region.Axis, spans region.Set) storedBranches {
@@ -113,8 +131,8 @@ func (s storedTree) tree() (*Tree, error) {
 		}
 		splits = append(splits, split)
 	}
-	var layers []layer
-	for _, part := range s.Parts {
+	m := makings{veil: s.Veil}
+	for i, part := range slices.Concat(s.Parts, s.Shoots) {
 		if part.Root < 1 || part.Root >= len(splits) {
 			return nil, fmt.Errorf("the part of %q has no split", part.Policy)
 		}
@@ -122,10 +140,14 @@ func (s storedTree) tree() (*Tree, error) {
 		if err != nil {
 			return nil, err
 		}
-		layers = append(layers, layer{part.Policy, root})
+		if i < len(s.Parts) {
+			m.layers = append(m.layers, layer{part.Policy, root})
+		} else {
+			m.shoots = append(m.shoots, shoot{layer{part.Policy, root}, part.Path})
+		}
 	}
-	pins := make([]pin, len(s.Pins))
-	for i, steps := range s.Pins {
+	pins := make([]pin, len(s.Pins)+len(s.Holds))
+	for i, steps := range slices.Concat(s.Pins, s.Holds) {
 		for _, stored := range steps {
 			axis, spans, err := stored.read()
 			if err != nil {
@@ -134,7 +156,8 @@ func (s storedTree) tree() (*Tree, error) {
 			pins[i] = append(pins[i], step{axis, stored.Child, spans})
 		}
 	}
-	return assemble(s.Version, layers, pins)
+	m.pins, m.holds = pins[:len(s.Pins)], pins[len(s.Pins):]
+	return assemble(s.Version, m)
 }
 
 func (s storedSplit) split(earlier []*Split) (*Split, error) {

@@ -25,6 +25,8 @@ import (
 const (
 	otherWord = "other"
 	noneWord  = "none"
+	// anyWord is a whole token of a pattern, and stands for every child.
+	anyWord = "*"
 
 	// A longer field or branch is cut short and ends in a digest, and only its tree can spell it out. With the
 	// default depth, these keep a subject near 1 KB.

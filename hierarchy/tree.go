@@ -19,10 +19,20 @@ type Tree struct {
 	version uint64
 	root    *node
 	fields  []filter.Field
-	layers  []layer
-	pins    []pin
+	makings
+	shape string
+	// free is the root as the policies have it, before the pins and holds.
+	free *node
 	// pinned holds, for each pin, the leaves beneath it.
 	pinned []leafRun
+}
+
+// makings are what a tree is assembled from.
+type makings struct {
+	layers      []layer
+	shoots      []shoot
+	pins, holds []pin
+	veil        Veil
 }
 
 // A layer is the part of the tree that one policy asked for.
@@ -78,15 +88,24 @@ func (t *Tree) Locator(limits filter.Limits) func(filter.Message) (leaf int, err
 	}
 }
 
-// Path spells a leaf as the tokens of a subject, such as "country=IE.city=Cork". The root's path is empty.
+// Path spells a leaf as tokens, such as "country=IE.city=Cork". The root's path is empty.
 func (t *Tree) Path(leaf int) string {
+	return t.spell(leaf, func(n *node) []string { return n.tokens })
+}
+
+// Spoken is Path as the leaf's subject has it, with private branches veiled.
+func (t *Tree) Spoken(leaf int) string {
+	return t.spell(leaf, func(n *node) []string { return n.spoken })
+}
+
+func (t *Tree) spell(leaf int, tokens func(*node) []string) string {
 	var path strings.Builder
 	for n := t.root; n != nil; {
 		child := n.childAt(leaf)
 		if path.Len() > 0 {
 			path.WriteByte('.')
 		}
-		path.WriteString(n.tokens[child])
+		path.WriteString(tokens(n)[child])
 		leaf -= n.offsets[child]
 		n = n.children[child]
 	}
@@ -105,6 +124,11 @@ func (t *Tree) Policies() []string {
 	for i, l := range t.layers {
 		names[i] = l.policy
 	}
+	for _, s := range t.shoots {
+		if !slices.Contains(names, s.policy) {
+			names = append(names, s.policy)
+		}
+	}
 	return names
 }
 
@@ -122,7 +146,7 @@ func (t *Tree) Part(policy string) *Split {
 func (t *Tree) Root() *Split { return t.root.describe(map[*node]*Split{}) }
 
 // Shape identifies the channels of the tree. Two trees with the same shape route alike, whatever their versions.
-func (t *Tree) Shape() string { return t.root.shape() }
+func (t *Tree) Shape() string { return t.shape }
 
 // A node is a Split made ready for use. A nil node is a leaf. Equal nodes of one tree are one node.
 type node struct {
@@ -132,6 +156,8 @@ type node struct {
 	// children and tokens have an entry for each branch, then one for "other" unless rest is empty, then one for "none".
 	children []*node
 	tokens   []string
+	// spoken are the tokens as subjects have them: the same, but for those that are veiled.
+	spoken []string
 	// offsets holds the first leaf of each child, and last the number of leaves.
 	offsets []int
 	// texts finds a branch of a split on strings quicker than a search would.
@@ -142,6 +168,7 @@ type node struct {
 	axes  []region.Axis
 	depth int
 	slot  int
+	level Levels
 	id    string
 }
 

@@ -12,7 +12,7 @@ type Space string
 // TreeRequest asks for the channels of a space.
 type TreeRequest struct {
 	Space Space `json:"space,omitempty"`
-	// Beneath is the channel at which to start, by default the root.
+	// Beneath is the channel at which to start, by default the root: as Pin takes it, or a named channel.
 	Beneath string `json:"beneath,omitempty"`
 	// Brief leaves out the channels that only repeat a split shown elsewhere, and have no traffic.
 	Brief bool `json:"brief,omitempty"`
@@ -26,6 +26,8 @@ type Tree struct {
 	Leaves int `json:"leaves"`
 	// Channels come in depth-first order, each before those beneath it.
 	Channels []Channel `json:"channels"`
+	// Named are the named channels, each before those whose names begin with its own.
+	Named []NamedChannel `json:"named,omitempty"`
 	// Partial says that some channels are left out.
 	Partial  bool          `json:"partial,omitempty"`
 	Policies []PolicyState `json:"policies,omitempty"`
@@ -44,13 +46,35 @@ type Channel struct {
 	Filter string `json:"filter"`
 	Leaf   bool   `json:"leaf"`
 	Pinned bool   `json:"pinned,omitempty"`
+	// Private says that only filters asked for it, so other users are not shown its token.
+	Private bool `json:"private,omitempty"`
 	// Messages counts those since the last rewrite, and Rate is how many a second there have just been.
 	Messages uint64  `json:"messages"`
 	Rate     float64 `json:"rate"`
 	// Share is the part of the latest sample of traffic that falls on the channel.
 	Share float64 `json:"share"`
-	// Subscribers counts those whose covers name this very channel.
+	// Subscribers counts those whose covers or subscriptions name this very channel, and Plain the latter.
 	Subscribers int `json:"subscribers"`
+	Plain       int `json:"plain,omitempty"`
+}
+
+// NamedChannel is a subject that carries what a filter matches, whatever becomes of the tree.
+type NamedChannel struct {
+	Name    string `json:"name"`
+	Subject string `json:"subject"`
+	// Filter, if very long, is cut short and ends in "...".
+	Filter      string `json:"filter"`
+	Description string `json:"description,omitempty"`
+	// From is "stored", "config" or "vocabulary".
+	From        string `json:"from"`
+	Subscribers int    `json:"subscribers"`
+	// Messages counts those that have matched, and Rate is how many a second there have just been.
+	Messages uint64  `json:"messages"`
+	Rate     float64 `json:"rate"`
+	// Suspended says why it is not being served.
+	Suspended string `json:"suspended,omitempty"`
+	// Warnings, from Name, say what looks wrong with the filter.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // PolicyState says how a policy is doing: "on", "off", "held" or "disabled".
@@ -85,4 +109,17 @@ func (c *Client) Pin(ctx context.Context, space Space, channel string) (pinned P
 func (c *Client) Unpin(ctx context.Context, space Space, channel string) (pinned Pinned, err error) {
 	err = c.Call(ctx, wire.UnpinSubject, wire.PinRequest{Space: wire.Space(space), Channel: channel}, &pinned)
 	return pinned, err
+}
+
+// Name makes the named channel coppice.named.NAME, or gives it another filter with no gap. With an empty filter, each part
+// of the name is a word of the vocabulary. An empty description leaves the present one. It needs the admin role.
+func (c *Client) Name(ctx context.Context, name, filter, description string) (named NamedChannel, err error) {
+	err = c.Call(ctx, wire.NameSubject, wire.NameRequest{Name: name, Filter: filter, Description: description}, &named)
+	return named, err
+}
+
+// Unname removes a named channel, and returns it as it was. It needs the admin role.
+func (c *Client) Unname(ctx context.Context, name string) (named NamedChannel, err error) {
+	err = c.Call(ctx, wire.UnnameSubject, wire.UnnameRequest{Name: name}, &named)
+	return named, err
 }

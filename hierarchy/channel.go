@@ -24,12 +24,24 @@ func (t *Tree) Channel(path string) (Channel, bool) {
 		return c, true
 	}
 	for text := range strings.SplitSeq(path, ".") {
-		if c.node == nil || !slices.Contains(c.node.tokens, text) {
+		var found bool
+		if c, found = c.Child(text); !found {
 			return Channel{}, false
 		}
-		c = c.down(slices.Index(c.node.tokens, text))
 	}
 	return c, true
+}
+
+// Child finds the child with a token.
+func (c Channel) Child(token string) (Channel, bool) {
+	if c.node == nil {
+		return Channel{}, false
+	}
+	child := findToken(c.node.tokens, token)
+	if child < 0 {
+		return Channel{}, false
+	}
+	return c.down(child), true
 }
 
 func (c Channel) down(child int) Channel {

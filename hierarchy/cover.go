@@ -45,9 +45,7 @@ type Offer struct {
 func (t *Tree) Offer(f *filter.Filter) (offer Offer, ok bool) {
 	c := t.newCoverer(f)
 	c.spoken = true
-	if needs, ok := t.levelsOf(c.region); ok {
-		c.mayOmit, offer.Needs = true, needs
-	}
+	offer.Needs, c.mayOmit = t.levelsOf(c.region)
 	paths := c.search(t.root)
 	for _, path := range paths {
 		ends := c.reach(t.root, path)
@@ -62,6 +60,13 @@ func (t *Tree) Offer(f *filter.Filter) (offer Offer, ok bool) {
 		offer.Needs = 0
 	}
 	return offer, len(paths) > 0 && c.effort <= coverEffort
+}
+
+// OfferedPaths returns the patterns of Offer, spelled as paths.
+func (t *Tree) OfferedPaths(f *filter.Filter) []string {
+	c := t.newCoverer(f)
+	_, c.mayOmit = t.levelsOf(c.region)
+	return c.search(t.root)
 }
 
 // levelsOf returns the levels of a filter that is true only where the path has split on every one of them.

@@ -56,7 +56,6 @@ func distinct(nodes []*node) []*node {
 
 // Hold returns t with more channels held, and why each of the others cannot be. A channel means what it does in as, the
 // tree on which its subscriber found it. An error says that those which could be held are too much together.
-// If no subject changes, neither does the version.
 func (a Administrator) Hold(t, as *Tree, paths ...string) (next *Tree, refused map[string]error, err error) {
 	m, refused := t.makings, map[string]error{}
 	for _, path := range paths {
@@ -71,25 +70,17 @@ func (a Administrator) Hold(t, as *Tree, paths ...string) (next *Tree, refused m
 	if len(m.holds) == len(t.holds) {
 		return t, refused, nil
 	}
-	next, err = a.followQuietly(t, m)
+	next, err = a.follow(t, m)
 	return next, refused, err
 }
 
-// Release returns t with the given channels held no more. If no subject changes, neither does the version.
+// Release returns t with the given channels held no more.
 func (a Administrator) Release(t *Tree, paths ...string) (*Tree, error) {
 	m := t.makings
 	m.holds = slices.DeleteFunc(slices.Clone(m.holds), func(p pin) bool { return slices.Contains(paths, p.path()) })
 	if len(m.holds) == len(t.holds) {
 		return t, nil
 	}
-	return a.followQuietly(t, m)
+	return a.follow(t, m)
 }
 
-// followQuietly is follow for a change that is no rewrite unless it shows in the subjects.
-func (a Administrator) followQuietly(t *Tree, m makings) (*Tree, error) {
-	next, err := a.follow(t, m)
-	if err == nil && next.Shape() == t.Shape() {
-		next.version = t.version
-	}
-	return next, err
-}

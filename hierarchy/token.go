@@ -179,3 +179,6 @@ func readNumber(text string) (filter.Value, bool) {
 	}
 	return value, spellNumber(value) == text
 }
+
+// Token spells the token for a field, and a branch that is spelled already.
+func Token(field filter.Field, branch string) string { return token(field, branch) }

@@ -49,6 +49,13 @@ func New() *Tree { return &Tree{} }
 // Version counts the rewrites that led to this tree.
 func (t *Tree) Version() uint64 { return t.version }
 
+// Numbered returns the same tree under another version, for several changes that make one rewrite or none.
+func (t *Tree) Numbered(version uint64) *Tree {
+	numbered := *t
+	numbered.version = version
+	return &numbered
+}
+
 // Fields lists the fields that the tree splits on. The caller must not change the list.
 func (t *Tree) Fields() []filter.Field { return t.fields }
 

@@ -22,7 +22,7 @@ type Veil struct {
 func (t *Tree) Veiled() bool { return t.veil.Key != "" }
 
 // Revise returns t with the administrator's veil, or with none if it has none.
-func (a Administrator) Revise(t *Tree) (*Tree, error) { return a.followQuietly(t, t.makings) }
+func (a Administrator) Revise(t *Tree) (*Tree, error) { return a.follow(t, t.makings) }
 
 // drawVeil spells each private branch as a keyed digest, and returns a digest of them all. A branch is public if a pin or
 // a hold names it, or another policy has it. A boolean gives nothing away.

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
-	"regexp"
 	"slices"
+	"strings"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
@@ -18,36 +19,48 @@ import (
 
 const (
 	analysisName = "traffic"
-	// recent is how new the latest sample must be for channels to grow.
-	recent = 30 * time.Second
-	// reviewEvery is the least time between two changes of the channels.
+	// reviewEvery is how often the channels are checked against the traffic, when nothing else calls for it.
 	reviewEvery = time.Minute
+	// keepAbove is how good a split must still be, against the best, to stay.
+	keepAbove = 0.7
 )
 
-// An analysis is the traffic-analysis policy. While no other policy has a part in the tree, it splits on the fields
-// that divide a sample of the traffic best, so that there is something to browse before anyone subscribes.
+// An analysis is the traffic-analysis policy. It grows shoots to browse by: at the root, or wherever a leaf of the other
+// policies' parts has traffic enough to divide.
 type analysis struct {
 	analysisSettings
-	// sampled is how many samples had been drawn at the last look, and due the earliest time for another.
-	sampled uint64
-	due     time.Time
+	kinds   kinds
 	started time.Time
+	looks   *rate.Limiter
+	// last is how things stood at the last look.
+	last struct {
+		trunk   string
+		scale   int
+		sampled uint64
+		at      time.Time
+	}
+	// trunk is that of the tree in force, which has this version.
+	trunk   *hierarchy.Tree
+	version uint64
 }
 
 type analysisSettings struct {
-	// Samples is how many it takes to judge a field.
+	// Samples is how many it takes to begin. A third as many are enough to split one channel.
 	Samples int `yaml:"samples"`
-	// Depth and Values bound the channels.
+	// Depth bounds the splits for one kind of message, and Values the branches of one.
 	Depth  int `yaml:"depth"`
 	Values int `yaml:"values"`
 	// ForgetAfter is how long the channels outlive the traffic.
 	ForgetAfter time.Duration `yaml:"forget_after"`
-	// Ignore lists fields that must not become channels.
+	// Ignore lists fields that this policy must not split on.
 	Ignore []filter.Field `yaml:"ignore"`
 }
 
 func newAnalysis() *analysis {
-	return &analysis{analysisSettings: analysisSettings{Samples: 100, Depth: 2, Values: 8, ForgetAfter: 10 * time.Minute}}
+	return &analysis{
+		analysisSettings: analysisSettings{Samples: 100, Depth: 2, Values: 24, ForgetAfter: 10 * time.Minute},
+		looks:            rate.NewLimiter(rate.Every(15*time.Second), 8),
+	}
 }
 
 func (*analysis) Name() string { return analysisName }
@@ -62,185 +75,209 @@ func (a *analysis) Tune(decode func(any) error) error {
 	return nil
 }
 
+func (a *analysis) least() int { return max(min(a.Samples, kindSamples)/3, 1) }
+
 func (a *analysis) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
 	if a.started.IsZero() {
 		a.started = v.Now
 	}
-	policies := v.Tree.Policies()
-	if len(policies) > 0 && !slices.Contains(policies, analysisName) {
-		return nil, nil
-	}
-	var latest time.Time
-	if len(v.Samples) > 0 {
-		latest = v.Samples[len(v.Samples)-1].At
-	}
-	if len(policies) > 0 && min(v.Now.Sub(latest), v.Now.Sub(a.started)) >= a.ForgetAfter {
+	a.kinds.take(v, a.ForgetAfter)
+	samples, scale := a.kinds.size(a.least())
+	if samples == 0 && v.Now.Sub(a.started) >= a.ForgetAfter && slices.Contains(v.Tree.Policies(), analysisName) {
+		a.last.scale = 0
 		return &hierarchy.Plan{Reason: fmt.Sprintf("there has been no traffic for %v", a.ForgetAfter)}, nil
 	}
-	if len(v.Samples) < a.Samples || v.Sampled == a.sampled || v.Now.Before(a.due) || v.Now.Sub(latest) > min(recent, a.ForgetAfter/2) {
+	if samples < min(a.Samples, kindSamples) && !slices.ContainsFunc(a.kinds.all, func(k *kind) bool { return k.full }) {
 		return nil, nil
 	}
-	a.sampled, a.due = v.Sampled, v.Now.Add(5*time.Second)
-	records, own := a.read(v), v.Own()
-	if own != nil && fits(own, records) {
-		a.due = v.Now.Add(reviewEvery)
+	if a.trunk == nil || a.version != v.Tree.Version() {
+		bare, err := v.Try(nil)
+		if err != nil {
+			return nil, err
+		}
+		a.trunk, a.version = bare.Trunk(), v.Tree.Version()
+	}
+	review := v.Sampled != a.last.sampled && v.Now.Sub(a.last.at) >= reviewEvery
+	if !review && scale == a.last.scale && a.trunk.Shape() == a.last.trunk || !a.looks.AllowN(v.Now, 1) {
 		return nil, nil
 	}
-	root := a.grow(v, records, nil, min(a.Depth, v.admin.Limits.Depth))
-	if root == nil && own == nil {
-		return nil, nil
-	}
-	a.due = v.Now.Add(reviewEvery)
-	return &hierarchy.Plan{
-		Root:   root,
-		Reason: fmt.Sprintf("what divides %s best: %s", count(len(records), "sampled message"), describe(outlineOf(root).axes)),
-	}, nil
-}
+	a.last.trunk, a.last.scale, a.last.sampled, a.last.at = a.trunk.Shape(), scale, v.Sampled, v.Now
 
-// A record holds the fields of a sample that could become channels.
-type record map[region.Axis]filter.Value
-
-var (
-	// uniqueName matches a field whose last word says that it identifies or dates a message.
-	uniqueName = regexp.MustCompile(`(?:(?:^|[^A-Za-z])(?i:` + uniqueWords + `)|[a-z0-9](?:Id|ID|Uuid|UUID|Key|Time|Timestamp|At|Date|Ts|Seq))[^A-Za-z]*$`)
-	// uniqueText matches a date, a time of day, a digest or a UUID, however seldom it changes.
-	uniqueText = regexp.MustCompile(`\d{4}[-/.]\d\d[-/.]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?:\d\d|[0-9a-fA-F-]{16}|\d{8}`)
-)
-
-const uniqueWords = `ids?|uu?id|guid|key|token|secret|password|authorization|hash|sha|url|traceparent|seq|sequence|time|timestamp|ts|at|date|datetime`
-
-func (a *analysis) read(v *View) []record {
-	const mostFields, longestValue = 500, 40
-	usable := map[filter.Field]bool{}
-	var records []record
-	for _, sample := range v.Samples {
-		r := record{}
-		_ = v.messages.Walk(sample.Message, func(field filter.Field, value filter.Value) { // what was sorted can be read
-			use, known := usable[field]
-			if !known && len(usable) < mostFields {
-				use = !uniqueName.MatchString(field.String()) && !slices.Contains(a.Ignore, field) && !slices.Contains(v.Barred, field)
-				usable[field] = use
+	plan := &hierarchy.Plan{Shoots: a.shoots(v, readRows(v, a.kinds.all, a.Ignore))}
+	var axes []region.Axis
+	for _, path := range slices.Sorted(maps.Keys(plan.Shoots)) {
+		for _, axis := range outlineOf(plan.Shoots[path]).axes {
+			if !slices.Contains(axes, axis) {
+				axes = append(axes, axis)
 			}
-			if !use || len(value.Text()) > longestValue {
-				return
-			}
-			for _, kind := range []filter.Kind{filter.Number, filter.String, filter.Bool} {
-				if read, ok := value.As(kind); ok {
-					r[region.Axis{Field: field, Kind: kind}] = read.Clone()
-					return
-				}
-			}
-		})
-		records = append(records, r)
-	}
-	return records
-}
-
-// fits reports whether a fair share of the traffic still takes the branches of a split.
-func fits(split *hierarchy.Split, records []record) bool {
-	taken := 0
-	for _, r := range records {
-		value, has := r[region.Axis{Field: split.Field, Kind: split.Kind}]
-		if has && slices.ContainsFunc(split.Branches, func(b hierarchy.Branch) bool { return b.Range.Contains(value) }) {
-			taken++
 		}
 	}
-	return taken*20 >= len(records)
+	plan.Reason = fmt.Sprintf("what divides %s best: %s", count(samples, "sampled message"), describe(axes))
+	if next, err := v.try(*plan); err == nil && coversLost(v.Tree, next, v.Interests, func() bool { return true }) > 0 {
+		return nil, nil
+	}
+	return plan, nil
 }
 
-// grow splits records on their best field, and then those of each branch on theirs.
-func (a *analysis) grow(v *View, records []record, above []region.Axis, depth int) *hierarchy.Split {
-	if depth == 0 || len(records)*4 < a.Samples {
-		return nil
-	}
-	axis, spans := a.best(v, records, above)
-	if len(spans) == 0 {
-		return nil
-	}
-	beneath := make([][]record, len(spans))
-	var without []record
-	for _, r := range records {
-		if value, has := r[axis]; !has {
-			without = append(without, r)
-		} else if i := spans.Find(value); i >= 0 {
-			beneath[i] = append(beneath[i], r)
+// shoots splits the busiest leaves of the trunk. Where subscribers are served through the trunk's channels, it stops
+// before there are more than the server remembers.
+func (a *analysis) shoots(v *View, rows []*row) map[string]*hierarchy.Split {
+	byLeaf, hits, locate := map[int][]*row{}, map[int]int{}, a.trunk.Locator(v.messages)
+	for _, r := range rows {
+		if leaf, err := locate(r.Message); err == nil {
+			byLeaf[leaf] = append(byLeaf[leaf], r)
+			hits[leaf]++
 		}
 	}
-	split, above := splitOf(axis, spans), append(slices.Clip(above), axis)
-	for i := range split.Branches {
-		split.Branches[i].Own = a.grow(v, beneath[i], above, depth-1)
+	room := warmChannels*4/5 - busyChannels(hits, a.trunk.Leaves())
+	serving := slices.ContainsFunc(v.Interests, func(in Interest) bool { return in.Migrates })
+	shoots, own := map[string]*hierarchy.Split{}, v.Tree.Shoots(analysisName)
+	for _, leaf := range slices.SortedFunc(maps.Keys(byLeaf), func(x, y int) int { return cmp.Or(hits[y]-hits[x], x-y) }) {
+		path := a.trunk.Path(leaf)
+		above, beside := a.above(path)
+		depth := 1
+		if beside {
+			depth = max(a.Depth, len(v.fields.Split))
+		}
+		shoot := a.grow(place{v, above, depth, own[path]}, byLeaf[leaf], nil)
+		if leaves := branchCount(shoot); shoot != nil && (!serving || leaves <= room || beside && room < 0) {
+			shoots[path], room = shoot, room-leaves
+		}
 	}
-	split.None = a.grow(v, without, above, depth-1)
+	return shoots
+}
+
+// above returns the fields on the way to a leaf of the trunk, and whether it lies beside all of their branches.
+func (a *analysis) above(path string) (fields []filter.Field, beside bool) {
+	tokens, beside := strings.FieldsFunc(path, isDot), true
+	for i := range tokens {
+		channel, _ := a.trunk.Channel(strings.Join(tokens[:i+1], "."))
+		field, _, isBranch := channel.Branch()
+		fields, beside = append(fields, field), beside && !isBranch
+	}
+	return fields, beside
+}
+
+func branchCount(root *hierarchy.Split) (n int) {
+	root.Walk(func(split *hierarchy.Split) { n += len(split.Branches) })
+	return n
+}
+
+// A place is where a split may grow.
+type place struct {
+	view  *View
+	above []filter.Field
+	// depth is how many more splits there may be for the same kind of message.
+	depth int
+	// own is the split that is there now.
+	own *hierarchy.Split
+}
+
+// grow splits rows, and then the rows of each child. usual, if set, is how the siblings split.
+func (a *analysis) grow(at place, rows []*row, usual *division) *hierarchy.Split {
+	if at.depth <= 0 || len(at.above) >= at.view.admin.Limits.Depth || len(rows) < a.least() {
+		return nil
+	}
+	d := a.choose(at, rows, usual)
+	if d.merit == 0 {
+		return nil
+	}
+	split, children := splitOf(d.Axis, d.spans), d.sort(rows)
+	beneath := place{view: at.view, above: append(slices.Clip(at.above), d.Field), depth: at.depth - 1}
+	branches, without := children[:len(d.spans)], children[len(d.spans)+1]
+	having := slices.Concat(children[:len(d.spans)+1]...)
+	var own hierarchy.Split
+	if at.own != nil && at.own.Field == d.Field {
+		own = *at.own
+	}
+	if next := a.commonNext(beneath, branches); next != nil && next.asked {
+		beneath.own = own.Next
+		split.Next = a.grow(beneath, having, nil)
+	} else {
+		for i, span := range d.spans {
+			beneath.own = nil
+			if j := slices.IndexFunc(own.Branches, func(b hierarchy.Branch) bool { return region.SpanOf(b.Range).Same(span) }); j >= 0 {
+				beneath.own = cmp.Or(own.Branches[j].Own, own.Next)
+			}
+			split.Branches[i].Own = a.grow(beneath, branches[i], next)
+		}
+	}
+	// Other kinds of message start afresh beneath "none".
+	strangers := slices.DeleteFunc(slices.Clone(without), func(r *row) bool {
+		return slices.ContainsFunc(having, func(h *row) bool { return h.kind == r.kind })
+	})
+	if beneath.own = own.None; len(strangers) >= a.least() {
+		beneath.depth, without = at.depth, strangers
+	}
+	split.None = a.grow(beneath, without, nil)
 	return split
 }
 
-// best returns the split whose branches tell most about a message: the one with the greatest entropy.
-func (a *analysis) best(v *View, records []record, above []region.Axis) (best region.Axis, branches region.Set) {
-	countsByAxis := map[region.Axis]map[filter.Value]int{}
-	for _, r := range records {
-		for axis, value := range r {
-			if countsByAxis[axis] == nil {
-				countsByAxis[axis] = map[filter.Value]int{}
+// choose returns the split that is there, if it is still good; or else the usual one, if the rows have its field; or else the best.
+func (a *analysis) choose(at place, rows []*row, usual *division) (chosen division) {
+	all := a.divisions(at.view, rows, at.above, a.least())
+	if len(all) > 0 {
+		chosen = all[0]
+	}
+	if usual != nil {
+		children := usual.sort(rows)
+		if without := children[len(children)-1]; 2*len(without) < len(rows) {
+			chosen = division{}
+			if i := slices.IndexFunc(all, func(d division) bool { return d.column == usual.column }); i >= 0 {
+				chosen = all[i]
 			}
-			countsByAxis[axis][value]++
+			if !usual.spans.Points() {
+				chosen = judge(usual.column, usual.spans, rows)
+			}
 		}
 	}
-	most := 0.3 // a split of 9 to 1 just passes
-	for _, axis := range slices.SortedFunc(maps.Keys(countsByAxis), compareAxes) {
-		spans := a.candidates(v, axis, countsByAxis[axis])
-		if len(spans) < 2 || slices.Contains(above, axis) {
+	if at.own == nil || slices.Contains(at.above, at.own.Field) {
+		return chosen
+	}
+	var spans region.Set
+	for _, branch := range at.own.Branches {
+		spans = append(spans, region.SpanOf(branch.Range))
+	}
+	for _, r := range rows {
+		i := slices.IndexFunc(r.cells, func(c cell) bool { return c.Axis == region.Axis{Field: at.own.Field, Kind: at.own.Kind} })
+		if i < 0 || r.cells[i].spoiled {
 			continue
 		}
-		taken := make([]int, len(spans))
-		for value, n := range countsByAxis[axis] {
-			if i := spans.Find(value); i >= 0 {
-				taken[i] += n
-			}
+		if own := judge(r.cells[i].column, spans, rows); own.merit > 0 && own.score >= keepAbove*chosen.score {
+			return own
 		}
-		entropy := 0.0
-		for _, n := range taken {
-			if share := float64(n) / float64(len(records)); n > 0 {
-				entropy -= share * math.Log(share)
-			}
-		}
-		if entropy > most {
-			best, branches, most = axis, spans, entropy
-		}
+		break
 	}
-	return best, branches
+	return chosen
 }
 
-// candidates returns the branches that an axis would have: its named ranges, or else its common values. A field with
-// new values all the time, or with values that look like ids or times, gets none.
-func (a *analysis) candidates(v *View, axis region.Axis, counts map[filter.Value]int) region.Set {
-	if axis.Kind == filter.Number {
-		if cuts := v.vocabulary.cuts(axis.Field); len(cuts) > 0 {
-			return region.Divide(cuts)
-		}
-		if len(counts) > a.Values {
-			return nil // a quantity rather than a code
-		}
-	}
-	total := 0
-	for _, n := range counts {
-		total += n
-	}
-	if len(counts)*3 > total {
+// commonNext returns the split that does most for all the branches together. One that only repeats what the branch says
+// does little.
+func (a *analysis) commonNext(at place, branches [][]*row) (best *division) {
+	const finalists = 8
+	if at.depth <= 0 {
 		return nil
 	}
-	values := slices.SortedFunc(maps.Keys(counts), func(x, y filter.Value) int { return cmp.Or(counts[y]-counts[x], x.Compare(y)) })
-	var points []region.Span
-	for _, value := range values[:min(len(values), a.Values)] {
-		if uniqueText.MatchString(value.String()) || math.Abs(value.Number()) >= 1e7 {
-			return nil
+	all, most := a.divisions(at.view, slices.Concat(branches...), at.above, a.least()), 0.0
+	for i, d := range all[:min(len(all), finalists)] {
+		total := 0.0
+		for _, rows := range branches {
+			total += judge(d.column, d.spans, rows).score * float64(len(rows))
 		}
-		if counts[value] >= 3 && counts[value]*50 >= total {
-			points = append(points, region.Point(value))
+		if total > most {
+			best, most = &all[i], total
 		}
 	}
-	return region.Union(points...)
+	return best
 }
 
-func compareAxes(a, b region.Axis) int {
-	return cmp.Or(cmp.Compare(a.Field.String(), b.Field.String()), cmp.Compare(a.Kind, b.Kind))
+func (a *analysis) clone() Policy {
+	c := newAnalysis()
+	c.analysisSettings, c.kinds.sampled = a.analysisSettings, a.kinds.sampled
+	for _, k := range a.kinds.all {
+		copied := *k
+		copied.messages = slices.Clone(k.messages)
+		c.kinds.all = append(c.kinds.all, &copied)
+	}
+	return c
 }

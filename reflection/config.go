@@ -18,17 +18,20 @@ import (
 
 // Config tunes reflection. Its zero value is the default, with both built-in policies on.
 type Config struct {
-	// Off leaves the tree as it stands. Pins and dry runs still work.
+	// Off leaves the tree as it stands. Pins, named channels, dry runs and the policies' interceptors still work.
 	Off    bool   `yaml:"off"`
 	Limits Limits `yaml:"limits"`
-	// CheckAfter is how long a rewrite is watched before its saving is measured: 10 seconds by default.
+	// CheckAfter is how long the saving of a rewrite takes to be measured: 10 seconds by default.
 	CheckAfter time.Duration `yaml:"check_after"`
 	// Timeout is how long a policy from Custom may take over a plan, or over intercepting a message: 5 seconds by default.
 	Timeout time.Duration `yaml:"timeout"`
 	Cost    Cost          `yaml:"cost"`
 	// Policies holds the settings of each policy, by name.
 	Policies   map[string]Settings `yaml:"policies"`
+	Fields     Fields              `yaml:"fields"`
 	Vocabulary Vocabulary          `yaml:"vocabulary"`
+	// Named lists named channels, beside those of the vocabulary and those that are stored.
+	Named []Named `yaml:"named"`
 
 	// Custom adds policies, whose parts lie beneath that of filter monitoring, in this order. Each function makes a new
 	// policy for a space ("events", "objects" or "bids"), or returns nil to stay out of it.
@@ -79,6 +82,12 @@ func (c Config) Check() error {
 		return fmt.Errorf("reflection.limits.depth is %d, but a subject has room for %d splits at most", c.Limits.Depth, most)
 	}
 	if _, err := c.Vocabulary.compile(); err != nil {
+		return err
+	}
+	if err := c.Fields.check(); err != nil {
+		return err
+	}
+	if _, err := c.namedChannels(anyLimits); err != nil {
 		return err
 	}
 	var known []string

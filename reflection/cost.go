@@ -42,21 +42,12 @@ type forecast struct {
 	channel, levels float64
 }
 
-// saving is the share of the cost of sorting that going from one tree to another saves.
-func saving(before, after float64) float64 { return 1 - after/before }
 
 // private is the cost of sorting without a tree.
 func (c Cost) private(messages, deliveries float64) float64 {
 	return messages*c.Message + deliveries*(1+c.Delivery)
 }
 
-// measure returns the relative cost of work that a sorter really did. Publishes beyond one for each delivery are left
-// out: a plain subscriber or a pin asked for them, and would with any tree.
-func (c Cost) measure(work Work, f forecast) float64 {
-	messages, deliveries := float64(work.Messages), float64(work.Deliveries)
-	publishes := min(float64(work.PrivatePublishes)+float64(work.ChannelPublishes)*f.channel, deliveries)
-	return (messages*(c.Message+f.levels) + deliveries*c.Delivery + publishes) / c.private(messages, deliveries)
-}
 
 // A trial is a sample of traffic sorted against the interests, ready to be costed for any of a few trees.
 type trial struct {
@@ -74,7 +65,8 @@ type sortedSample struct {
 // maxTrialMatches bounds the memory and time of a trial.
 const maxTrialMatches = 1 << 20
 
-func newTrial(v *View, samples []Sample, trees ...*hierarchy.Tree) *trial {
+func newTrial(v *View, trees ...*hierarchy.Tree) *trial {
+	samples := v.Samples
 	t := &trial{trees: trees, interests: v.Interests}
 	if len(samples) == 0 {
 		return t
@@ -114,20 +106,26 @@ func (t *trial) forecast(c Cost, i int) forecast {
 	if len(t.sorted) == 0 {
 		return f
 	}
-	if t.busyChannels(i) > warmChannels {
+	tree, hits := t.trees[i], map[int]int{}
+	for _, sample := range t.sorted {
+		hits[sample.leaves[i]]++
+	}
+	if busyChannels(hits, tree.Leaves()) > warmChannels {
 		f.channel = c.ColdChannel
 	}
-	covers := map[int32]bool{}
+	offers := map[int32]*hierarchy.Offer{}
 	var messages, deliveries, saved float64
 	for _, sample := range t.sorted {
-		covered := 0.0
+		covered, levels := 0.0, tree.Levels(sample.leaves[i])
 		for _, at := range sample.matched {
-			hasCover, known := covers[at]
+			offer, known := offers[at]
 			if in := t.interests[at]; !known && in.Migrates {
-				_, hasCover = t.trees[i].Cover(in.Filter)
-				covers[at] = hasCover
+				if made, ok := tree.Offer(in.Filter); ok {
+					offer = &made
+				}
+				offers[at] = offer
 			}
-			if hasCover {
+			if offer != nil && levels.Has(offer.Needs) {
 				covered++
 			}
 		}
@@ -142,16 +140,12 @@ func (t *trial) forecast(c Cost, i int) forecast {
 
 // busyChannels estimates how many leaves carry traffic. The sample misses some, and the numbers that it hit just once
 // and just twice say how many (the Chao1 estimator).
-func (t *trial) busyChannels(i int) int {
-	hits := map[int]int{}
-	for _, sample := range t.sorted {
-		hits[sample.leaves[i]]++
-	}
+func busyChannels(hits map[int]int, leaves int) int {
 	var times [3]int
 	for _, n := range hits {
 		if n < len(times) {
 			times[n]++
 		}
 	}
-	return min(len(hits)+times[1]*(times[1]-1)/(2*(times[2]+1)), t.trees[i].Leaves())
+	return min(len(hits)+times[1]*(times[1]-1)/(2*(times[2]+1)), leaves)
 }

@@ -23,7 +23,9 @@ const (
 type grower struct {
 	monitorSettings
 	// own is the present tree, which wins every close call so that rewrites come to an end.
-	own    outline
+	own outline
+	// apart reports whether two fields belong to different kinds of message.
+	apart  func(a, b filter.Field) bool
 	effort int
 }
 
@@ -59,6 +61,7 @@ func (g *grower) growBeneath(split *hierarchy.Split, spans region.Set, askers []
 	if depth == 0 || len(axes) == 0 {
 		return
 	}
+	axes = g.growApart(split, askers, axes, depth)
 	riders, confined := g.distribute(region.Axis{Field: split.Field, Kind: split.Kind}, spans, askers)
 	if g.effort <= 0 {
 		split.Next = g.grow(askers, axes, depth)
@@ -75,6 +78,27 @@ func (g *grower) growBeneath(split *hierarchy.Split, spans region.Set, askers []
 	if tail := g.grow(confined[len(spans)], local, depth); tail != nil {
 		split.Other = g.extend(split.Next, tail, map[*hierarchy.Split]*hierarchy.Split{})
 	}
+}
+
+// growApart puts beneath "none" the axes that never come with the split's field, along with those that come with them.
+// It returns the axes that are left for the other children.
+func (g *grower) growApart(split *hierarchy.Split, askers []*asker, axes []region.Axis, depth int) []region.Axis {
+	var native, foreign []region.Axis
+	for _, axis := range axes {
+		if g.apart(split.Field, axis.Field) {
+			foreign = append(foreign, axis)
+		} else {
+			native = append(native, axis)
+		}
+	}
+	beyond := slices.DeleteFunc(slices.Clone(axes), func(axis region.Axis) bool {
+		return !slices.ContainsFunc(foreign, func(f region.Axis) bool { return !g.apart(f.Field, axis.Field) })
+	})
+	split.None = g.grow(slices.DeleteFunc(slices.Clone(askers), func(c *asker) bool {
+		_, confined := c.within(region.Axis{Field: split.Field, Kind: split.Kind})
+		return confined
+	}), beyond, depth)
+	return native
 }
 
 // distribute sorts askers into riders, and those confined to each branch or, last, to "other".
@@ -137,6 +161,9 @@ func (g *grower) extend(split, tail *hierarchy.Split, done map[*hierarchy.Split]
 		if split.Other != nil {
 			extended.Other = g.extend(split.Other, tail, done)
 		}
+		if split.None != nil {
+			extended.None = g.extend(split.None, tail, done)
+		}
 		for i, branch := range split.Branches {
 			if branch.Own != nil {
 				extended.Branches[i].Own = g.extend(branch.Own, tail, done)
@@ -150,7 +177,7 @@ func (g *grower) extend(split, tail *hierarchy.Split, done map[*hierarchy.Split]
 
 func height(split *hierarchy.Split, known map[*hierarchy.Split]int) int {
 	if split != nil && known[split] == 0 {
-		beneath := max(height(split.Next, known), height(split.Other, known))
+		beneath := max(height(split.Next, known), height(split.Other, known), height(split.None, known))
 		for _, branch := range split.Branches {
 			beneath = max(beneath, height(branch.Own, known))
 		}

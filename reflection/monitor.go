@@ -20,6 +20,9 @@ type monitor struct {
 
 	askers    map[string]*asker // by the ID of the interest
 	turnovers map[region.Axis]turnover
+	census    census
+	// parted says that fields have proved to be apart since the last plan.
+	parted bool
 
 	// The last answer stands until the revision or the version changes, or the time is due.
 	revision, version uint64
@@ -48,7 +51,9 @@ func newMonitor() *monitor {
 	}
 }
 
-func (*monitor) Name() string { return "filters" }
+const monitorName = "filters"
+
+func (*monitor) Name() string { return monitorName }
 
 func (m *monitor) Tune(decode func(any) error) error {
 	if err := decode(&m.monitorSettings); err != nil {
@@ -61,6 +66,9 @@ func (m *monitor) Tune(decode func(any) error) error {
 }
 
 func (m *monitor) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
+	if m.census.count(v) {
+		m.parted, m.due = true, time.Time{}
+	}
 	if v.Revision == m.revision && v.Tree.Version() == m.version && v.Now.Before(m.due) {
 		return nil, nil
 	}
@@ -70,7 +78,7 @@ func (m *monitor) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
 	askers := m.admit(v, own, waits)
 	root, next, err := m.fit(v, askers, own)
 	if err != nil || next.Shape() == v.Tree.Shape() {
-		m.differs, m.misordered = time.Time{}, time.Time{}
+		m.differs, m.misordered, m.parted = time.Time{}, time.Time{}, false
 		return nil, err
 	}
 
@@ -85,6 +93,8 @@ func (m *monitor) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
 	switch lacking := lacking(askers, own, wanted); {
 	case lacking > 0:
 		why = fmt.Sprintf("%s lacked branches", count(lacking, "subscriber"))
+	case m.parted:
+		why = "kinds of message share no fields"
 	case misordered:
 		why = "demand shifted"
 	case overdue && len(wanted.marks) < len(own.marks):
@@ -98,7 +108,7 @@ func (m *monitor) Plan(_ context.Context, v *View) (*hierarchy.Plan, error) {
 		}
 		why = fmt.Sprintf("%s lacked a cover", count(gain, "subscriber"))
 	}
-	m.differs, m.misordered, m.due = time.Time{}, time.Time{}, time.Time{}
+	m.differs, m.misordered, m.due, m.parted = time.Time{}, time.Time{}, time.Time{}, false
 	return &hierarchy.Plan{Root: root, Reason: why + ": " + describe(wanted.axes)}, nil
 }
 
@@ -135,7 +145,7 @@ func (m *monitor) observe(v *View) map[region.Axis]time.Duration {
 		if c != nil && c.Since.Equal(in.Since) {
 			delete(gone, in.ID)
 		} else {
-			c = &asker{needs: needsOf(in.Filter)}
+			c = &asker{needs: slices.DeleteFunc(needsOf(in.Filter), func(n need) bool { return v.fields.guards(n.Field, n.values...) })}
 		}
 		c.Interest, m.askers[in.ID] = in, c
 	}
@@ -201,7 +211,9 @@ func (c *asker) asksFor(which func(mark) bool) bool {
 // then with fewer and fewer levels.
 func (m *monitor) fit(v *View, askers []*asker, own outline) (root *hierarchy.Split, next *hierarchy.Tree, err error) {
 	axes := m.levels(v, askers, own)
-	g := grower{monitorSettings: m.monitorSettings, own: own, effort: growEffort}
+	m.census.follow(separable(askers, axes))
+	m.census.count(v)
+	g := grower{monitorSettings: m.monitorSettings, own: own, apart: m.census.apart, effort: growEffort}
 	for depth := min(len(axes), v.admin.Limits.Depth); ; {
 		root = g.grow(askers, axes, depth)
 		if next, err = v.Try(root); !errors.Is(err, hierarchy.ErrLimit) || depth == 0 {
@@ -218,11 +230,30 @@ func (m *monitor) fit(v *View, askers []*asker, own outline) (root *hierarchy.Sp
 func (m *monitor) levels(v *View, askers []*asker, own outline) []region.Axis {
 	var axes []region.Axis
 	for axis, u := range usesOf(askers, nil) {
-		if (u.subscribers >= m.Subscribers || slices.Contains(own.axes, axis)) && !slices.Contains(v.Barred, axis.Field) {
+		if (u.subscribers >= m.Subscribers || slices.Contains(own.axes, axis)) && v.Allows(axis.Field) {
 			axes = append(axes, axis)
 		}
 	}
 	return axes
+}
+
+// separable returns the fields of the axes, but for those of a filter with alternatives: that has a cover only if every
+// message is split on its fields.
+func separable(askers []*asker, axes []region.Axis) (fields []filter.Field) {
+	everywhere := map[filter.Field]bool{}
+	for _, c := range askers {
+		if slices.ContainsFunc(c.needs, func(n need) bool { return !n.Required }) {
+			for i := range c.needs {
+				everywhere[c.needs[i].Field] = true
+			}
+		}
+	}
+	for _, axis := range slices.SortedFunc(slices.Values(axes), compareAxes) {
+		if !everywhere[axis.Field] {
+			fields = append(fields, axis.Field)
+		}
+	}
+	return slices.Compact(fields)
 }
 
 // lacking counts the settled subscribers that the wanted tree would give a branch that they do not have.
@@ -235,17 +266,21 @@ func lacking(askers []*asker, own, wanted outline) (subscribers int) {
 	return subscribers
 }
 
-// coverGain counts the settled subscribers that would gain a cover, less those that would lose one.
+// coverGain counts the settled subscribers that would gain a cover or a fuller one, less those that would lose.
 func coverGain(askers []*asker, present, next *hierarchy.Tree) (subscribers int) {
+	fullness := func(tree *hierarchy.Tree, f *filter.Filter) int {
+		switch offer, ok := tree.Offer(f); {
+		case !ok:
+			return 0
+		case offer.Needs != 0:
+			return 1
+		}
+		return 2
+	}
+	present, next = present.Trunk(), next.Trunk()
 	for _, c := range askers {
-		if !c.settled {
-			continue
-		}
-		if _, has := present.Cover(c.Filter); has {
-			subscribers -= c.Subscribers
-		}
-		if _, would := next.Cover(c.Filter); would {
-			subscribers += c.Subscribers
+		if c.settled {
+			subscribers += c.Subscribers * cmp.Compare(fullness(next, c.Filter), fullness(present, c.Filter))
 		}
 	}
 	return subscribers
@@ -277,4 +312,11 @@ func count(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func (m *monitor) clone() Policy {
+	c := newMonitor()
+	c.monitorSettings, c.census = m.monitorSettings, m.census
+	c.census.together = maps.Clone(m.census.together)
+	return c
 }

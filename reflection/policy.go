@@ -3,7 +3,7 @@
 // made sorting dearer.
 //
 // Two policies are built in. Filter monitoring ("filters") grows the branches that subscribers ask for. Traffic analysis
-// ("traffic") grows a few channels to browse for as long as no other policy wants any.
+// ("traffic") grows channels to browse, beneath and beside those of the others.
 package reflection
 
 import (
@@ -32,7 +32,8 @@ type Tuner interface {
 	Tune(decode func(settings any) error) error
 }
 
-// An Interceptor is a Policy that sees each published event before it is sorted, for as long as it is switched on.
+// An Interceptor is a Policy that sees each published event before it is sorted, for as long as the policy itself is
+// switched on. Config.Off does not stop it.
 type Interceptor interface {
 	Policy
 	// Intercept is an interceptors.Publisher, except that a panic, or outlasting Config.Timeout, disables the policy
@@ -45,7 +46,8 @@ type Interceptor interface {
 type View struct {
 	Now  time.Time
 	Tree *hierarchy.Tree
-	// Interests are those that may shape the tree, which leaves out durable ones and those of restricted users.
+	// Interests are those that may shape the tree, which leaves out durable ones and those of restricted users. Those that
+	// do not migrate are left out too, unless there are few interests in all: no channel could save them anything.
 	Interests []Interest
 	// Revision changes whenever an interest begins, changes or ends.
 	Revision uint64
@@ -57,7 +59,8 @@ type View struct {
 
 	// The engine fills in the rest.
 
-	// Barred lists the fields on which this policy may not split for now, because doing so made sorting dearer.
+	// Barred lists the fields on which this policy may not split: those that the config forbids and, for a time, those that
+	// made sorting dearer.
 	Barred []filter.Field
 	// DryRun says that the plan is only to be shown, so a policy should say what it is heading for and wait for nothing.
 	DryRun bool
@@ -65,7 +68,15 @@ type View struct {
 	policy     string
 	admin      hierarchy.Administrator
 	vocabulary Vocabulary
+	fields     Fields
 	messages   filter.Limits
+	// measured is the latest measurement of what the tree saves.
+	measured *measurement
+}
+
+// Allows reports whether the policy may split on a field.
+func (v *View) Allows(field filter.Field) bool {
+	return !slices.Contains(v.Barred, field) && !v.fields.forbids(field)
 }
 
 // Own returns a copy of the policy's present part of the tree, or nil if it has none.
@@ -73,7 +84,11 @@ func (v *View) Own() *hierarchy.Split { return v.Tree.Part(v.policy) }
 
 // Try returns the tree that would follow if the policy's part became root, or the reason why that would be refused.
 func (v *View) Try(root *hierarchy.Split) (*hierarchy.Tree, error) {
-	return v.admin.Apply(v.Tree, v.policy, hierarchy.Plan{Root: root})
+	return v.try(hierarchy.Plan{Root: root})
+}
+
+func (v *View) try(plan hierarchy.Plan) (*hierarchy.Tree, error) {
+	return v.admin.Apply(v.Tree, v.policy, plan)
 }
 
 // An Interest is one declared filter.
@@ -88,6 +103,8 @@ type Interest struct {
 	Migrates bool
 	// Share is the part of the traffic that it has matched, from 0 to 1.
 	Share float64
+
+	owner string
 }
 
 // A Sample is one message from the traffic.
@@ -103,19 +120,8 @@ type Work struct {
 	Messages, Deliveries, ChannelPublishes, PrivatePublishes uint64
 }
 
-func (w Work) since(start Work) Work {
-	return Work{
-		w.Messages - start.Messages, w.Deliveries - start.Deliveries,
-		w.ChannelPublishes - start.ChannelPublishes, w.PrivatePublishes - start.PrivatePublishes,
-	}
-}
 
-// samplesSince returns the samples drawn after a time.
-func (v *View) samplesSince(start time.Time) []Sample {
-	for i, sample := range v.Samples {
-		if sample.At.After(start) {
-			return v.Samples[i:]
-		}
-	}
-	return nil
+// newest returns the samples that have been drawn since there had been so many.
+func (v *View) newest(sampled uint64) []Sample {
+	return v.Samples[len(v.Samples)-int(min(v.Sampled-sampled, uint64(len(v.Samples)))):] //nolint:gosec // at most the length
 }

@@ -2,6 +2,7 @@ package reflection
 
 import (
 	"cmp"
+	"crypto/rand"
 	"context"
 	"log/slog"
 	"slices"
@@ -30,6 +31,7 @@ type service struct {
 	node   *node.Node
 	bucket jetstream.KeyValue
 	spaces map[wire.Space]*space
+	names  *names
 }
 
 // A space is the tree of one kind of message, and what is known of its traffic and interests.
@@ -40,10 +42,22 @@ type space struct {
 	sorter  *sorter.Sorter
 	bucket  jetstream.KeyValue
 	metrics *metrics
+	// names is nil but for the events.
+	names *names
+	// veilKey is for a tree that has none yet.
+	veilKey string
+	// leading says that this node holds the lease. changed is rung when that, the record or the settings change.
+	leading atomic.Bool
+	changed chan struct{}
+	// refusals says why each subject of a plain subscriber is not served.
+	refusals atomic.Pointer[map[string]string]
+	measured atomic.Pointer[measurement]
 
 	// following lets one record at a time be put in force.
 	following sync.Mutex
 	record    atomic.Pointer[storedTree]
+	// sorted is the tree that the sorter has last taken.
+	sorted *hierarchy.Tree
 
 	// thinking guards the engine and its interceptors. A policy may hold it for as long as its timeout.
 	thinking     sync.Mutex
@@ -62,25 +76,42 @@ type space struct {
 type settings struct {
 	admin      hierarchy.Administrator
 	vocabulary Vocabulary
+	fields     Fields
+	off        bool
 	round      time.Duration
+	checkAfter time.Duration
+	// linger is how long a held channel outlasts its subscribers.
+	linger time.Duration
+}
+
+// administrator returns what applies changes to the tree. Where logins have roles, it veils what came from filters.
+func (sp *space) administrator() hierarchy.Administrator {
+	admin := sp.settings.Load().admin
+	if sp.node.Policy().HasRoles() {
+		admin.Veil = hierarchy.Veil{Key: sp.veilKey, Policy: monitorName}
+	}
+	return admin
 }
 
 // Start is how package broker runs this part. It puts the stored trees in force, and returns what switches and tunes
 // the policies while the broker runs.
 func Start(ctx context.Context, n *node.Node, config Config) (reconfigure func(Config) error, err error) {
-	s := &service{node: n, spaces: map[wire.Space]*space{}}
+	s := &service{node: n, spaces: map[wire.Space]*space{}, names: &names{node: n}}
 	metrics := newMetrics(n.Metrics)
 	for _, name := range wire.Spaces() {
 		sp := &space{name: name, node: n, log: n.Log.With("space", name), sorter: n.Sorters[name], metrics: metrics}
-		sp.traffic.catalogue, sp.traffic.arrived = seen.New(n.Limits), make(chan struct{}, 1)
+		sp.veilKey, sp.changed = rand.Text(), make(chan struct{}, 1)
+		sp.traffic.catalogue, sp.traffic.arrived, sp.traffic.drawn = seen.New(n.Limits), make(chan struct{}, 1), make(chan struct{}, 1)
 		sp.installed, sp.rates.peers = map[string]func(){}, map[string]reading{}
 		if sp.engine, err = newEngine(string(name), config, n.Limits); err != nil {
 			return nil, err
 		}
-		sp.record.Store(&storedTree{tree: hierarchy.New()})
+		sp.sorted = hierarchy.New()
+		sp.record.Store(&storedTree{tree: sp.sorted})
 		metrics.show(name, sp.record.Load())
 		s.spaces[name] = sp
 	}
+	s.spaces[wire.Events].names, s.names.changed = s.names, s.spaces[wire.Events].changed
 	if err := s.open(ctx); err != nil {
 		return nil, err
 	}
@@ -91,6 +122,8 @@ func Start(ctx context.Context, n *node.Node, config Config) (reconfigure func(C
 	n.Interests.AddStage(s.warn)
 	for _, sp := range s.spaces {
 		n.Go(sp.observe)
+		n.Go(sp.keep)
+		n.OnRights(func() { loop.Ring(sp.changed) })
 	}
 	if n.Cluster != nil {
 		if err := s.joinCluster(); err != nil {
@@ -104,16 +137,23 @@ func Start(ctx context.Context, n *node.Node, config Config) (reconfigure func(C
 
 func (s *service) serve() error {
 	return s.node.Serve("tree", "The tree of channels, and how filters are served",
-		node.Handle(wire.TreeSubject, access.Subscriber, s.tree),
-		node.Handle(wire.HistorySubject, access.Subscriber, s.history),
-		node.Handle(wire.FieldsSubject, access.Subscriber, s.fields),
-		node.Handle(wire.ExplainSubject, access.Subscriber, s.explain),
-		node.Handle(wire.PlanSubject, access.Admin, s.plan),
-		node.Handle(wire.PinSubject, access.Admin, s.pin),
-		node.Handle(wire.UnpinSubject, access.Admin, s.unpin))
+		inTurn(wire.TreeSubject, access.Subscriber, s.tree),
+		inTurn(wire.HistorySubject, access.Subscriber, s.history),
+		inTurn(wire.FieldsSubject, access.Subscriber, s.fields),
+		inTurn(wire.ExplainSubject, access.Subscriber, s.explain),
+		inTurn(wire.PlanSubject, access.Admin, s.plan),
+		inTurn(wire.PinSubject, access.Admin, s.pin),
+		inTurn(wire.UnpinSubject, access.Admin, s.unpin),
+		inTurn(wire.NameSubject, access.Admin, s.name),
+		inTurn(wire.UnnameSubject, access.Admin, s.unname))
 }
 
 func (s *service) configure(config Config) error {
+	named, err := config.namedChannels(s.node.Limits)
+	if err != nil {
+		return err
+	}
+	s.names.configure(named)
 	for _, sp := range s.spaces {
 		if err := sp.configure(config); err != nil {
 			return err
@@ -132,16 +172,20 @@ func (sp *space) configure(config Config) error {
 	if most := config.Limits.RewritesPerMinute; most > 0 {
 		round = min(max(time.Minute/time.Duration(most), 10*time.Millisecond), round)
 	}
-	sp.settings.Store(&settings{sp.engine.Administrator(), slices.Clone(config.Vocabulary), round})
+	sp.settings.Store(&settings{
+		admin: sp.engine.Administrator(), vocabulary: slices.Clone(config.Vocabulary), fields: config.Fields, off: config.Off,
+		round: round, checkAfter: sp.engine.config.CheckAfter, linger: sp.engine.linger(),
+	})
+	loop.Ring(sp.changed)
 	if sp.name == wire.Events {
-		sp.install()
+		sp.intercept()
 	}
 	return nil
 }
 
-// install keeps one link in the chain for each policy that intercepts. A link that stays is pointed at the new policy
+// intercept keeps one link in the chain for each policy that intercepts. A link that stays is pointed at the new policy
 // rather than replaced, so that no message passes a reload without it, or meets it twice.
-func (sp *space) install() {
+func (sp *space) intercept() {
 	wanted := sp.engine.Interceptors()
 	sp.intercepting.Store(&wanted)
 	for name, remove := range sp.installed {
@@ -186,11 +230,10 @@ func (s *service) watch(before, after *interest.Interest) {
 	if begun {
 		sp.traffic.welcome(in.ID)
 	}
-	if begun || after == nil || before.Subscribers != after.Subscribers || before.CanMigrate() != after.CanMigrate() {
+	if begun || after == nil || before.Subscribers != after.Subscribers || before.CanMigrate() != after.CanMigrate() ||
+		before.Bound != after.Bound {
 		sp.demand.changes.Add(1)
-		if shapesTree(in) || before != nil && shapesTree(before) {
-			sp.demand.revision.Add(1)
-		}
+		sp.demand.note(before, after)
 	}
 }
 
@@ -201,15 +244,21 @@ func (s *service) status(_ context.Context, caller access.Caller) (any, error) {
 		sp := s.spaces[name]
 		sp.drawSoon()
 		r := sp.record.Load()
-		all = append(all, operator.TreeStatus{
+		status := operator.TreeStatus{
 			Space: name, Version: r.tree.Version(), Leaves: r.tree.Leaves(), Pins: len(r.tree.Pins()), Policies: sp.policies(caller),
-		})
+		}
+		if sp.names != nil {
+			status.Named = len(sp.names.all())
+		}
+		status.Subscribers, status.Subjects = sp.plainStatus(caller)
+		all = append(all, status)
 	}
 	if caller.Bound != nil {
 		return nil, nil
 	}
 	return all, nil
 }
+
 
 // policies returns their states as the lease holder last stored them. A problem may quote anything, so it is for admins.
 func (sp *space) policies(caller access.Caller) []client.PolicyState {

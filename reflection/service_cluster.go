@@ -28,6 +28,7 @@ const (
 func (s *service) joinCluster() error {
 	s.node.Go(s.followStore)
 	catchUpCall.Answer(s.node.Cluster, s.catchUp)
+	usageCall.Answer(s.node.Cluster, s.spaces[wire.Events].ownUsage)
 	for _, sp := range s.spaces {
 		sub, err := s.node.Conn.Subscribe(sp.reportSubject(), sp.hearReport)
 		if err != nil {
@@ -62,45 +63,64 @@ func (s *service) watchStore(ctx context.Context) error {
 			if !open {
 				return nil
 			}
-			if entry == nil || s.spaces[wire.Space(entry.Key())] == nil {
+			if entry == nil {
 				continue
 			}
-			if err := s.spaces[wire.Space(entry.Key())].read(entry); err != nil {
-				s.node.Log.Error("keeping the present tree", "error", err)
+			if err := s.read(entry); err != nil {
+				s.node.Log.Error("keeping the present channels", "error", err)
 			}
 		}
 	}
 }
 
-// catchUpCall returns once a node has a space's tree of at least a revision.
-const catchUpCall cluster.Call[treeRevision, wire.Empty] = "tree.catchup"
+func (s *service) read(entry jetstream.KeyValueEntry) error {
+	if entry.Key() == namedKey {
+		return s.names.read(entry.Value(), entry.Revision())
+	}
+	if sp := s.spaces[wire.Space(entry.Key())]; sp != nil {
+		return sp.read(entry)
+	}
+	return nil
+}
 
-type treeRevision struct {
-	Space    wire.Space `json:"space"`
+// catchUpCall returns once a node has at least a revision of a space's tree, or of the named channels.
+const catchUpCall cluster.Call[storedRevision, wire.Empty] = "tree.catchup"
+
+type storedRevision struct {
+	Key string `json:"space"`
 	Revision uint64     `json:"revision"`
 }
 
 // catchUpTimeout is how long a pin waits for a node. One that is later follows the store all the same.
 const catchUpTimeout = 3 * time.Second
 
-// awaitPeers returns once the other nodes have this node's tree, so that a pin holds everywhere when it is acknowledged.
-func (sp *space) awaitPeers(ctx context.Context) {
+// awaitPeers returns once the other nodes have a revision, so that a pin or a name holds everywhere when it is acknowledged.
+func awaitPeers(ctx context.Context, n *node.Node, revision storedRevision) {
+	if n.Cluster == nil {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	if _, err := catchUpCall.AskAll(ctx, sp.node.Cluster, treeRevision{sp.name, sp.record.Load().revision}); err != nil {
-		sp.log.Warn("not every node has confirmed the change of pins yet", "error", err)
+	if _, err := catchUpCall.AskAll(ctx, n.Cluster, revision); err != nil {
+		n.Log.Warn("not every node has confirmed the change of channels yet", "error", err)
 	}
 }
 
-func (s *service) catchUp(ctx context.Context, want treeRevision) (wire.Empty, error) {
+func (s *service) catchUp(ctx context.Context, want storedRevision) (wire.Empty, error) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	sp, err := s.space(want.Space)
-	for err == nil && sp.record.Load().revision < want.Revision {
-		err = sp.load(ctx)
+	load, revision := s.names.load, func() uint64 { _, revision := s.names.current(); return revision }
+	if sp := s.spaces[wire.Space(want.Key)]; sp != nil {
+		defer sp.install() // another goroutine may have read it, and still be handing it to the sorter
+		load, revision = sp.load, func() uint64 { return sp.record.Load().revision }
+	}
+	for revision() < want.Revision {
+		if err := cmp.Or(ctx.Err(), load(ctx)); err != nil {
+			return wire.Empty{}, err
+		}
 		loop.Rest(ctx, time.Millisecond)
 	}
-	return wire.Empty{}, err
+	return wire.Empty{}, nil
 }
 
 // A report is what one node tells the others. The lease holder may have no traffic of its own to go by.
@@ -121,6 +141,7 @@ func (sp *space) tellPeers(m *leafRates) {
 	for _, leaf := range busiest[:min(len(busiest), reportLeaves)] {
 		r.Leaves[leaf] = m.own.Leaves[leaf]
 	}
+	r.Named = m.own.Named
 	room := reportSampleBytes
 	for _, sample := range m.unreported {
 		if size := len(sample.Header) + len(sample.Payload); size <= room {

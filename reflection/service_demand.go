@@ -16,12 +16,17 @@ const (
 	maxDemand = 20_000
 	// shareAge is how old the interests' shares of the traffic may be.
 	shareAge = 10 * time.Second
+	// fewInterests is how many there may be in all, for those that cannot migrate to count as demand. They save nothing,
+	// but a rewrite for so few costs next to nothing, and gives channels to browse.
+	fewInterests = 50
 )
 
 // demand is the interests of a space, as they were when last looked at.
 type demand struct {
 	// changes counts the changes to any interest, and revision those to interests that shape the tree.
 	changes, revision atomic.Uint64
+	// shapers counts the interests that may shape the tree.
+	shapers atomic.Int64
 
 	mu      sync.Mutex
 	known   map[string]standing
@@ -39,10 +44,25 @@ type standing struct {
 	sorted, matched uint64
 }
 
-// shapesTree reports whether an interest counts as demand. Anyone who may browse the tree can read the values in it, so
-// those of a restricted user, of a durable interest or of another site stay out. None of them travels on channels.
+// shapesTree reports whether an interest counts as demand. Those of a restricted user, of a durable interest or of
+// another site never travel on channels.
 func shapesTree(in *interest.Interest) bool {
 	return (in.Kind == interest.Where || in.Kind == interest.API) && in.Bound == "" && in.Live()
+}
+
+// note takes a change to the table. One to an interest that cannot migrate is nothing to a crowd's tree.
+func (d *demand) note(before, after *interest.Interest) {
+	was := d.shapers.Load()
+	shapes, migrates := false, false
+	for i, in := range [...]*interest.Interest{before, after} {
+		if in != nil && shapesTree(in) {
+			d.shapers.Add([...]int64{-1, 1}[i])
+			shapes, migrates = true, migrates || in.CanMigrate()
+		}
+	}
+	if migrates || shapes && min(was, d.shapers.Load()) <= fewInterests {
+		d.revision.Add(1)
+	}
 }
 
 // interests returns the demand, in order of ID, and its revision.
@@ -57,8 +77,9 @@ func (sp *space) interests(now time.Time, sorted uint64) ([]Interest, uint64) {
 	d.takenAt.revision, d.takenAt.sorted, d.takenAt.time = revision, sorted, now
 
 	var old, fresh []*interest.Interest
+	crowded := d.shapers.Load() > fewInterests
 	for _, in := range sp.node.Interests.All() {
-		if in.Space != sp.name || !shapesTree(in) {
+		if in.Space != sp.name || !shapesTree(in) || crowded && !in.CanMigrate() {
 			continue
 		}
 		if _, seen := d.known[in.ID]; seen {
@@ -82,6 +103,7 @@ func (sp *space) interests(now time.Time, sorted uint64) ([]Interest, uint64) {
 		listed[i] = Interest{
 			ID: in.ID, Filter: in.Filter, Subscribers: max(in.Subscribers, 1), Since: start.since, Migrates: in.CanMigrate(),
 			Share: min(float64(matched-start.matched)/float64(sorted-start.sorted+100), 1), // a few messages say little
+			owner: in.Owner,
 		}
 	}
 	slices.SortFunc(listed, func(a, b Interest) int { return cmp.Compare(a.ID, b.ID) })

@@ -30,7 +30,7 @@ func (s *service) warn(_ context.Context, in *interest.Interest, reply *wire.Dec
 		}
 	}
 	sp.drawSoon()
-	sp.consult(bound, func(c *seen.Catalogue) { reply.Warnings = append(reply.Warnings, c.Warnings(f)...) })
+	reply.Warnings = append(reply.Warnings, sp.catalogue(bound).Warnings(f)...)
 	return nil
 }
 
@@ -44,8 +44,7 @@ func (s *service) explain(_ context.Context, caller access.Caller, request wire.
 		return wire.Explanation{}, err
 	}
 	sp.drawSoon()
-	var e wire.Explanation
-	sp.consult(caller.Bound, func(c *seen.Catalogue) { e, err = c.Explain(f, request) })
+	e, err := sp.catalogue(caller.Bound).Explain(f, request)
 	if err != nil {
 		return e, err
 	}
@@ -54,20 +53,32 @@ func (s *service) explain(_ context.Context, caller access.Caller, request wire.
 	m, given := wire.Explained(request)
 	if caller.Bound != nil {
 		e.Served = "on its own subject, within the filter that bounds your user: " + wire.Clip(caller.Bound.String(), 2000)
-		if visible, _ := caller.Bound.Match(m); given && !visible {
+		if visible, _ := caller.Bound.Truth(m); given && visible != filter.True {
 			e.Warnings = append(e.Warnings, "this message lies beyond the filter that bounds your user, so you would not get it")
 		}
 		return e, nil
 	}
-	tree := sp.record.Load().tree
-	if leaf, err := tree.Locator(s.node.Limits)(m); given && err == nil {
+	tree, err := sp.treeFor(caller)
+	if err != nil {
+		return e, err
+	}
+	// Where a message lands, and whether a filter has a cover, would let a caller test a guess at another's values.
+	discreet := !caller.Is(access.Admin) && tree.HasPrivate()
+	if leaf, err := tree.Locator(s.node.Limits)(m); given && err == nil && discreet {
+		e.Channel = sp.subject(publicPath(tree, tree.Path(leaf)))
+	} else if given && err == nil {
 		e.Channel = sp.subject(tree.Path(leaf))
+	}
+	if discreet {
+		e.Served = "on its own subject or, for a Go client, through a cover; only an admin is told which"
+		return e, nil
 	}
 	paths, _ := tree.Cover(f)
 	for _, path := range paths {
 		e.Cover = append(e.Cover, wire.Beneath(sp.name, path))
 	}
-	e.Served = served(tree, f, len(paths) > 0)
+	_, offered := tree.Offer(f)
+	e.Served = served(tree, f, offered, sp.settings.Load().fields)
 	return e, nil
 }
 
@@ -85,7 +96,7 @@ func tallySamples(f *filter.Filter, samples []Sample) *wire.Verdicts {
 	return &wire.Verdicts{True: counts[filter.True], False: counts[filter.False], Unknown: counts[filter.Unknown]}
 }
 
-func served(tree *hierarchy.Tree, f *filter.Filter, covered bool) string {
+func served(tree *hierarchy.Tree, f *filter.Filter, covered bool, fields Fields) string {
 	const private = "on its own subject, with no cover: "
 	r := region.Of(f)
 	switch verdict, _ := r.Judge(region.State{}); {
@@ -95,6 +106,11 @@ func served(tree *hierarchy.Tree, f *filter.Filter, covered bool) string {
 		return "not at all: no message can match it"
 	case r.Opaque:
 		return private + "channels can tell only values and ranges of single fields apart"
+	}
+	for _, n := range needsOf(f) {
+		if fields.forbids(n.Field) || fields.guards(n.Field, n.values...) {
+			return fmt.Sprintf(private+"%.200s looks like a secret or an address, or the config forbids it; see reflection.fields", n.Field)
+		}
 	}
 	for _, atom := range r.Atoms {
 		if !slices.Contains(tree.Fields(), atom.Field) {
@@ -112,12 +128,14 @@ func (s *service) fields(_ context.Context, caller access.Caller, request wire.S
 	sp.drawSoon()
 	samples, _ := sp.traffic.latest()
 	var recent []filter.Message
-	for _, sample := range within(caller.Bound, samples) {
-		recent = append(recent, sample.Message)
+	room := 2 << 20
+	for _, sample := range slices.Backward(within(caller.Bound, samples)) {
+		if room > 0 {
+			recent, room = append(recent, sample.Message), room-len(sample.Header)-len(sample.Payload)
+		}
 	}
-	reply := wire.Catalogue{Space: sp.name}
-	var fields []seen.Field
-	sp.consult(caller.Bound, func(c *seen.Catalogue) { reply.Sampled, fields = c.Sampled, c.Fields(recent) })
+	catalogue := sp.catalogue(caller.Bound)
+	reply, fields := wire.Catalogue{Space: sp.name, Sampled: catalogue.Sampled}, catalogue.Fields(recent)
 	words, page := map[filter.Field]Word{}, node.NewPage[wire.FieldSeen](0, node.ReplyBytes)
 	for _, word := range sp.settings.Load().vocabulary {
 		if field, err := filter.ParseField(word.Field); err == nil {

@@ -23,10 +23,22 @@ func (s *service) history(_ context.Context, caller access.Caller, request wire.
 		return wire.History{}, errBounded
 	}
 	r := sp.record.Load()
-	return wire.History{Space: sp.name, Version: r.tree.Version(), Rewrites: append([]wire.Rewrite{}, r.History...)}, nil
+	rewrites := append([]wire.Rewrite{}, r.History...)
+	for i := range rewrites {
+		if entry := &rewrites[i]; !caller.Is(access.Admin) {
+			// Tokens may be someone's filter values, and a policy that is not built in may quote anything.
+			entry.Added.Tokens, entry.Removed.Tokens = nil, nil
+			if !slices.Contains([]string{monitorName, analysisName, "pin", "unpin"}, entry.By) {
+				entry.Reason = "only an admin may read why"
+			}
+		}
+	}
+	return wire.History{Space: sp.name, Version: r.tree.Version(), Rewrites: rewrites}, nil
 }
 
 var errBounded = wire.Errorf(wire.CodeForbidden, "this tells of the whole tree, and a filter bounds what your user may see; ask an admin")
+
+const mostSupposed = 2000
 
 func (s *service) plan(ctx context.Context, caller access.Caller, request wire.PlanRequest) (wire.History, error) {
 	sp, err := s.space(request.Space)
@@ -37,6 +49,8 @@ func (s *service) plan(ctx context.Context, caller access.Caller, request wire.P
 		return wire.History{}, errBounded
 	case request.Subscribers < 0 || request.Subscribers > 1_000_000:
 		return wire.History{}, wire.Errorf(wire.CodeBadRequest, "subscribers must be from 1 to 1,000,000")
+	case len(request.Filters) > mostSupposed:
+		return wire.History{}, wire.Errorf(wire.CodeLimit, "a plan supposes at most %d filters; give fewer", mostSupposed)
 	}
 	sp.drawSoon()
 	view := sp.view()
@@ -53,8 +67,10 @@ func (s *service) plan(ctx context.Context, caller access.Caller, request wire.P
 		}
 	}
 	sp.thinking.Lock()
-	defer sp.thinking.Unlock()
-	rewrites, err := sp.engine.DryRun(ctx, view)
+	spare := sp.engine.forDryRun()
+	sp.thinking.Unlock()
+	spare.veil = sp.administrator().Veil
+	rewrites, err := spare.DryRun(ctx, view)
 	plan, tree := wire.History{Space: sp.name, Version: view.Tree.Version(), Rewrites: []wire.Rewrite{}}, view.Tree
 	for _, rewrite := range rewrites {
 		plan.Rewrites = append(plan.Rewrites, describeRewrite(tree, rewrite))

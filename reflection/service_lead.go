@@ -24,12 +24,16 @@ func (s *service) lead(ctx context.Context, ready func()) error {
 	for _, sp := range s.spaces {
 		engines.Go(func() { sp.reflect(ctx) })
 	}
+	engines.Go(func() { s.spaces[wire.Events].measureSavings(ctx) })
 	ready()
 	engines.Wait()
 	return nil
 }
 
 func (sp *space) reflect(ctx context.Context) {
+	sp.leading.Store(true)
+	defer sp.leading.Store(false)
+	loop.Ring(sp.changed)
 	for ctx.Err() == nil {
 		start := time.Now()
 		outcome := sp.think(ctx)
@@ -44,6 +48,8 @@ func (sp *space) reflect(ctx context.Context) {
 
 // An outcome is what one round of the engine decided.
 type outcome struct {
+	// tree is the one that the engine saw.
+	tree     *hierarchy.Tree
 	rewrite  *decision
 	check    *review
 	policies []client.PolicyState
@@ -53,6 +59,7 @@ func (sp *space) think(ctx context.Context) (o outcome) {
 	view := sp.view()
 	sp.thinking.Lock()
 	defer sp.thinking.Unlock()
+	o.tree, sp.engine.veil = view.Tree, sp.administrator().Veil
 	o.rewrite, o.check = sp.engine.Step(ctx, view)
 	for _, policy := range sp.engine.Policies(view.Now) {
 		o.policies = append(o.policies, client.PolicyState{Name: policy.Name, State: policy.State, Problem: wire.Clip(policy.Problem, 500)})
@@ -64,7 +71,7 @@ func (sp *space) think(ctx context.Context) (o outcome) {
 func (sp *space) view() View {
 	counts := sp.sorter.Counts()
 	view := View{
-		Now: time.Now(), Tree: sp.record.Load().tree,
+		Now: time.Now(), Tree: sp.record.Load().tree, measured: sp.measured.Load(),
 		Work: Work{
 			Messages: counts.Sorted, Deliveries: counts.Deliveries,
 			ChannelPublishes: counts.ChannelPublishes, PrivatePublishes: counts.PrivatePublishes,
@@ -81,12 +88,15 @@ func (sp *space) carryOut(ctx context.Context, o outcome) error {
 		changed := !slices.Equal(r.Policies, o.policies) || o.check != nil
 		r.Policies = o.policies
 		for i := range r.History {
-			if o.check != nil && r.History[i].Version == o.check.Version {
+			// A measurement that spans several trees is no one's saving, but it may be why they were undone.
+			if o.check != nil && r.History[i].Version == o.check.To && (o.check.From == o.check.To || o.check.Undone) {
 				r.History[i].Saved, r.History[i].Undone = &o.check.Saved, o.check.Undone
 			}
 		}
-		// A pin may have come between; then the policy is asked again.
-		rewritten = o.rewrite != nil && o.rewrite.Tree.Version() == r.tree.Version()+1
+		if rewritten = o.rewrite != nil; rewritten && r.tree != o.tree { // a pin or a hold has come between
+			next, err := sp.administrator().Apply(r.tree, o.rewrite.Policy, o.rewrite.plan)
+			o.rewrite.Tree, rewritten = next, err == nil
+		}
 		if rewritten {
 			r.rewrite(*o.rewrite)
 		}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
@@ -26,12 +25,21 @@ const (
 	distinct
 )
 
+const (
+	// listingEffort bounds the children that one pass over the tree looks at.
+	listingEffort = 1 << 19
+	// countingTime bounds the search for the covers that a listing counts.
+	countingTime = 500 * time.Millisecond
+)
+
 // A listing is a tree with its figures, ready to be walked.
 type listing struct {
 	space wire.Space
 	tree  *hierarchy.Tree
-	pins  []string
-	name  func(hierarchy.Channel) (field, branch Word)
+	sight *sight
+	// pins are the pinned paths, and fixed the paths on the way to a pin or a hold.
+	pins, fixed map[string]bool
+	name        func(hierarchy.Channel) (field, branch Word)
 	// leaves are those with traffic, in order, and totals[i] sums up the first i of them.
 	leaves []int
 	totals []load
@@ -43,6 +51,7 @@ type listing struct {
 	shown    map[string]bool
 	channels *node.Page[client.Channel]
 	partial  bool
+	effort   int
 }
 
 type load struct {
@@ -56,44 +65,69 @@ func (s *service) tree(_ context.Context, caller access.Caller, request client.T
 		return client.Tree{}, err
 	}
 	sp.drawSoon()
-	l := sp.list(caller.Bound)
-	path := sp.pathOf(request.Beneath)
-	top, found := l.tree.Channel(path)
-	if !found || l.bounded && path != "" && l.loadOf(top) == (load{}) {
-		return client.Tree{}, wire.Errorf(wire.CodeNotFound, "there is no channel %s; `coppice tree` lists them", sp.subject(wire.Clip(path, 200)))
+	l, err := sp.list(caller)
+	if err != nil {
+		return client.Tree{}, err
+	}
+	tree := client.Tree{Space: client.Space(sp.name), Version: l.tree.Version(), Leaves: l.tree.Leaves(), Channels: []client.Channel{}}
+	if l.bounded {
+		tree.Leaves = len(l.leaves)
+	} else {
+		tree.Policies = sp.policies(caller)
+	}
+	beneath := wire.Clip(request.Beneath, wire.MaxSubject)
+	name, onlyNamed := strings.CutPrefix(strings.TrimSuffix(beneath, ".>")+".", wire.NamedPrefix)
+	path := sp.locate(l.tree, beneath)
+	top, holds, found := l.sight.find(l.tree, path)
+	found = found && !onlyNamed && (!l.bounded || path == "" || l.loadOf(top) != load{})
+	room := node.ReplyBytes
+	if found {
+		room = node.SectionBytes
+	}
+	if sp.names != nil {
+		tree.Named, tree.Partial = s.listNamed(caller, strings.TrimSuffix(name, "."), room)
+	}
+	if !found && len(tree.Named) == 0 {
+		return client.Tree{}, wire.Errorf(wire.CodeNotFound, "there is no channel %s; `coppice tree` lists them", wire.Clip(beneath, 200))
+	}
+	if !found {
+		return tree, nil
+	}
+	if room = node.ReplyBytes; len(tree.Named) > 0 {
+		room -= node.SectionBytes
 	}
 	first := everything
 	if request.Brief {
 		first = busy
 	}
 	for l.detail = first; l.detail <= distinct; l.detail++ {
-		l.shown, l.channels, l.partial = map[string]bool{}, node.NewPage[client.Channel](0, node.ReplyBytes), false
-		l.walk(top, l.covers.at(path), true)
-		if !l.channels.Full() {
+		l.shown, l.channels, l.partial, l.effort = map[string]bool{}, node.NewPage[client.Channel](0, room), false, 0
+		l.walk(top, holds, l.covers.at(path), true)
+		if !l.spent() {
 			break
 		}
 	}
-	tree := client.Tree{Space: client.Space(sp.name), Version: l.tree.Version(), Leaves: l.tree.Leaves(), Channels: l.channels.Items, Partial: l.partial}
-	if l.bounded {
-		tree.Leaves, tree.Partial = len(l.leaves), true
-	} else {
-		tree.Policies = sp.policies(caller)
-	}
+	tree.Channels, tree.Partial = l.channels.Items, tree.Partial || l.partial || l.bounded
 	return tree, nil
 }
 
-// list gathers the figures that a caller with the given bound, or none, may see.
-//
-// Tokens come from other people's interests and from all the traffic. So a bounded caller sees only the leaves that lie
-// wholly within its bound and have had messages: each token then describes a message that it may read.
-func (sp *space) list(bound *filter.Filter) *listing {
-	view := sp.view()
-	l := &listing{space: sp.name, tree: view.Tree, name: sp.settings.Load().vocabulary.Namer(), covers: &coverTrie{}, bounded: bound != nil}
+// list gathers the figures that a caller may see. A bounded one sees only the leaves that lie wholly within its bound
+// and have had messages: each token then describes a message that it may read.
+func (sp *space) list(caller access.Caller) (*listing, error) {
+	tree, err := sp.treeFor(caller)
+	if err != nil {
+		return nil, err
+	}
+	view, bound := sp.view(), caller.Bound
+	l := &listing{
+		space: sp.name, tree: tree, sight: newSight(caller, view.Interests), name: sp.settings.Load().vocabulary.Namer(),
+		covers: &coverTrie{}, bounded: bound != nil,
+	}
 	loads := map[int]load{}
-	for leaf, f := range sp.flows(l.tree.Version()) {
+	for leaf, f := range sp.flows(tree.Version()) {
 		loads[leaf] = load{flow: f}
 	}
-	samples, locate, total := within(bound, view.Samples), l.tree.Locator(sp.node.Limits), 0.0
+	samples, locate, total := within(bound, view.Samples), tree.Locator(sp.node.Limits), 0.0
 	for _, sample := range samples {
 		total += sample.Weight
 	}
@@ -104,24 +138,40 @@ func (sp *space) list(bound *filter.Filter) *listing {
 	}
 	if l.bounded {
 		maps.DeleteFunc(loads, func(leaf int, _ load) bool {
-			channel, _ := l.tree.Channel(l.tree.Path(leaf))
+			channel, _ := tree.Channel(tree.Path(leaf))
 			return !channel.Within(bound)
 		})
 	} else {
-		l.pins = l.tree.Pins()
-		for _, in := range view.Interests {
-			paths, _ := l.tree.Cover(in.Filter)
-			for _, path := range paths {
-				l.covers.add(path, in.Subscribers)
+		l.pins, l.fixed = setOf(tree.Pins()), map[string]bool{}
+		for _, path := range slices.Concat(tree.Pins(), tree.Holds()) {
+			for end := len(path); end > 0; end = strings.LastIndexByte(path[:end], '.') {
+				l.fixed[path[:end]] = true
 			}
 		}
+		l.countSubscribers(sp, view.Interests)
 	}
 	l.leaves, l.totals = slices.Sorted(maps.Keys(loads)), []load{{}}
 	for i, leaf := range l.leaves {
 		sum, next := l.totals[i], loads[leaf]
 		l.totals = append(l.totals, load{flow{sum.Messages + next.Messages, sum.Rate + next.Rate}, sum.share + next.share})
 	}
-	return l
+	return l, nil
+}
+
+// countSubscribers counts the plain subscribers, and the interests that the caller may know of.
+func (l *listing) countSubscribers(sp *space, interests []Interest) {
+	began := time.Now()
+	for _, in := range interests {
+		if l.sight.Owns(in.owner) && time.Since(began) < countingTime {
+			for _, path := range l.tree.OfferedPaths(in.Filter) {
+				l.covers.add(path).subscribers += in.Subscribers
+			}
+		}
+	}
+	for subject, listeners := range sp.plainOnTree() {
+		path, _ := wire.ChannelPath(sp.name, subject)
+		l.covers.add(l.tree.Respell(path)).plain += listeners.Subscribers
+	}
 }
 
 func (l *listing) loadOf(c hierarchy.Channel) load {
@@ -132,36 +182,32 @@ func (l *listing) loadOf(c hierarchy.Channel) load {
 	return load{flow{all.Messages - before.Messages, all.Rate - before.Rate}, all.share - before.share}
 }
 
+func (l *listing) spent() bool { return l.channels.Full() || l.effort > listingEffort }
+
 // walk lists a channel, which the given patterns of covers match, and those beneath it.
-func (l *listing) walk(c hierarchy.Channel, covers []*coverTrie, inFull bool) {
-	entry := l.describe(c, covers)
-	if !l.channels.Add(entry) {
+func (l *listing) walk(c hierarchy.Channel, holds string, covers []*coverTrie, inFull bool) {
+	if !l.channels.Add(l.describe(c, holds, covers)) {
 		l.partial = true
 		return
 	}
 	inFull = !l.bounded && (l.detail == everything || inFull && !l.shown[c.Shape()])
 	l.shown[c.Shape()] = l.shown[c.Shape()] || inFull
 	for _, child := range c.Children() {
+		l.effort++
 		hasTraffic := (l.detail <= busy || l.bounded) && l.loadOf(child) != load{}
-		if l.channels.Full() || !inFull && !hasTraffic && !l.leadsToPin(child.Path()) {
+		if l.spent() || !inFull && !hasTraffic && !l.fixed[child.Path()] || !l.sight.sees(child) {
 			l.partial = true
 			continue
 		}
-		l.walk(child, follow(covers, lastToken(child.Path())), inFull)
+		l.walk(child, l.sight.filter(c, child, holds), follow(covers, lastToken(child.Path())), inFull)
 	}
 }
 
-func (l *listing) leadsToPin(path string) bool {
-	return slices.ContainsFunc(l.pins, func(pin string) bool {
-		return strings.HasPrefix(pin, path) && (len(pin) == len(path) || pin[len(path)] == '.')
-	})
-}
-
-func (l *listing) describe(c hierarchy.Channel, covers []*coverTrie) client.Channel {
+func (l *listing) describe(c hierarchy.Channel, holds string, covers []*coverTrie) client.Channel {
 	path, figures := c.Path(), l.loadOf(c)
 	entry := client.Channel{
-		Subject: subjectOf(l.space, path), Token: lastToken(path), Filter: wire.Clip(c.Filter(), 400), Leaf: c.Shape() == "",
-		Pinned: slices.Contains(l.pins, path), Messages: figures.Messages, Rate: round(figures.Rate, 100), Share: round(figures.share, 1e4),
+		Subject: subjectOf(l.space, path), Token: lastToken(path), Filter: holds, Leaf: c.Shape() == "",
+		Pinned: l.pins[path], Private: c.Private(), Messages: figures.Messages, Rate: round(figures.Rate, 100), Share: round(figures.share, 1e4),
 	}
 	if path != "" {
 		entry.Depth = strings.Count(path, ".") + 1
@@ -172,20 +218,20 @@ func (l *listing) describe(c hierarchy.Channel, covers []*coverTrie) client.Chan
 		entry.Description = cmp.Or(branch.Description, field.Description)
 	}
 	for _, cover := range covers {
-		entry.Subscribers += cover.subscribers
+		entry.Subscribers, entry.Plain = entry.Subscribers+cover.subscribers+cover.plain, entry.Plain+cover.plain
 	}
 	return entry
 }
 
-func round(x, parts float64) float64 { return float64(int64(x*parts+0.5)) / parts }
+func round(x, parts float64) float64 { return math.Round(x*parts) / parts }
 
-// A coverTrie counts the subscribers of each pattern that is in some cover.
+// A coverTrie counts the subscribers of each pattern: through a cover, and plain.
 type coverTrie struct {
-	subscribers int
-	next        map[string]*coverTrie
+	subscribers, plain int
+	next               map[string]*coverTrie
 }
 
-func (t *coverTrie) add(pattern string, subscribers int) {
+func (t *coverTrie) add(pattern string) *coverTrie {
 	for token := range strings.FieldsFuncSeq(pattern, isDot) {
 		if t.next == nil {
 			t.next = map[string]*coverTrie{}
@@ -195,7 +241,7 @@ func (t *coverTrie) add(pattern string, subscribers int) {
 		}
 		t = t.next[token]
 	}
-	t.subscribers += subscribers
+	return t
 }
 
 // at returns the patterns that match a path.

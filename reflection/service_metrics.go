@@ -28,7 +28,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		undone:   counter("coppice_rewrites_undone_total", "Rewrites undone because they made sorting dearer.", "space"),
 	}
 	for _, space := range wire.Spaces() {
-		m.rewrites.WithLabelValues(string(space), "filters")
+		m.rewrites.WithLabelValues(string(space), monitorName)
 		m.undone.WithLabelValues(string(space))
 	}
 	return m

@@ -15,15 +15,15 @@ import (
 )
 
 func (s *service) pin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
-	return s.changePins(ctx, caller, request, "pin", hierarchy.Administrator.Pin)
+	return s.changePins(ctx, caller, request, "pin", (*space).pin)
 }
 
 func (s *service) unpin(ctx context.Context, caller access.Caller, request wire.PinRequest) (client.Pinned, error) {
-	return s.changePins(ctx, caller, request, "unpin", hierarchy.Administrator.Unpin)
+	return s.changePins(ctx, caller, request, "unpin", (*space).unpin)
 }
 
 func (s *service) changePins(ctx context.Context, caller access.Caller, request wire.PinRequest, verb string,
-	change func(hierarchy.Administrator, *hierarchy.Tree, string) (*hierarchy.Tree, error),
+	change func(*space, *hierarchy.Tree, string) (*hierarchy.Tree, error),
 ) (client.Pinned, error) {
 	for _, name := range wire.Spaces() {
 		if request.Space == "" && strings.HasPrefix(request.Channel+".", wire.Root(name)+".") {
@@ -36,6 +36,8 @@ func (s *service) changePins(ctx context.Context, caller access.Caller, request 
 		return client.Pinned{}, err
 	case caller.Bound != nil:
 		return client.Pinned{}, errBounded
+	case len(request.Channel) > 1<<16:
+		return client.Pinned{}, wire.Errorf(wire.CodeLimit, "the channel is spelled in %d bytes, more than any has%s", len(request.Channel), nameInstead)
 	case request.Channel == "":
 		return client.Pinned{}, wire.Errorf(wire.CodeBadRequest, "name a channel, such as %s", sp.subject("country=IE"))
 	}
@@ -50,8 +52,8 @@ func (s *service) changePins(ctx context.Context, caller access.Caller, request 
 		if path, err = sp.resolve(r.tree, request.Channel); err != nil {
 			return false, err
 		}
-		if rewrite.Tree, err = change(sp.settings.Load().admin, r.tree, path); err != nil {
-			return false, refusalOfPin(err)
+		if rewrite.Tree, err = change(sp, r.tree, path); err != nil {
+			return false, err
 		}
 		rewrite.Reason = verb + "ned " + sp.subject(path)
 		if caller.User != "" {
@@ -69,20 +71,46 @@ func (s *service) changePins(ctx context.Context, caller access.Caller, request 
 	if rewritten {
 		sp.announce(rewrite)
 	}
-	if sp.node.Cluster != nil {
-		sp.awaitPeers(ctx)
-	}
+	awaitPeers(ctx, sp.node, storedRevision{string(sp.name), sp.record.Load().revision})
 	return client.Pinned{Version: rewrite.Tree.Version(), Subject: sp.subject(path), Subscribe: wire.Beneath(sp.name, path)}, nil
 }
 
-func refusalOfPin(err error) error {
+// nameInstead ends each refusal of a pin.
+const nameInstead = "; a named channel can hold any filter, beside any other: coppice tree name NAME FILTER"
+
+func (sp *space) pin(tree *hierarchy.Tree, path string) (*hierarchy.Tree, error) {
+	next, err := sp.administrator().Pin(tree, path)
+	if err != nil { // a hold that has outlasted its subscribers gives way
+		if freed, releaseErr := sp.withoutIdleHolds(tree); releaseErr == nil {
+			next, err = sp.administrator().Pin(freed, path)
+		}
+	}
+	if err == nil {
+		err = sp.harmless(tree, next, false)
+	}
+	if err != nil {
+		return nil, refusalOfPin(err, nameInstead)
+	}
+	return next, nil
+}
+
+func (sp *space) unpin(tree *hierarchy.Tree, path string) (*hierarchy.Tree, error) {
+	next, err := sp.administrator().Unpin(tree, path)
+	if err != nil {
+		return nil, refusalOfPin(err, "; `coppice tree` marks the pins")
+	}
+	return next, nil
+}
+
+func refusalOfPin(err error, advice string) error {
+	code := wire.CodeBadRequest
 	switch {
 	case errors.Is(err, hierarchy.ErrNotPinned):
-		return wire.Errorf(wire.CodeNotFound, "%v; `coppice tree` marks those that are", err)
+		code = wire.CodeNotFound
 	case errors.Is(err, hierarchy.ErrLimit):
-		return wire.Errorf(wire.CodeLimit, "%v", err)
+		code = wire.CodeLimit
 	}
-	return wire.Errorf(wire.CodeBadRequest, "%v", err)
+	return wire.Errorf(code, "%s%s", wire.Clip(err.Error(), 1000), advice)
 }
 
 func (sp *space) subject(path string) string { return subjectOf(sp.name, path) }
@@ -112,7 +140,7 @@ func (sp *space) resolve(tree *hierarchy.Tree, text string) (string, error) {
 		return path, nil
 	}
 	if strings.Contains(path, "*") && pathLike.MatchString(strings.ReplaceAll(path, "*", "a=b")) {
-		return "", wire.Errorf(wire.CodeBadRequest, "%s stands for many channels; name one", text)
+		return "", wire.Errorf(wire.CodeBadRequest, "%.200s stands for many channels; pin one%s", text, nameInstead)
 	}
 	translated := sp.translate(path)
 	if pathLike.MatchString(translated) || strings.HasPrefix(text, wire.Root(sp.name)+".") {
@@ -121,14 +149,39 @@ func (sp *space) resolve(tree *hierarchy.Tree, text string) (string, error) {
 	return sp.pathOfFilter(tree, text)
 }
 
-// translate spells as tokens the words of the vocabulary in a path.
+// locate is resolve for a channel that is there: its words may come in any order.
+// It returns some other path if there is none.
+func (sp *space) locate(tree *hierarchy.Tree, text string) string {
+	path, err := sp.resolve(tree, text)
+	if err != nil {
+		return sp.pathOf(text)
+	}
+	if _, exists := tree.Channel(path); exists {
+		return path
+	}
+	if means, err := sp.settings.Load().vocabulary.meaningOf(sp.pathOf(text)); err == nil {
+		if found, err := sp.pathOfFilter(tree, means); err == nil {
+			return found
+		}
+	}
+	return path
+}
+
+// translate spells as tokens the words of the vocabulary in a path: by themselves, or as a listing names a channel.
 func (sp *space) translate(path string) string {
-	tokens := strings.Split(path, ".")
+	const mostTokens = 32
+	tokens := strings.SplitN(path, ".", mostTokens)
 	for i, token := range tokens {
 		for _, word := range sp.settings.Load().vocabulary {
 			if word.Means != "" && (token == word.Name || strings.HasSuffix(token, "="+word.Name)) {
 				if spelled, err := sp.pathOfFilter(hierarchy.New(), word.Means); err == nil {
 					tokens[i] = spelled
+					break
+				}
+			}
+			if branch, named := strings.CutPrefix(token, word.Name+"="); named && word.Field != "" {
+				if field, err := filter.ParseField(word.Field); err == nil {
+					tokens[i] = hierarchy.Token(field, branch)
 				}
 			}
 		}
@@ -159,5 +212,5 @@ func (sp *space) pathOfFilter(tree *hierarchy.Tree, source string) (string, erro
 		}
 	}
 	return "", wire.Errorf(wire.CodeBadRequest, "no one channel can hold just what %.200q matches; "+
-		"give one value or one range of numbers for each field, joined by &&", source)
+		"give one value or one range of numbers for each field, joined by &&%s", source, nameInstead)
 }

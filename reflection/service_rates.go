@@ -26,7 +26,9 @@ type leafRates struct {
 type reading struct {
 	Version uint64       `json:"version"`
 	Leaves  map[int]flow `json:"leaves"`
-	at      time.Time
+	// Named has the named channels that have had traffic.
+	Named map[string]flow `json:"named,omitempty"`
+	at    time.Time
 }
 
 type flow struct {
@@ -55,7 +57,7 @@ func (sp *space) measure() {
 		for leaf, f := range m.own.Leaves {
 			m.own.Leaves[leaf] = flow{Messages: f.Messages}
 		}
-		m.own.at = now
+		m.own.Named, m.own.at = sp.measureNamed(m.own, now), now
 		return
 	}
 	tree, counts := sp.sorter.Traffic()
@@ -71,7 +73,7 @@ func (sp *space) measure() {
 	for leaf, messages := range counts {
 		leaves[leaf] = flow{messages, float64(messages-m.own.Leaves[leaf].Messages) * each}
 	}
-	m.own, m.sorted = reading{tree.Version(), leaves, now}, sorted
+	m.own, m.sorted = reading{tree.Version(), leaves, sp.measureNamed(m.own, now), now}, sorted
 	if sp.node.Cluster != nil {
 		sp.tellPeers(m)
 	}
@@ -116,6 +118,41 @@ func (m *leafRates) current(version uint64, counts map[int]uint64) map[int]flow 
 		flows[leaf] = (flow{messages, m.own.Leaves[leaf].Rate})
 		if m.own.Version != version {
 			flows[leaf] = flow{messages, rate * float64(messages) / max(placed, 1)}
+		}
+	}
+	return flows
+}
+
+// measureNamed returns this node's traffic on the named channels, with the rates since an earlier reading.
+func (sp *space) measureNamed(last reading, now time.Time) map[string]flow {
+	flows := map[string]flow{}
+	if sp.names == nil {
+		return flows
+	}
+	for name := range sp.names.all() {
+		if in := sp.node.Interests.Get(namedID(name)); in != nil && in.Counters.Matched.Load() > 0 && len(flows) < reportLeaves {
+			messages := in.Counters.Matched.Load()
+			flows[name] = flow{messages, float64(messages-min(last.Named[name].Messages, messages)) / min(now.Sub(last.at), 5*window).Seconds()}
+		}
+	}
+	return flows
+}
+
+// namedFlows returns the traffic of the whole site on each named channel.
+func (sp *space) namedFlows() map[string]flow {
+	m := &sp.rates
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	flows := sp.measureNamed(m.own, time.Now())
+	for name, f := range flows {
+		flows[name] = flow{f.Messages, m.own.Named[name].Rate}
+	}
+	for _, peer := range m.peers {
+		for name, f := range peer.Named {
+			if time.Since(peer.at) > 2*window {
+				f.Rate = 0
+			}
+			flows[name] = flow{flows[name].Messages + f.Messages, flows[name].Rate + f.Rate}
 		}
 	}
 	return flows

@@ -50,7 +50,10 @@ func (s *service) open(ctx context.Context) error {
 			err = sp.load(ctx)
 		}
 	}
-	return err
+	if s.names.bucket = bucket; err != nil {
+		return err
+	}
+	return s.names.load(ctx)
 }
 
 // load puts in force what is stored now.
@@ -85,18 +88,23 @@ func (sp *space) read(entry jetstream.KeyValueEntry) error {
 
 func (sp *space) follow(r *storedTree) {
 	sp.following.Lock()
+	if r.revision > sp.record.Load().revision {
+		sp.record.Store(r)
+		sp.metrics.show(sp.name, r)
+	}
+	sp.following.Unlock()
+	sp.install()
+	loop.Ring(sp.changed)
+}
+
+// install hands the sorter the stored tree. If that has yet to provide for a new subscriber, the keeper's next round does.
+func (sp *space) install() {
+	sp.following.Lock()
 	defer sp.following.Unlock()
-	present := sp.record.Load()
-	if r.revision <= present.revision {
-		return
+	tree := sp.record.Load().tree
+	if tree.Version() != sp.sorted.Version() && sp.sorter.Rewrite(tree) {
+		sp.sorted = tree
 	}
-	if r.tree.Version() == present.tree.Version() {
-		r.tree = present.tree
-	} else {
-		sp.sorter.Rewrite(r.tree)
-	}
-	sp.record.Store(r)
-	sp.metrics.show(sp.name, r)
 }
 
 // update stores a changed copy of the record and puts it in force. If another writer gets in first, change is called

@@ -19,25 +19,35 @@ const (
 	drawEvery = 500 * time.Millisecond
 	// maxNewcomers bounds the interests that are known to be younger than the samples waiting in the sorter.
 	maxNewcomers = 4096
+	// maxUncounted bounds the batches that wait for their unknowns to be counted. A later one then stands for two.
+	maxUncounted = 8
+	// longestCataloguing is how long one draw may take over the catalogue. A declaration may be waiting for it.
+	longestCataloguing = 50 * time.Millisecond
 )
 
 // traffic is what has been learned from the samples of a space.
 type traffic struct {
-	// drawing lets one draw run at a time, and guards the budgets and the unknowns.
+	// drawing lets one draw run at a time, and guards the budgets and the catalogue.
 	drawing     sync.Mutex
 	extraDraws  budget
 	cataloguing budget
-	unknowns    unknowns
+	catalogue   *seen.Catalogue
+	// unknowns belongs to observe.
+	unknowns unknowns
 
 	mu        sync.Mutex
 	samples   []Sample // never changed in place
 	sampled   uint64
-	catalogue *seen.Catalogue
-	bounded   map[string]boundedCatalogue
-
-	newcomersMu sync.Mutex
-	newcomers   map[string]bool
-	arrived     chan struct{}
+	// known is a copy of the catalogue, or nil if that has changed since. Requests read it with no lock.
+	known   *seen.Catalogue
+	bounded map[string]boundedCatalogue
+	// draws counts them, and uncounted are those whose unknowns have yet to be counted.
+	draws     uint64
+	uncounted []batch
+	// newcomers holds the count of draws when each interest began.
+	newcomers map[string]uint64
+	// arrived is rung for a newcomer, and drawn for a batch.
+	arrived, drawn chan struct{}
 }
 
 // A budget hands out a share of the time that passes, and saves up a little.
@@ -57,13 +67,13 @@ func (b *budget) spend(long time.Duration) { b.left -= long }
 
 // welcome notes an interest that has just begun, and asks for a draw, so that it is not charged with earlier messages.
 func (t *traffic) welcome(id string) {
-	t.newcomersMu.Lock()
-	defer t.newcomersMu.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if t.newcomers == nil {
-		t.newcomers = map[string]bool{}
+		t.newcomers = map[string]uint64{}
 	}
 	if len(t.newcomers) < maxNewcomers {
-		t.newcomers[id] = true
+		t.newcomers[id] = t.draws
 	}
 	loop.Ring(t.arrived)
 }
@@ -77,6 +87,8 @@ func (sp *space) observe(ctx context.Context) {
 			return
 		case <-sp.traffic.arrived:
 			sp.drawSoon()
+		case <-sp.traffic.drawn:
+			sp.countUnknowns()
 		case <-due.C:
 			sp.traffic.drawing.Lock()
 			sp.draw()
@@ -104,25 +116,37 @@ func (sp *space) drawSoon() {
 // draw takes the sorter's samples, and returns how many there were.
 func (sp *space) draw() int {
 	t := &sp.traffic
-	t.newcomersMu.Lock()
-	newcomers := t.newcomers
-	t.newcomers = nil
-	t.newcomersMu.Unlock()
+	t.mu.Lock()
+	t.draws++
+	number := t.draws
+	t.mu.Unlock()
 	messages, of := sp.sorter.Samples()
 	if len(messages) > 0 {
 		rand.Shuffle(len(messages), func(i, j int) { messages[i], messages[j] = messages[j], messages[i] }) // any first few are a sample too
 		t.learn(messages, of)
 		sp.rates.offer(messages, of)
 	}
-	sp.countUnknown(messages, of, newcomers)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if last := len(t.uncounted) - 1; last >= 0 && (len(t.uncounted[last].messages) == 0 || last >= maxUncounted) {
+		of, t.uncounted = of+t.uncounted[last].of, t.uncounted[:last]
+	}
+	t.uncounted = append(t.uncounted, batch{number, messages, of})
+	loop.Ring(t.drawn)
 	return len(messages)
 }
 
 // learn keeps messages that stand for so many, and catalogues as many as there is time for. It needs t.drawing.
 func (t *traffic) learn(messages []filter.Message, of uint64) {
+	now, weight := time.Now(), float64(of)/float64(len(messages))
+	allowed := min(t.cataloguing.available(200, 200*time.Millisecond), longestCataloguing)
+	for i := 0; i < len(messages) && time.Since(now) < allowed; i++ {
+		t.catalogue.Add(messages[i], weight)
+	}
+	t.cataloguing.spend(time.Since(now))
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now, weight := time.Now(), float64(of)/float64(len(messages))
 	samples := slices.Grow(slices.Clip(t.samples), len(messages))
 	for _, m := range messages {
 		samples = append(samples, Sample{Message: m, At: now, Weight: weight})
@@ -132,12 +156,13 @@ func (t *traffic) learn(messages []filter.Message, of uint64) {
 		bytes += len(samples[first-1].Header) + len(samples[first-1].Payload)
 	}
 	t.samples, t.sampled = slices.Clone(samples[first:]), t.sampled+uint64(len(messages))
+	t.known = nil
+}
 
-	allowed := t.cataloguing.available(200, 200*time.Millisecond)
-	for i := 0; i < len(messages) && time.Since(now) < allowed; i++ {
-		t.catalogue.Add(messages[i], weight)
-	}
-	t.cataloguing.spend(time.Since(now))
+// flowing reports whether a sample has been drawn within a time.
+func (t *traffic) flowing(within time.Duration) bool {
+	samples, _ := t.latest()
+	return len(samples) > 0 && time.Since(samples[len(samples)-1].At) < within
 }
 
 func (t *traffic) latest() ([]Sample, uint64) {
@@ -151,9 +176,14 @@ func within(bound *filter.Filter, samples []Sample) []Sample {
 	if bound == nil {
 		return samples
 	}
+	const longest = 250 * time.Millisecond
+	began := time.Now()
 	return slices.DeleteFunc(slices.Clone(samples), func(sample Sample) bool {
-		matches, _ := bound.Match(sample.Message) // an error is no match
-		return !matches
+		if time.Since(began) > longest {
+			return true
+		}
+		truth, _ := bound.Truth(sample.Message) // an error is no match
+		return truth != filter.True
 	})
 }
 
@@ -164,29 +194,48 @@ type boundedCatalogue struct {
 	expires time.Time
 }
 
-// consult calls use with the catalogue that a caller with the given bound, or none, may see.
-func (sp *space) consult(bound *filter.Filter, use func(*seen.Catalogue)) {
+// catalogue returns the one that a caller with the given bound, or none, may see. It must not be changed.
+func (sp *space) catalogue(bound *filter.Filter) *seen.Catalogue {
 	const maxBounds = 32
 	t := &sp.traffic
+	if bound == nil {
+		return t.snapshot()
+	}
+	t.mu.Lock()
+	c, found := t.bounded[bound.String()]
+	samples, sampled, now := t.samples, t.sampled, time.Now()
+	t.mu.Unlock()
+	if found && (c.sampled == sampled || now.Before(c.expires)) {
+		return c.Catalogue
+	}
+	c = boundedCatalogue{Catalogue: seen.New(sp.node.Limits), sampled: sampled}
+	for _, sample := range within(bound, samples) {
+		c.Add(sample.Message, 1)
+	}
+	if c.Sampled > 0 {
+		c.expires = now.Add(min(thrift*time.Since(now), longestRest))
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if bound == nil {
-		use(t.catalogue)
-		return
+	if t.bounded == nil || len(t.bounded) >= maxBounds {
+		t.bounded = map[string]boundedCatalogue{}
 	}
-	c, found := t.bounded[bound.String()]
-	if now := time.Now(); !found || c.sampled != t.sampled && now.After(c.expires) {
-		c = boundedCatalogue{Catalogue: seen.New(sp.node.Limits), sampled: t.sampled}
-		for _, sample := range within(bound, t.samples) {
-			c.Add(sample.Message, 1)
-		}
-		if c.Sampled > 0 {
-			c.expires = now.Add(min(thrift*time.Since(now), longestRest))
-		}
-		if t.bounded == nil || len(t.bounded) >= maxBounds {
-			t.bounded = map[string]boundedCatalogue{}
-		}
-		t.bounded[bound.String()] = c
+	t.bounded[bound.String()] = c
+	return c.Catalogue
+}
+
+func (t *traffic) snapshot() *seen.Catalogue {
+	t.mu.Lock()
+	known := t.known
+	t.mu.Unlock()
+	if known != nil {
+		return known
 	}
-	use(c.Catalogue)
+	t.drawing.Lock()
+	defer t.drawing.Unlock()
+	known = t.catalogue.Clone()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.known = known
+	return known
 }

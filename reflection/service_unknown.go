@@ -24,17 +24,46 @@ type unknowns struct {
 	listedAt  time.Time
 }
 
-// countUnknown charges the interests, but for newcomers, with messages that stand for so many. It needs traffic.drawing.
-func (sp *space) countUnknown(messages []filter.Message, of uint64, newcomers map[string]bool) {
-	t := &sp.traffic.unknowns
+// A batch is the samples of one draw, which stand for so many messages.
+type batch struct {
+	draw     uint64
+	messages []filter.Message
+	of       uint64
+}
+
+// countUnknowns counts the batches that are waiting. It is done apart from the draws, which requests wait for.
+func (sp *space) countUnknowns() {
+	t := &sp.traffic
+	t.mu.Lock()
+	batches := t.uncounted
+	t.uncounted = nil
+	t.mu.Unlock()
+	for _, b := range batches {
+		sp.countUnknown(b)
+	}
+}
+
+// newcomersTo returns the interests that began after some of a draw's messages, and forgets those that began before it.
+func (t *traffic) newcomersTo(draw uint64) map[string]uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.newcomers, func(_ string, draws uint64) bool { return draws+1 < draw })
+	return maps.Clone(t.newcomers)
+}
+
+// countUnknown charges the interests, but for newcomers, with a batch.
+func (sp *space) countUnknown(b batch) {
+	t, messages, of := &sp.traffic.unknowns, b.messages, b.of
 	if t.changes != sp.demand.changes.Load() && len(messages) == 0 {
 		t.interests, t.bounds, t.listedAt = nil, nil, time.Time{} // ended interests must not be kept
 	}
 	if len(messages) == 0 {
+		sp.traffic.newcomersTo(b.draw)
 		return
 	}
 	start, allowed := time.Now(), max(t.budget.available(100, 100*time.Millisecond), time.Millisecond)
 	sp.listForUnknowns(t)
+	newcomers := sp.traffic.newcomersTo(b.draw)
 	if len(t.interests) == 0 {
 		return
 	}
@@ -43,7 +72,8 @@ func (sp *space) countUnknown(messages []filter.Message, of uint64, newcomers ma
 	stride := (len(t.interests) + tries - 1) / tries
 	weight, tried := float64(of)/float64(len(messages))*float64(stride), 0
 	for i := rand.IntN(stride); i < len(t.interests) && time.Since(start) < 4*allowed; i += stride {
-		if in := t.interests[i]; !newcomers[in.ID] {
+		in := t.interests[i]
+		if _, isNew := newcomers[in.ID]; !isNew {
 			unknown, of := t.try(in, messages, start.Add(4*allowed))
 			estimate := float64(unknown) * weight * float64(len(messages)) / float64(of)
 			in.Counters.Unknown.Add(uint64(estimate + rand.Float64())) // rounds up as often as the fraction says

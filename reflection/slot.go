@@ -151,15 +151,15 @@ func (s *slot) barredFields(now time.Time) []filter.Field {
 }
 
 // admit refuses a plan that repeats one that was undone.
-func (s *slot) admit(now time.Time, root *hierarchy.Split, result *hierarchy.Tree) (err error) {
+func (s *slot) admit(now time.Time, plan hierarchy.Plan, result *hierarchy.Tree) error {
 	barred := s.barredFields(now)
-	root.Walk(func(split *hierarchy.Split) {
-		if slices.Contains(barred, split.Field) {
-			err = fmt.Errorf("its plan splits on %s, which lately made sorting dearer", split.Field)
-		}
-	})
 	if slices.ContainsFunc(s.bars, func(b bar) bool { return b.shape == result.Shape() }) {
 		return errors.New("its plan is one that lately made sorting dearer")
 	}
-	return err
+	for _, field := range fieldsOf(plan) {
+		if slices.Contains(barred, field) {
+			return fmt.Errorf("its plan splits on %s, which lately made sorting dearer", field)
+		}
+	}
+	return nil
 }

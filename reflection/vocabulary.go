@@ -10,7 +10,8 @@ import (
 	"github.com/coppice-mq/coppice/internal/region"
 )
 
-// A Vocabulary gives people's names to fields and to their values. Subjects never depend on it, so it can change freely.
+// A Vocabulary gives people's names to fields and to their values. The tree's subjects never depend on it, so it can change
+// freely. Each word that means something is also a named channel.
 type Vocabulary []Word
 
 // A Word names either a field or what a branch holds.
@@ -94,4 +95,10 @@ func (v Vocabulary) cuts(field filter.Field) []region.Cut {
 		}
 	}
 	return cuts
+}
+
+// names reports whether the vocabulary has a word for a field, or for one of its values or ranges.
+func (v Vocabulary) names(field filter.Field) bool {
+	meanings, _ := v.compile()
+	return slices.ContainsFunc(meanings, func(m meaning) bool { return m.field == field })
 }

@@ -46,6 +46,18 @@ func New(limits filter.Limits) *Catalogue {
 	return &Catalogue{limits: limits, entries: map[filter.Field]*entry{}, containers: map[string]bool{}}
 }
 
+// Clone returns a copy. Any number of goroutines may read one that none of them adds to.
+func (c *Catalogue) Clone() *Catalogue {
+	clone := *c
+	clone.entries, clone.containers = make(map[filter.Field]*entry, len(c.entries)), maps.Clone(c.containers)
+	entries := make([]entry, 0, len(c.entries))
+	for field, e := range c.entries {
+		entries = append(entries, *e)
+		clone.entries[field] = &entries[len(entries)-1]
+	}
+	return &clone
+}
+
 // Add takes in a message that stands for weight messages. One that cannot be read is left out.
 func (c *Catalogue) Add(m filter.Message, weight float64) {
 	if len(c.entries) >= maxFields {

@@ -48,6 +48,7 @@ type scratch struct {
 func (s *Sorter) Sort(messages ...interest.Message) {
 	for len(messages) > 0 {
 		s.lock()
+		s.awaitChannels()
 		n := s.sortBatch(messages)
 		if len(s.thinned) > 0 || len(s.costly) > 0 || s.losses.rejected > 0 {
 			s.poke()

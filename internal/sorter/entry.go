@@ -18,6 +18,10 @@ type entry struct {
 	counters *interest.Counters
 	thinner  *thinner
 	sender   migration.Sender
+	// needs are the levels that a channel must have to be in the cover.
+	needs hierarchy.Levels
+	// named says that it is a named channel, which is published only while someone listens.
+	named bool
 
 	*interest.Interest
 	handle  filter.Handle
@@ -44,6 +48,7 @@ func (s *Sorter) put(in *interest.Interest) {
 	}
 	before := e.Interest
 	e.Interest, e.subject, e.counters = in, in.Subject, in.Counters
+	e.named = in.Kind == interest.Named
 	if in.Sink != nil {
 		e.subject = ""
 	}

@@ -2,6 +2,7 @@ package sorter
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 
 	"github.com/coppice-mq/coppice/filter"
@@ -14,10 +15,12 @@ import (
 // maxChannels bounds the channels whose subjects and counts are kept. Others work too, more slowly and uncounted.
 const maxChannels = 1 << 16
 
-// With over behindMessages waiting, the counts of channels come from one message in placeOneIn.
+// With over behindMessages waiting, or over placedEachSecond a second, the counts of channels come from one message in
+// placeOneIn.
 const (
-	behindMessages = 2 * pageMessages
-	placeOneIn     = 16
+	behindMessages   = 2 * pageMessages
+	placedEachSecond = 2000
+	placeOneIn       = 16
 )
 
 // routing is the tree in force, and what the sorter has worked out from it.
@@ -32,13 +35,22 @@ type routing struct {
 	breakEven int
 	// sampling says that a message which will not go out on its channel is placed only now and then, for the count.
 	sampling bool
+	// second is when the count of messages was last taken, and sortedBefore what it was.
+	second       time.Time
+	sortedBefore uint64
 }
 
 type channel struct {
 	subject  string
+	levels   hierarchy.Levels
 	messages uint64
 	// watched says that it is pinned or has a plain subscriber, so that every message goes out on it.
 	watched bool
+	// dotted, if set, is its subject as a subscriber over MQTT spells it. dottedOnly says that this serves all who watch it.
+	dotted     string
+	dottedOnly bool
+	// asOf is the count of changes to the plain subscribers when these were worked out.
+	asOf uint64
 }
 
 func (s *Sorter) setTree(tree *hierarchy.Tree) {
@@ -57,16 +69,23 @@ func (s *Sorter) setTree(tree *hierarchy.Tree) {
 // The server remembers the subscribers of 512 subjects for each connection. With more channels in use than that, it
 // searches through the wildcards anew for most messages, so a channel must serve more interests to pay.
 func (s *Sorter) setPlacing(behind bool) {
-	if s.plain.changed {
-		s.plain.changed = false
-		for leaf, c := range s.channels {
-			c.watched = s.watched(leaf, c)
-		}
+	if s.scratch.now.Sub(s.second) > time.Second {
+		s.second, s.sortedBefore = s.scratch.now, s.counts.Sorted
 	}
-	s.sampling = behind && !s.pinned && len(s.plain.subscribers) == 0
-	if s.breakEven = 2; len(s.channels) >= 500 {
+	s.sampling = (behind || s.counts.Sorted-s.sortedBefore > placedEachSecond) && !s.pinned && s.plain.onTree == 0
+	switch {
+	case s.scratch.now.Before(s.bypassed):
+		s.breakEven = math.MaxInt
+	case len(s.channels) >= 500:
 		s.breakEven = 6
+	default:
+		s.breakEven = 2
 	}
+}
+
+// Bypass serves covered interests on their own subjects for a time, as if there were no tree. That is how its saving is measured.
+func (s *Sorter) Bypass(long time.Duration) {
+	s.later(func() { s.bypassed = time.Now().Add(long) })
 }
 
 // A placement is a message's leaf, and how many messages it counts for there: 0 if it was not placed.
@@ -106,50 +125,39 @@ func (s *Sorter) count(p placement) *channel {
 	}
 	c := s.channels[p.leaf]
 	if c == nil {
-		c = new(channel)
+		c = &channel{levels: s.tree.Levels(p.leaf)}
 		s.address(p.leaf, c)
 		if len(s.channels) < maxChannels {
 			s.channels[p.leaf] = c
 		}
+	}
+	if c.asOf != s.plain.changes {
+		s.findWatchers(p.leaf, c)
 	}
 	c.messages += p.weight
 	return c
 }
 
 func (s *Sorter) address(leaf int, c *channel) {
-	c.subject = wire.ChannelSubject(s.config.Space, s.tree.Path(leaf), s.token)
-	c.watched = s.watched(leaf, c)
+	c.subject = wire.ChannelSubject(s.config.Space, s.tree.Spoken(leaf), s.token)
+	s.findWatchers(leaf, c)
 }
 
-func (s *Sorter) watched(leaf int, c *channel) bool {
-	return s.tree.Pinned(leaf) || s.plain.set.Matches(c.subject)
+func (s *Sorter) findWatchers(leaf int, c *channel) {
+	l := &s.plain
+	c.watched, c.dotted, c.dottedOnly, c.asOf = s.tree.Pinned(leaf), "", false, l.changes
+	if l.onTree == 0 {
+		return
+	}
+	// Its end token is no sorter's, so a cover that happens to match it takes nothing from it.
+	if dotted := hierarchy.Dotted(c.subject); dotted != c.subject && l.dotted.Matches(dotted+"~") {
+		c.dotted, c.dottedOnly = dotted+"~", !l.narrow.Matches(c.subject)
+	}
+	c.watched = c.watched || c.dotted != "" || l.all.Matches(c.subject)
 }
 
-// plainSubjects are those, wildcards included, to which clients that do not migrate are subscribed.
-type plainSubjects struct {
-	set         natsd.SubjectSet
-	subscribers map[string]int
-	// changed says that the channels do not know of it yet.
-	changed bool
-}
 
-// SetPlain says how many clients that do not migrate are subscribed to a subject, which may have wildcards. Each channel
-// that such a subject matches gets all its messages.
-func (s *Sorter) SetPlain(subject string, subscribers int) {
-	s.later(func() {
-		switch had := s.plain.subscribers[subject] > 0; {
-		case subscribers == 0:
-			delete(s.plain.subscribers, subject)
-			s.plain.set.Remove(subject)
-			s.plain.changed = true
-			return
-		case !had:
-			s.plain.set.Add(subject)
-			s.plain.changed = true
-		}
-		s.plain.subscribers[subject] = subscribers
-	})
-}
+
 
 // Tree returns the tree in force.
 func (s *Sorter) Tree() *hierarchy.Tree {
@@ -160,19 +168,31 @@ func (s *Sorter) Tree() *hierarchy.Tree {
 
 // Rewrite puts a tree in force between two messages, and offers each migrating subscriber its new cover. Sorting goes
 // on while the covers are worked out.
-func (s *Sorter) Rewrite(tree *hierarchy.Tree) {
+//
+// It reports false, and changes nothing, if a plain subscriber would lose its channel. That one came too late for the
+// tree to know of it, and the next tree will hold its channel or refuse it.
+func (s *Sorter) Rewrite(tree *hierarchy.Tree) bool {
 	s.rewriting.Lock()
 	defer s.rewriting.Unlock()
-	covers := map[*filter.Filter][]string{}
+	covers, held := map[*filter.Filter]cover{}, map[string]bool{}
 	for _, in := range s.config.Interests.All() {
 		if in.Space == s.config.Space && migrating(in) {
 			covers[in.Filter] = s.cover(tree, in)
 		}
 	}
+	for _, path := range tree.Holds() {
+		held[path] = true
+	}
 
 	s.lock()
 	defer s.unlock()
+	if s.strands(tree, held) {
+		return false
+	}
 	s.setTree(tree)
+	for subject := range s.plain.awaited {
+		s.stopAwaiting(subject)
+	}
 	for _, e := range s.entries {
 		if !migrating(e.Interest) {
 			continue
@@ -183,32 +203,44 @@ func (s *Sorter) Rewrite(tree *hierarchy.Tree) {
 		}
 		s.offer(e, cover)
 	}
+	return true
 }
 
 func migrating(in *interest.Interest) bool { return in.Started && in.CanMigrate() }
 
-// cover returns the subjects to offer an interest, if any.
-func (s *Sorter) cover(tree *hierarchy.Tree, in *interest.Interest) []string {
-	if !migrating(in) {
-		return nil
-	}
-	paths, covered := tree.Cover(in.Filter)
-	if !covered {
-		return nil
-	}
-	subjects := make([]string, len(paths))
-	for i, path := range paths {
-		channel, _ := tree.Channel(path)
-		subjects[i] = wire.CoverSubject(s.config.Space, path, len(channel.Children()) == 0)
-	}
-	return subjects
+// A cover is the subjects to offer an interest, and the levels that a message's channel must have to be among them.
+type cover struct {
+	subjects []string
+	needs    hierarchy.Levels
 }
 
-func (s *Sorter) offer(e *entry, cover []string) {
+func (s *Sorter) cover(tree *hierarchy.Tree, in *interest.Interest) (c cover) {
+	if !migrating(in) {
+		return c
+	}
+	offer, covered := tree.Offer(in.Filter)
+	if !covered {
+		return c
+	}
+	for _, path := range offer.Leaves {
+		c.subjects = append(c.subjects, wire.CoverSubject(s.config.Space, path, true))
+	}
+	for _, path := range offer.Inner {
+		c.subjects = append(c.subjects, wire.CoverSubject(s.config.Space, path, false))
+	}
+	c.needs = offer.Needs
+	return c
+}
+
+// servedOn reports whether a publish on a channel reaches the entry, given that the message matches it.
+func (e *entry) servedOn(c *channel) bool { return e.sender.Covered() && c.levels.Has(e.needs) }
+
+func (s *Sorter) offer(e *entry, c cover) {
 	if e.lagging != nil { // a channel's messages would overtake it
 		return
 	}
-	if notice, changed := e.sender.Offer(s.token, cover); changed {
+	e.needs = c.needs
+	if notice, changed := e.sender.Offer(s.token, c.subjects); changed {
 		e.Counters.Covered.Store(false)
 		s.notify(e, notice)
 	}
@@ -218,11 +250,11 @@ func (s *Sorter) offer(e *entry, cover []string) {
 // another token, which nobody has had a marker for, and offers the covers again under that.
 func (s *Sorter) Disown() {
 	s.later(func() {
-		covers := map[*entry][]string{}
+		covers := map[*entry]cover{}
 		for _, e := range s.entries {
-			if cover := e.sender.Cover(); len(cover) > 0 {
-				covers[e] = cover
-				s.offer(e, nil)
+			if subjects := e.sender.Cover(); len(subjects) > 0 {
+				covers[e] = cover{subjects, e.needs}
+				s.offer(e, cover{})
 			}
 		}
 		s.disowned++

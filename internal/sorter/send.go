@@ -20,13 +20,19 @@ func (s *Sorter) route(j *job) {
 	s.counts.Sorted++
 	s.samples.offer(m.Message)
 
+	channel := s.count(j.placement)
 	wanted, covered, exclusive := 0, 0, false
 	for i, e := range j.matched {
 		if m.Only != nil && !m.Only(e.Interest) || m.Only == nil && e.subject == "" && e.Relayed {
 			j.matched[i], exclusive = nil, exclusive || e.sender.Covered()
 			continue
 		}
-		if wanted++; e.sender.Covered() {
+		if e.named && !s.plain.hears(e.subject) {
+			j.matched[i] = nil
+			e.counters.Matched.Add(1)
+			continue
+		}
+		if wanted++; channel != nil && e.servedOn(channel) {
 			covered++
 		}
 	}
@@ -35,10 +41,14 @@ func (s *Sorter) route(j *job) {
 		s.counts.Unmatched++
 	}
 
-	channel := s.count(j.placement)
 	onChannel := channel != nil && (covered >= s.breakEven || channel.watched)
 	if onChannel && m.Only != nil && (exclusive || channel.watched) {
 		onChannel = false // the channel would carry it to someone that it is not for
+	}
+	if onChannel && channel.dotted != "" {
+		s.out.publish(channel.dotted, s.headerOf(m), m.Payload)
+		s.counts.ChannelPublishes++
+		onChannel = !channel.dottedOnly
 	}
 	if onChannel {
 		s.out.publish(channel.subject, s.headerOf(m), m.Payload)
@@ -48,7 +58,7 @@ func (s *Sorter) route(j *job) {
 		if e == nil || e.thinner != nil && s.passOn(e, m) {
 			continue
 		}
-		if (!onChannel || !e.sender.Covered()) && (e.thinner == nil || s.thin(e, m, s.key(j, i))) {
+		if (!onChannel || !e.servedOn(channel)) && (e.thinner == nil || s.thin(e, m, s.key(j, i))) {
 			s.deliver(e, m)
 		}
 		e.counters.Matched.Add(1)

@@ -74,7 +74,8 @@ type Sorter struct {
 	token    string
 	disowned int
 	routing
-	plain      plainSubjects
+	plain      listeners
+	bypassed   time.Time // until when no channel is used for covers
 	samples    reservoir
 	counts     Counts
 	losses     losses
@@ -92,7 +93,7 @@ func Start(config Config) (*Sorter, error) {
 		index:      filter.NewIndex[*entry](config.Limits),
 		entries:    map[string]*entry{},
 		thinned:    map[*entry]struct{}{},
-		plain:      plainSubjects{set: natsd.NewSubjectSet(), subscribers: map[string]int{}},
+		plain:      newListeners(),
 		batchPages: 1,
 	}
 	s.lag.start()

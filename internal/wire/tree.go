@@ -10,6 +10,8 @@ const (
 	PlanSubject    = AdminPrefix + "tree.plan"  // PlanRequest → History
 	PinSubject     = AdminPrefix + "tree.pin"   // PinRequest → Pinned
 	UnpinSubject   = AdminPrefix + "tree.unpin" // PinRequest → Pinned
+	NameSubject    = AdminPrefix + "tree.name"   // NameRequest → NamedChannel
+	UnnameSubject  = AdminPrefix + "tree.unname" // UnnameRequest → NamedChannel
 )
 
 // SpaceRequest names a space. The empty name is Events.
@@ -29,7 +31,7 @@ type Rewrite struct {
 	// Version is that of the tree that it made.
 	Version uint64    `json:"version"`
 	Time    time.Time `json:"time"`
-	// By is the policy, or "pin" or "unpin".
+	// By is the policy, or "pin", "unpin" or "subscriber".
 	By     string `json:"by"`
 	Reason string `json:"reason"`
 	// Levels are the fields that the tree then split on, from the top.
@@ -38,7 +40,8 @@ type Rewrite struct {
 	// Added and Removed count the distinct branches that came and went, and list the first few.
 	Added   Branches `json:"added"`
 	Removed Branches `json:"removed"`
-	// Expected is the share of the cost of sorting that it should have saved. Saved is what it did, once that is known.
+	// Expected is an estimate of the share of the broker's CPU time that the new tree saves, against using no channels.
+	// Saved is that share as it was measured, if it has been.
 	Expected float64  `json:"expected_saving"`
 	Saved    *float64 `json:"saved,omitempty"`
 	Undone   bool     `json:"undone,omitempty"`
@@ -64,6 +67,18 @@ type PlanRequest struct {
 type PinRequest struct {
 	Space   Space  `json:"space,omitempty"`
 	Channel string `json:"channel"`
+}
+
+// NameRequest makes a named channel, or changes it. With no Filter, the vocabulary says what the name means.
+type NameRequest struct {
+	Name        string `json:"name"`
+	Filter      string `json:"filter,omitempty"`
+	Description string `json:"description,omitempty"`
+}
+
+// UnnameRequest removes a named channel.
+type UnnameRequest struct {
+	Name string `json:"name"`
 }
 
 // Catalogue lists the fields seen in a sample of the traffic, the most common first.

@@ -19,6 +19,8 @@ type Kind string
 const (
 	Where Kind = "where"
 	API   Kind = "api"
+	// Named is a named channel. Each node makes its own, from what is stored and configured.
+	Named Kind = "named"
 	// Feed matches messages for another site. Unless it is Relayed, each node of a cluster has a copy.
 	Feed Kind = "feed"
 )

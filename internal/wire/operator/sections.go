@@ -62,4 +62,16 @@ type TreeStatus struct {
 	Leaves   int                  `json:"leaves"`
 	Pins     int                  `json:"pins"`
 	Policies []client.PolicyState `json:"policies"`
+	// Named counts the named channels, and Subscribers the plain subscribers to those and to the tree's.
+	Named       int `json:"named,omitempty"`
+	Subscribers int `json:"subscribers"`
+	// Subjects are the first few of theirs, for an admin.
+	Subjects []PlainSubject `json:"subjects,omitempty"`
+}
+
+// PlainSubject is a subscription to channels. Refused says why it is not served.
+type PlainSubject struct {
+	Subject     string `json:"subject"`
+	Subscribers int    `json:"subscribers"`
+	Refused     string `json:"refused,omitempty"`
 }

@@ -83,4 +83,3 @@ func (a Administrator) Release(t *Tree, paths ...string) (*Tree, error) {
 	}
 	return a.follow(t, m)
 }
-

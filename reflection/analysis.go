@@ -175,7 +175,11 @@ type place struct {
 
 // grow splits rows, and then the rows of each child. usual, if set, is how the siblings split.
 func (a *analysis) grow(at place, rows []*row, usual *division) *hierarchy.Split {
-	if at.depth <= 0 || len(at.above) >= at.view.admin.Limits.Depth || len(rows) < a.least() {
+	least := a.least()
+	if at.own != nil { // or a channel near the threshold would come and go
+		least = max(least/3, 1)
+	}
+	if at.depth <= 0 || len(at.above) >= at.view.admin.Limits.Depth || len(rows) < least {
 		return nil
 	}
 	d := a.choose(at, rows, usual)
@@ -222,13 +226,7 @@ func (a *analysis) choose(at place, rows []*row, usual *division) (chosen divisi
 	if usual != nil {
 		children := usual.sort(rows)
 		if without := children[len(children)-1]; 2*len(without) < len(rows) {
-			chosen = division{}
-			if i := slices.IndexFunc(all, func(d division) bool { return d.column == usual.column }); i >= 0 {
-				chosen = all[i]
-			}
-			if !usual.spans.Points() {
-				chosen = judge(usual.column, usual.spans, rows)
-			}
+			chosen = judge(usual.column, usual.spans, rows)
 		}
 	}
 	if at.own == nil || slices.Contains(at.above, at.own.Field) {

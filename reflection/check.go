@@ -1,6 +1,7 @@
 package reflection
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 

@@ -1,5 +1,14 @@
 package reflection
 
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/coppice-mq/coppice/hierarchy"
+)
+
 // A visit is one rewrite, as far as is needed to see the tree going round in circles.
 type visit struct {
 	shape    string

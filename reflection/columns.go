@@ -52,7 +52,7 @@ var (
 		"time timestamp ts at date datetime lat latitude lon lng longitude coordinates")
 	categoryWords = strings.Fields("type kind category class action event status state level severity priority " +
 		"country region zone division department phase")
-	dullWords = strings.Fields("count size name login title description message text body version")
+	dullWords = strings.Fields("count size name login title description message text body version heading course cog bearing azimuth")
 	// uniqueText matches a date, a time of day, a digest or a UUID, however seldom it changes.
 	uniqueText = regexp.MustCompile(`\d{4}[-/.]\d\d[-/.]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?:\d\d|[0-9a-fA-F-]{16}|\d{8}`)
 )

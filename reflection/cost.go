@@ -42,12 +42,10 @@ type forecast struct {
 	channel, levels float64
 }
 
-
 // private is the cost of sorting without a tree.
 func (c Cost) private(messages, deliveries float64) float64 {
 	return messages*c.Message + deliveries*(1+c.Delivery)
 }
-
 
 // A trial is a sample of traffic sorted against the interests, ready to be costed for any of a few trees.
 type trial struct {

@@ -12,6 +12,8 @@ func processTime() time.Duration {
 	if err != nil || syscall.GetProcessTimes(process, &created, &exited, &kernel, &user) != nil {
 		return 0
 	}
-	ticks := func(t syscall.Filetime) time.Duration { return time.Duration(t.HighDateTime)<<32 | time.Duration(t.LowDateTime) }
+	ticks := func(t syscall.Filetime) time.Duration {
+		return time.Duration(t.HighDateTime)<<32 | time.Duration(t.LowDateTime)
+	}
 	return (ticks(kernel) + ticks(user)) * 100 * time.Nanosecond
 }

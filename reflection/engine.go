@@ -3,6 +3,7 @@ package reflection
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -19,8 +20,8 @@ type engine struct {
 	messages filter.Limits
 	config   Config
 	// veil is drawn over each tree that the engine makes.
-	veil hierarchy.Veil
-	slots    []*slot
+	veil  hierarchy.Veil
+	slots []*slot
 
 	lastRewrite time.Time
 	// watching is the rewrites that have yet to be judged, and judged the last measurement that was.
@@ -28,7 +29,7 @@ type engine struct {
 	judged   *measurement
 	// judgedRevision is that of the demand at the time.
 	judgedRevision uint64
-	visits   []visit
+	visits         []visit
 }
 
 // A decision is a plan, checked and applied.

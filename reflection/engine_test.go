@@ -40,18 +40,51 @@ func splitOn(name string, values int) *hierarchy.Plan {
 	return &hierarchy.Plan{Root: hierarchy.ByValue(field, numbers...), Reason: "split on " + name}
 }
 
-// sortTraffic publishes messages that each match five subscribers, and counts the work as a sorter would.
+// sortTraffic publishes messages that each match five subscribers. Every ten seconds it measures the tree as a broker
+// would find it: one with few channels saves, and one with many does not.
 func (w *world) sortTraffic() {
 	for range 100 {
 		w.publish(fmt.Sprintf(`{"kind":%d,"serial":%d}`, w.random.IntN(4), w.random.IntN(1000)))
 	}
-	w.view.Work.Messages += 100
-	w.view.Work.Deliveries += 500
 	if leaves := w.view.Tree.Leaves(); leaves > 1 && leaves < warmChannels {
-		w.view.Work.ChannelPublishes += 100
+		w.measure(0.4)
 	} else {
-		w.view.Work.PrivatePublishes += 500
+		w.measure(-0.02)
 	}
+}
+
+func (w *world) measure(saved float64) {
+	if version := w.view.Tree.Version(); version > 0 && w.view.Now.Unix()%10 == 0 && (w.view.measured == nil || w.view.measured.To != version) {
+		w.view.measured = &measurement{version, version, saved}
+	}
+}
+
+func TestTheGuardJudgesRewritesThatComeFast(t *testing.T) {
+	values := 0
+	w := newWorld(t, with(scripted{"restless", func(context.Context, *View) (*hierarchy.Plan, error) {
+		if values == 0 {
+			return nil, nil
+		}
+		values++
+		return splitOn("serial", values), nil
+	}}))
+	w.subscribe(slices.Repeat(each(4, "kind == %d"), 5)...)
+	w.run(20*time.Second, w.sortTraffic)
+	values = 900
+	if rewrites := w.run(time.Minute, w.sortTraffic); rewrites < 3 || rewrites > 6 || !w.checks[1].Undone {
+		t.Fatalf("checked %+v after:\n%s", w.checks, w.reasons())
+	}
+	w.expectLevels("kind")
+}
+
+func TestTheGuardGoesByTheMeasurement(t *testing.T) {
+	w := newWorld(t, with(scripted{"eager", func(context.Context, *View) (*hierarchy.Plan, error) { return splitOn("serial", 1000), nil }}))
+	w.subscribe(slices.Repeat(each(4, "kind == %d"), 5)...)
+	w.run(time.Minute, func() {
+		w.publish(fmt.Sprintf(`{"kind":%d,"serial":%d}`, w.random.IntN(4), w.random.IntN(1000)))
+		w.measure(0.4) // whatever the model says
+	})
+	w.expectLevels("kind serial")
 }
 
 func TestARewriteThatMadeSortingDearerIsUndone(t *testing.T) {
@@ -66,16 +99,16 @@ func TestARewriteThatMadeSortingDearerIsUndone(t *testing.T) {
 	}}))
 	w.subscribe(slices.Repeat(each(4, "kind == %d"), 5)...)
 	w.run(20*time.Second, w.sortTraffic)
-	if len(w.checks) != 1 || w.checks[0].Saved < 0.2 || w.checks[0].Undone || w.rewrites[0].Saving < 0.9*w.checks[0].Saved {
+	if len(w.checks) != 1 || w.checks[0].Undone || w.rewrites[0].Saving < 0.2 {
 		t.Fatalf("expected %v, checked %+v", w.rewrites[0].Saving, w.checks)
 	}
 
 	eager = true
 	w.run(5*time.Second, w.sortTraffic)
 	w.expectLevels("kind serial")
-	w.run(10*time.Second, w.sortTraffic)
+	w.run(15*time.Second, w.sortTraffic)
 	w.expectLevels("kind")
-	if check := w.checks[1]; !check.Undone || check.Saved > -tolerance || w.rewrites[1].Saving != 0.5 {
+	if check := w.checks[1]; !check.Undone || check.Saved > 0 || w.rewrites[1].Saving != 0.5 {
 		t.Fatalf("got %+v", check)
 	}
 	w.round = 5 * time.Second
@@ -89,9 +122,9 @@ func TestARewriteThatMadeSortingDearerIsUndone(t *testing.T) {
 }
 
 func TestPromisedBranchesAreNotUndoneForTheCostOfTheirLevels(t *testing.T) {
-	w := newWorld(t, Config{Cost: Cost{Level: 1}})
+	w := newWorld(t, Config{Cost: Cost{Level: 1}, Policies: with().Policies})
 	w.subscribe(thrice("a == 1 && b == 1 && c == 1")...)
-	w.run(time.Minute, func() { w.publish(each(100, `{"n":%d}`)...) })
+	w.run(time.Minute, func() { w.publish(each(100, `{"n":%d}`)...); w.measure(-0.5) })
 	if w.expectLevels("a b c"); len(w.checks) != 1 || w.checks[0].Saved > -tolerance {
 		t.Errorf("got %+v", w.checks)
 	}
@@ -150,7 +183,7 @@ func TestSwitchingPoliciesOff(t *testing.T) {
 	w.run(10 * time.Second)
 	testkit.Must(t, w.engine.Configure(Config{Off: true}))
 	w.subscribe(thrice("b == 1")...)
-	rewrites, err := w.engine.DryRun(t.Context(), w.view)
+	rewrites, err := w.engine.forDryRun().DryRun(t.Context(), w.view)
 	if err != nil || len(rewrites) != 1 || len(rewrites[0].Tree.Fields()) != 2 || w.run(time.Minute) > 0 {
 		t.Fatalf("got %+v, %v", rewrites, err)
 	}
@@ -171,6 +204,10 @@ func TestBadConfigs(t *testing.T) {
 		"not one value or one range":               {Vocabulary: Vocabulary{{Name: "odd", Means: "n % 2 == 1"}}},
 		"give it either":                           {Vocabulary: Vocabulary{{Name: "bare"}}},
 		`the name "a" twice`:                       {Vocabulary: Vocabulary{{Name: "a", Field: "x"}, {Name: "a", Field: "y"}}},
+		"both split and never":                     {Fields: Fields{Split: fieldList(t, "a.b"), Never: fieldList(t, "a")}},
+		"cannot name a channel":                    {Named: []Named{{Name: "a b", Filter: "true"}}},
+		"another has that name":                    {Named: []Named{{Name: "a", Filter: "true"}, {Name: "a", Filter: "true"}}},
+		`does not say what "b" means`:              {Named: []Named{{Name: "a.b"}}, Vocabulary: Vocabulary{{Name: "a", Means: "n == 1"}}},
 		"a name of its own":                        with(scripted{name: "filters"}),
 		"panicked":                                 {Custom: []func(string) Policy{nil}},
 	} {

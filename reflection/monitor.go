@@ -1,13 +1,16 @@
 package reflection
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/region"
 )

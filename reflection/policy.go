@@ -8,6 +8,7 @@ package reflection
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
@@ -119,7 +120,6 @@ type Sample struct {
 type Work struct {
 	Messages, Deliveries, ChannelPublishes, PrivatePublishes uint64
 }
-
 
 // newest returns the samples that have been drawn since there had been so many.
 func (v *View) newest(sampled uint64) []Sample {

@@ -73,12 +73,12 @@ func sensitiveName(field filter.Field) bool {
 
 var (
 	sensitiveText = regexp.MustCompile(strings.Join([]string{
-		`[^\s@]@[^\s@]+\.\pL{2}`,                              // an email address
-		`://`,                                                 // a URL
-		`^(?:[0-9A-Fa-f]{2}[:-]){5}[0-9A-Fa-f]{2}$`,           // a hardware address
+		`[^\s@]@[^\s@]+\.\pL{2}`, // an email address
+		`://`,                    // a URL
+		`^(?:[0-9A-Fa-f]{2}[:-]){5}[0-9A-Fa-f]{2}$`,             // a hardware address
 		`^\+\d[\d ().-]{7,}$|^\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}$`, // a telephone number
-		`^(?:\d{4}[ -]?){3}\d{3,4}$|^\d{3}-\d\d-\d{4}$`,       // a card's or a person's number
-		`^[A-Z]{2}\d\d ?(?:[A-Z\d] ?){11,30}$`,                // a bank account
+		`^(?:\d{4}[ -]?){3}\d{3,4}$|^\d{3}-\d\d-\d{4}$`,         // a card's or a person's number
+		`^[A-Z]{2}\d\d ?(?:[A-Z\d] ?){11,30}$`,                  // a bank account
 		`(?i)^\d+\w? .*\b(?:street|st|road|rd|avenue|ave|lane|drive|boulevard|blvd)\b`,
 		`^(?:(?i:bearer|basic) \S{8}|eyJ|-----BEGIN|(?:AKIA|ASIA)[A-Z\d]{12}|(?:[sprw]k|tok|gh[pousr]|xox[a-z]|glpat|whsec)[_-]\w{4})`,
 	}, "|"))

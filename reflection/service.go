@@ -2,8 +2,8 @@ package reflection
 
 import (
 	"cmp"
-	"crypto/rand"
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"slices"
 	"sync"
@@ -17,6 +17,7 @@ import (
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/internal/sorter"
@@ -258,7 +259,6 @@ func (s *service) status(_ context.Context, caller access.Caller) (any, error) {
 	}
 	return all, nil
 }
-
 
 // policies returns their states as the lease holder last stored them. A problem may quote anything, so it is for admins.
 func (sp *space) policies(caller access.Caller) []client.PolicyState {

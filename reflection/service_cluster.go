@@ -15,6 +15,7 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/cluster"
 	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -87,8 +88,8 @@ func (s *service) read(entry jetstream.KeyValueEntry) error {
 const catchUpCall cluster.Call[storedRevision, wire.Empty] = "tree.catchup"
 
 type storedRevision struct {
-	Key string `json:"space"`
-	Revision uint64     `json:"revision"`
+	Key      string `json:"space"`
+	Revision uint64 `json:"revision"`
 }
 
 // catchUpTimeout is how long a pin waits for a node. One that is later follows the store all the same.

@@ -11,7 +11,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/region"
-	"github.com/coppice-mq/coppice/internal/seen"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 )

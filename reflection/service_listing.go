@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/hierarchy"

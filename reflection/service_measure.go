@@ -9,7 +9,6 @@ import (
 
 	"github.com/coppice-mq/coppice/internal/cluster"
 	"github.com/coppice-mq/coppice/internal/loop"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
@@ -21,6 +20,7 @@ const (
 
 // usage is the CPU time of some nodes' processes, and the messages that they have sorted.
 type usage struct {
+	Node   string        `json:"node"`
 	CPU    time.Duration `json:"cpu"`
 	Sorted uint64        `json:"sorted"`
 }
@@ -40,7 +40,7 @@ const usageCall cluster.Call[time.Duration, usage] = "tree.usage"
 
 func (sp *space) ownUsage(_ context.Context, bypass time.Duration) (usage, error) {
 	sp.sorter.Bypass(bypass)
-	return usage{processTime(), sp.sorter.Counts().Sorted}, nil
+	return usage{sp.node.Name, processTime(), sp.sorter.Counts().Sorted}, nil
 }
 
 // siteUsage returns that of each node that answers.
@@ -50,7 +50,9 @@ func (sp *space) siteUsage(ctx context.Context, bypass time.Duration) map[string
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		peers, _ := usageCall.AskAll(ctx, sp.node.Cluster, bypass) // one that is silent is left out of this turn
-		maps.Copy(all, peers)
+		for _, peer := range peers {
+			all[peer.Node] = peer
+		}
 	}
 	all[sp.node.Name], _ = sp.ownUsage(ctx, bypass)
 	return all

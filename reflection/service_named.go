@@ -1,6 +1,7 @@
 package reflection
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/natsd"
@@ -241,7 +243,7 @@ func (s *service) unname(ctx context.Context, caller access.Caller, request wire
 			return errConfigured(name, from)
 		}
 		if !found {
-			return wire.Errorf(wire.CodeNotFound, "%s", noSuchName(name, s.names.all()))
+			return wire.Errorf(wire.CodeNotFound, "%s", noSuchName(name))
 		}
 		reply = s.names.describe(channel)
 		delete(stored, name)
@@ -258,12 +260,8 @@ func errConfigured(name, from string) error {
 	return wire.Errorf(wire.CodeBadRequest, "the channel %s comes from reflection.%s in the config; change it there, and reload", name, key)
 }
 
-func noSuchName(name string, known map[string]namedChannel) string {
-	text := fmt.Sprintf("there is no named channel %s", wire.Clip(name, maxNameBytes))
-	if guess := spelling.Nearest(name, slices.Sorted(maps.Keys(known))); guess != "" {
-		return text + "; did you mean " + guess + "?"
-	}
-	return text + "; `coppice tree` lists them, and `coppice tree name` makes one"
+func noSuchName(name string) string {
+	return fmt.Sprintf("there is no named channel %s; `coppice tree` lists them, and `coppice tree name` makes one", wire.Clip(name, maxNameBytes))
 }
 
 func (ns *names) describe(channel namedChannel) client.NamedChannel {

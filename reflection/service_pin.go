@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/region"

@@ -1,13 +1,17 @@
 package reflection
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 // secondThought is how long a subscription that only looks wrong is left before it is refused. It may be the other half
@@ -65,7 +69,7 @@ func (k *keeper) refusalOf(subject, path string, plain map[string]sorter.Listene
 	}
 	name, named := strings.CutPrefix(subject, wire.NamedPrefix)
 	if named && k.names != nil && !strings.ContainsAny(name, "*>") && k.names.all()[name].filter == nil {
-		return noSuchName(name, nil), secondThought // a guess could be a name that this subscriber may not know of
+		return noSuchName(name), secondThought
 	}
 	return "", 0
 }

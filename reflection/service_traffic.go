@@ -35,9 +35,9 @@ type traffic struct {
 	// unknowns belongs to observe.
 	unknowns unknowns
 
-	mu        sync.Mutex
-	samples   []Sample // never changed in place
-	sampled   uint64
+	mu      sync.Mutex
+	samples []Sample // never changed in place
+	sampled uint64
 	// known is a copy of the catalogue, or nil if that has changed since. Requests read it with no lock.
 	known   *seen.Catalogue
 	bounded map[string]boundedCatalogue

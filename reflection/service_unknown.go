@@ -2,6 +2,7 @@ package reflection
 
 import (
 	"cmp"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"

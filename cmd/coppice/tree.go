@@ -45,9 +45,9 @@ traffic. --all and --json list every channel, for as long as they fit one reply.
 		},
 	}
 	cmd.PersistentFlags().StringVar(&t.space, "space", "", "the tree of `events` (the default), objects or bids")
-	cmd.Flags().StringVar(&request.Beneath, "beneath", "", "start at this `channel`")
+	cmd.Flags().StringVar(&request.Beneath, "beneath", "", "start at this `channel`: a subject, a path, words of the vocabulary, a filter or a name")
 	cmd.Flags().BoolVar(&all, "all", false, "list idle channels too")
-	cmd.AddCommand(t.newPin(), t.newUnpin(), t.newPlan(), t.newHistory(), t.newFields())
+	cmd.AddCommand(t.newName(), t.newUnname(), t.newPin(), t.newUnpin(), t.newPlan(), t.newHistory(), t.newFields())
 	return cmd
 }
 
@@ -73,29 +73,15 @@ func askAboutTree[Reply any](ctx context.Context, t *treeCommand, ask func(conte
 
 func printTree(env *environment, tree client.Tree, withMeanings bool) error {
 	env.printf("%s: version %d, %s\n\n", tree.Space, tree.Version, countOf(tree.Leaves, "leaf channel"))
-	columns := 5
-	if !withMeanings {
-		columns--
+	if len(tree.Channels) > 0 {
+		if err := printChannels(env, tree.Channels, withMeanings); err != nil {
+			return err
+		}
 	}
-	table := env.newTable([]any{"CHANNEL", "RATE", "SHARE", "SUBSCRIBERS", "HOLDS"}[:columns]...)
-	for i, lines := range treeLines(tree.Channels) {
-		c := tree.Channels[i]
-		label, holds := c.Token, clip(c.Filter, 100)
-		if i == 0 {
-			label = c.Subject
-		}
-		if c.Name != "" {
-			label += " (" + treeName(c) + ")"
-		}
-		if c.Pinned {
-			label += " [pinned]"
-		}
-		if c.Description != "" {
-			holds += "  # " + c.Description
-		}
-		table.row([]any{lines + label, treeFigure("%.1f/s", c.Rate), treeFigure("%.1f%%", 100*c.Share), treeFigure("%.0f", float64(c.Subscribers)), holds}[:columns]...)
+	if len(tree.Channels) > 0 && len(tree.Named) > 0 {
+		env.printf("\n")
 	}
-	if err := table.flush(); err != nil {
+	if err := printNamed(env, tree.Named); err != nil {
 		return err
 	}
 	if tree.Partial && withMeanings {
@@ -107,6 +93,35 @@ func printTree(env *environment, tree client.Tree, withMeanings bool) error {
 		}
 	}
 	return nil
+}
+
+func printChannels(env *environment, channels []client.Channel, withMeanings bool) error {
+	columns := 5
+	if !withMeanings {
+		columns--
+	}
+	table := env.newTable([]any{"CHANNEL", "RATE", "SHARE", "SUBSCRIBERS", "HOLDS"}[:columns]...)
+	for i, lines := range treeLines(channels) {
+		c := channels[i]
+		label, holds := c.Token, clip(c.Filter, 100)
+		if i == 0 {
+			label = c.Subject
+		}
+		if c.Name != "" {
+			label += " (" + treeName(c) + ")"
+		}
+		if c.Pinned {
+			label += " [pinned]"
+		}
+		if c.Plain > 0 {
+			label += fmt.Sprintf(" [%d plain]", c.Plain)
+		}
+		if c.Description != "" {
+			holds += "  # " + c.Description
+		}
+		table.row([]any{lines + label, treeFigure("%.1f/s", c.Rate), treeFigure("%.1f%%", 100*c.Share), treeFigure("%.0f", float64(c.Subscribers)), holds}[:columns]...)
+	}
+	return table.flush()
 }
 
 // treeName returns the vocabulary's name for a channel, without the field if that has no name of its own.
@@ -149,8 +164,20 @@ func treeProblem(policy client.PolicyState) string {
 
 func printTreeStatus(env *environment, trees []operator.TreeStatus) error {
 	for _, tree := range trees {
+		figures := []string{countOf(tree.Leaves, "leaf channel"), countOf(tree.Pins, "pin")}
+		if tree.Named > 0 {
+			figures = append(figures, countOf(tree.Named, "named channel"))
+		}
+		if tree.Subscribers > 0 {
+			figures = append(figures, countOf(tree.Subscribers, "plain subscriber"))
+		}
 		if tree.Space == wire.Events || tree.Version > 0 {
-			env.printf("tree of %s: version %d, %s, %s\n", tree.Space, tree.Version, countOf(tree.Leaves, "leaf channel"), countOf(tree.Pins, "pin"))
+			env.printf("tree of %s: version %d, %s\n", tree.Space, tree.Version, strings.Join(figures, ", "))
+		}
+		for _, plain := range tree.Subjects {
+			if plain.Refused != "" {
+				env.printf("tree of %s: %s is not served: %s\n", tree.Space, harmless(plain.Subject), harmless(plain.Refused))
+			}
 		}
 		for _, policy := range tree.Policies {
 			if problem := treeProblem(policy); problem != "" {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +28,8 @@ func (t *treeCommand) newPin() *cobra.Command {
 		Short: "Fix a channel for good, so that any NATS client can subscribe to it",
 		Long: `Fix a channel for good, growing it if need be, and print the subject to subscribe to.
 
-CHANNEL is a subject, a path, words of the vocabulary, or a filter.`,
+CHANNEL is a subject, a path, words of the vocabulary, or a filter. Pins share one tree, so
+two can clash. A named channel (tree name) takes any filter, beside any other.`,
 		Example: `  coppice tree pin coppice.ch.country=IE
   coppice tree pin 'country == "IE" && weight < 10'`,
 		Args: oneChannel,
@@ -130,13 +132,17 @@ func printRewrites(env *environment, rewrites []wire.Rewrite, planned bool) {
 		printBranches(env, "added", r.Added)
 		printBranches(env, "removed", r.Removed)
 		env.printf("  tree     %s\n", harmless(strings.TrimPrefix(strings.Join(r.Levels, ", ")+"; "+countOf(r.Leaves, "leaf channel"), "; ")))
-		env.printf("  saving   %s\n", describeSaving(r, planned))
+		if r.Saved != nil || !slices.Contains([]string{"pin", "unpin", "subscriber"}, r.By) { // those are not made to save
+			env.printf("  saving   %s\n", describeSaving(r, planned))
+		}
 	}
 }
 
 func printBranches(env *environment, verb string, branches wire.Branches) {
 	text := strings.Join(branches.Tokens, " ")
-	if more := branches.Count - len(branches.Tokens); more > 0 {
+	if more := branches.Count - len(branches.Tokens); more > 0 && text == "" {
+		text = fmt.Sprint(more, " of its branches")
+	} else if more > 0 {
 		text += fmt.Sprintf(" and %d more", more)
 	}
 	if text != "" {
@@ -146,14 +152,14 @@ func printBranches(env *environment, verb string, branches wire.Branches) {
 
 func describeSaving(r wire.Rewrite, planned bool) string {
 	percent := func(share float64) string { return fmt.Sprintf("%d%%", int(math.Round(100*share))) }
-	text := percent(r.Expected) + " of the cost of sorting expected"
+	const of = " of the broker's CPU time, against no tree"
 	switch {
 	case r.Undone:
-		return text + ", " + percent(*r.Saved) + " measured, so it was undone"
+		return percent(*r.Saved) + of + ", measured, so it was undone"
 	case r.Saved != nil:
-		return text + ", " + percent(*r.Saved) + " measured"
-	case !planned:
-		return text + ", not measured"
+		return percent(*r.Saved) + of + ", measured"
+	case planned:
+		return percent(r.Expected) + of + ", as an estimate"
 	}
-	return text
+	return percent(r.Expected) + of + ", as an estimate: not measured"
 }

@@ -24,6 +24,7 @@ var (
 	// shared subjects carry messages whoever they are for, so a bounded user is denied them.
 	shared = []string{
 		wire.WherePrefix + ">", wire.Rejected, wire.Beneath(wire.Events, ""), wire.Beneath(wire.Objects, ""), wire.Beneath(wire.Bids, ""),
+		namedChannels,
 	}
 	// outputs are what only the broker publishes.
 	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">"}, shared...)
@@ -94,7 +95,8 @@ func (p *Policy) permissions(caller Caller, own natsd.Permissions) (natsd.Permis
 		return own, nil
 	}
 	morePublish, moreSubscribe := p.rights(caller)
-	publish.Allow, subscribe.Allow = append(publish.Allow, morePublish...), append(subscribe.Allow, moreSubscribe...)
+	publish.Allow, subscribe.Allow = append(publish.Allow, morePublish...), append(subscribe.Allow, narrowNamed(moreSubscribe, subscribe.Allow)...)
+	p.noteHearing(caller.User, *subscribe)
 	if len(publish.Allow) == 0 {
 		publish.Deny = []string{">"} // to the server, no allow list means no limit
 	}
@@ -107,7 +109,7 @@ func (p *Policy) checkOwn(caller Caller, own natsd.Permissions) error {
 		return errors.New("allow_responses would let it publish on any subject that a request names, a delivery's too: " +
 			`let it publish on "_INBOX.>" and "_REPLIES.>" instead`)
 	}
-	publish, subscribe := slices.Clone(own.Publish.Allow), own.Subscribe.Allow
+	publish, subscribe := slices.Clone(own.Publish.Allow), slices.DeleteFunc(slices.Clone(own.Subscribe.Allow), grantsNamed)
 	// Replying to another user's request gives nothing away, so only reading replies is governed.
 	publish = slices.DeleteFunc(publish, func(s string) bool { return s == "_INBOX.>" || s == wire.RepliesPrefix+">" })
 	if err := refuseOverlap(slices.Concat(publish, subscribe), governed, "which only roles give"); err != nil {

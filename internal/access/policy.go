@@ -44,6 +44,8 @@ type Config struct {
 type Policy struct {
 	config  Config
 	callers map[string]Caller
+	// hearing holds what each login that is no admin may subscribe to.
+	hearing map[string]natsd.Rule
 
 	// What Prepare learns of the server.
 	node      string

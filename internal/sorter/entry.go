@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/interceptors/migration"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
-	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -155,9 +155,6 @@ func (s *Sorter) findWatchers(leaf int, c *channel) {
 	}
 	c.watched = c.watched || c.dotted != "" || l.all.Matches(c.subject)
 }
-
-
-
 
 // Tree returns the tree in force.
 func (s *Sorter) Tree() *hierarchy.Tree {

@@ -17,7 +17,6 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/loop"
-	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/raw"

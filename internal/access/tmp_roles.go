@@ -1,0 +1,3 @@
+package access
+
+func (p *Policy) HasRoles() bool { return len(p.callers) > 0 }

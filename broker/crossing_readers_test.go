@@ -94,6 +94,15 @@ var waysOut = []wayOut{
 		r.listen(t, at.stock(t, r.filter.user), wire.Where(r.filter.source))
 		return true
 	}},
+	{"a named channel", func(t *testing.T, r *reader, at place, _ bool) bool {
+		if r.filter.thinned || r.filter.user == "bounded" {
+			return false
+		}
+		named, err := at.client(t, "admin").Name(testkit.Context(t), r.filter.name+"."+strings.ReplaceAll(at.name, " ", "_"), r.filter.source, "")
+		testkit.Must(t, err)
+		r.listen(t, at.stock(t, r.filter.user), named.Subject)
+		return true
+	}},
 	{"the API", func(t *testing.T, r *reader, at place, _ bool) bool {
 		nc, request := at.stock(t, r.filter.user), wire.Declare{Filter: r.filter.source, Notices: true, Lease: wire.Duration(time.Hour)}
 		if r.filter.thinned {

@@ -98,7 +98,7 @@ func TestTreeLeaksNothingPastABound(t *testing.T) {
 	if strings.Contains(string(shown), "secret") || fields.Sampled != 1 || explanation.Sample.Unknown != 1 || status.Interests[0].Unknown > 1 {
 		t.Errorf("the bounded user sees %s and %+v", shown, status.Interests)
 	}
-	if channel, _ := treeChannel(tree, "coppice.ch.region=eu.kind=open"); len(tree.Channels) != 3 || channel.Messages != 1 || tree.Channels[0].Messages != 1 {
+	if channel, _ := treeChannel(tree, "coppice.ch.region=eu"); len(tree.Channels) != 2 || channel.Messages != 1 || tree.Channels[0].Messages != 1 {
 		t.Errorf("the bounded user's tree is %+v", tree)
 	}
 	if _, err := operator.History(ctx, bounded, ""); err == nil {
@@ -106,5 +106,63 @@ func TestTreeLeaksNothingPastABound(t *testing.T) {
 	}
 	if _, err := bounded.Tree(ctx, client.TreeRequest{Beneath: "region=secretland"}); err == nil {
 		t.Error("the bounded user found a channel by guessing")
+	}
+}
+
+func TestOnlyAnAdminLearnsAnothersFilterValues(t *testing.T) {
+	t.Parallel()
+	config := withPasswords(map[string]User{
+		"admin": {Roles: []string{"admin"}}, "ann": {Roles: []string{"subscriber"}}, "bob": {Roles: []string{"subscriber"}},
+		"bounded": {Roles: []string{"subscriber"}, Filter: `tenant == "acme"`},
+	})
+	config.Reflection = reflectionQuick()
+	b, ctx := startBroker(t, config), testkit.Context(t)
+	admin, ann, bob := connectClient(t, b, passwordOf("admin")...), connectClient(t, b, passwordOf("ann")...), connectClient(t, b, passwordOf("bob")...)
+	anns := subscribeEach(t, ann, `tenant == "acme" && target == %q && bid > 73519`, "hushA", "hushA", "hushB")
+	subscribe(t, bob, `tenant == "acme" && target != "bobs"`)
+	treeAwaitCovered(t, b, 4)
+	stock := connectStock(t, b, passwordOf("bob")...)
+	all, messages := listenTo(t, stock, "coppice.ch.>"), []string{`{"tenant":"acme","target":"hushA","bid":80000}`, `{"tenant":"acme","target":"x","bid":1}`}
+	publish(t, admin, messages...)
+	expect(t, anns[0], messages[0])
+	treeAwait(t, admin, "coppice.ch.tenant=acme.target=hushA.bid=gt73519")
+	treeAwait(t, ann, "coppice.ch.tenant=acme.target=hushA.bid=gt73519")
+
+	history, err := operator.History(ctx, bob, "")
+	testkit.Must(t, err)
+	explained, err := operator.Explain(ctx, bob, wire.ExplainRequest{Filter: `tenant == "acme" && target != "bobs"`, Payload: &messages[0]})
+	testkit.Must(t, err)
+	shown := []any{
+		treeOf(t, bob), treeOf(t, connectClient(t, b, passwordOf("bounded")...)), history, explained.Channel, explained.Cover,
+		treeStatusOf(t, bob), nextStock(t, all).Subject, nextStock(t, all).Subject,
+	}
+	held, err := b.node.Server.Subscriptions() // what the covers have told the clients
+	testkit.Must(t, err)
+	text, err := json.Marshal(append(shown, held))
+	if err != nil || strings.Contains(string(text), "hush") || strings.Contains(string(text), "t73519") || !strings.Contains(string(text), "target=bobs") {
+		t.Errorf("others see %s (%v)", text, err)
+	}
+	if _, err := bob.Tree(ctx, client.TreeRequest{Beneath: "tenant=acme.target=hushA"}); err == nil {
+		t.Error("a guess was confirmed")
+	}
+
+	// A channel that is asked for by its value travels under that.
+	byValue := listenTo(t, connectStock(t, b, passwordOf("ann")...), "coppice.ch.tenant=acme.target=hushA.>")
+	publish(t, admin, messages[1], messages[0])
+	expectPlain(t, byValue, messages[0])
+	expect(t, anns[0], messages[0])
+}
+
+func TestAHugeExplanationIsBounded(t *testing.T) {
+	t.Parallel()
+	c := connectClient(t, startBroker(t, Config{}))
+	terms := make([]string, 2000)
+	for i := range terms {
+		terms[i] = fmt.Sprintf(`pad < "%d"`, i)
+	}
+	payload := padded(900_000)
+	e, err := operator.Explain(testkit.Context(t), c, wire.ExplainRequest{Filter: strings.Join(terms, " || "), Payload: &payload})
+	if testkit.Must(t, err); *e.Matches || len(e.Terms.Terms) < 1000 || len(e.Terms.Terms[0].Why) > 200 {
+		t.Errorf("got %d terms, the first %+v", len(e.Terms.Terms), e.Terms.Terms[0])
 	}
 }

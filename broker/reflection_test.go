@@ -328,6 +328,9 @@ func TestPinsTreeAndHistorySurviveARestart(t *testing.T) {
 			t.Errorf("pin %s: got %v, want %q", spelling, err, want)
 		}
 	}
+	if tree, err := c.Tree(ctx, client.TreeRequest{Beneath: "country=IE.under_10_kg"}); err != nil || tree.Channels[0].Subject != subject {
+		t.Errorf("beneath a word: got %+v, %v", tree, err)
+	}
 	for hours := range 3 {
 		subscribe(t, c, fmt.Sprint("hours == ", hours))
 	}
@@ -365,9 +368,11 @@ func TestPinsTreeAndHistorySurviveARestart(t *testing.T) {
 		}
 	}
 	_, err = c.Unpin(ctx, "", subject)
-	if testkit.Must(t, err); treeOf(t, c).Leaves != 1 {
-		t.Error("the channel outlived its pin")
+	if testkit.Must(t, err); treeOf(t, c).Leaves == 1 {
+		t.Error("the channel went while it had a subscriber")
 	}
+	stock.Close()
+	treeAwaitLevels(t, b, "[]")
 }
 
 func TestTreePlanChangesNothing(t *testing.T) {
@@ -424,7 +429,9 @@ func TestEveryNodeFollowsTheTree(t *testing.T) {
 		subscribe(t, c, "n < 5")
 	}
 	for _, b := range brokers {
-		treeAwaitLevels(t, b, "[zone n]")
+		testkit.Eventually(t, "the pin above the subscribers' level", func() bool {
+			return strings.HasPrefix(fmt.Sprint(b.node.Sorters[wire.Events].Tree().Fields()), "[zone n")
+		})
 	}
 }
 
@@ -519,6 +526,11 @@ func TestPoliciesAreTunedAndDisabledWhileRunning(t *testing.T) {
 	})
 	if testkit.Must(t, tune(reflection.Settings{"stamp": "blue"})); stampOn("{}") != "blue" {
 		t.Error("a reload did not bring the policy back")
+	}
+	still := config
+	still.Reflection.Off = true
+	if testkit.Must(t, b.Reload(still)); stampOn("{}") != "red" {
+		t.Error("the interceptor went off with reflection")
 	}
 	testkit.Must(t, tune(reflection.Settings{"off": true}))
 	if treeAwaitLevels(t, b, "[]"); stampOn("{}") != "" {

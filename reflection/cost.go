@@ -71,6 +71,7 @@ func newTrial(v *View, trees ...*hierarchy.Tree) *trial {
 	}
 	// A filter that is too costly is about to be suspended, and then costs nothing.
 	matcher := sorter.NewMatcher(v.messages, func(int32) sorter.Remedy { return sorter.Suspend })
+	matcher.Share(func(i int32) string { return v.Interests[i].owner }, func(int32) {}) // one that would lag has no cover
 	for i, in := range v.Interests {
 		matcher.Add(in.Filter, int32(i))
 	}

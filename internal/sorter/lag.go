@@ -122,7 +122,7 @@ func (s *Sorter) lane(key laneKey) *lane {
 
 func (s *Sorter) enterLane(e *entry, l *lane) {
 	s.unindex(e)
-	s.offer(e, nil)
+	s.offer(e, cover{})
 	e.lagging = &member{entry: e, lane: l}
 	s.lag.mu.Lock()
 	l.members[e.lagging] = struct{}{}

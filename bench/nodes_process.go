@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,12 +12,17 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime/pprof"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/coppice-mq/coppice/broker"
+	"github.com/coppice-mq/coppice/reflection"
 )
 
 // nodeVariable holds a broker's config. With it set, this program is that broker, so that its costs are its own.
@@ -24,6 +30,9 @@ const nodeVariable = "COPPICE_BENCH_NODE"
 
 // logVariable, if set, has those brokers log to standard error.
 const logVariable = "COPPICE_BENCH_LOG"
+
+// profileVariable, if set, is a folder in which each of those brokers leaves a CPU profile.
+const profileVariable = "COPPICE_BENCH_PROFILES"
 
 func init() {
 	if text := os.Getenv(nodeVariable); text != "" {
@@ -44,6 +53,18 @@ func beNode(text string) error {
 	if err := yaml.Unmarshal([]byte(text), &config); err != nil {
 		return err
 	}
+	config.Reflection.Custom = []func(string) reflection.Policy{func(string) reflection.Policy { return new(costTree) }}
+	if folder := os.Getenv(profileVariable); folder != "" {
+		file, err := os.Create(filepath.Join(folder, fmt.Sprint(os.Getpid(), ".pprof")))
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
 	b, err := broker.Start(context.Background(), config)
 	if err != nil {
 		return err
@@ -60,11 +81,13 @@ type nodeProcess struct {
 	stdin        io.Closer
 	stdout       io.Reader
 	url, http    string
+	// monitor is the address at which a node of a cluster serves NATS's own figures.
+	monitor string
 }
 
-// startNodeProcesses runs a broker, or a cluster. The caller stops what it returns, even with an error.
-func startNodeProcesses(ctx context.Context, count int, retain string) (nodes []*nodeProcess, err error) {
-	addresses := make([]string, 2*count)
+// startNodeProcesses runs a broker, or a cluster, with more lines of config if given. The caller stops what it returns, even with an error.
+func startNodeProcesses(ctx context.Context, count int, retain string, more ...string) (nodes []*nodeProcess, err error) {
+	addresses := make([]string, 3*count)
 	for i := range addresses {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
@@ -73,15 +96,18 @@ func startNodeProcesses(ctx context.Context, count int, retain string) (nodes []
 		addresses[i] = listener.Addr().String()
 		listener.Close()
 	}
-	routes := addresses[count:]
+	routes := addresses[count : 2*count]
 	for i, route := range routes {
 		n := new(nodeProcess)
 		if n.data, err = os.MkdirTemp("", "coppice-bench"); err != nil {
 			return nodes, err
 		}
 		n.config = fmt.Sprintf("listen: %s\nhttp: 127.0.0.1:0\ndata: %q\nretain: %s\n", addresses[i], n.data, retain)
+		n.config += strings.Join(append(more, ""), "\n")
 		if count > 1 {
-			n.config += fmt.Sprintf("nats: {config: 'server_name: n%d, cluster {name: c, listen: %s, routes: [nats://%s]}'}", i, route, strings.Join(routes, ", nats://"))
+			n.monitor = addresses[2*count+i]
+			n.config += fmt.Sprintf("nats: {config: 'server_name: n%d, http: %s, cluster {name: c, listen: %s, routes: [nats://%s]}'}",
+				i, n.monitor, route, strings.Join(routes, ", nats://"))
 		}
 		if err := n.start(ctx); err != nil {
 			return nodes, errors.Join(err, os.Remove(n.data))
@@ -137,4 +163,22 @@ func (n *nodeProcess) metric(name string) (float64, error) {
 		}
 	}
 	return 0, fmt.Errorf("the node has no metric %s", name)
+}
+
+func (n *nodeProcess) cpuSeconds() (float64, error) { return n.metric("process_cpu_seconds_total") }
+
+// routedBytes returns the bytes of subjects, headers and payloads that the node has been sent by the others.
+func (n *nodeProcess) routedBytes() (float64, error) {
+	response, err := http.Get("http://" + n.monitor + "/routez")
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	var routez server.Routez
+	err = json.NewDecoder(response.Body).Decode(&routez)
+	total := 0.0
+	for _, route := range routez.Routes {
+		total += float64(route.InBytes)
+	}
+	return total, err
 }

@@ -6,19 +6,25 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
+	"time"
 
-	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/reflection"
+	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
 func init() {
 	register("reflection", "2,000 overlapping interests in flights, on 20 connections, with reflection on and off", benchReflection)
+	register("reflection-cluster", "the bytes on the routes of three nodes, with reflection on and off", benchReflectionCluster)
 }
 
-const reflectionInterests = 2000
+const (
+	reflectionInterests = 2000
+	reflectionOff       = "reflection: {off: true}"
+)
 
 type reflectionFlight struct {
 	Origin, Destination string
@@ -84,7 +90,7 @@ func (w *reflectionWish) filter() string {
 
 // reflectionLoad draws interests that together match each flight about so many times. They are chosen only by how much
 // they match, never by whether the tree can cover them.
-func reflectionLoad(matchesEach float64) (load crowdLoad, err error) {
+func reflectionLoad(interests int, matchesEach float64) (load crowdLoad, err error) {
 	path, err := dataPath("events/flights.jsonl")
 	if err != nil {
 		return load, err
@@ -96,9 +102,9 @@ func reflectionLoad(matchesEach float64) (load crowdLoad, err error) {
 		err = errors.Join(err, json.Unmarshal(payload, &flights[i]))
 	}
 	load.matches = make([]int, len(flights))
-	r, mean, total := rand.New(rand.NewPCG(1, 2)), matchesEach*float64(len(flights))/reflectionInterests, 0
+	r, mean, total := rand.New(rand.NewPCG(1, 2)), matchesEach*float64(len(flights))/float64(interests), 0
 	var matched []int
-	for err == nil && len(load.filters) < reflectionInterests {
+	for err == nil && len(load.filters) < interests {
 		wish, behind := newReflectionWish(r, flights[r.IntN(len(flights))]), mean*float64(len(load.filters))-float64(total)
 		matched = matched[:0]
 		for i := 0; i < len(flights) && float64(len(matched)) <= 5*mean; i++ {
@@ -117,52 +123,105 @@ func reflectionLoad(matchesEach float64) (load crowdLoad, err error) {
 	return load, err
 }
 
-func benchReflection(ctx context.Context) error {
-	for _, level := range []struct {
-		matches, target float64
-		passes          int
-	}{{20, 2, 1}, {1, 0.9, 4}} {
-		gain, err := reflectionGain(ctx, level.matches, level.passes)
-		if err != nil {
-			return err
-		}
-		atLeast(fmt.Sprintf("reflection on over off, at %g a message", level.matches), gain, level.target)
-	}
-	return nil
-}
-
-func reflectionGain(ctx context.Context, matchesEach float64, passes int) (float64, error) {
-	load, err := reflectionLoad(matchesEach)
+// withCrowds runs use on a site with reflection, once that has settled, and on one without.
+func withCrowds(ctx context.Context, matchesEach float64, nodes int, use func(on, off *crowd) error) error {
+	load, err := reflectionLoad(reflectionInterests, matchesEach)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	on, err := startCrowd(ctx, load, reflection.Config{})
+	on, err := startCrowd(ctx, load, nodes, "")
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer on.close()
-	off, err := startCrowd(ctx, load, reflection.Config{Off: true})
+	off, err := startCrowd(ctx, load, nodes, reflectionOff)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer off.close()
 	covered, err := on.settle(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	rates, err := inTurns(11,
-		func() (float64, error) { return on.measure(ctx, passes) }, func() (float64, error) { return off.measure(ctx, passes) })
-	if err != nil {
-		return 0, err
+	fmt.Printf("%.1f matches a message; %d of %d interests covered\n", load.matchesEach(), covered, len(load.filters))
+	return use(on, off)
+}
+
+// reported publishes until the history has a measured saving for the tree in force, and returns that entry.
+func (c *crowd) reported(ctx context.Context) (wire.Rewrite, error) {
+	for began := time.Now(); time.Since(began) < 90*time.Second; {
+		history, err := operator.History(ctx, c.publisher(), "")
+		if err != nil {
+			return wire.Rewrite{}, err
+		}
+		if last := history.Rewrites[len(history.Rewrites)-1]; last.Saved != nil {
+			return last, nil
+		}
+		if err := c.publish(ctx, 2); err != nil {
+			return wire.Rewrite{}, err
+		}
 	}
-	tree, err := on.publisher().Tree(ctx, client.TreeRequest{Brief: true})
+	return wire.Rewrite{}, errors.New("the history has no measured saving")
+}
+
+// compareCPU returns the CPU time for each message with reflection, over that without.
+func compareCPU(ctx context.Context, on, off *crowd, passes int) (float64, error) {
+	costs, err := inTurns(7, func() (float64, error) { return on.cost(ctx, passes) }, func() (float64, error) { return off.cost(ctx, passes) })
 	if err != nil {
 		return 0, err
 	}
 	status, err := on.publisher().Status(ctx, 0, 1)
-	fmt.Printf("%.1f matches a message; %d of %d interests covered by tree version %d, of %d leaves; %.2f publishes a message\n",
-		load.matchesEach(), covered, len(load.filters), tree.Version, tree.Leaves,
-		float64(status.ChannelPublishes+status.PrivatePublishes)/float64(status.Sorted))
-	fmt.Printf("%-64s %10.0f messages a second\n%-64s %10.0f messages a second\n", "reflection on", rates[0], "reflection off", rates[1])
-	return rates[0] / rates[1], err
+	fmt.Printf("%.2f µs of CPU a message with reflection, and %.2f without; %.2f publishes a message\n",
+		costs[0], costs[1], float64(status.ChannelPublishes+status.PrivatePublishes)/float64(status.Sorted))
+	return costs[0] / costs[1], err
+}
+
+func benchReflection(ctx context.Context) error {
+	for _, level := range []struct {
+		matches, target float64
+		passes          int
+	}{{20, 0.6, 2}, {1, 1.1, 6}} {
+		err := withCrowds(ctx, level.matches, 1, func(on, off *crowd) error {
+			entry, err := on.reported(ctx)
+			if err != nil {
+				return err
+			}
+			ratio, err := compareCPU(ctx, on, off, level.passes)
+			if err != nil {
+				return err
+			}
+			fmt.Printf("version %d has %d leaves; the history estimates a saving of %.0f%%, and measured %.0f%%\n",
+				entry.Version, entry.Leaves, 100*entry.Expected, 100**entry.Saved)
+			atMost(fmt.Sprintf("CPU time on over off, at %g a message", level.matches), ratio, level.target)
+			atMost("points between the history's saving and this one", 100*math.Abs(1-ratio-*entry.Saved), 10)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func benchReflectionCluster(ctx context.Context) error {
+	return withCrowds(ctx, 20, 3, func(on, off *crowd) error {
+		entry, err := on.reported(ctx)
+		if err != nil {
+			return err
+		}
+		var routed [2]float64
+		for i, c := range []*crowd{on, off} {
+			if routed[i], err = spent(c.nodes, (*nodeProcess).routedBytes, func() error { return c.publish(ctx, 2) }); err != nil {
+				return err
+			}
+		}
+		ratio, err := compareCPU(ctx, on, off, 1)
+		if err != nil {
+			return err
+		}
+		atMost("bytes on the routes, on over off", routed[0]/routed[1], 0.2)
+		atMost("CPU time of the three nodes, on over off", ratio, 0.6)
+		atMost("points between the history's saving and this one", 100*math.Abs(1-ratio-*entry.Saved), 10)
+		return nil
+	})
 }

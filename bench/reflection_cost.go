@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"runtime"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
@@ -22,17 +21,22 @@ const (
 )
 
 // A costTree is a policy that holds the tree to a fixed shape: levels of lanes, and then the groups.
-type costTree struct{ levels, lanes int }
+type costTree struct {
+	Levels int `yaml:"levels"`
+	Lanes  int `yaml:"lanes"`
+}
 
-func (costTree) Name() string { return "fixed" }
+func (*costTree) Name() string { return "fixed" }
 
-func (t costTree) Plan(_ context.Context, v *reflection.View) (*hierarchy.Plan, error) {
-	if v.Own() != nil || t.levels == 0 {
+func (t *costTree) Tune(decode func(any) error) error { return decode(t) }
+
+func (t *costTree) Plan(_ context.Context, v *reflection.View) (*hierarchy.Plan, error) {
+	if v.Own() != nil || t.Levels == 0 {
 		return nil, nil
 	}
 	var root *hierarchy.Split
-	for level := range t.levels {
-		name, branches := fmt.Sprint("lane", level), t.lanes
+	for level := range t.Levels {
+		name, branches := fmt.Sprint("lane", level), t.Lanes
 		if level == 0 {
 			name, branches = "group", costGroups
 		}
@@ -64,11 +68,9 @@ func costLoad(matches int) (load crowdLoad) {
 	return load
 }
 
-// benchCost solves the model from the time that a message takes in seven set-ups. It uses one core, so that the
-// times of the broker and of its clients add up.
+// benchCost solves the model from the broker's CPU time for a message in seven set-ups.
 func benchCost(ctx context.Context) error {
 	const few, some, many = 2, 6, crowdConnections
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	flat, deep, warm, cold := costTree{}, costTree{costLevels, 1}, costTree{2, 1}, costTree{2, costLanes}
 	setups := []struct {
 		tree            costTree
@@ -76,10 +78,9 @@ func benchCost(ctx context.Context) error {
 	}{{flat, 0, 8}, {deep, 0, 8}, {flat, many, 1}, {warm, few, 4}, {warm, many, 1}, {warm, some, 2}, {cold, some, 2}}
 	var contenders []func() (float64, error)
 	for _, setup := range setups {
-		c, err := startCrowd(ctx, costLoad(setup.matches), reflection.Config{
-			Custom:   []func(string) reflection.Policy{func(string) reflection.Policy { return setup.tree }},
-			Policies: map[string]reflection.Settings{"filters": {"off": true}, "traffic": {"off": true}},
-		})
+		c, err := startCrowd(ctx, costLoad(setup.matches), 1, fmt.Sprintf(
+			"reflection: {check_after: 1h, policies: {filters: {off: true}, traffic: {off: true}, fixed: {levels: %d, lanes: %d}}}",
+			setup.tree.Levels, setup.tree.Lanes))
 		if err != nil {
 			return err
 		}
@@ -88,11 +89,11 @@ func benchCost(ctx context.Context) error {
 			return err
 		}
 		contenders = append(contenders, func() (float64, error) {
-			rate, err := c.measure(ctx, setup.passes)
-			return 1e9 / rate, err
+			micros, err := c.cost(ctx, 5*setup.passes)
+			return 1000 * micros, err
 		})
 	}
-	ns, err := inTurns(9, contenders...)
+	ns, err := inTurns(5, contenders...)
 	if err != nil {
 		return err
 	}
@@ -101,7 +102,7 @@ func benchCost(ctx context.Context) error {
 	private, channel := (ns[2]-message)/many-delivery, ns[3]-message-2*level-few*delivery
 	// A small difference of large times can drown in noise, but a channel's publish does all that a private one does.
 	channel = max(channel, private)
-	fmt.Printf("at best, %d subscribers of one warm channel are served %.2f times as fast as on private subjects\n", many, ns[2]/ns[4])
+	fmt.Printf("at best, %d subscribers of one warm channel take %.2f of the CPU time of private subjects\n", many, ns[4]/ns[2])
 	fmt.Printf("one publish on a private subject takes %.0f ns; in those units:\n", private)
 	fmt.Printf("cost: {message: %.2f, level: %.2f, delivery: %.2f, channel: %.2f, cold_channel: %.2f}\n",
 		message/private, max(level, 0)/private, delivery/private, channel/private, (channel+max(ns[6]-ns[5], 0))/private)

@@ -3,14 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
-	"github.com/coppice-mq/coppice/reflection"
 )
 
 const (
@@ -35,10 +35,10 @@ func (l crowdLoad) matchesEach() float64 {
 	return float64(total) / float64(len(l.matches))
 }
 
-// A crowd is a broker with the interests of a load, all of Go clients.
+// A crowd is a site, in processes of its own, with the interests of a load, all of Go clients.
 type crowd struct {
 	crowdLoad
-	broker    *broker.Broker
+	nodes     []*nodeProcess
 	clients   []*client.Client // the last one publishes
 	got       []atomic.Int64
 	arrived   [crowdConnections]paddedCounter
@@ -52,14 +52,13 @@ type paddedCounter struct {
 	_ [56]byte
 }
 
-func startCrowd(ctx context.Context, load crowdLoad, config reflection.Config) (c *crowd, err error) {
+// startCrowd spreads the subscribers over so many nodes. config is YAML.
+func startCrowd(ctx context.Context, load crowdLoad, nodes int, config string) (c *crowd, err error) {
 	c = &crowd{crowdLoad: load, got: make([]atomic.Int64, len(load.filters))}
-	if c.broker, err = startCoppice(ctx, broker.Config{Reflection: config}); err != nil {
-		return nil, err
-	}
+	c.nodes, err = startNodeProcesses(ctx, nodes, "0s", config)
 	for i := 0; err == nil && i <= crowdConnections; i++ {
 		var connection *client.Client
-		if connection, err = client.Connect(c.broker.URL()); err == nil {
+		if connection, err = client.Connect(c.nodes[i%nodes].url); err == nil {
 			c.clients = append(c.clients, connection)
 		}
 	}
@@ -79,7 +78,7 @@ func (c *crowd) close() {
 	for _, connection := range c.clients {
 		connection.Close()
 	}
-	c.broker.Close()
+	stopNodes(c.nodes)
 }
 
 func (c *crowd) publisher() *client.Client { return c.clients[crowdConnections] }
@@ -104,41 +103,40 @@ func (c *crowd) settle(ctx context.Context) (covered int, err error) {
 				}
 			}
 		}
-		if len(plan.Rewrites) == 0 && covered == last {
+		if !slices.ContainsFunc(plan.Rewrites, func(r wire.Rewrite) bool { return r.By != "traffic" }) && covered == last {
 			return covered, nil
 		}
 	}
 }
 
-// measure publishes the payloads so many times over, checks that each subscriber got its due, and returns the rate.
-func (c *crowd) measure(ctx context.Context, passes int) (float64, error) {
-	began, due := time.Now(), c.arrivals()
+// publish sends the payloads so many times over, and checks that each subscriber got its due.
+func (c *crowd) publish(ctx context.Context, passes int) error {
+	due := c.arrivals()
 	for range passes {
 		for i, payload := range c.payloads {
 			if err := c.publisher().Publish(ctx, payload, nil); err != nil {
-				return 0, err
+				return err
 			}
 			if due += int64(c.matches[i]); i%100 == 0 {
 				if err := c.await(ctx, due-crowdWindow); err != nil {
-					return 0, err
+					return err
 				}
 			}
 		}
 	}
 	if err := c.publisher().Flush(ctx); err != nil {
-		return 0, err
+		return err
 	}
 	if err := c.await(ctx, due); err != nil {
-		return 0, err
+		return err
 	}
-	took := time.Since(began)
 	c.published += passes
 	for i := range c.got {
 		if got, want := c.got[i].Load(), int64(c.due[i]*c.published); got != want {
-			return 0, fmt.Errorf("%s got %d messages, not %d", c.filters[i], got, want)
+			return fmt.Errorf("%s got %d messages, not %d", c.filters[i], got, want)
 		}
 	}
-	return float64(passes*len(c.payloads)) / took.Seconds(), nil
+	return nil
 }
 
 func (c *crowd) arrivals() (n int64) {
@@ -155,4 +153,42 @@ func (c *crowd) await(ctx context.Context, arrivals int64) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// cost returns the CPU time of the site for each message of so many passes, in microseconds.
+func (c *crowd) cost(ctx context.Context, passes int) (float64, error) {
+	seconds, err := spent(c.nodes, (*nodeProcess).cpuSeconds, func() error { return c.publish(ctx, passes) })
+	return 1e6 * seconds / float64(passes*len(c.payloads)), err
+}
+
+// spent returns by how much a figure of the nodes grows during some work.
+func spent(nodes []*nodeProcess, figure func(*nodeProcess) (float64, error), work func() error) (float64, error) {
+	before, err := total(nodes, figure)
+	if err == nil {
+		err = work()
+	}
+	if err != nil {
+		return 0, err
+	}
+	after, err := total(nodes, figure)
+	return after - before, err
+}
+
+func total(nodes []*nodeProcess, figure func(*nodeProcess) (float64, error)) (sum float64, err error) {
+	for _, n := range nodes {
+		value, err := figure(n)
+		if err != nil {
+			return 0, err
+		}
+		sum += value
+	}
+	return sum, nil
+}
+
+func stopNodes(nodes []*nodeProcess) {
+	var stopping sync.WaitGroup
+	for _, n := range nodes {
+		stopping.Go(n.stop)
+	}
+	stopping.Wait()
 }

@@ -76,14 +76,14 @@ func TestTreeLeaksNothingPastABound(t *testing.T) {
 	b := startBroker(t, config)
 	admin, bounded, ctx := connectClient(t, b, passwordOf("admin")...), connectClient(t, b, passwordOf("bounded")...), testkit.Context(t)
 	for range 3 {
-		subscribe(t, bounded, `plan == "private"`)
+		subscribe(t, bounded, `plan == "unlisted"`)
 	}
 	for _, region := range []string{"eu", "eu", "secretland"} {
 		subscribe(t, admin, fmt.Sprintf(`region == %q && kind in ["open", "secret"]`, region))
 	}
 	treeAwaitCovered(t, b, 3)
 	publish(t, admin, `{"region":"secretland","kind":"secret","secrets":1}`, `{"secrets":2}`, `{"region":"eu","kind":"open"}`)
-	if shown, _ := json.Marshal(treeOf(t, admin)); strings.Contains(string(shown), "private") || !strings.Contains(string(shown), "secretland") {
+	if shown, _ := json.Marshal(treeOf(t, admin)); strings.Contains(string(shown), "unlisted") || !strings.Contains(string(shown), "secretland") {
 		t.Errorf("the admin sees %s", shown)
 	}
 

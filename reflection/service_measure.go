@@ -83,38 +83,38 @@ func (sp *space) measureSaving(ctx context.Context, long time.Duration) (m measu
 	without := max(long/turns/5, 5*time.Millisecond)
 	// What the server still has to do for the one way must not count for the other.
 	changeover := without / 4
-	var on, off usage
+	var on, off, seen usage
 	began, done := time.Now(), 0
 	m.From = sp.record.Load().tree.Version()
-	for tries := 0; (done < turns || min(on.Sorted, off.Sorted) < leastMeasured) && tries < 6*turns; tries++ {
+	for tries := 0; (done < turns || off.Sorted < leastMeasured) && tries < 6*turns; tries++ {
 		loop.Rest(ctx, changeover)
 		first := sp.siteUsage(ctx, 0)
-		loop.Rest(ctx, 3*without+rand.N(without)) // out of step with whatever else is periodic
-		second := sp.siteUsage(ctx, 4*without)
+		loop.Rest(ctx, 3*without+rand.N(without)) //nolint:gosec // only to be out of step with whatever else is periodic
+		second := sp.siteUsage(ctx, 0)
+		if m.To = sp.record.Load().tree.Version(); m.To != m.From && time.Since(began) < long {
+			m.From, on, off, seen, done = m.To, usage{}, usage{}, usage{}, 0
+			continue
+		}
+		before := seen.Sorted
+		if seen.add(first, second); ctx.Err() != nil || !sp.traffic.flowing(max(long, 2*window)) {
+			break
+		}
+		if seen.Sorted == before || before < leastMeasured { // the tree is set aside only in traffic that lasts
+			continue
+		}
+		sp.siteUsage(ctx, 4*without)
 		loop.Rest(ctx, changeover)
 		third := sp.siteUsage(ctx, 4*without)
 		loop.Rest(ctx, without)
 		fourth := sp.siteUsage(ctx, 0)
-		if ctx.Err() != nil {
-			return m, false
-		}
-		if m.To = sp.record.Load().tree.Version(); m.To != m.From && time.Since(began) < long {
-			m.From, on, off, done = m.To, usage{}, usage{}, 0
-			continue
-		}
-		var with, bypassed usage
-		with.add(first, second)
-		bypassed.add(third, fourth)
-		// A turn in which the traffic began or ended would charge one way with idle time that the other did not have.
-		if with.Sorted > 0 && bypassed.Sorted > 0 {
+		var bypassed usage
+		if bypassed.add(third, fourth); bypassed.Sorted > 0 {
 			on.add(first, second)
 			off.add(third, fourth)
 			done++
-		} else if !sp.traffic.flowing(max(long, 2*window)) {
-			break
 		}
 	}
-	if done < turns/2 || min(on.Sorted, off.Sorted) < leastMeasured || off.CPU == 0 {
+	if m.To = sp.record.Load().tree.Version(); ctx.Err() != nil || done < turns/2 || off.Sorted < leastMeasured || off.CPU == 0 {
 		return m, false
 	}
 	m.Saved = round(1-on.each()/off.each(), 1e4)

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -136,7 +138,7 @@ func TestOnlyAnAdminLearnsAnothersFilterValues(t *testing.T) {
 		treeOf(t, bob), treeOf(t, connectClient(t, b, passwordOf("bounded")...)), history, explained.Channel, explained.Cover,
 		treeStatusOf(t, bob), nextStock(t, all).Subject, nextStock(t, all).Subject,
 	}
-	held, err := b.node.Server.Subscriptions() // what the covers have told the clients
+	held, err := b.node.Server.NATS().Subsz(&server.SubszOptions{Subscriptions: true}) // what the covers have told the clients
 	testkit.Must(t, err)
 	text, err := json.Marshal(append(shown, held))
 	if err != nil || strings.Contains(string(text), "hush") || strings.Contains(string(text), "t73519") || !strings.Contains(string(text), "target=bobs") {

@@ -148,7 +148,7 @@ func (m *monitor) observe(v *View) map[region.Axis]time.Duration {
 		if c != nil && c.Since.Equal(in.Since) {
 			delete(gone, in.ID)
 		} else {
-			c = &asker{needs: slices.DeleteFunc(needsOf(in.Filter), func(n need) bool { return v.fields.guards(n.Field, n.values...) })}
+			c = &asker{needs: slices.DeleteFunc(needsOf(in.Filter), func(n need) bool { return v.fields.guardsValue(n.Field, n.values) })}
 		}
 		c.Interest, m.askers[in.ID] = in, c
 	}
@@ -233,7 +233,7 @@ func (m *monitor) fit(v *View, askers []*asker, own outline) (root *hierarchy.Sp
 func (m *monitor) levels(v *View, askers []*asker, own outline) []region.Axis {
 	var axes []region.Axis
 	for axis, u := range usesOf(askers, nil) {
-		if (u.subscribers >= m.Subscribers || slices.Contains(own.axes, axis)) && v.Allows(axis.Field) {
+		if (u.subscribers >= m.Subscribers || slices.Contains(own.axes, axis)) && v.Allows(axis.Field) && !v.fields.guards(axis.Field) {
 			axes = append(axes, axis)
 		}
 	}

@@ -39,7 +39,11 @@ func (f Fields) forbids(field filter.Field) bool {
 // guards reports whether a field, or one of its values, looks like a secret or an address, and nobody asked for it. A
 // subject is stored, logged and shown far more freely than a payload is.
 func (f Fields) guards(field filter.Field, values ...filter.Value) bool {
-	return !slices.Contains(f.Split, field) && (sensitiveName(field) || slices.ContainsFunc(values, sensitiveValue))
+	return !slices.Contains(f.Split, field) && sensitiveName(field) || f.guardsValue(field, values)
+}
+
+func (f Fields) guardsValue(field filter.Field, values []filter.Value) bool {
+	return !slices.Contains(f.Split, field) && slices.ContainsFunc(values, sensitiveValue)
 }
 
 var nameWord = regexp.MustCompile(`[A-Z]+[a-z]*|[a-z]+`)
@@ -86,8 +90,11 @@ var (
 )
 
 func sensitiveValue(value filter.Value) bool {
-	const longestRead = 512
+	const shortest, longestRead = 6, 512
 	text := value.Text()
+	if len(text) < shortest {
+		return false
+	}
 	text = text[:min(len(text), longestRead)]
 	if _, err := netip.ParseAddr(text); err == nil {
 		return true

@@ -3,6 +3,7 @@ package reflection
 import (
 	"context"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -38,23 +39,31 @@ func (u usage) each() float64 { return u.CPU.Seconds() / float64(u.Sorted) }
 // usageCall returns a node's usage, and has it bypass the tree for a time from then on.
 const usageCall cluster.Call[time.Duration, usage] = "tree.usage"
 
-func (sp *space) ownUsage(_ context.Context, bypass time.Duration) (usage, error) {
+// ownUsage waits for the server to deliver what it has counted, since a busy server is thousands of messages behind the sorter.
+func (sp *space) ownUsage(ctx context.Context, bypass time.Duration) (usage, error) {
 	sp.sorter.Bypass(bypass)
-	return usage{sp.node.Name, processTime(), sp.sorter.Counts().Sorted}, nil
+	sorted := sp.sorter.Counts().Sorted
+	err := sp.sorter.Sync(ctx)
+	return usage{sp.node.Name, processTime(), sorted}, err
 }
 
 // siteUsage returns that of each node that answers.
 func (sp *space) siteUsage(ctx context.Context, bypass time.Duration) map[string]usage {
-	all := map[string]usage{}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	var peers []usage
+	var asking sync.WaitGroup
 	if sp.node.Cluster != nil {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		peers, _ := usageCall.AskAll(ctx, sp.node.Cluster, bypass) // one that is silent is left out of this turn
-		for _, peer := range peers {
-			all[peer.Node] = peer
-		}
+		asking.Go(func() { peers, _ = usageCall.AskAll(ctx, sp.node.Cluster, bypass) }) // one that is silent is left out of this turn
 	}
-	all[sp.node.Name], _ = sp.ownUsage(ctx, bypass)
+	all := map[string]usage{}
+	if own, err := sp.ownUsage(ctx, bypass); err == nil {
+		all[own.Node] = own
+	}
+	asking.Wait()
+	for _, peer := range peers {
+		all[peer.Node] = peer
+	}
 	return all
 }
 
@@ -81,8 +90,9 @@ func (sp *space) measureSavings(ctx context.Context) {
 // measureSaving takes about so long, or a few times longer if the traffic is thin or the tree changes.
 func (sp *space) measureSaving(ctx context.Context, long time.Duration) (m measurement, ok bool) {
 	without := max(long/turns/5, 5*time.Millisecond)
-	// What the server still has to do for the one way must not count for the other.
+	// What the routes and the sockets still hold of the one way must not count for the other.
 	changeover := without / 4
+	longestBypass := 2*without + time.Second // should this node not live to end it
 	var on, off, seen usage
 	began, done := time.Now(), 0
 	m.From = sp.record.Load().tree.Version()
@@ -102,9 +112,9 @@ func (sp *space) measureSaving(ctx context.Context, long time.Duration) (m measu
 		if seen.Sorted == before || before < leastMeasured { // the tree is set aside only in traffic that lasts
 			continue
 		}
-		sp.siteUsage(ctx, 4*without)
+		sp.siteUsage(ctx, longestBypass)
 		loop.Rest(ctx, changeover)
-		third := sp.siteUsage(ctx, 4*without)
+		third := sp.siteUsage(ctx, longestBypass)
 		loop.Rest(ctx, without)
 		fourth := sp.siteUsage(ctx, 0)
 		var bypassed usage

@@ -64,7 +64,8 @@ func (k *keeper) refusalOf(subject, path string, plain map[string]sorter.Listene
 	if _, wellSpelled := wire.ChannelPath(k.name, subject); wellSpelled || plain[subject+".>"].Subscribers > 0 {
 		return "", 0
 	}
-	if strings.HasPrefix(subject, wire.Root(k.name)+".") {
+	// These stop at a channel, count on its depth, or name a sorter.
+	if strings.HasPrefix(subject, wire.Root(k.name)+".") && (wire.MayBeCover(subject) || strings.ContainsAny(lastToken(subject), "=_")) {
 		return "a channel may come to split, and its last token changes; end its path with .> and nothing else", secondThought
 	}
 	name, named := strings.CutPrefix(subject, wire.NamedPrefix)

@@ -158,6 +158,8 @@ func describeSaving(r wire.Rewrite, planned bool) string {
 		return percent(*r.Saved) + of + ", measured, so it was undone"
 	case r.Saved != nil:
 		return percent(*r.Saved) + of + ", measured"
+	case r.Expected == 0 && !planned:
+		return "not measured, and none was estimated"
 	case planned:
 		return percent(r.Expected) + of + ", as an estimate"
 	}

@@ -26,6 +26,8 @@ type place struct {
 	logins bool
 	// durables and replays say what it offers of the messages published at the layout's first place, if that retains them.
 	durables, replays bool
+	// broker, if set, is where an admin must connect instead.
+	broker *place
 }
 
 func (p place) login(user string) []nats.Option {
@@ -89,7 +91,8 @@ var layouts = []layout{
 		attached.Attach, attached.Users["attached"] = "nats://"+address, User{Roles: []string{"publisher", "subscriber"}}
 		b := startBroker(t, attached)
 		testkit.Eventually(t, "the hub to hear of the broker", func() bool { return hub.GlobalAccount().SubscriptionInterest(wire.HelloSubject) })
-		return []place{{name: "the attached NATS", url: hub.ClientURL(), replays: true}, placeOf("the broker", b)}
+		own := placeOf("the broker", b)
+		return []place{{name: "the attached NATS", url: hub.ClientURL(), replays: true, broker: &own}, own}
 	}},
 }
 

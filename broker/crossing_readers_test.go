@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,7 +99,8 @@ var waysOut = []wayOut{
 		if r.filter.thinned || r.filter.user == "bounded" {
 			return false
 		}
-		named, err := at.client(t, "admin").Name(testkit.Context(t), r.filter.name+"."+strings.ReplaceAll(at.name, " ", "_"), r.filter.source, "")
+		admin, name := cmp.Or(at.broker, &at).client(t, "admin"), r.filter.name+"."+strings.ReplaceAll(at.name, " ", "_")
+		named, err := admin.Name(testkit.Context(t), name, r.filter.source, "")
 		testkit.Must(t, err)
 		r.listen(t, at.stock(t, r.filter.user), named.Subject)
 		return true

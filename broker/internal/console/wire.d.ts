@@ -52,10 +52,12 @@ interface Channel {
   filter: string;
   leaf: boolean;
   pinned?: boolean;
+  private?: boolean;
   messages: number;
   rate: number;
   share: number;
   subscribers: number;
+  plain?: number;
 }
 interface CommitmentStatus {
   id: string;
@@ -325,6 +327,18 @@ interface Match {
   headers?: Record<string, string[]>;
   cut?: boolean;
 }
+interface NamedChannel {
+  name: string;
+  subject: string;
+  filter: string;
+  description?: string;
+  from: string;
+  subscribers: number;
+  messages: number;
+  rate: number;
+  suspended?: string;
+  warnings?: string[];
+}
 interface NodeStatus {
   name: string;
   holder: boolean;
@@ -512,6 +526,7 @@ interface Tree {
   version: number;
   leaves: number;
   channels: Channel[] | null;
+  named?: NamedChannel[];
   partial?: boolean;
   policies?: PolicyState[];
 }

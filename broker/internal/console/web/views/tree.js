@@ -20,13 +20,14 @@ export function showTree({ root, query, may, signal }) {
   const advice = h("div");
   const detail = h("div", { class: "detail" });
   const rewrites = h("div", { id: "rewrites" });
+  const named = h("div", { id: "named" });
   let outcome = "";
   const drawing = new Drawing(signal, () => {
     outcome = "";
     describe();
   });
   root.append(tiles, h("div", { class: "split" },
-    card("Channels", drawing.element, advice, detail), card("Why it changed", rewrites)));
+    card("Channels", drawing.element, advice, detail), card("Why it changed", rewrites)), named);
 
   /** @param {Wire.Channel} channel */
   async function togglePin(channel) {
@@ -64,6 +65,7 @@ export function showTree({ root, query, may, signal }) {
     describe();
     fill(tiles, figures.tiles(tree, status));
     fill(advice, adviceOn(tree));
+    fill(named, listNamed(tree.named ?? []));
     fill(rewrites, history ? listRewrites(history.rewrites ?? []) : empty("Not for this login", "Rewrites tell of all the traffic, and a filter bounds what you may see."),
       h("p", { class: "policies" }, tree.policies?.map(describePolicy)));
   });
@@ -102,6 +104,15 @@ function adviceOn(tree) {
     "coppice sub 'delay > 30'", `coppice pub '{"origin":"SFO","delay":45}'`);
 }
 
+/** @param {Wire.NamedChannel[]} channels */
+function listNamed(channels) {
+  if (!channels.length) return undefined;
+  return card("Named channels", h("dl", {}, channels.flatMap(({ subject, filter, description, rate: each, subscribers, suspended }) => [
+    h("dt", {}, h("code", {}, subject)),
+    h("dd", {}, h("code", {}, filter), [description, rate(each), countOf(subscribers, "subscriber"), suspended].filter(Boolean).map((text) => ` · ${text}`)),
+  ])));
+}
+
 /** @param {Wire.PolicyState} policy */
 function describePolicy({ name, state, problem }) {
   return h("span", {}, badge(`${name}: ${state}`, problem ? "bad" : "plain"), problem && ` ${problem}`);
@@ -125,11 +136,11 @@ function listRewrites(rewrites) {
  */
 function branches({ count: all, tokens = [] }, sign, tone) {
   const shown = tokens.slice(0, 2);
-  return [...shown, ...(all > shown.length ? [`${all - shown.length} more`] : [])].map((token) => badge(`${sign} ${token}`, tone));
+  return [...shown, ...(all > shown.length ? [`${all - shown.length} ${shown.length ? "more" : "branches"}`] : [])].map((token) => badge(`${sign} ${token}`, tone));
 }
 
 /** @param {Wire.Rewrite} rewrite */
 function saving({ leaves, expected_saving: expected, saved, undone }) {
-  return [countOf(leaves, "channel"), expected >= 0.005 && `expected to save ${percent(expected)}`,
-    saved !== undefined && (saved < 0 ? `cost ${percent(-saved)} more` : `saved ${percent(saved)}`), undone && "undone"].filter(Boolean).join(" · ");
+  return [countOf(leaves, "channel"), expected >= 0.005 && `estimated to save ${percent(expected)}`,
+    saved !== undefined && (saved < 0 ? `measured ${percent(-saved)} more CPU time` : `measured ${percent(saved)} less CPU time`), undone && "undone"].filter(Boolean).join(" · ");
 }

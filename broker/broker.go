@@ -41,7 +41,7 @@ type Broker struct {
 	door atomic.Pointer[door.Door]
 
 	reconfigureTrees func(reflection.Config) error
-	reconfigureFeeds func(federation.Config, map[string]string) error
+	reconfigureFeeds func(federation.Config) error
 
 	lifecycle sync.Mutex // lets one Reload or Close run at a time
 	closed    bool
@@ -140,7 +140,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 		return err
 	}
 	holdLinks(n)
-	if b.reconfigureFeeds, err = federation.Start(n, retained, config.Sites.Feeds, config.Sites.see()); err != nil {
+	if b.reconfigureFeeds, err = federation.Start(n, retained, config.Sites.Feeds); err != nil {
 		return err
 	}
 	odn.Start(n, config.Objects, config.objectClock)

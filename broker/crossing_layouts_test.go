@@ -24,8 +24,8 @@ type place struct {
 	name, url string
 	// logins says that it asks for one. Without, everyone is one user, whom no filter bounds.
 	logins bool
-	// durables and replays say what it offers of the messages published at the layout's first place, if that retains them.
-	durables, replays bool
+	// durables says that it offers durable interests in the messages published at the layout's first place, if that retains them.
+	durables bool
 	// broker, if set, is where an admin must connect instead.
 	broker *place
 }
@@ -55,7 +55,7 @@ func (p place) client(t *testing.T, user string) *client.Client {
 }
 
 func placeOf(name string, b *Broker) place {
-	return place{name: name, url: b.URL(), logins: len(b.config.Users) > 0, durables: true, replays: true}
+	return place{name: name, url: b.URL(), logins: len(b.config.Users) > 0, durables: true}
 }
 
 // A layout starts brokers, each from a config of its own. Messages are published at the first place that it returns.
@@ -81,9 +81,7 @@ var layouts = []layout{
 		far.Peers = []string{strings.Replace(a.URL(), "://", "://peer:secret-peer@", 1)}
 		b := startBroker(t, far)
 		testkit.Eventually(t, "the link", func() bool { return len(a.node.Mesh.Links())+len(b.node.Mesh.Links()) == 2 })
-		farPlace := placeOf("another site", b)
-		farPlace.replays = false
-		return []place{placeOf("the same site", a), farPlace}
+		return []place{placeOf("the same site", a), placeOf("another site", b)}
 	}},
 	{"attached", func(t *testing.T, config func() Config) []place {
 		address, attached := testkit.Address(t), config()
@@ -92,7 +90,7 @@ var layouts = []layout{
 		b := startBroker(t, attached)
 		testkit.Eventually(t, "the hub to hear of the broker", func() bool { return hub.GlobalAccount().SubscriptionInterest(wire.HelloSubject) })
 		own := placeOf("the broker", b)
-		return []place{{name: "the attached NATS", url: hub.ClientURL(), replays: true, broker: &own}, own}
+		return []place{{name: "the attached NATS", url: hub.ClientURL(), broker: &own}, own}
 	}},
 }
 

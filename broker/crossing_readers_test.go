@@ -131,7 +131,7 @@ var waysOut = []wayOut{
 
 // replayOut starts only once everything has been published.
 var replayOut = wayOut{"a replay", func(t *testing.T, r *reader, at place, retained bool) bool {
-	if !retained || !at.replays {
+	if !retained {
 		return false
 	}
 	r.subscribe(t, at, client.Since(time.Hour))

@@ -60,7 +60,7 @@ func (b *Broker) reloadSites(next SitesConfig) error {
 	boundary, err := next.boundary(b.node.Limits)
 	if err == nil {
 		logBoundary(b.node.Log, b.node.Mesh.Topology().Boundary(), boundary)
-		err = errors.Join(b.node.Mesh.SetBoundary(boundary), b.reconfigureFeeds(next.Feeds, nil))
+		err = errors.Join(b.node.Mesh.SetBoundary(boundary), b.reconfigureFeeds(next.Feeds))
 	}
 	if !reflect.DeepEqual(b.config.Sites.fixed(), next.fixed()) {
 		err = errors.Join(err, errors.New("under sites, the timeout and the links' settings other than see, open and credit take a restart; they are unchanged"))
@@ -79,5 +79,3 @@ func (c SitesConfig) fixed() SitesConfig {
 	}
 	return fixed
 }
-
-func (SitesConfig) see() map[string]string { return nil }

@@ -40,7 +40,7 @@ type service struct {
 }
 
 // Start is how package broker runs this part. It returns what applies a changed config.
-func Start(n *node.Node, retained node.Retained, config Config, _ map[string]string) (reconfigure func(Config, map[string]string) error, err error) {
+func Start(n *node.Node, retained node.Retained, config Config) (reconfigure func(Config) error, err error) {
 	const growth, defaultFilterBytes = 4, 64 << 10
 	f := &service{node: n, events: n.Sorters[wire.Events], retained: retained, limits: n.Limits}
 	f.limits.FilterBytes = growth * max(f.limits.FilterBytes, defaultFilterBytes)
@@ -62,7 +62,7 @@ func Start(n *node.Node, retained node.Retained, config Config, _ map[string]str
 	statementCall.Answer(n.Mesh, node.OnDuty(f.engines, (*engine).state))
 	f.addStage()
 	f.serveStatus()
-	return func(next Config, _ map[string]string) error { return f.reconfigure(next) }, f.serveAdmin()
+	return f.reconfigure, f.serveAdmin()
 }
 
 func (f *service) reconfigure(config Config) error {

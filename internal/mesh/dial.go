@@ -1,13 +1,14 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -65,7 +66,7 @@ func (m *Mesh) dial(ctx context.Context, index int) (*Link, error) {
 	defer stopAbort()
 	nc, err := m.connect(socket, hangUp, m.config.Peers[index])
 	if err != nil {
-		return nil, err
+		return nil, m.explain(err)
 	}
 	defer nc.Close()
 
@@ -102,10 +103,13 @@ func (m *Mesh) connect(socket context.Context, hangUp context.CancelCauseFunc, p
 	)...)
 }
 
-// explain adds the fix to a refusal by the peer's NATS.
+// explain adds the fix to an error of the connection.
 func (m *Mesh) explain(err error) error {
-	if errors.Is(err, nats.ErrPermissionViolation) || strings.Contains(strings.ToLower(err.Error()), "permissions violation") {
-		return fmt.Errorf("%w; the login needs the peer role for site %q", err, m.Site())
+	switch {
+	case errors.Is(err, nats.ErrPermissionViolation): // its text differs for each dial, and would be logged each time
+		return fmt.Errorf("%w: the login needs the peer role for site %q; correct --site here, or that user's site there", nats.ErrPermissionViolation, m.Site())
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return errors.New("the peer does not answer; is it paused, or is the way there blocked?")
 	}
 	return err
 }
@@ -167,8 +171,8 @@ func (m *Mesh) greet(ctx, socket context.Context, nc *nats.Conn, index int) (*Li
 	if err == nil {
 		err = nc.PublishRequest(base+"hello", way.in, hello.encode())
 	}
-	if err != nil {
-		return nil, err
+	if err != nil { // the peer's refusal of the subscription may have closed the connection already
+		return nil, cmp.Or(context.Cause(socket), err)
 	}
 	select {
 	case err := <-answer:

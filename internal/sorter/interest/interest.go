@@ -160,6 +160,10 @@ func checkTerms(terms wire.Terms) error {
 		return wire.Errorf(wire.CodeBadRequest, "the rate must be a positive number of messages a second")
 	case terms.Rate > 0 && terms.LeastRate > terms.Rate:
 		return wire.Errorf(wire.CodeBadRequest, "the least rate, %g, is above the most, %g; swap them", terms.LeastRate, terms.Rate)
+	case terms.LeastDelay != nil && (*terms.LeastDelay < 0 || *terms.LeastDelay > terms.Delay):
+		return wire.Errorf(wire.CodeBadRequest, "the least delay, %v, must be from 0 to the delay, %v", *terms.LeastDelay, terms.Delay)
+	case terms.LeastPrice < 0 || terms.LeastPrice > max(terms.Price, 0):
+		return wire.Errorf(wire.CodeBadRequest, "the least price, %g, must be from 0 to the price, %g", terms.LeastPrice, terms.Price)
 	case len(terms.Per) > 0 && terms.Rate == 0:
 		return wire.Errorf(wire.CodeBadRequest, "per needs a rate to apply to each key; give one")
 	case len(terms.Per) > maxPer:

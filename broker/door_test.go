@@ -9,11 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/interceptors"
+	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -271,4 +273,22 @@ func TestADoorThatLosesItsConnectionRecoversAndSaysSo(t *testing.T) {
 	expectGap(t, sub, "door")
 	testkit.Must(t, nc.Publish(wire.Inbox, []byte(`{"n":1}`)))
 	expectStock(t, where, `{"n":1}`)
+}
+
+func TestTheClientsOfALeafNodePublishAndSubscribe(t *testing.T) {
+	t.Parallel()
+	address := testkit.Address(t)
+	b := startBroker(t, Config{Retain: time.Hour, NATS: NATSConfig{Config: "leafnodes { listen: " + address + " }"}})
+	leaf := natstest.Start(t, &server.Options{LeafNode: server.LeafNodeOpts{Remotes: []*server.RemoteLeafOpts{{URLs: server.RoutesFromStr("nats://" + address)}}}})
+	testkit.Eventually(t, "the leaf node to join", func() bool { return leaf.GlobalAccount().SubscriptionInterest(wire.Inbox) })
+	nc := natstest.Connect(t, leaf)
+	sub := subscribeStock(t, nc, wire.Where("n>0.5"))
+	if ack, err := nc.Request(wire.Inbox, []byte(`{"n":1}`), testkit.Patience); err != nil || !strings.Contains(string(ack.Data), `"seq":1`) {
+		t.Fatalf("got %+v and %v", ack, err)
+	}
+	publish(t, connectClient(t, b), `{"n":2}`)
+	expectStock(t, sub, `{"n":1}`, `{"n":2}`)
+	if refusal := nextStock(t, subscribeStock(t, nc, "coppice.where.n>0//5")); !strings.Contains(string(refusal.Data), "%2E") {
+		t.Errorf("what may be an MQTT topic got %q", refusal.Data)
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/coppice-mq/coppice/broker"
+	"github.com/coppice-mq/coppice/internal/loop"
 )
 
 func init() { register(newServeCommand) }
@@ -130,6 +131,7 @@ func (s *serveCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer b.Close()
+	defer loop.Background(paceCollector)()
 	for {
 		select {
 		case <-hangups:

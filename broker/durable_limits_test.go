@@ -131,7 +131,7 @@ func TestDurableReportsWhatExpiredUnsorted(t *testing.T) {
 	}
 }
 
-func TestCostlyDurableIsSuspendedUntilItIsUpdated(t *testing.T) {
+func TestCostlyDurableIsSuspendedAndCatchesUpOnceItIsUpdated(t *testing.T) {
 	t.Parallel()
 	config := retaining(t)
 	config.Limits.Steps = 1000
@@ -142,8 +142,9 @@ func TestCostlyDurableIsSuspendedUntilItIsUpdated(t *testing.T) {
 	publish(t, c, long)
 	durableExpect(t, c, cheap, long)
 	durableUntil(t, c, "costly", "to be suspended", func(d client.DurableInfo) bool { return d.Suspended != "" })
-	_, err := c.UpdateDurable(testkit.Context(t), client.Durable{Name: "costly", Filter: "n == 2"})
+	publish(t, c, `{"n":2}`, `{"n":3}`)
+	_, err := c.UpdateDurable(testkit.Context(t), client.Durable{Name: "costly", Filter: "n <= 2"})
 	testkit.Must(t, err)
-	publish(t, c, `{"n":2}`)
-	durableExpect(t, c, costly, "gap 0", `{"n":2}`)
+	publish(t, c, `{"n":0}`)
+	durableExpect(t, c, costly, long, `{"n":2}`, `{"n":0}`)
 }

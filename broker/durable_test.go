@@ -247,7 +247,7 @@ func TestBadDurablesAreRefused(t *testing.T) {
 	for says, durable := range map[string]client.Durable{
 		"will not do": {Name: "a.b", Filter: "true"},
 		"column":      {Name: "a", Filter: "n >"},
-		"drop-old":    {Name: "a", Filter: "true", WhenFull: "wait"},
+		"drop-old":    {Name: "a", Filter: "true", WhenFull: "block"},
 		"negative":    {Name: "a", Filter: "true", MaxBytes: -1},
 		"no user":     {Name: "a", Filter: "true", Owner: "ghost"},
 	} {
@@ -275,9 +275,9 @@ func TestFullDurableFollowsItsRuleAndHarmsNoOther(t *testing.T) {
 	b := startBroker(t, config)
 	c := connectClient(t, b)
 	all := durableAdd(t, c, client.Durable{Name: "all", Filter: "true"})
-	oldest := durableAdd(t, c, client.Durable{Name: "oldest", Filter: "true", MaxMessages: 10})
+	oldest := durableAdd(t, c, client.Durable{Name: "oldest", Filter: "true", MaxMessages: 10, WhenFull: wire.DropNew})
 	newest := durableAdd(t, c, client.Durable{Name: "newest", Filter: "true", MaxMessages: 10, WhenFull: wire.DropOld})
-	small := durableAdd(t, c, client.Durable{Name: "small", Filter: "true", MaxBytes: int64(5 * len(`{"n":100}`))})
+	small := durableAdd(t, c, client.Durable{Name: "small", Filter: "true", MaxBytes: int64(5 * len(`{"n":100}`)), WhenFull: wire.DropNew})
 	publish(t, c, durableNumbers(100, 103)...)
 	durableUntil(t, c, "small", "to hold three", func(d client.DurableInfo) bool { return d.Waiting == 3 })
 	b.Close() // what each holds must be known after a restart too

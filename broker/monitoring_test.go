@@ -92,7 +92,9 @@ func TestMetricsAreAsRecorded(t *testing.T) {
 	bounded := []string{"space", "subject", "code", "by", "peer", "direction", "kind", "side", "outcome", "event"}
 	for name, own := range labels {
 		for _, label := range own {
-			if !slices.Contains(bounded, label) {
+			// Only so many durable interests are named, however many there are.
+			capped := strings.HasPrefix(name, "coppice_durable_") && (label == "owner" || label == "name")
+			if !slices.Contains(bounded, label) && !capped {
 				t.Errorf("%s has the label %s; list it here if its values are bounded", name, label)
 			}
 		}

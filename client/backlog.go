@@ -12,11 +12,12 @@ import (
 // maxBacklogBytes bounds what one subscription holds for a program that has fallen behind.
 const maxBacklogBytes = 128 << 20
 
-// An event is one of: a message, a gap, or a subject to answer when the program has come this far.
+// An event is one of: a message, a gap, the end of a replay, or a subject to answer when the program has come this far.
 type event struct {
-	msg  *nats.Msg
-	gap  *Gap
-	pace string
+	msg      *nats.Msg
+	gap      *Gap
+	pace     string
+	caughtUp bool
 }
 
 func (e event) size() int {
@@ -44,7 +45,7 @@ func newBacklog() backlog { return backlog{ready: make(chan struct{}, 1)} }
 func (b *backlog) push(e event) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.bytes >= maxBacklogBytes && e.pace == "" {
+	if b.bytes >= maxBacklogBytes && e.pace == "" && !e.caughtUp {
 		if b.overflow == nil {
 			b.overflow = &Gap{Reason: "the program read too slowly, and its backlog was full"}
 			b.append(event{gap: b.overflow})

@@ -33,6 +33,8 @@ type receiver struct {
 	covers        map[string]*route
 	// resumed are the sessions that are in effect after a gap which has yet to be reported.
 	resumed []*session
+	// mark is the one that is on its way through incoming.
+	mark *mark
 }
 
 func newReceiver() receiver {
@@ -119,6 +121,9 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 	c.resumed = nil
 	for _, msg := range batch {
 		switch r := c.routes[msg.Sub]; {
+		case c.mark != nil && msg == c.mark.msg:
+			c.mark.reach()
+			c.mark = nil
 		case r == nil: // its sessions have moved on
 		case r.private && r.sessions[0].subscription.gap != nil:
 			s := r.sessions[0]
@@ -132,7 +137,7 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 			sorter := msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:]
 			for _, t := range r.takers {
 				if t.sorter.Value() == sorter {
-					out = append(out, delivery{to: t.to, event: event{msg: msg}})
+					out = c.admit(t.to, msg, out)
 				}
 			}
 		}
@@ -144,7 +149,7 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 func (c *Client) resume(s *session, out []delivery) []delivery {
 	to := s.subscription
 	if to.session == s && to.gap != nil {
-		out, to.gap = append(out, delivery{to: to, event: event{gap: to.gap}}), nil
+		out, to.gap, to.unmended = append(out, delivery{to: to, event: event{gap: to.gap}}), nil, ""
 	}
 	for _, msg := range s.early {
 		if to.session == s {
@@ -168,7 +173,7 @@ func (c *Client) checkDrops() {
 func (c *Client) siftPrivate(s *session, msg *nats.Msg, out []delivery) []delivery {
 	to := s.subscription
 	if msg.Header == nil || msg.Header.Get(wire.HeaderNotice) == "" {
-		return append(out, delivery{to: to, event: event{msg: msg}})
+		return c.admit(to, msg, out)
 	}
 	var notice wire.Notice
 	if err := json.Unmarshal(msg.Data, &notice); err != nil {
@@ -183,8 +188,15 @@ func (c *Client) siftPrivate(s *session, msg *nats.Msg, out []delivery) []delive
 	case wire.NoticePace:
 		out = append(out, delivery{to: to, event: event{pace: msg.Reply}})
 	case wire.NoticeAgreed:
-		to.declared.Agreed = notice.Agreed
+		to.declared.Agreed, to.linked = notice.Agreed, to.linked || len(notice.Agreed) > 0
+	case wire.NoticeJoining:
+		s.phase = joining
+	case wire.NoticeCaughtUp:
+		out = c.caughtUp(s, notice.Sequence, out)
 	case wire.NoticeReset:
+		if notice.Unretained {
+			to.unmended = "some were never retained"
+		}
 		c.restartLocked(s, notice.Reason)
 	case wire.NoticeEnded:
 		out = append(out, delivery{to: to, end: &Error{Code: wire.CodeLimit, Description: notice.Reason}})

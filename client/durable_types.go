@@ -15,7 +15,7 @@ type Durable struct {
 	// MaxMessages and MaxBytes are the quota on messages that await acknowledgement.
 	MaxMessages int64 `json:"max_messages,omitempty"`
 	MaxBytes    int64 `json:"max_bytes,omitempty"`
-	// WhenFull is "drop-new" or "drop-old".
+	// WhenFull is "wait", "drop-new" or "drop-old". One that waits catches up from the retained messages when it has room.
 	WhenFull string `json:"when_full,omitempty"`
 	// AckWait is how long a worker has to acknowledge a message before it is delivered again.
 	AckWait Duration `json:"ack_wait,omitempty"`
@@ -24,6 +24,8 @@ type Durable struct {
 
 	// Since has a new interest begin with the retained messages of at most this age.
 	Since Duration `json:"since,omitempty"`
+	// From is Since for any Start.
+	From Start `json:"-"`
 	// Local keeps a new interest from other sites.
 	Local bool `json:"local,omitempty"`
 	// Delay and Price are the terms for other sites' messages.
@@ -43,13 +45,20 @@ type DurableInfo struct {
 	// Waiting messages have yet to be delivered, and Unacked ones have been.
 	Waiting uint64 `json:"waiting"`
 	Unacked uint64 `json:"unacked"`
-	// Dropped messages found the interest full, and Dead ones reached the delivery limit.
+	// Oldest is when the oldest message that it holds, or is behind on, was published.
+	Oldest time.Time `json:"oldest,omitzero"`
+	// Behind is how many retained messages, matching or not, it has yet to catch up on. Expired ones left the stream first.
+	Behind  uint64 `json:"behind"`
+	Expired uint64 `json:"expired"`
+	// Dropped messages are lost. Dead ones are kept as dead letters.
 	Dropped uint64 `json:"dropped"`
 	Dead    uint64 `json:"dead"`
 	// Suspended says why nothing is being sorted into the interest.
 	Suspended string `json:"suspended,omitempty"`
 
-	// Warnings and Agreed are set in the answer to an addition or update.
+	// Existed says that an addition found the interest there already.
+	Existed bool `json:"existed,omitempty"`
+	// Warnings and Agreed are set in the answer to a change.
 	Warnings []string `json:"warnings,omitempty"`
 	Agreed   []Agreed `json:"agreed,omitempty"`
 }
@@ -60,7 +69,7 @@ type DurableName struct {
 	Owner string `json:"owner,omitempty"`
 }
 
-// Kept is a message that was rejected, or that reached a delivery limit.
+// Kept is a message that was rejected, or a dead letter.
 type Kept struct {
 	Sequence uint64              `json:"sequence"`
 	Time     time.Time           `json:"time"`

@@ -50,7 +50,7 @@ func (c *Client) Work(durable DurableInfo) (*Worker, error) {
 
 // Next returns the next message, waiting for one, and for the broker, as long as it takes.
 //
-// A *Gap reports that the interest was full and dropped messages. The Worker goes on after it, and after the context's error.
+// A *Gap reports that the interest has lost messages. The Worker goes on after it, and after the context's error.
 func (w *Worker) Next(ctx context.Context) (Delivery, error) {
 	if msg := w.afterGap; msg != nil {
 		w.afterGap = nil
@@ -176,6 +176,20 @@ func (w *Worker) Retry(d Delivery, delay time.Duration) error {
 	}
 	if err := w.client.nc.Publish(d.reply, word); err != nil {
 		return fmt.Errorf("give a message back: %w", err)
+	}
+	return nil
+}
+
+// Terminate gives a message up for good, and returns once it is a dead letter with the reason.
+func (w *Worker) Terminate(ctx context.Context, d Delivery, reason string) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	err := w.client.whileOnline(ctx, func(ctx context.Context) error {
+		_, err := w.client.nc.RequestWithContext(ctx, d.reply, []byte("+TERM "+reason))
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("terminate a message: %w", err)
 	}
 	return nil
 }

@@ -30,18 +30,22 @@ type session struct {
 	// early is what arrived after a gap, while some node may not have been serving the session yet. It waits, so that
 	// nothing is missing once the gap has been reported.
 	early []*nats.Msg
+
+	phase phase
+	// held is what has arrived while it is joining, and replayed the sequence at which its replay ended.
+	held      []*nats.Msg
+	heldBytes int
+	replayed  uint64
 }
 
 // declare gives a subscription a session. The caller holds s.asking.
 func (c *Client) declare(ctx context.Context, s *Subscription) error {
 	epoch := c.nc.Stats().Reconnects
-	var declared wire.Declared
-	request := s.request
-	request.Cluster = c.nc.ConnectedClusterName()
-	if err := c.Call(ctx, wire.DeclareSubject, request, &declared); err != nil {
+	declared, start, err := c.request(ctx, s)
+	if err != nil {
 		return err
 	}
-	current, err := c.attach(s, declared, epoch)
+	current, err := c.attach(s, declared, start, epoch)
 	if err != nil {
 		c.tell(wire.EndSubject, wire.Named{ID: declared.ID})
 		return err
@@ -60,7 +64,35 @@ func (c *Client) declare(ctx context.Context, s *Subscription) error {
 	return nil
 }
 
-func (c *Client) attach(s *Subscription, declared wire.Declared, epoch uint64) (*session, error) {
+// request declares an interest, from its place if it has one that the broker knows.
+func (c *Client) request(ctx context.Context, s *Subscription) (declared wire.Declared, _ wire.Start, err error) {
+	request := s.request
+	request.Cluster = c.nc.ConnectedClusterName()
+	c.mu.Lock()
+	place, after := s.place, s.resumeFrom()
+	c.mu.Unlock()
+	if after != nil {
+		request.Start = wire.Start{After: after}
+		err = c.Call(ctx, wire.DeclareSubject, request, &declared)
+		if refusal, refused := errors.AsType[*Error](err); err != nil && (!refused || refusal.Code != wire.CodeBadRequest) {
+			return declared, request.Start, err
+		}
+		if declared.Position != nil && declared.Position.Stream == place.Stream {
+			return declared, request.Start, nil
+		}
+		if err == nil {
+			c.tell(wire.EndSubject, wire.Named{ID: declared.ID})
+		}
+		c.mu.Lock()
+		s.place = nil // the broker has another store now, or none
+		c.mu.Unlock()
+		declared, request.Start = wire.Declared{}, wire.Start{}
+	}
+	err = c.Call(ctx, wire.DeclareSubject, request, &declared)
+	return declared, request.Start, err
+}
+
+func (c *Client) attach(s *Subscription, declared wire.Declared, start wire.Start, epoch uint64) (*session, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.checkEpoch()
@@ -75,6 +107,7 @@ func (c *Client) attach(s *Subscription, declared wire.Declared, epoch uint64) (
 		return nil, err
 	}
 	s.session, s.declared = &session{subscription: s, id: declared.ID, private: private}, declared
+	s.settle(declared, start)
 	c.routes[private] = &route{sub: private, sessions: []*session{s.session}, private: true}
 	return s.session, nil
 }
@@ -116,7 +149,7 @@ func (c *Client) restartLocked(old *session, reason string) {
 	s := old.subscription
 	c.detach(s)
 	if s.gap == nil {
-		s.gap = &Gap{Reason: reason}
+		s.gap, s.broke = &Gap{Reason: reason}, reason
 	}
 	loop.Ring(c.undeclared)
 }
@@ -147,11 +180,15 @@ func (c *Client) keep() {
 	renewal := time.NewTicker(renewEvery)
 	defer renewal.Stop()
 	var retry <-chan time.Time
+	var last *mark
 	undeclared, pauses := c.undeclared, loop.Backoff{First: retryEvery / 2, Last: retryEvery}
 	for {
 		select {
 		case <-renewal.C:
 			c.renew()
+			asking, cancel := context.WithTimeout(c.ctx, 2*time.Second)
+			last = c.askPosition(asking, last)
+			cancel()
 			continue
 		case <-undeclared:
 		case <-retry:

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -47,11 +46,6 @@ func InSpace(space Space) Option {
 // Local keeps the interest from other sites.
 func Local() Option { return func(s *Subscription) { s.request.Local = true } }
 
-// Since first replays the retained messages that are no older than age, and then carries on live.
-func Since(age time.Duration) Option {
-	return func(s *Subscription) { s.request.Start = wire.Start{Since: wire.When{Age: age}} }
-}
-
 // Handle has messages passed to onMessage, and gaps to onGap, so that many subscriptions need no goroutine each. Next
 // then returns only when the subscription ends. One goroutine calls the handlers of the whole client, so they must be
 // quick, and must not close the client.
@@ -65,11 +59,13 @@ func Intercept(intercept func(*Message) bool) Option {
 	return func(s *Subscription) { s.interceptors = append(s.interceptors, intercept) }
 }
 
-// A Subscription gets the messages that match a filter: each once, in its publisher's order.
+// A Subscription gets the messages that match a filter: each once, in its publisher's order. If the broker retains
+// messages, that holds through a restart or failover too, since the subscription resumes where it left off.
 type Subscription struct {
 	client       *Client
 	onMessage    func(Message)
 	onGap        func(*Gap)
+	onCaughtUp   func()
 	interceptors []func(*Message) bool
 	backlog      backlog
 
@@ -82,6 +78,12 @@ type Subscription struct {
 	declared wire.Declared
 	// gap is to be reported when the interest is in effect again.
 	gap *Gap
+	// broke is why the session was lost, and unmended why a replay will not make up for all of that.
+	broke, unmended string
+	// place is nil if the broker retains nothing, or the interest is thinned.
+	place *place
+	// linked says that other sites have sent it messages, and awaitsReplay that the one it asked for is not over.
+	linked, awaitsReplay bool
 }
 
 // Subscribe declares an interest in the messages that match filter, and returns once it is in effect. A refusal is an *Error.
@@ -90,6 +92,7 @@ func (c *Client) Subscribe(ctx context.Context, filter string, options ...Option
 	for _, option := range options {
 		option(s)
 	}
+	s.awaitsReplay, s.request.Resumes = !s.request.IsZero(), s.request.Rate == 0
 	s.asking.Lock()
 	defer s.asking.Unlock()
 	c.mu.Lock()
@@ -125,6 +128,9 @@ func (s *Subscription) Next(ctx context.Context) (Message, error) {
 func (s *Subscription) open(e event) (Message, bool) {
 	if e.pace != "" {
 		_ = s.client.nc.Publish(e.pace, nil) // on a broken connection the interest starts over anyway
+	}
+	if e.caughtUp && s.onCaughtUp != nil {
+		s.onCaughtUp()
 	}
 	if e.msg == nil {
 		return Message{}, false
@@ -174,6 +180,9 @@ func (s *Subscription) Change(ctx context.Context, filter string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.declared = declared
+	if s.place != nil && declared.Position != nil {
+		s.place.sure = max(s.place.sure, declared.Position.Sequence)
+	}
 	return nil
 }
 

@@ -32,20 +32,26 @@ const (
 	keptPayloadBytes = 2 << 20
 )
 
+var errNoDisk = wire.Errorf(wire.CodeFull, "the broker's disk is full; make room, and try again")
+
+// A floor is the sequence up to which no worker will see a message of an interest again.
+type floor struct {
+	target
+	sequence uint64
+}
+
 // A target is a durable interest, as it can be used outside the lock.
 type target struct {
 	stream *userStream
 	record
 }
 
-// targets returns the interests that want accepts.
-func (k *keeper) targets(ctx context.Context, want func(stream, name string) bool) (all []target) {
+// targets returns all the interests.
+func (k *keeper) targets(ctx context.Context) (all []target) {
 	_ = k.with(ctx, func(_ context.Context, p *snapshot) error { // without a snapshot there are none for now
 		for _, r := range p.streams {
-			for name, stored := range r.records {
-				if want(r.name(), name) {
-					all = append(all, target{r.userStream, stored})
-				}
+			for _, stored := range r.records {
+				all = append(all, target{r.userStream, stored})
 			}
 		}
 		return nil
@@ -62,7 +68,7 @@ func (k *keeper) buryDead(ctx context.Context) {
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var floors map[target]uint64
+	var floors []floor
 	for {
 		var err error
 		select {
@@ -73,6 +79,7 @@ func (k *keeper) buryDead(ctx context.Context) {
 				floors, err = nil, k.buryBelow(ctx, floors)
 			} else {
 				floors, err = k.suspectFloors(ctx)
+				err = errors.Join(err, k.recountDead(ctx))
 			}
 			timer.Reset(sweepEvery)
 			if len(floors) > 0 {
@@ -122,14 +129,13 @@ func (k *keeper) findCopy(ctx context.Context, streamName, name string, sequence
 	return t, msg, nil
 }
 
-// suspectFloors finds the interests that hold more than their consumers count. For each it returns the sequence up to
-// which no worker will see a message again.
-func (k *keeper) suspectFloors(ctx context.Context) (map[target]uint64, error) {
+// suspectFloors finds the interests that hold more than their consumers count.
+func (k *keeper) suspectFloors(ctx context.Context) ([]floor, error) {
 	byStream := map[*userStream][]target{}
-	for _, t := range k.targets(ctx, func(string, string) bool { return true }) {
+	for _, t := range k.targets(ctx) {
 		byStream[t.stream] = append(byStream[t.stream], t)
 	}
-	floors := map[target]uint64{}
+	floors := []floor{}
 	for s, targets := range byStream {
 		consumers, err := s.consumers(ctx)
 		if err != nil {
@@ -146,20 +152,21 @@ func (k *keeper) suspectFloors(ctx context.Context) (map[target]uint64, error) {
 				return nil, nil
 			case held[s.copySubject(t.Name)] <= info.NumPending+uint64(max(info.NumAckPending, 0)):
 			case info.NumAckPending == 0:
-				floors[t] = info.Delivered.Stream
+				floors = append(floors, floor{t, info.Delivered.Stream})
 			default:
-				floors[t] = info.AckFloor.Stream
+				floors = append(floors, floor{t, info.AckFloor.Stream})
 			}
 		}
 	}
 	return floors, nil
 }
 
-func (k *keeper) buryBelow(ctx context.Context, floors map[target]uint64) (err error) {
-	for t, floor := range floors {
+func (k *keeper) buryBelow(ctx context.Context, floors []floor) (err error) {
+	for _, floor := range floors {
+		t := floor.target
 		for after := uint64(0); ; {
 			msg, readErr := t.stream.store.Next(ctx, t.stream.js, t.stream.copySubject(t.Name), after)
-			if msg == nil || msg.Sequence > floor {
+			if msg == nil || msg.Sequence > floor.sequence {
 				err = errors.Join(err, readErr)
 				break
 			}
@@ -184,7 +191,7 @@ func (k *keeper) buryExhausted(ctx context.Context, t target, msg *jetstream.Raw
 // bury stores a message as a dead letter.
 func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg, reason string) error {
 	if k.service.disk.exhausted() {
-		return wire.Errorf(wire.CodeFull, "there is no room on the disk")
+		return errNoDisk
 	}
 	k.burying.Lock()
 	defer k.burying.Unlock()
@@ -209,17 +216,6 @@ func (k *keeper) bury(ctx context.Context, t target, msg *jetstream.RawStreamMsg
 		})
 	}
 	return err
-}
-
-func (svc *service) purgeDead(ctx context.Context, r record) error {
-	dead, err := svc.node.Store.Open(ctx, wire.DeadStream)
-	if err == nil {
-		err = svc.node.Store.Purge(ctx, dead, wire.DeadLetter(r.Owner, r.Name))
-	}
-	if err != nil {
-		return fmt.Errorf("the interest is removed, but not its dead letters: %w", err)
-	}
-	return nil
 }
 
 func (k *keeper) listDead(ctx context.Context, caller access.Caller, query wire.DeadQuery) (operator.KeptList, error) {
@@ -251,6 +247,9 @@ func (svc *service) listKept(ctx context.Context, name, subject string, after ui
 		}
 		reason := msg.Header.Get(wire.HeaderError)
 		delete(msg.Header, wire.HeaderError)
+		if name == wire.DeadStream {
+			delete(msg.Header, jetstream.MsgIDHeader) // the broker's own
+		}
 		page.Add(client.Kept{
 			Sequence: msg.Sequence, Time: msg.Time, Reason: reason, Header: msg.Header,
 			Payload: msg.Data[:min(len(msg.Data), mostPayload)], Size: len(msg.Data),

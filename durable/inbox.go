@@ -44,10 +44,11 @@ var inboxSubjects = []string{probeSubject, wire.Inbox, wire.Inbox + ".*", wire.F
 
 // A service is one node's part in keeping the stream behind the inbox.
 type service struct {
-	config Config
-	retain time.Duration
-	node   *node.Node
-	js     jetstream.JetStream
+	config     Config
+	retain     time.Duration
+	hasSources bool
+	node       *node.Node
+	js         jetstream.JetStream
 	// conn carries the readers' traffic, which would hold up the API on the node's connection.
 	conn   *nats.Conn
 	live   *liveReader
@@ -68,7 +69,7 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 		return nil, err
 	}
 	n.OnStop(conn.Close)
-	svc := &service{config: config.withDefaults(), retain: retain, node: n, js: n.Store.JS, conn: conn}
+	svc := &service{config: config.withDefaults(), retain: retain, hasSources: len(sources) > 0, node: n, js: n.Store.JS, conn: conn}
 	if err := svc.openStreams(ctx); err != nil {
 		return nil, err
 	}
@@ -81,7 +82,9 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 	if svc.live, err = startLiveReader(ctx, svc); err != nil {
 		return nil, err
 	}
-	startReplays(svc)
+	if err := startReplays(svc); err != nil {
+		return nil, err
+	}
 	svc.addKeeper()
 	n.AddHealth(svc.health)
 	if err := n.Door.Retain(ctx, n.Group, door.Retention{

@@ -28,7 +28,9 @@ type keeper struct {
 	busy atomic.Bool
 	// added is signalled when there is a new interest to sort for.
 	added chan struct{}
-	turns turns
+	// stirred is signalled when an interest that is behind may be able to go on.
+	stirred chan struct{}
+	claims  claims
 	// burying guards letters, and is held while dead letters are stored, counted or taken out. Take it before mu.
 	burying sync.Mutex
 	letters *stream.Writer
@@ -49,13 +51,17 @@ func (svc *service) addKeeper() {
 		node.HandleOnDuty(d, wire.DurableUpdateSubject, access.Subscriber, (*keeper).update),
 		node.HandleOnDuty(d, wire.DurableRemoveSubject, access.Subscriber, (*keeper).remove),
 		node.HandleOnDuty(d, wire.DurableListSubject, access.Subscriber, (*keeper).list),
-		node.HandleOnDuty(d, wire.DurableDeadSubject, access.Subscriber, (*keeper).listDead))
+		node.HandleOnDuty(d, wire.DurableDeadSubject, access.Subscriber, (*keeper).listDead),
+		node.HandleOnDuty(d, wire.DurableRedriveSubject, access.Subscriber, (*keeper).redrive),
+		node.HandleOnDuty(d, wire.DurablePurgeSubject, access.Subscriber, (*keeper).purge),
+		node.HandleOnDuty(d, wire.DurableRewindSubject, access.Subscriber, (*keeper).rewind))
 	svc.node.OnRights(func() {
 		if k, running := d.Current(); running {
 			k.putDown() // the next snapshot has the filters that now bound the owners
 		}
 	})
 	svc.keeper = d
+	svc.node.Metrics.MustRegister(&backlogCollector{service: svc})
 	keep := node.AtHolder(d, "durable-terminate", (*keeper).buryTerminated)
 	svc.node.Go(func(ctx context.Context) { svc.keepTerminated(ctx, keep) })
 }
@@ -72,7 +78,10 @@ func (svc *service) keep(ctx context.Context, ready func(*keeper) func()) error 
 		return err
 	}
 	defer letters.Close()
-	k := &keeper{service: svc, writer: writer, letters: letters, added: make(chan struct{}, 1), listed: map[string]bool{}}
+	k := &keeper{
+		service: svc, writer: writer, letters: letters, added: make(chan struct{}, 1), stirred: make(chan struct{}, 1),
+		listed: map[string]bool{},
+	}
 	if err := k.with(ctx, k.recall); err != nil {
 		return err
 	}
@@ -80,7 +89,7 @@ func (svc *service) keep(ctx context.Context, ready func(*keeper) func()) error 
 	defer k.putDown()
 	defer ready(k)()
 	var workers sync.WaitGroup
-	for _, work := range []func(context.Context){k.run, k.tend, k.buryDead} {
+	for _, work := range []func(context.Context){k.run, k.catchUp, k.tend, k.buryDead} {
 		workers.Go(func() { work(ctx) })
 	}
 	workers.Wait()
@@ -170,7 +179,7 @@ func (k *keeper) compileStored(r *openStream, stored record) *interest.Interest 
 
 func (k *keeper) suspend(r *openStream, stored record, reason string) {
 	k.service.node.Log.Warn("suspended a durable interest", "name", stored.Name, "owner", stored.Owner, "reason", reason)
-	r.note(stored.Name, func(t *losses) { t.Suspended, t.Vague = reason, true })
+	r.note(stored.Name, func(t *losses) { t.Suspended = reason })
 }
 
 // install starts sorting for an interest, or goes on with its new record.
@@ -185,9 +194,11 @@ func (k *keeper) install(r *openStream, stored record, in *interest.Interest) *m
 	listed.Suspended = r.Losses[stored.Name].Suspended
 	k.service.node.Interests.Put(&listed)
 	k.listed[stored.ID] = true
-	m.record, m.interest = stored, &listed
+	m.record, m.interest, m.stall, m.usage.fullAt = stored, &listed, nil, time.Time{}
 	p.matcher.Remove(m.pattern)
-	if listed.Suspended == "" {
+	if m.isBehind() {
+		loop.Ring(k.stirred)
+	} else if listed.Suspended == "" {
 		m.pattern = p.matcher.Add(in.Filter, m)
 	}
 	return m

@@ -169,6 +169,7 @@ func (f *liveReader) admitBefore(sequence uint64) {
 			continue
 		}
 		for _, id := range ids {
+			f.service.tellCaughtUp(id, after)
 			f.service.node.Interests.Update(id, func(in *interest.Interest) { in.Replay = wire.Start{} })
 		}
 		delete(f.joining, after)

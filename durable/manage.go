@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +23,10 @@ const (
 	defaultMaxDeliver = 10
 	// updateWait is how long a change of filter waits for the pass to reach it.
 	updateWait = 25 * time.Second
+	// mostEarlier bounds the changes of filter that an interest may be behind.
+	mostEarlier = 8
+	// beganNow is the Began of an interest that asked for no retained messages.
+	beganNow = "when it was added"
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$`)
@@ -32,10 +38,10 @@ func isRefusal(err error) bool {
 
 var errInterrupted = wire.Errorf(wire.CodeUnavailable, "the store was interrupted; try again")
 
-// turns lets one request at a time work on a name, while those on other names go ahead.
-type turns struct{ taken sync.Map }
+// claims lets one request at a time work on a name, while those on other names go ahead.
+type claims struct{ taken sync.Map }
 
-func (t *turns) take(ctx context.Context, name string) (release func(), err error) {
+func (t *claims) take(ctx context.Context, name string) (release func(), err error) {
 	done := make(chan struct{})
 	for {
 		other, taken := t.taken.LoadOrStore(name, done)
@@ -79,6 +85,38 @@ func (k *keeper) find(ctx context.Context, caller access.Caller, name client.Dur
 	return found, err
 }
 
+// claim is find for a request that changes the interest. No other such request works on it until release is called.
+func (k *keeper) claim(ctx context.Context, caller access.Caller, name client.DurableName) (_ record, release func(), _ error) {
+	release, err := k.claims.take(ctx, name.Name)
+	if err != nil {
+		return record{}, nil, err
+	}
+	r, err := k.find(ctx, caller, name)
+	if err != nil {
+		release()
+	}
+	return r, release, err
+}
+
+// change runs work on a claimed interest, under the lock.
+func (k *keeper) change(ctx context.Context, r record, work func(context.Context, *member) error) error {
+	return k.with(ctx, func(ctx context.Context, p *snapshot) error {
+		if !p.has(r.Owner, r.Name) || p.streams[r.Owner].members[r.Name].ID != r.ID {
+			return errInterrupted
+		}
+		return work(ctx, p.streams[r.Owner].members[r.Name])
+	})
+}
+
+// A definition is the body of an addition or update. Its since hides that of the Durable, which can only be an age.
+type definition struct {
+	client.Durable
+	Since wire.When `json:"since,omitzero"`
+	After *uint64   `json:"after,omitempty"`
+}
+
+func (d definition) start() wire.Start { return wire.Start{Since: d.Since, After: d.After} }
+
 // ownerOf returns the user whose limits apply to an interest.
 func (k *keeper) ownerOf(caller access.Caller, owner string) (access.Caller, error) {
 	if owner == caller.User {
@@ -94,12 +132,12 @@ func (k *keeper) ownerOf(caller access.Caller, owner string) (access.Caller, err
 }
 
 // amend lays the settings that a request gives over a record.
-func (k *keeper) amend(caller access.Caller, r record, request client.Durable) (record, error) {
+func (k *keeper) amend(caller access.Caller, r record, request definition) (record, error) {
 	config := k.service.config
 	r.Filter = cmp.Or(request.Filter, r.Filter)
 	r.MaxMessages = cmp.Or(request.MaxMessages, r.MaxMessages, config.QuotaMessages)
 	r.MaxBytes = cmp.Or(request.MaxBytes, r.MaxBytes, int64(config.QuotaBytes))
-	r.WhenFull = cmp.Or(request.WhenFull, r.WhenFull, wire.DropNew)
+	r.WhenFull = cmp.Or(request.WhenFull, r.WhenFull, wire.Wait)
 	r.AckWait = cmp.Or(request.AckWait, r.AckWait, client.Duration(defaultAckWait))
 	r.MaxDeliver = cmp.Or(request.MaxDeliver, r.MaxDeliver, defaultMaxDeliver)
 	r.Delay, r.Price = cmp.Or(request.Delay, r.Delay), cmp.Or(request.Price, r.Price)
@@ -108,8 +146,8 @@ func (k *keeper) amend(caller access.Caller, r record, request client.Durable) (
 		return r, wire.Errorf(wire.CodeBadRequest, "a quota or a price cannot be negative")
 	case !caller.Is(access.Admin) && (request.MaxMessages > config.QuotaMessages || request.MaxBytes > int64(config.QuotaBytes)):
 		return r, wire.Errorf(wire.CodeLimit, "only an admin may set a quota above %d messages or %d bytes", config.QuotaMessages, int64(config.QuotaBytes))
-	case r.WhenFull != wire.DropNew && r.WhenFull != wire.DropOld:
-		return r, wire.Errorf(wire.CodeBadRequest, "%q is no rule for a full interest; use %s or %s", r.WhenFull, wire.DropNew, wire.DropOld)
+	case r.WhenFull != wire.Wait && r.WhenFull != wire.DropNew && r.WhenFull != wire.DropOld:
+		return r, wire.Errorf(wire.CodeBadRequest, "%q is no rule for a full interest; use %s, %s or %s", r.WhenFull, wire.Wait, wire.DropNew, wire.DropOld)
 	case time.Duration(r.AckWait) < leastAckWait:
 		return r, wire.Errorf(wire.CodeBadRequest, "the time to acknowledge is %v; it must be at least %v", r.AckWait, leastAckWait)
 	case r.MaxDeliver < -1:
@@ -118,11 +156,15 @@ func (k *keeper) amend(caller access.Caller, r record, request client.Durable) (
 	return r, nil
 }
 
-func (k *keeper) add(ctx context.Context, caller access.Caller, request client.Durable) (client.DurableInfo, error) {
+func (k *keeper) add(ctx context.Context, caller access.Caller, request definition) (client.DurableInfo, error) {
 	if !validName.MatchString(request.Name) {
 		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "the name %q will not do: use up to 64 letters, digits, - and _", request.Name)
 	}
-	release, err := k.turns.take(ctx, request.Name)
+	start := request.start()
+	if err := start.Check(time.Now()); err != nil {
+		return client.DurableInfo{}, err
+	}
+	release, err := k.claims.take(ctx, request.Name)
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
@@ -134,8 +176,14 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request client.D
 	if refusal, is := errors.AsType[*wire.Error](err); !is || refusal.Code != wire.CodeNotFound && refusal.Code != wire.CodeConflict {
 		return client.DurableInfo{}, err
 	}
+	if request.Filter == "" {
+		return client.DurableInfo{}, fmt.Errorf("%w; give a filter to add one", err)
+	}
 
-	r := record{ID: rand.Text()[:20], Created: time.Now().UTC()}
+	r := record{ID: rand.Text()[:20], Created: time.Now().UTC(), Began: beganNow}
+	if !start.IsZero() {
+		r.Began = start.String()
+	}
 	r.Name, r.Owner, r.Local = request.Name, cmp.Or(request.Owner, caller.User), request.Local
 	owner, err := k.ownerOf(caller, r.Owner)
 	if err != nil {
@@ -146,38 +194,49 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request client.D
 		return client.DurableInfo{}, err
 	}
 	declared, err := k.declare(ctx, r, owner.MaxInterests, func(in *interest.Interest) error {
-		return k.create(ctx, r, in, time.Duration(request.Since))
+		return k.create(ctx, r, in, start)
 	})
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
-	if retain := k.service.retain; time.Duration(request.Since) > retain {
-		declared.Warnings = append(declared.Warnings, "the broker retains messages for only "+retain.String())
-	}
+	declared.Warnings = append(declared.Warnings, k.service.doubt(start)...)
+	k.awaitCaughtUp(ctx, r)
 	return k.describe(ctx, r, declared)
 }
 
 // addAgain answers the addition of an interest that is there already, which must ask for nothing different.
-func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing record, request client.Durable) (client.DurableInfo, error) {
+func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing record, request definition) (client.DurableInfo, error) {
 	limits := k.service.node.Limits
-	asked, err := limits.Parse(request.Filter)
-	if err != nil {
-		return client.DurableInfo{}, err
+	if request.Filter != "" {
+		asked, err := limits.Parse(request.Filter)
+		if err != nil {
+			return client.DurableInfo{}, err
+		}
+		if has, err := limits.Parse(existing.Filter); err != nil || has.Canonical() != asked.Canonical() {
+			return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
+				"the durable interest %q has the filter %s; leave the filter out, or change it with 'coppice interest update'", existing.Name, existing.Filter)
+		}
 	}
-	if has, err := limits.Parse(existing.Filter); err != nil || has.Canonical() != asked.Canonical() {
-		return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
-			"the durable interest %q has the filter %s; give that one, or change it with 'coppice interest update'", existing.Name, existing.Filter)
+	var declared wire.Declared
+	if start := request.start(); !start.IsZero() {
+		if existing.Began != "" && existing.Began != start.String() {
+			return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
+				"the durable interest %q exists already, and began %s; leave since and after out to go on where it is, or use 'coppice interest rewind'", existing.Name, existing.Began)
+		}
+		declared.Warnings = []string{"it exists already, so nothing is replayed; 'coppice interest rewind' takes it back"}
 	}
 	request.Filter = ""
 	amended, err := k.amend(caller, existing, request)
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
-	if amended != existing || request.Local && !existing.Local {
+	if amended.Durable != existing.Durable || request.Local && !existing.Local {
 		return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
 			"the durable interest %q has other settings; leave them out, or change them with 'coppice interest update'", existing.Name)
 	}
-	return k.describe(ctx, existing, wire.Declared{})
+	info, err := k.describe(ctx, existing, declared)
+	info.Existed = true
+	return info, err
 }
 
 // declare puts an interest before the broker's other parts, and calls store if none objects. On failure the table is as it was.
@@ -206,18 +265,14 @@ func (k *keeper) declare(ctx context.Context, r record, mostOwned int, store fun
 	return declared, err
 }
 
-func (k *keeper) update(ctx context.Context, caller access.Caller, request client.Durable) (client.DurableInfo, error) {
-	release, err := k.turns.take(ctx, request.Name)
+func (k *keeper) update(ctx context.Context, caller access.Caller, request definition) (client.DurableInfo, error) {
+	r, release, err := k.claim(ctx, caller, client.DurableName{Name: request.Name, Owner: request.Owner})
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
 	defer release()
-	r, err := k.find(ctx, caller, client.DurableName{Name: request.Name, Owner: request.Owner})
-	if err != nil {
-		return client.DurableInfo{}, err
-	}
-	if request.Since != 0 || request.Local && !r.Local {
-		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "since and local apply only when an interest is added")
+	if !request.start().IsZero() || request.Local && !r.Local {
+		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "since, after and local apply only when an interest is added; 'coppice interest rewind' takes one back")
 	}
 	if r, err = k.amend(caller, r, request); err != nil {
 		return client.DurableInfo{}, err
@@ -228,7 +283,7 @@ func (k *keeper) update(ctx context.Context, caller access.Caller, request clien
 				return wire.Errorf(wire.CodeUnavailable, "durable sorting is too far behind to change a filter now; try again later")
 			}
 		}
-		return k.with(ctx, func(ctx context.Context, p *snapshot) error { return k.replace(ctx, p, r, in) })
+		return k.change(ctx, r, func(ctx context.Context, m *member) error { return k.replace(ctx, m, r, in) })
 	})
 	if err != nil {
 		return client.DurableInfo{}, err
@@ -236,14 +291,22 @@ func (k *keeper) update(ctx context.Context, caller access.Caller, request clien
 	return k.describe(ctx, r, declared)
 }
 
-// replace stores the changed record of an interest, which ends its suspension.
-func (k *keeper) replace(ctx context.Context, p *snapshot, r record, in *interest.Interest) error {
-	s := p.streams[r.Owner]
-	if s == nil || s.records[r.Name].ID != r.ID {
-		return errInterrupted
+// replace stores the changed record of an interest, which ends its suspension. The old filter still decides on what the
+// interest is behind on, unless it was suspended.
+func (k *keeper) replace(ctx context.Context, m *member, r record, in *interest.Interest) error {
+	s, suspended := m.stream, m.interest.Suspended != ""
+	after, behind := s.Behind[r.Name]
+	r.After = m.After
+	r.Earlier = slices.DeleteFunc(slices.Clone(m.Earlier), func(e earlierFilter) bool { return !behind || suspended || e.Through <= after })
+	if behind && !suspended && r.Filter != m.Filter {
+		if len(r.Earlier) >= mostEarlier {
+			return wire.Errorf(wire.CodeLimit, "the durable interest %q is behind %d changes of filter already; let it catch up, or purge it", r.Name, mostEarlier)
+		}
+		r.Earlier = append(r.Earlier, earlierFilter{m.Filter, m.position()})
 	}
-	r.After = s.records[r.Name].After
-	s.note(r.Name, func(t *losses) { t.Suspended = "" })
+	// Other sites send nothing for a suspended filter.
+	missed := suspended && !r.Local && len(k.service.node.Mesh.Links()) > 0
+	s.note(r.Name, func(t *losses) { t.Suspended, t.Vague = "", t.Vague || missed })
 	if err := s.put(ctx, k.writer, r); err != nil {
 		return err
 	}
@@ -254,28 +317,23 @@ func (k *keeper) replace(ctx context.Context, p *snapshot, r record, in *interes
 }
 
 func (k *keeper) remove(ctx context.Context, caller access.Caller, name client.DurableName) (wire.Empty, error) {
-	release, err := k.turns.take(ctx, name.Name)
+	r, release, err := k.claim(ctx, caller, name)
 	if err != nil {
 		return wire.Empty{}, err
 	}
 	defer release()
-	r, err := k.find(ctx, caller, name)
-	if err != nil {
-		return wire.Empty{}, err
-	}
-	err = k.with(ctx, func(ctx context.Context, p *snapshot) error {
-		s := p.streams[r.Owner]
-		if s == nil || s.members[r.Name] == nil {
-			return errInterrupted
-		}
-		if err := s.put(ctx, k.writer, record{Durable: client.Durable{Name: r.Name}}); err != nil {
+	err = k.change(ctx, r, func(ctx context.Context, m *member) error {
+		if err := m.stream.put(ctx, k.writer, record{Durable: client.Durable{Name: r.Name}}); err != nil {
 			return err
 		}
-		k.uninstall(s.members[r.Name])
-		return s.clear(ctx, r.Name)
+		k.uninstall(m)
+		return m.stream.clear(ctx, r.Name)
 	})
 	if err != nil {
 		return wire.Empty{}, err
 	}
-	return wire.Empty{}, k.service.purgeDead(ctx, r)
+	if _, err := k.purgeDead(ctx, r); err != nil {
+		return wire.Empty{}, fmt.Errorf("the interest is removed, but not its dead letters: %w", err)
+	}
+	return wire.Empty{}, nil
 }

@@ -46,6 +46,7 @@ func startOff(ctx context.Context, n *node.Node, discard bool) error {
 	endpoints := []node.Endpoint{node.HandleRaw(wire.RejectedListSubject, access.Admin, refuse("store of rejected ones"))}
 	for _, subject := range []string{
 		wire.DurableAddSubject, wire.DurableUpdateSubject, wire.DurableRemoveSubject, wire.DurableListSubject, wire.DurableDeadSubject,
+		wire.DurableRedriveSubject, wire.DurablePurgeSubject, wire.DurableRewindSubject, wire.PositionSubject,
 	} {
 		endpoints = append(endpoints, node.HandleRaw(subject, access.Subscriber, refuse("durable interests")))
 	}

@@ -28,7 +28,8 @@ const (
 	mostRest   = 50 * time.Millisecond
 )
 
-// A pendingCopy is a message that is to be stored for one interest.
+// A pendingCopy is a message that is to be stored for one interest. With no message and no loss, it is where the interest
+// falls behind.
 type pendingCopy struct {
 	to       *member
 	sequence uint64
@@ -120,8 +121,19 @@ func (k *keeper) sort(ctx context.Context, p *snapshot, b batch) error {
 		}
 	}
 	for _, r := range p.streams {
-		if err := k.store(ctx, p, r, b.last()); err != nil {
+		err := k.store(ctx, r, r.copies, true)
+		clear(r.copies)
+		r.copies = r.copies[:0]
+		if err != nil {
 			return err
+		}
+		if b.last() >= r.Sequence && len(r.members) > 0 {
+			r.Sequence, r.Through = b.last(), ""
+		}
+		if k.writer.Len() > 0 {
+			if err := r.commit(ctx, k.writer); err != nil {
+				return err
+			}
 		}
 	}
 	k.sorted.set(b.last())
@@ -140,6 +152,12 @@ func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
 	if err != nil {
 		return
 	}
+	for _, costly := range p.costly {
+		k.suspend(costly.stream, costly.record, sorter.CostlyReason)
+		k.install(costly.stream, costly.record, costly.interest)
+		k.fallBehind(costly, s.sequence)
+	}
+	p.costly = nil
 	if len(matched) > 1 {
 		slices.SortFunc(matched, func(a, b *member) int { return cmp.Compare(a.Name, b.Name) })
 	}
@@ -148,11 +166,6 @@ func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
 			to.stream.copies = append(to.stream.copies, pendingCopy{to: to, sequence: s.sequence, Message: m})
 		}
 	}
-	for _, costly := range p.costly {
-		k.suspend(costly.stream, costly.record, sorter.CostlyReason)
-		k.install(costly.stream, costly.record, costly.interest)
-	}
-	p.costly = nil
 }
 
 // awaits reports whether a stored message is for an interest, if it matches.
@@ -162,25 +175,34 @@ func (m *member) awaits(s stored) bool {
 
 // queueLoss gives a loss of another site's messages its place among the copies of the interests that it names.
 func (p *snapshot) queueLoss(s stored) {
-	loss := new(node.RemoteLoss)
-	_ = json.Unmarshal(s.Data, loss) // one that cannot be read is a loss of unknown size, for all
-	slices.Sort(loss.Interests)
+	loss := readLoss(s)
 	for _, r := range p.streams {
 		for _, name := range slices.Sorted(maps.Keys(r.members)) {
-			to := r.members[name]
-			_, named := slices.BinarySearch(loss.Interests, to.ID)
-			if to.awaits(s) && (named || len(loss.Interests) == 0) {
+			if to := r.members[name]; to.awaits(s) && concerns(loss, to.ID) {
 				r.copies = append(r.copies, pendingCopy{to: to, sequence: s.sequence, loss: loss})
 			}
 		}
 	}
 }
 
+func readLoss(s stored) *node.RemoteLoss {
+	loss := new(node.RemoteLoss)
+	_ = json.Unmarshal(s.Data, loss) // one that cannot be read is a loss of unknown size, for all
+	slices.Sort(loss.Interests)
+	return loss
+}
+
+// concerns reports whether an interest may have wanted what was lost.
+func concerns(loss *node.RemoteLoss, id string) bool {
+	_, named := slices.BinarySearch(loss.Interests, id)
+	return named || len(loss.Interests) == 0
+}
+
 func (k *keeper) noteExpired(p *snapshot, b batch) {
 	missed := false
 	for _, r := range p.streams {
 		for _, m := range r.members {
-			if unread := b.last() - min(b.last(), max(r.whole(), m.After)); unread > uint64(len(b.messages)) {
+			if unread := b.last() - min(b.last(), max(r.whole(), m.After)); unread > uint64(len(b.messages)) && !m.isBehind() {
 				missed = true
 				r.note(m.Name, func(t *losses) { t.Vague = true })
 			}
@@ -191,40 +213,43 @@ func (k *keeper) noteExpired(p *snapshot, b batch) {
 	}
 }
 
-// store writes a user stream's queued copies, and moves its cursor to through. With 0 the cursor stays, for copies from the past.
-func (k *keeper) store(ctx context.Context, p *snapshot, r *openStream, through uint64) error {
-	copies, w := r.copies, k.writer
-	r.copies = r.copies[:0]
-	defer clear(copies)
+// store adds copies to the writer's batch, and commits that whenever it is full. The caller commits the rest. In the pass
+// the stream's cursor moves with the copies, and otherwise each interest's own place does.
+func (k *keeper) store(ctx context.Context, r *openStream, copies []pendingCopy, inPass bool) error {
+	p, w, disk, batched := k.snapshot, k.writer, k.service.disk, int64(0)
 	for _, c := range copies {
-		if admitted, err := k.admit(ctx, c); err != nil {
+		m := c.to
+		if m.stall != nil || inPass && m.isBehind() {
+			continue
+		}
+		admitted, err := k.admit(ctx, c)
+		if err != nil {
 			return err
-		} else if !admitted {
+		}
+		if !inPass && m.stall == nil {
+			r.Behind[m.Name] = c.sequence
+		}
+		if !admitted {
 			continue
 		}
 		p.lines = r.appendLines(p.lines[:0], c)
-		w.Add(c.to.subject, p.lines, c.Payload)
+		w.Add(m.subject, p.lines, c.Payload)
 		k.service.copied.Add(1)
-		c.to.usage.add(size(c.Message), w.ID())
-		if w.Full() {
-			if through > 0 {
-				r.Sequence, r.Through = c.sequence, c.to.Name
+		m.usage.add(size(c.Message), w.ID())
+		disk.spend(size(c.Message) + copyOverhead)
+		if batched += size(c.Message) + copyOverhead; w.Full() || batched >= disk.batchBytes() {
+			if batched = 0; inPass {
+				r.Sequence, r.Through = c.sequence, m.Name
 			}
 			if err := r.commit(ctx, w); err != nil {
 				return err
 			}
 		}
 	}
-	if through >= r.Sequence && len(r.members) > 0 && through > 0 {
-		r.Sequence, r.Through = through, ""
-	}
-	if w.Len() == 0 {
-		return nil
-	}
-	return r.commit(ctx, w)
+	return nil
 }
 
-// admit reports whether a copy is to be stored, and counts it as dropped if not.
+// admit reports whether a copy is to be stored. If not, it is counted as dropped, or its interest waits for it.
 func (k *keeper) admit(ctx context.Context, c pendingCopy) (bool, error) {
 	m := c.to
 	if c.loss != nil {
@@ -232,16 +257,27 @@ func (k *keeper) admit(ctx context.Context, c pendingCopy) (bool, error) {
 		m.stream.note(m.Name, func(t *losses) { t.Vague = t.Vague || c.loss.Count == 0 })
 		return false, nil
 	}
-	m.interest.Counters.Matched.Add(1)
+	if c.Message == nil {
+		k.setBehind(m, max(c.sequence-1, m.position()))
+		return false, nil
+	}
 	if tooLarge := k.service.node.Store.Fits(c.Header, c.Payload); tooLarge != nil {
+		m.interest.Counters.Matched.Add(1)
 		k.drop(m, 1, tooLarge.Error())
 		return false, nil
 	}
-	fits, err := m.fits(ctx, size(c.Message), k.writer.ID())
-	if err == nil && !fits {
+	lack, err := k.lacks(ctx, m, size(c.Message))
+	switch {
+	case err != nil:
+		return false, err
+	case lack == lacksDisk, lack == lacksQuota && m.WhenFull == wire.Wait:
+		k.stall(m, c.sequence, lack == lacksDisk)
+		return false, nil
+	case lack == lacksQuota:
 		k.drop(m, 1, "it is full; have its workers catch up, or raise its quota with 'coppice interest update'")
 	}
-	return fits, err
+	m.interest.Counters.Matched.Add(1)
+	return lack == lacksNothing, nil
 }
 
 func (k *keeper) drop(m *member, count uint64, why string) {

@@ -2,7 +2,6 @@ package durable
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -23,6 +22,9 @@ const (
 	logEvery  = 5 * time.Second
 	// A full interest is measured this seldom, so that it costs the others next to nothing.
 	measureEvery = 20 * time.Millisecond
+
+	// copyOverhead is about what a copy takes on the disk besides the message.
+	copyOverhead = 200
 
 	// headerOffset holds how many messages and bytes the interest had stored before this one. JetStream counts a
 	// subject's messages but not its bytes, which the offsets of the first and the last give.
@@ -68,19 +70,37 @@ func offsetOf(msg *jetstream.RawStreamMsg) (offset amount) {
 
 func (m *member) exceeds(a amount) bool { return a.messages > m.MaxMessages || a.bytes > m.MaxBytes }
 
-// fits reports whether a message may be stored. batch is the id of the writer's open batch.
-func (m *member) fits(ctx context.Context, bytes int64, batch string) (bool, error) {
-	u, one := &m.usage, amount{1, bytes}
-	full := func() bool { return m.WhenFull == wire.DropNew && m.exceeds(u.held.plus(one)) }
-	if !u.known || full() && time.Since(u.fullAt) >= measureEvery {
-		if err := m.measure(ctx, batch); err != nil {
-			return false, err
+// A lack is what keeps an interest from taking a message.
+type lack uint8
+
+const (
+	lacksNothing lack = iota
+	lacksQuota
+	lacksDisk
+)
+
+// lacks says whether a message of so many bytes may be stored now. An interest that waits takes any one message when it
+// is empty, or a message larger than its quota would stop it for good.
+func (k *keeper) lacks(ctx context.Context, m *member, bytes int64) (lack, error) {
+	u, disk := &m.usage, k.service.disk
+	judge := func() lack {
+		switch empty := u.held.messages == 0; {
+		case m.exceeds(u.held.plus(amount{1, bytes})) && (m.WhenFull == wire.DropNew || m.WhenFull == wire.Wait && !empty):
+			return lacksQuota
+		case disk.exhausted(), disk.tight() && !empty && u.held.bytes+u.held.messages*copyOverhead >= disk.each(k.snapshot.members):
+			return lacksDisk
 		}
-		if full() {
+		return lacksNothing
+	}
+	if !u.known || judge() != lacksNothing && time.Since(u.fullAt) >= measureEvery {
+		if err := m.measure(ctx, k.writer.ID()); err != nil {
+			return lacksNothing, err
+		}
+		if judge() != lacksNothing {
 			u.fullAt = time.Now()
 		}
 	}
-	return !full(), nil
+	return judge(), nil
 }
 
 // measure asks the stream what the interest holds. Its bytes are exact unless messages of unlike sizes were acknowledged out of order.
@@ -162,23 +182,14 @@ func (k *keeper) settle(ctx context.Context, age time.Duration) error {
 	return errors.Join(err, k.with(ctx, func(ctx context.Context, _ *snapshot) error { return k.save(ctx, age) }))
 }
 
-// trim drops all but an interest's newest messages. The jetstream package can do that too, but does not say how many went.
+// trim drops all but an interest's newest messages.
 func (k *keeper) trim(ctx context.Context, m *member, newest int64) error {
-	ctx, cancel := context.WithTimeout(ctx, workTimeout)
-	defer cancel()
-	request := fmt.Appendf(nil, `{"filter":%q,"keep":%d}`, m.subject, newest)
-	answer, err := k.service.node.Conn.RequestWithContext(ctx, "$JS.API.STREAM.PURGE."+m.stream.name(), request)
-	if err != nil {
-		return fmt.Errorf("trim %s: %w", m.subject, err)
-	}
-	var reply struct {
-		Purged uint64 `json:"purged"`
-	}
-	if err := json.Unmarshal(answer.Data, &reply); err != nil || reply.Purged == 0 {
+	purged, err := k.service.purge(ctx, m.stream.name(), jetstream.StreamPurgeRequest{Subject: m.subject, Keep: uint64(newest)}) //nolint:gosec // at least 1
+	if purged == 0 {
 		return err
 	}
 	return k.withMember(ctx, m.stream.owner, m.stream.nameOf(m.subject), func(m *member) {
-		k.drop(m, reply.Purged, "it is full, so its oldest messages made room")
+		k.drop(m, purged, "it is full, so its oldest messages made room")
 	})
 }
 
@@ -193,7 +204,7 @@ func (k *keeper) withMember(ctx context.Context, owner, name string, work func(*
 }
 
 func (k *keeper) logDrops(m *member) {
-	if m.unlogged+m.unloggedDead == 0 || time.Since(m.loggedAt) < logEvery {
+	if m.unlogged+m.unloggedDead+m.unloggedExpired == 0 || time.Since(m.loggedAt) < logEvery {
 		return
 	}
 	log := k.service.node.Log.With("name", m.Name, "owner", m.Owner)
@@ -201,7 +212,10 @@ func (k *keeper) logDrops(m *member) {
 		log.Warn("dropped messages for a durable interest", "count", m.unlogged, "reason", m.why)
 	}
 	if m.unloggedDead > 0 {
-		log.Warn("messages reached a durable interest's delivery limit", "count", m.unloggedDead, "see", wire.DeadLetter(m.Owner, m.Name))
+		log.Warn("a durable interest has new dead letters", "count", m.unloggedDead, "see", wire.DeadLetter(m.Owner, m.Name))
 	}
-	m.unlogged, m.unloggedDead, m.loggedAt = 0, 0, time.Now()
+	if m.unloggedExpired > 0 {
+		log.Warn("dropped messages unsorted", "for", "a durable interest that is behind", "count", m.unloggedExpired, "reason", expiredReason)
+	}
+	m.unlogged, m.unloggedDead, m.unloggedExpired, m.loggedAt = 0, 0, 0, time.Now()
 }

@@ -3,6 +3,8 @@ package durable
 import (
 	"context"
 	"crypto/rand"
+	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +24,9 @@ const (
 	paceBytes  = 1 << 20
 	pacesAhead = 4
 	blindPause = 50 * time.Millisecond
+	// In a cluster a replay goes live when it is within joinWithin messages of the end, and has joinTime for that.
+	joinWithin = 2000
+	joinTime   = time.Minute
 	// messageBytes is what a message costs a client besides its own bytes.
 	messageBytes = 200
 )
@@ -29,6 +34,8 @@ const (
 // replays serves the interests that ask for retained messages first.
 type replays struct {
 	service *service
+	// ctx ends when the broker stops.
+	ctx     context.Context
 	workers sync.WaitGroup
 
 	mu sync.Mutex
@@ -44,55 +51,91 @@ type replay struct {
 	// changed is signalled when the interest changes in the table.
 	changed chan struct{}
 
-	sieve sieve
-	paces *nats.Subscription
+	source *reader
+	sieve  sieve
+	paces  *nats.Subscription
 	// unpaced is the bytes sent since the last pace, and unanswered the paces that the client has yet to answer.
 	unpaced, unanswered int
 }
 
-func startReplays(svc *service) {
+func startReplays(svc *service) error {
 	all := &replays{service: svc, running: map[string]*replay{}}
+	var stop context.CancelFunc
+	all.ctx, stop = context.WithCancel(context.Background())
 	svc.node.Interests.AddStage(all.begin)
 	unwatch := svc.node.Interests.Watch(all.follow)
 	svc.node.OnStop(func() {
 		unwatch()
-		all.mu.Lock()
-		for _, r := range all.running {
-			r.cancel()
-		}
-		all.mu.Unlock()
+		stop()
 		all.workers.Wait()
 	})
+	return servePositions(svc)
 }
 
 // begin is a Stage, since that runs only on the node which took the declaration.
-func (all *replays) begin(_ context.Context, in *interest.Interest, reply *wire.Declared) error {
+func (all *replays) begin(ctx context.Context, in *interest.Interest, reply *wire.Declared) (err error) {
+	svc := all.service
 	if in.Replay.IsZero() {
+		if in.Resumes {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			reply.Position, _ = svc.describePlace(ctx) // without one, the client reports its next break as a gap
+		}
 		return nil
 	}
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.running[in.ID] != nil {
-		return nil // a change of filter
+	r := &replay{service: svc, id: in.ID, changed: make(chan struct{}, 1)}
+	running, cancel := context.WithCancel(all.ctx)
+	r.cancel = cancel
+	if isNew, err := all.enrol(r); !isNew {
+		cancel()
+		return err
 	}
-	if len(all.running) >= maxReplays {
-		return wire.Errorf(wire.CodeLimit, "%d replays are running already; try again later, or use a durable interest", maxReplays)
+	after, err := svc.locate(ctx, in.Replay)
+	if err == nil {
+		reply.Position, err = svc.describePlace(ctx)
 	}
-	reply.Warnings = append(reply.Warnings, all.service.doubt(in.Replay)...)
-	ctx, cancel := context.WithCancel(context.Background())
-	r := &replay{service: all.service, id: in.ID, cancel: cancel, changed: make(chan struct{}, 1)}
-	all.running[in.ID] = r
+	if err != nil {
+		all.follow(in, nil)
+		return err
+	}
+	reply.Position.Sequence, reply.Warnings = after, append(reply.Warnings, svc.doubt(in.Replay)...)
+	r.source = svc.readAfter(after)
 	all.workers.Go(func() {
-		if err := r.run(ctx, in.Replay); err != nil && ctx.Err() == nil {
-			r.service.node.Log.Warn("a replay failed", "interest", r.id, "error", err)
-			r.service.live.sorter.Notify(r.id, wire.Notice{Kind: wire.NoticeEnded, Reason: "the replay failed: " + err.Error()})
-			r.service.node.Interests.Remove(r.id)
+		defer cancel()
+		defer r.source.Close()
+		if err := r.run(running); err != nil && running.Err() == nil {
+			r.fail(in, err)
 		}
-		if r.service.node.Interests.Get(r.id) == nil { // perhaps before follow could know of the replay
+		if svc.node.Interests.Get(r.id) == nil { // perhaps before follow could know of the replay
 			all.follow(in, nil)
 		}
 	})
 	return nil
+}
+
+// enrol reports false, with no error, for an interest that has a replay already and is only changing its filter.
+func (all *replays) enrol(r *replay) (bool, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.running[r.id] != nil {
+		return false, nil
+	}
+	if len(all.running) >= maxReplays {
+		return false, wire.Errorf(wire.CodeLimit, "%d replays are running already; try again later, or use a durable interest", maxReplays)
+	}
+	all.running[r.id] = r
+	return true, nil
+}
+
+// fail ends the interest. A client that resumes declares it again from where it stands.
+func (r *replay) fail(in *interest.Interest, err error) {
+	notice := wire.Notice{Kind: wire.NoticeEnded, Reason: "the replay failed: " + err.Error()}
+	if in.Resumes {
+		notice.Kind = wire.NoticeReset
+	}
+	r.service.node.Log.Warn("a replay failed", "interest", r.id, "error", err)
+	r.service.live.sorter.Notify(r.id, notice)
+	r.service.node.Interests.Remove(r.id)
 }
 
 func (all *replays) follow(before, after *interest.Interest) {
@@ -103,43 +146,112 @@ func (all *replays) follow(before, after *interest.Interest) {
 	defer all.mu.Unlock()
 	switch r := all.running[before.ID]; {
 	case r == nil:
-	case after == nil || after.Replay.IsZero():
+	case after == nil:
 		r.cancel()
+		delete(all.running, before.ID)
+	case after.Replay.IsZero():
 		delete(all.running, before.ID)
 	default:
 		loop.Ring(r.changed)
 	}
 }
 
-func (r *replay) run(ctx context.Context, start wire.Start) error {
-	if _, err := r.current(ctx); err != nil {
-		return err
-	}
-	after, err := r.service.locate(ctx, start)
+func (r *replay) run(ctx context.Context) error {
+	in, err := r.current(ctx)
 	if err != nil {
 		return err
 	}
-	source := r.service.readAfter(after)
-	defer source.Close()
 	if r.paces, err = r.service.conn.SubscribeSync(wire.PacePrefix + rand.Text()); err != nil {
 		return err
 	}
 	defer func() { _ = r.paces.Unsubscribe() }() // fails only on a closed connection
-	for !r.service.live.join(r.id, source.After) {
-		b, err := source.read(ctx)
-		if err != nil {
-			return err
-		}
-		if b.expired > 0 {
-			r.service.live.sorter.Notify(r.id, wire.Notice{
-				Kind: wire.NoticeGap, Reason: "messages left the retained stream before the replay reached them", Lost: b.expired,
-			})
-		}
-		if err := r.deliver(ctx, b.messages); err != nil {
+	gone, err := r.service.gone(ctx)
+	if err != nil {
+		return err
+	}
+	if gone > r.source.After {
+		r.reportExpired(gone - r.source.After)
+		r.source.After = gone
+	}
+	if r.service.node.Cluster != nil {
+		return r.runInCluster(ctx, in.Resumes)
+	}
+	for !r.service.live.join(r.id, r.source.After) {
+		if err := r.step(ctx, math.MaxUint64); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// runInCluster has no one live reader to hand over to, since each node's stands somewhere else. So the replay goes on for
+// as long as the interest, unless its client can put two sources in order.
+func (r *replay) runInCluster(ctx context.Context, canJoin bool) error {
+	for near := false; !near; {
+		newest, err := r.service.newest(ctx)
+		near = newest <= r.source.After+joinWithin
+		for err == nil && r.source.After < newest {
+			err = r.step(ctx, math.MaxUint64)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if canJoin {
+		return r.join(ctx)
+	}
+	r.service.tellCaughtUp(r.id, r.source.After)
+	for {
+		if err := r.step(ctx, math.MaxUint64); err != nil {
+			return err
+		}
+	}
+}
+
+// join makes the interest live on every node, and then replays all that any of them can have sorted before that.
+func (r *replay) join(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, joinTime)
+	defer cancel()
+	n, events := r.service.node, r.service.live.sorter
+	events.Notify(r.id, wire.Notice{Kind: wire.NoticeJoining})
+	if err := events.Sync(ctx); err != nil {
+		return err
+	}
+	n.Interests.Update(r.id, func(in *interest.Interest) { in.Replay = wire.Start{} })
+	if err := n.Cluster.Barrier(ctx); err != nil {
+		return err
+	}
+	end, err := r.service.End(ctx)
+	for err == nil && r.source.After < end {
+		err = r.step(ctx, end)
+	}
+	if err == nil {
+		r.service.tellCaughtUp(r.id, end)
+	}
+	return err
+}
+
+// tellCaughtUp says that an interest has been sent all its retained messages up to a sequence, and that the rest is live.
+func (svc *service) tellCaughtUp(id string, sequence uint64) {
+	svc.node.Sorters[wire.Events].Notify(id, wire.Notice{Kind: wire.NoticeCaughtUp, Sequence: sequence})
+}
+
+// step reads a batch, and delivers its matches up to a sequence.
+func (r *replay) step(ctx context.Context, through uint64) error {
+	b, err := r.source.read(ctx)
+	if err != nil {
+		return err
+	}
+	if b.expired > 0 {
+		r.reportExpired(b.expired)
+	}
+	return r.deliver(ctx, slices.DeleteFunc(b.messages, func(s stored) bool { return s.sequence > through }))
+}
+
+func (r *replay) reportExpired(count uint64) {
+	r.service.live.sorter.Notify(r.id, wire.Notice{
+		Kind: wire.NoticeGap, Reason: "messages left the retained stream before the replay reached them", Lost: count,
+	})
 }
 
 // current returns the interest, once its owner is subscribed and its filter is not suspended.

@@ -85,8 +85,8 @@ func (a *allowance) spend(bytes int64) {
 func (a *allowance) tight() bool     { return a.ample.Load() <= 0 }
 func (a *allowance) exhausted() bool { return a.usable.Load() <= 0 }
 
-// share is what one of so many interests may hold on a tight disk.
-func (a *allowance) share(interests int) int64 { return a.margin.Load() / 4 / int64(max(interests, 1)) }
+// each is what one of so many interests may hold on a tight disk.
+func (a *allowance) each(interests int) int64 { return a.margin.Load() / 4 / int64(max(interests, 1)) }
 
 // batchBytes bounds a batch of copies, which JetStream writes twice.
 func (a *allowance) batchBytes() int64 { return a.margin.Load() / 16 }

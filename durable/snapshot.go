@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/sorter"
@@ -37,6 +38,9 @@ type openStream struct {
 	saved   uint64
 	savedAt time.Time
 	noted   bool
+	// pollAt is when to ask again whether the members that are stalled have room, and pollPause the last wait for that.
+	pollAt    time.Time
+	pollPause time.Duration
 }
 
 // A member is a durable interest that is being sorted into.
@@ -47,10 +51,13 @@ type member struct {
 	interest *interest.Interest
 	pattern  *sorter.Pattern[*member]
 	usage    usage
-	// unlogged and unloggedDead count the drops and dead letters since the last log line. why gives the latest drop's reason.
-	unlogged, unloggedDead uint64
-	why                    string
-	loggedAt               time.Time
+	// stall is set while it is behind for want of room, and servedAt is when it last had a turn.
+	stall    *stall
+	servedAt time.Time
+	// These count what has happened since the last log line. why gives the latest drop's reason.
+	unlogged, unloggedDead, unloggedExpired uint64
+	why                                     string
+	loggedAt, stallLoggedAt                 time.Time
 }
 
 // load makes the snapshot anew.
@@ -85,10 +92,15 @@ func (k *keeper) load(ctx context.Context) error {
 	k.snapshot = p
 	present := map[string]bool{}
 	for _, s := range streams {
+		if s.js.CachedInfo().Config.Metadata[stream.FormatKey] != strconv.Itoa(userFormat) {
+			if s, err = k.service.makeUserStream(ctx, s.owner); err != nil {
+				return err
+			}
+		}
 		if err := s.repair(ctx, k.writer); err != nil {
 			return err
 		}
-		if err := k.rewind(ctx, s, end); err != nil {
+		if err := k.retreat(ctx, s, end); err != nil {
 			return err
 		}
 		r := p.open(s)
@@ -97,7 +109,9 @@ func (k *keeper) load(ctx context.Context) error {
 				stored.Bound = owner.BoundSource()
 				s.records[name] = stored
 			}
-			k.install(r, stored, k.compileStored(r, stored))
+			if m := k.install(r, stored, k.compileStored(r, stored)); m.interest.Suspended != "" && !m.isBehind() {
+				k.setBehind(m, m.position())
+			}
 			present[stored.ID] = true
 		}
 	}
@@ -105,16 +119,20 @@ func (k *keeper) load(ctx context.Context) error {
 	return nil
 }
 
-// rewind moves a user stream back if the inbox stream ends before it, lest new messages pass for ones already sorted. That
+// retreat moves a user stream back if the inbox stream ends before it, lest new messages pass for ones already sorted. That
 // takes a stream that was deleted, or a power cut without syncing.
-func (k *keeper) rewind(ctx context.Context, s *userStream, end uint64) error {
+func (k *keeper) retreat(ctx context.Context, s *userStream, end uint64) error {
 	if !s.passes(end) {
 		return nil
 	}
 	k.service.node.Log.Error("the retained stream has lost its end; sorting goes on from where it stops now", "sorted", s.Sequence, "end", end)
 	to := min(end, k.service.live.began)
 	s.Sequence, s.Through = min(s.Sequence, to), ""
+	for name, after := range s.Behind {
+		s.Behind[name] = min(after, to)
+	}
 	for _, r := range s.records {
+		r.Earlier = nil
 		r.After = min(r.After, to)
 		if err := s.put(ctx, k.writer, r); err != nil {
 			return err

@@ -27,12 +27,20 @@ type listing struct {
 	stream *userStream
 	record
 	losses
+	// after is its place, if it is behind.
+	after  uint64
+	behind bool
 }
 
-func (l listing) describe(ctx context.Context) (client.DurableInfo, error) {
+func (s *userStream) listing(name string) listing {
+	after, behind := s.Behind[name]
+	return listing{s, s.records[name], s.Losses[name], after, behind}
+}
+
+func (svc *service) describe(ctx context.Context, inbox jetstream.Stream, l listing) (client.DurableInfo, error) {
 	info := client.DurableInfo{
 		Durable: l.Durable, Stream: l.stream.name(), Consumer: l.Name, DeadLetter: wire.DeadLetter(l.Owner, l.Name),
-		Created: l.Created, Dropped: l.Dropped, Dead: l.Dead, Suspended: l.Suspended,
+		Created: l.Created, Dropped: l.Dropped, Dead: l.Dead, Expired: l.Expired, Behind: l.lag(inbox), Suspended: l.Suspended,
 	}
 	consumer, err := stream.Persist(ctx, l.stream.store, func(ctx context.Context) (jetstream.Consumer, error) {
 		return l.stream.js.Consumer(ctx, l.Name)
@@ -44,19 +52,24 @@ func (l listing) describe(ctx context.Context) (client.DurableInfo, error) {
 		return info, fmt.Errorf("open the consumer %s: %w", l.Name, err)
 	}
 	info.Waiting, info.Unacked = consumer.CachedInfo().NumPending, uint64(max(consumer.CachedInfo().NumAckPending, 0))
-	return info, nil
+	info.Oldest, err = svc.oldestOf(ctx, inbox, l, info.Waiting+info.Unacked > 0)
+	return info, err
 }
 
 func (k *keeper) describe(ctx context.Context, r record, declared wire.Declared) (client.DurableInfo, error) {
 	var l listing
-	err := k.withMember(ctx, r.Owner, r.Name, func(m *member) { l = listing{m.stream.userStream, m.record, m.stream.Losses[r.Name]} })
+	err := k.withMember(ctx, r.Owner, r.Name, func(m *member) { l = m.stream.listing(r.Name) })
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
 	if l.stream == nil {
 		return client.DurableInfo{}, errInterrupted
 	}
-	info, err := l.describe(ctx)
+	inbox, err := k.service.node.Store.Open(ctx, wire.InboxStream)
+	if err != nil {
+		return client.DurableInfo{}, err
+	}
+	info, err := k.service.describe(ctx, inbox, l)
 	info.Warnings = declared.Warnings
 	for _, terms := range declared.Agreed {
 		info.Agreed = append(info.Agreed, client.Agreed{Site: terms.Site, Rate: terms.Rate, Delay: client.Duration(terms.Delay), Price: terms.Price})
@@ -92,6 +105,10 @@ func (svc *service) list(
 	if err != nil {
 		return operator.DurableList{}, err
 	}
+	inbox, err := svc.node.Store.Open(ctx, wire.InboxStream)
+	if err != nil {
+		return operator.DurableList{}, err
+	}
 	total := 0
 	for _, s := range streams {
 		for _, name := range s.names() {
@@ -99,7 +116,7 @@ func (svc *service) list(
 			if total <= offset || page.Full() {
 				continue
 			}
-			info, err := listing{s, s.records[name], s.Losses[name]}.describe(ctx)
+			info, err := svc.describe(ctx, inbox, s.listing(name))
 			if err != nil {
 				return operator.DurableList{}, err
 			}
@@ -197,7 +214,7 @@ var metrics = []metric{
 		func(r reading) uint64 { return r.copied.Load() }),
 	newMetric(prometheus.CounterValue, "durable_dropped_total", "Messages that durable interests had no room for.",
 		func(r reading) uint64 { return r.dropped.Load() }),
-	newMetric(prometheus.CounterValue, "durable_dead_letters_total", "Messages that reached a delivery limit.",
+	newMetric(prometheus.CounterValue, "durable_dead_letters_total", "Messages that were terminated, or reached a delivery limit.",
 		func(r reading) uint64 { return r.dead.Load() }),
 }
 

@@ -22,6 +22,8 @@ const (
 	// recordsPrefix starts the subjects of the records and the cursor. Like the JSON keys below, it is part of the stored format.
 	recordsPrefix = wire.SystemPrefix + "shelf."
 	ownerKey      = "coppice.owner"
+	// userFormat 2 has interests that are behind, whose messages a reader of format 1 would skip.
+	userFormat = 2
 )
 
 // A userStream is one user's durable interests. One work-queue stream holds their definitions, their messages, and a cursor
@@ -47,6 +49,8 @@ type cursor struct {
 	Sequence uint64            `json:"sequence"`
 	Through  string            `json:"through,omitempty"`
 	Losses   map[string]losses `json:"tallies,omitempty"`
+	// Behind holds the interests that the pass leaves out, each with the last message that has been sorted for it.
+	Behind map[string]uint64 `json:"behind,omitempty"`
 }
 
 // covers reports whether an interest has had its chance of a message.
@@ -65,7 +69,13 @@ func (c *cursor) whole() uint64 {
 // losses are what has gone wrong for an interest.
 type losses struct {
 	Dropped uint64 `json:"dropped,omitempty"`
-	Dead    uint64 `json:"dead,omitempty"`
+	// Expired counts the messages, matching or not, that left the inbox while the interest was behind.
+	Expired uint64 `json:"expired,omitempty"`
+	// Dead counts the dead letters that are kept. Redriven, if set, is the last of those that have been moved back and
+	// have yet to be deleted. Unordered is the sequence in this stream before which a copy may be one of them.
+	Dead      uint64 `json:"dead,omitempty"`
+	Redriven  uint64 `json:"redriven,omitempty"`
+	Unordered uint64 `json:"unordered,omitempty"`
 	// Untold is the loss that the next stored message is to report. Vague says that it may be larger.
 	Untold    uint64 `json:"untold,omitempty"`
 	Vague     bool   `json:"vague,omitempty"`
@@ -79,8 +89,18 @@ type record struct {
 	Created time.Time `json:"created"`
 	// Bound is the filter that limits the owner.
 	Bound string `json:"bound,omitempty"`
-	// After is the sequence of the inbox after which the interest began.
+	// After is the sequence of the inbox after which the pass took the interest on.
 	After uint64 `json:"after"`
+	// Began is the start that was asked for, in words.
+	Began string `json:"began,omitempty"`
+	// Earlier are the filters that it had while it was behind, oldest first.
+	Earlier []earlierFilter `json:"earlier,omitempty"`
+}
+
+// An earlierFilter decides on the messages up to a sequence of the inbox.
+type earlierFilter struct {
+	Filter  string `json:"filter"`
+	Through uint64 `json:"through"`
 }
 
 func (s *userStream) name() string { return wire.DurableStream(s.owner) }
@@ -99,7 +119,7 @@ func (s *userStream) nameOf(subject string) string {
 	return strings.TrimPrefix(subject, s.copySubject(""))
 }
 
-// makeUserStream makes a user's user stream unless there is one, and reads it.
+// makeUserStream makes a user's stream, or marks the one that it has with this release's format, and reads it.
 func (svc *service) makeUserStream(ctx context.Context, owner string) (*userStream, error) {
 	token := wire.OwnerToken(owner)
 	if _, err := svc.node.Store.Stream(ctx, jetstream.StreamConfig{
@@ -107,7 +127,7 @@ func (svc *service) makeUserStream(ctx context.Context, owner string) (*userStre
 		Subjects:  []string{wire.DurablePrefix + token + ".*", recordsPrefix + token + ".>"},
 		Retention: jetstream.WorkQueuePolicy, AllowAtomicPublish: true, AllowRollup: true,
 		Metadata: map[string]string{ownerKey: owner},
-	}, format); err != nil {
+	}, userFormat); err != nil {
 		return nil, err
 	}
 	return svc.readUserStream(ctx, wire.DurableStream(owner))
@@ -150,7 +170,7 @@ func userStreamNames(ctx context.Context, store *stream.Store) ([]string, error)
 }
 
 func (svc *service) readUserStream(ctx context.Context, name string) (*userStream, error) {
-	js, found, err := svc.node.Store.Existing(ctx, name, format)
+	js, found, err := svc.node.Store.Existing(ctx, name, userFormat)
 	if !found {
 		return nil, cmp.Or(err, fmt.Errorf("stream %s has been deleted", name))
 	}
@@ -171,6 +191,9 @@ func (svc *service) readUserStream(ctx context.Context, name string) (*userStrea
 	}
 	if s.Losses == nil {
 		s.Losses = map[string]losses{}
+	}
+	if s.Behind == nil {
+		s.Behind = map[string]uint64{}
 	}
 	for after := uint64(0); ; {
 		msg, err := s.store.Next(ctx, js, s.recordSubject("*"), after)
@@ -226,6 +249,7 @@ func (s *userStream) put(ctx context.Context, w *stream.Writer, r record) error 
 	if r.ID == "" {
 		delete(s.records, r.Name)
 		delete(s.Losses, r.Name)
+		delete(s.Behind, r.Name)
 	}
 	return s.commit(ctx, w)
 }

@@ -29,7 +29,8 @@ can 'coppice sub --durable'. The broker must run with --retain.`,
   nats consumer next COPPICE_DURABLE billing`,
 	}
 	cmd.AddCommand(newInterestAddCommand(env), newInterestUpdateCommand(env), newInterestListCommand(env),
-		newInterestRemoveCommand(env), newInterestDeadCommand(env))
+		newInterestRemoveCommand(env), newInterestDeadCommand(env),
+		newInterestRedriveCommand(env), newInterestPurgeCommand(env), newInterestRewindCommand(env))
 	return cmd
 }
 
@@ -37,13 +38,14 @@ can 'coppice sub --durable'. The broker must run with --retain.`,
 type interestFlags struct {
 	client.Durable
 	maxBytes string
+	from     startFlags
 }
 
 func (f *interestFlags) add(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.Int64Var(&f.MaxMessages, "max-messages", 0, "hold at most `N` messages (default 1000000)")
 	flags.StringVar(&f.maxBytes, "max-bytes", "", "hold at most `SIZE` (default 1GiB)")
-	flags.StringVar(&f.WhenFull, "when-full", "", "follow `RULE` at the quota: drop-new (the default) or drop-old")
+	flags.StringVar(&f.WhenFull, "when-full", "", "follow `RULE` at the quota: wait and catch up (the default), drop-new or drop-old")
 	flags.DurationVar((*time.Duration)(&f.AckWait), "ack-wait", 0, "deliver a message again after `DUR` unacknowledged (default 30s)")
 	flags.IntVar(&f.MaxDeliver, "max-deliver", 0, "make a message a dead letter after `N` deliveries, or never for -1 (default 10)")
 	flags.DurationVar((*time.Duration)(&f.Delay), "delay", 0, "let the links between sites hold a message for `DUR`")
@@ -72,10 +74,14 @@ func (f *interestFlags) send(ctx context.Context, env *environment, args []strin
 		}
 	}
 	switch {
-	case f.MaxMessages < 0 || f.AckWait < 0 || f.Since < 0 || f.Delay < 0 || !(f.Price >= 0) || f.MaxDeliver < -1:
+	case f.MaxMessages < 0 || f.AckWait < 0 || f.Delay < 0 || !(f.Price >= 0) || f.MaxDeliver < -1:
 		return usagef("a count, a time or a price cannot be negative")
-	case f.WhenFull != "" && f.WhenFull != wire.DropNew && f.WhenFull != wire.DropOld:
-		return usagef("--when-full %q should be %s or %s", f.WhenFull, wire.DropNew, wire.DropOld)
+	case f.WhenFull != "" && f.WhenFull != wire.Wait && f.WhenFull != wire.DropNew && f.WhenFull != wire.DropOld:
+		return usagef("--when-full %q should be %s, %s or %s", f.WhenFull, wire.Wait, wire.DropNew, wire.DropOld)
+	}
+	var err error
+	if f.From, err = f.from.start(); err != nil {
+		return err
 	}
 	c, err := env.connect(ctx)
 	if err != nil {
@@ -89,6 +95,9 @@ func (f *interestFlags) send(ctx context.Context, env *environment, args []strin
 	env.noteDurable(info)
 	if env.json {
 		return env.printJSON(info)
+	}
+	if info.Existed {
+		done = "nothing changed in"
 	}
 	env.notef("%s %s; workers read consumer %s of stream %s", done, info.Name, info.Consumer, info.Stream)
 	return nil
@@ -107,7 +116,7 @@ func newInterestAddCommand(env *environment) *cobra.Command {
 		},
 	}
 	f.add(cmd.Flags())
-	cmd.Flags().DurationVar((*time.Duration)(&f.Since), "since", 0, "begin with the retained messages of the last `DUR`")
+	f.from.add(cmd.Flags(), "begin with")
 	cmd.Flags().BoolVar(&f.Local, "local", false, "take nothing from other sites")
 	return cmd
 }
@@ -188,13 +197,20 @@ func printDurables(env *environment, all []client.DurableInfo) error {
 	if len(all) == 0 {
 		return nil
 	}
-	t := env.newTable("NAME", "STREAM", "WAITING", "UNACKED", "DROPPED", "DEAD", "QUOTA", "WHEN FULL", "FILTER")
+	t := env.newTable("NAME", "STREAM", "WAITING", "UNACKED", "BEHIND", "OLDEST", "DROPPED", "DEAD", "QUOTA", "WHEN FULL", "FILTER")
 	for _, d := range all {
 		quota := fmt.Sprintf("%d, %v", d.MaxMessages, wire.Size(d.MaxBytes))
-		t.row(d.Name, d.Stream, d.Waiting, d.Unacked, d.Dropped, d.Dead, quota, d.WhenFull, clip(d.Filter, 80))
+		oldest := "-"
+		if !d.Oldest.IsZero() {
+			oldest = max(time.Since(d.Oldest), 0).Round(time.Second).String()
+		}
+		t.row(d.Name, d.Stream, d.Waiting, d.Unacked, d.Behind, oldest, d.Dropped, d.Dead, quota, d.WhenFull, clip(d.Filter, 80))
 	}
 	err := t.flush()
 	for _, d := range all {
+		if d.Expired > 0 {
+			env.printf("%s: %d messages left the retained stream while it was behind\n", d.Name, d.Expired)
+		}
 		if d.Suspended != "" {
 			env.printf("%s: %s\n", d.Name, harmless(d.Suspended))
 		}

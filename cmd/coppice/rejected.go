@@ -36,9 +36,9 @@ func newInterestDeadCommand(env *environment) *cobra.Command {
 	var payloads bool
 	cmd := &cobra.Command{
 		Use:   "dead NAME",
-		Short: "Show the messages that reached a durable interest's delivery limit",
+		Short: "Show the messages that workers terminated, or never acknowledged",
 		Example: `  coppice interest dead billing
-  coppice interest dead billing --payloads | coppice pub`,
+  coppice interest dead billing --json`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name.Name = args[0]

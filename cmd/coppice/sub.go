@@ -29,18 +29,35 @@ func newSubCommand(env *environment) *cobra.Command {
 		Short: "Print the messages that match a filter",
 		Long: `Print the payload of each message that matches a filter, one a line. "subscribed"
 appears on standard error once the interest is in effect, and so do warnings about
-the filter, the terms agreed with other sites, and each gap.`,
+the filter, the terms agreed with other sites, and each gap.
+
+If the broker retains messages, "caught up" follows a replay, --json shows each message's
+Coppice-Sequence, and a restart or failover is no gap. FILTER may be left out for a
+durable interest that exists.`,
 		Example: `  coppice sub 'origin == "SFO" && delay > 30'
   coppice sub true --count 10
   coppice sub 'speed > 0' --rate 1 --per vehicle
-  coppice sub 'type == "order"' --durable billing`,
-		Args: oneFilter,
+  coppice sub 'type == "order"' --durable billing
+  coppice sub 'type == "order"' --since 7d`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 && s.durable != "" {
+				return nil
+			}
+			return oneFilter(cmd, args)
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options, err := s.options(cmd.Flags())
 			if err != nil {
 				return err
 			}
-			return s.run(cmd.Context(), args[0], options)
+			filter := "" // a durable interest that exists has its own
+			if len(args) > 0 {
+				filter = args[0]
+				if _, err := parseFilterArgument(brokerMayAllow, filter); err != nil {
+					return err
+				}
+			}
+			return s.run(cmd.Context(), filter, options)
 		},
 	}
 	s.addFlags(cmd.Flags())
@@ -48,9 +65,6 @@ the filter, the terms agreed with other sites, and each gap.`,
 }
 
 func (s *subCommand) run(ctx context.Context, filter string, options []client.Option) error {
-	if _, err := parseFilterArgument(brokerMayAllow, filter); err != nil {
-		return err
-	}
 	c, err := s.env.connect(ctx)
 	if err != nil {
 		return err
@@ -61,7 +75,10 @@ func (s *subCommand) run(ctx context.Context, filter string, options []client.Op
 		return s.runDurable(ctx, c, filter)
 	}
 
-	sub, err := c.Subscribe(ctx, filter, options...)
+	sub, err := c.Subscribe(ctx, filter, append(options, client.OnCaughtUp(func() {
+		_ = s.out.Flush() // an error stays, for the next write to report
+		s.env.notef("caught up")
+	}))...)
 	if err != nil {
 		return interestRefusal(err)
 	}

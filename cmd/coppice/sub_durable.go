@@ -17,7 +17,7 @@ func (s *subCommand) runDurable(ctx context.Context, c *client.Client, filter st
 		return usagef("--durable keeps every matching event under its own name, so it cannot go with --rate, --name or --space")
 	}
 	info, err := c.AddDurable(ctx, client.Durable{
-		Name: s.durable, Filter: filter, Since: client.Duration(s.since),
+		Name: s.durable, Filter: filter, From: s.start,
 		Local: s.local, Delay: client.Duration(s.delay), Price: s.price,
 	})
 	if err != nil {
@@ -77,6 +77,9 @@ func (env *environment) noteDurable(info client.DurableInfo) {
 	}
 	if info.Suspended != "" {
 		env.notef("warning: %s", info.Suspended)
+	}
+	if info.Expired > 0 {
+		env.notef("warning: %d messages have left the retained stream while %s was behind", info.Expired, info.Name)
 	}
 	if info.Dropped > 0 {
 		env.notef("warning: %s has dropped %d messages since it was added", info.Name, info.Dropped)

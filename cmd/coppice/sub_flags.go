@@ -15,11 +15,13 @@ import (
 
 type subFlags struct {
 	count                      int
-	idle, since, delay         time.Duration
+	idle, delay                time.Duration
 	durable, name, space, rate string
 	per                        []string
 	price                      float64
 	local, raw                 bool
+	from                       startFlags
+	start                      client.Start
 }
 
 func (s *subFlags) addFlags(flags *pflag.FlagSet) {
@@ -30,7 +32,7 @@ func (s *subFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.name, "name", "", "label the interest as `NAME` in status")
 	flags.StringVar(&s.space, "space", string(wire.Events), "subscribe in `SPACE`: events, objects or bids")
 	flags.StringVar(&s.durable, "durable", "", "read the durable interest `NAME`, creating it if need be")
-	flags.DurationVar(&s.since, "since", 0, "first replay the retained messages of the last `DUR`")
+	s.from.add(flags, "first replay")
 	flags.BoolVar(&s.local, "local", false, "take nothing from other sites")
 	flags.StringVar(&s.rate, "rate", "", "take the latest messages at `[LEAST..]MOST` a second")
 	flags.StringArrayVar(&s.per, "per", nil, "apply --rate to each value of `FIELD`")
@@ -43,8 +45,12 @@ func (s *subFlags) options(flags *pflag.FlagSet) ([]client.Option, error) {
 	if err := s.check(flags); err != nil {
 		return nil, err
 	}
+	var err error
+	if s.start, err = s.from.start(); err != nil {
+		return nil, err
+	}
 	options := []client.Option{
-		client.Named(s.name), client.InSpace(client.Space(s.space)), client.Since(s.since),
+		client.Named(s.name), client.InSpace(client.Space(s.space)), client.From(s.start),
 		client.Per(s.per...), client.Delay(s.delay), client.Price(s.price),
 	}
 	if s.local {
@@ -64,8 +70,8 @@ func (s *subFlags) check(flags *pflag.FlagSet) error {
 	switch {
 	case flags.Changed("count") && s.count < 1:
 		return usagef("--count %d should be 1 or more", s.count)
-	case s.idle < 0 || s.since < 0 || s.delay < 0:
-		return usagef("--idle, --since and --delay cannot be negative")
+	case s.idle < 0 || s.delay < 0:
+		return usagef("--idle and --delay cannot be negative")
 	case !(s.price >= 0) || math.IsInf(s.price, 0):
 		return usagef("--price %v should be a number of credits, 0 or more", s.price)
 	case len(s.per) > 0 && s.rate == "":

@@ -2,13 +2,17 @@ package wire
 
 // The requests about durable interests and what is kept for inspection.
 const (
-	DurableAddSubject    = APIPrefix + "durable.add"    // Durable → DurableInfo
-	DurableUpdateSubject = APIPrefix + "durable.update" // Durable → DurableInfo
-	DurableRemoveSubject = APIPrefix + "durable.remove" // DurableName → Empty
-	DurableListSubject   = APIPrefix + "durable.list"   // DurableQuery → DurableList
-	DurableDeadSubject   = APIPrefix + "durable.dead"   // DeadQuery → KeptList
-	RejectedListSubject  = AdminPrefix + "rejected"     // KeptQuery → KeptList
-	BackupSubject        = AdminPrefix + "backup"       // Empty → Empty, if the caller may snapshot the streams
+	DurableAddSubject     = APIPrefix + "durable.add"     // Durable → DurableInfo
+	DurableUpdateSubject  = APIPrefix + "durable.update"  // Durable → DurableInfo
+	DurableRemoveSubject  = APIPrefix + "durable.remove"  // DurableName → Empty
+	DurableListSubject    = APIPrefix + "durable.list"    // DurableQuery → DurableList
+	DurableDeadSubject    = APIPrefix + "durable.dead"    // DeadQuery → KeptList
+	DurableRedriveSubject = APIPrefix + "durable.redrive" // DurableName → Counted
+	DurablePurgeSubject   = APIPrefix + "durable.purge"   // DurablePurge → Counted
+	DurableRewindSubject  = APIPrefix + "durable.rewind"  // DurableRewind → DurableInfo
+	PositionSubject       = APIPrefix + "position"        // Empty → Position, up to which every node has sent its deliveries
+	RejectedListSubject   = AdminPrefix + "rejected"      // KeptQuery → KeptList
+	BackupSubject         = AdminPrefix + "backup"        // Empty → Empty, if the caller may snapshot the streams
 )
 
 // The streams of a broker that retains messages, besides those that DurableStream names.
@@ -64,11 +68,12 @@ func DurableStream(owner string) string {
 	return "COPPICE_DURABLE_" + OwnerToken(owner)
 }
 
-// DeadLetter is where a durable interest's message goes once it has reached the delivery limit.
+// DeadLetter is where a durable interest's message goes once it is terminated, or has reached the delivery limit.
 func DeadLetter(owner, name string) string { return DeadPrefix + OwnerToken(owner) + "." + name }
 
 // The rules for a durable interest that is full.
 const (
+	Wait    = "wait"
 	DropNew = "drop-new"
 	DropOld = "drop-old"
 )
@@ -78,6 +83,25 @@ type DurableQuery struct {
 	Name   string `json:"name"`
 	Owner  string `json:"owner,omitempty"`
 	Offset int    `json:"offset,omitempty"`
+}
+
+// DurablePurge asks for a durable interest's messages to be deleted, or with Dead its dead letters.
+type DurablePurge struct {
+	Name  string `json:"name"`
+	Owner string `json:"owner,omitempty"`
+	Dead  bool   `json:"dead,omitempty"`
+}
+
+// DurableRewind asks for a durable interest to be sorted again from a Start.
+type DurableRewind struct {
+	Name  string `json:"name"`
+	Owner string `json:"owner,omitempty"`
+	Start
+}
+
+// Counted says how many messages a request has moved or deleted.
+type Counted struct {
+	Count uint64 `json:"count"`
 }
 
 // KeptQuery pages through messages that were kept for inspection, oldest first.

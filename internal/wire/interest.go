@@ -73,15 +73,11 @@ type Change struct {
 type Renew struct {
 	ID  string   `json:"id,omitempty"`
 	IDs []string `json:"ids,omitempty"`
-	// Sorted asks for that field of the answer.
-	Sorted bool `json:"sorted,omitempty"`
 }
 
 // Renewed lists the interests that could not be renewed because they have ended.
 type Renewed struct {
 	Unknown []string `json:"unknown,omitempty"`
-	// Sorted is a sequence up to which every node has sent its deliveries, if that was asked for and is known.
-	Sorted uint64 `json:"sorted,omitempty"`
 }
 
 // The kinds of Notice.

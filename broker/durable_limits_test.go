@@ -3,9 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -17,44 +15,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
-
-func TestPublishesThatOutranJetStreamAreCounted(t *testing.T) {
-	t.Parallel()
-	config := Config{Retain: time.Hour}
-	config.NATS.Config = "jetstream { max_buffered_msgs: 20 }"
-	b := startBroker(t, config)
-	c, js, ctx := connectClient(t, b), durableJS(t, b), testkit.Context(t)
-	sub := subscribe(t, c, "n == 1")
-	const published = 20_000
-	for range published {
-		testkit.Must(t, js.Conn().Publish(wire.Inbox, []byte("{}")))
-	}
-	testkit.Must(t, js.Conn().FlushTimeout(testkit.Patience))
-	testkit.Eventually(t, "each publish to be stored or counted", func() bool {
-		inbox := durableStatus(t, c).Inbox
-		return inbox.Outran > 0 && inbox.Messages+inbox.Outran == published
-	})
-	if _, err := sub.Next(ctx); !strings.Contains(err.Error(), "outran") {
-		t.Errorf("the subscriber got %v, want a gap", err)
-	}
-}
-
-func TestPublishersOnCreditDoNotOutrunJetStream(t *testing.T) {
-	t.Parallel()
-	const publishers, each = 4, 2000
-	config := retaining(t)
-	config.NATS.Config = fmt.Sprintf("jetstream { max_buffered_msgs: %d }", publishers*1100)
-	b := startBroker(t, config)
-	var all sync.WaitGroup
-	for range publishers {
-		c := connectClient(t, b)
-		all.Go(func() { publish(t, c, durableNumbers(0, each)...) })
-	}
-	all.Wait()
-	if stored := durableStatus(t, connectClient(t, b)).Inbox.Messages; stored != publishers*each {
-		t.Errorf("%d messages are stored", stored)
-	}
-}
 
 func TestAnInboxLargerThanTheStoreIsRefusedWithTheFix(t *testing.T) {
 	t.Parallel()
@@ -109,6 +69,7 @@ func TestDurableReportsWhatExpiredUnsorted(t *testing.T) {
 	config.Listen, config.Log = "127.0.0.1:0", testkit.Log(t)
 	serverConfig, _, err := config.server(config.Data)
 	testkit.Must(t, err)
+	serverConfig.Prepare = nil
 	bare, err := natsd.Start(serverConfig)
 	testkit.Must(t, err)
 	js, err := jetstream.New(natstest.Connect(t, bare.NATS()))

@@ -140,7 +140,11 @@ func TestRetainedInboxAcknowledgesAndHonoursMessageIDs(t *testing.T) {
 	}
 	// Empty, with the header by which a server says that a consumer has gone: it must stop no reader.
 	testkit.Must(t, c.Publish(ctx, nil, nats.Header{"Status": {"409"}, "Description": {"Consumer Deleted"}}))
-	publish(t, c, `{"n":`, `{"n":1}`)
+	testkit.Must(t, c.Publish(ctx, []byte(`{"n":`), nil))
+	if failed, is := errors.AsType[*client.PublishError](c.Flush(ctx)); !is || failed.Refused != 1 {
+		t.Errorf("publishing broken JSON gave %v", failed)
+	}
+	publish(t, c, `{"n":1}`)
 	expect(t, live, `{"n":0}`, `{"n":1}`)
 	durableExpect(t, c, first, `{"n":0}`, `{"n":1}`)
 
@@ -161,7 +165,7 @@ func TestRetainedInboxAcknowledgesAndHonoursMessageIDs(t *testing.T) {
 	if len(rejected) != 1 || string(rejected[0].Payload) != `{"n":` || !strings.Contains(rejected[0].Reason, "JSON") {
 		t.Errorf("kept %+v", rejected)
 	}
-	if status := durableStatus(t, c); !status.Inbox.Synced || status.Inbox.Messages != 4 || status.Inbox.Outran != 0 || status.Total != 2 {
+	if status := durableStatus(t, c); !status.Inbox.Synced || status.Inbox.Messages != 3 || status.Inbox.Outran != 0 || status.Total != 2 {
 		t.Errorf("status: %+v, %+v", status, status.Inbox)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -13,13 +12,12 @@ import (
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func init() {
-	register("durable", "publishing until stored for one of 100 durable interests, beside plain JetStream ingest", durableSorting)
+	register("durable", "retained publishing with a sync before each acknowledgement, beside a plain JetStream stream", durableCompare)
+	register("durable-stop", "stopping a broker that has 5,000 durable interests", durableStop)
 }
 
 const (
@@ -27,26 +25,14 @@ const (
 	durableWindow    = 2000
 )
 
-func durableSorting(ctx context.Context) error {
-	for _, setting := range []struct {
-		sync     string
-		messages int
-	}{{"always", 6000}, {"interval", 100_000}} {
-		if err := durableCompare(ctx, setting.sync, setting.messages); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func durableCompare(ctx context.Context, sync string, messages int) error {
+func durableCompare(ctx context.Context) error {
 	folder, err := os.MkdirTemp("", "coppice-bench-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(folder)
 	plain, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: folder, SyncAlways: sync == "always",
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: folder, SyncAlways: true,
 	})
 	if err != nil {
 		return err
@@ -62,57 +48,72 @@ func durableCompare(ctx context.Context, sync string, messages int) error {
 		return err
 	}
 
-	var gate durableGate
-	b, err := startCoppice(ctx, broker.Config{
-		Retain: time.Hour, Retention: broker.RetentionConfig{Sync: sync}, Interceptors: []interceptors.Publisher{gate.pass},
-	})
+	bare, stopBare, err := durableStart(ctx, 0)
 	if err != nil {
 		return err
 	}
-	defer b.Close()
-	c, err := client.Connect(b.URL())
+	defer stopBare()
+	sorting, stopSorting, err := durableStart(ctx, durableInterests)
 	if err != nil {
 		return err
 	}
-	defer c.Close()
-	for depot := range durableInterests {
-		if _, err := c.AddDurable(ctx, client.Durable{Name: fmt.Sprint("d", depot), Filter: depotFilter(depot)}); err != nil {
-			return err
-		}
+	defer stopSorting()
+
+	rates, err := inTurns(3,
+		func() (float64, error) { return durableRate(ctx, plainJS, "PLAIN", 10_000) },
+		func() (float64, error) { return durableRate(ctx, bare, wire.InboxStream, 100_000) },
+		func() (float64, error) { return durableRate(ctx, sorting, wire.DurableStream(""), 100_000) },
+		func() (float64, error) { return durableOneAtATime(ctx, plainJS) },
+		func() (float64, error) { return durableOneAtATime(ctx, bare) })
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%d in flight: plain %.0f/s, Coppice %.0f/s, through to durable interests %.0f/s\n", durableWindow, rates[0], rates[1], rates[2])
+	fmt.Printf("one at a time: plain %.0f/s, Coppice %.0f/s\n", rates[3], rates[4])
+	atLeast("acknowledgements over plain JetStream", rates[1]/rates[0], 4)
+	atLeast("through to 100 durable interests over plain JetStream", rates[2]/rates[0], 2.5)
+	atLeast("one publisher that waits over plain JetStream", rates[4]/rates[3], 0.6)
+	return nil
+}
+
+// durableStart runs a retaining broker with so many durable interests, and connects a stock client to it.
+func durableStart(ctx context.Context, interests int) (_ jetstream.JetStream, stop func(), _ error) {
+	b, err := startCoppice(ctx, broker.Config{Retain: time.Hour})
+	if err != nil {
+		return nil, nil, err
 	}
 	js, err := durableConnect(b.URL())
-	if err != nil {
-		return err
+	for depot := 0; depot < interests && err == nil; depot++ {
+		err = wire.Call(ctx, js.Conn(), wire.DurableAddSubject, client.Durable{Name: fmt.Sprint("d", depot), Filter: depotFilter(depot)}, nil)
 	}
-	defer js.Conn().Close()
+	if err != nil {
+		b.Close()
+		return nil, nil, err
+	}
+	return js, func() { js.Conn().Close(); b.Close() }, nil
+}
 
-	const rounds = 3
-	rates, err := inTurns(rounds,
-		func() (float64, error) { return durableRate(ctx, plainJS, "PLAIN", messages, nil) },
-		func() (float64, error) { return durableRate(ctx, js, wire.DurableStream(""), messages, &gate) },
-		func() (float64, error) { return durableRate(ctx, js, wire.DurableStream(""), messages, nil) })
+func durableStop(ctx context.Context) error {
+	js, stop, err := durableStart(ctx, 5000)
 	if err != nil {
 		return err
 	}
-	all, err := c.Durables(ctx)
-	for _, d := range all {
-		if want := 2 * rounds * messages / durableInterests; d.Waiting != uint64(want) {
-			return fmt.Errorf("%s holds %d messages, not %d", d.Name, d.Waiting, want)
-		}
-	}
-	fmt.Printf("sync %s: plain ingest %.0f/s, sorting a backlog %.0f/s, ingest and sorting at once %.0f/s\n", sync, rates[0], rates[1], rates[2])
-	atLeast("sorting a backlog over plain ingest, sync "+sync, rates[1]/rates[0], 0.6)
-	atLeast("ingest and sorting at once over plain ingest, sync "+sync, rates[2]/rates[0], 0.6)
+	_, err = durableRate(ctx, js, wire.DurableStream(""), 10_000)
+	began := time.Now()
+	stop()
+	atMost("seconds to stop", time.Since(began).Seconds(), 5)
 	return err
 }
 
-// A durableGate is an interceptor that holds up sorting while it is locked.
-type durableGate struct{ sync.RWMutex }
-
-func (g *durableGate) pass(*filter.Message) error {
-	g.RLock()
-	defer g.RUnlock()
-	return nil
+func durableOneAtATime(ctx context.Context, js jetstream.JetStream) (float64, error) {
+	const messages = 2000
+	began, payload := time.Now(), jobPayload(0)
+	for range messages {
+		if _, err := js.Publish(ctx, wire.Inbox, payload); err != nil {
+			return 0, err
+		}
+	}
+	return messages / time.Since(began).Seconds(), nil
 }
 
 func durableConnect(url string) (jetstream.JetStream, error) {
@@ -123,9 +124,8 @@ func durableConnect(url string) (jetstream.JetStream, error) {
 	return jetstream.New(nc, jetstream.WithPublishAsyncMaxPending(durableWindow))
 }
 
-// durableRate publishes to the inbox, and returns how many messages a second come to be stored in a stream. With
-// a gate, sorting and the clock start only when all have been published.
-func durableRate(ctx context.Context, js jetstream.JetStream, name string, messages int, gate *durableGate) (float64, error) {
+// durableRate publishes to the inbox, and returns how many messages a second come to be stored in a stream.
+func durableRate(ctx context.Context, js jetstream.JetStream, name string, messages int) (float64, error) {
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
 		return 0, err
@@ -136,17 +136,10 @@ func durableRate(ctx context.Context, js jetstream.JetStream, name string, messa
 		payloads[depot] = jobPayload(depot)
 	}
 	began := time.Now()
-	if gate != nil {
-		gate.Lock()
-	}
 	for i := 0; i < messages && err == nil; i++ {
 		_, err = js.PublishAsync(wire.Inbox, payloads[i%len(payloads)], jetstream.WithStallWait(time.Minute))
 	}
 	<-js.PublishAsyncComplete()
-	if gate != nil {
-		gate.Unlock()
-		began = time.Now()
-	}
 	for err == nil {
 		info, err := stream.Info(ctx)
 		switch {

@@ -32,9 +32,10 @@ func checkStore(data string, tolerateDamage bool) error {
 
 // restore loads the backup that 'coppice restore' has staged, before any part opens its state.
 func restore(ctx context.Context, n *node.Node) error {
-	// The answer tells a client that it has reached a broker, as an admin, before it goes to JetStream for the streams.
-	if err := n.Serve("backup", "Whether the caller may back the site up", node.Handle(wire.BackupSubject, access.Admin,
-		func(context.Context, access.Caller, wire.Empty) (wire.Empty, error) { return wire.Empty{}, nil })); err != nil || !restoring(n.Data) {
+	plan := func(context.Context, access.Caller, wire.Empty) (wire.BackupPlan, error) {
+		return wire.BackupPlan{Server: n.Server.ID(), Replicas: n.Store.Replicas, Streams: n.Server.StreamNames()}, nil
+	}
+	if err := n.Serve("backup", "What a backup of the site must hold", node.Handle(wire.BackupSubject, access.Admin, plan)); err != nil || !restoring(n.Data) {
 		return err
 	}
 	path := backup.Staged(n.Data)
@@ -61,7 +62,7 @@ func restoreStream(ctx context.Context, n *node.Node, archive *backup.Archive, s
 		case err == nil:
 			return nil
 		case errors.Is(err, jetstream.ErrStreamNotFound) && n.Server.LeadsJetStream():
-			return archive.Load(ctx, n.Conn, saved, n.Store.Replicas)
+			return archive.Load(ctx, n.Store, saved)
 		case !loop.Rest(ctx, 100*time.Millisecond):
 			return ctx.Err()
 		}

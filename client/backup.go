@@ -15,15 +15,16 @@ type BackedUp struct {
 	Bytes    uint64 `json:"bytes"`
 }
 
-// Backup writes all of the site's state to out, while the site runs, in the form that 'coppice restore' takes. It needs
-// the admin role.
+// Backup writes all of the site's state to out, while the site runs, in the form that 'coppice restore' takes. That
+// includes the program's own streams and buckets. It needs the admin role. After an error, what was written is of no use.
 func (c *Client) Backup(ctx context.Context, out io.Writer) ([]BackedUp, error) {
-	if err := c.Call(ctx, wire.BackupSubject, wire.Empty{}, nil); err != nil {
+	var plan wire.BackupPlan
+	if err := c.Call(ctx, wire.BackupSubject, wire.Empty{}, &plan); err != nil {
 		return nil, err
 	}
 	var manifest backup.Manifest
 	err := c.whileOnline(ctx, func(ctx context.Context) (err error) {
-		manifest, err = backup.Write(ctx, c.nc, out)
+		manifest, err = backup.Write(ctx, c.nc, plan, out)
 		return err
 	})
 	if err != nil {

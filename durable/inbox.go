@@ -44,16 +44,16 @@ var inboxSubjects = []string{probeSubject, wire.Inbox, wire.Inbox + ".*", wire.F
 
 // A service is one node's part in keeping the stream behind the inbox.
 type service struct {
-	config     Config
-	retain     time.Duration
-	hasSources bool
-	node       *node.Node
-	js         jetstream.JetStream
+	config Config
+	retain time.Duration
+	node   *node.Node
+	js     jetstream.JetStream
 	// conn carries the readers' traffic, which would hold up the API on the node's connection.
 	conn   *nats.Conn
 	live   *liveReader
 	disk   *diskGuard
 	keeper *node.Duty[*keeper]
+	holds  holds
 
 	expired, copied, dropped, dead atomic.Uint64
 }
@@ -69,7 +69,7 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 		return nil, err
 	}
 	n.OnStop(conn.Close)
-	svc := &service{config: config.withDefaults(), retain: retain, hasSources: len(sources) > 0, node: n, js: n.Store.JS, conn: conn}
+	svc := &service{config: config.withDefaults(), retain: retain, node: n, js: n.Store.JS, conn: conn}
 	if err := svc.openStreams(ctx); err != nil {
 		return nil, err
 	}

@@ -54,7 +54,8 @@ func (svc *service) addKeeper() {
 		node.HandleOnDuty(d, wire.DurableDeadSubject, access.Subscriber, (*keeper).listDead),
 		node.HandleOnDuty(d, wire.DurableRedriveSubject, access.Subscriber, (*keeper).redrive),
 		node.HandleOnDuty(d, wire.DurablePurgeSubject, access.Subscriber, (*keeper).purge),
-		node.HandleOnDuty(d, wire.DurableRewindSubject, access.Subscriber, (*keeper).rewind))
+		node.HandleOnDuty(d, wire.DurableRewindSubject, access.Subscriber, (*keeper).rewind),
+		node.HandleOnDuty(d, wire.BackupHoldSubject, access.Admin, (*keeper).hold))
 	svc.node.OnRights(func() {
 		if k, running := d.Current(); running {
 			k.putDown() // the next snapshot has the filters that now bound the owners
@@ -68,6 +69,7 @@ func (svc *service) addKeeper() {
 
 // keep runs a keeper until ctx ends.
 func (svc *service) keep(ctx context.Context, ready func(*keeper) func()) error {
+	svc.holds.reset()
 	writer, err := svc.node.Store.NewWriter("durable sorting")
 	if err != nil {
 		return err

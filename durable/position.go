@@ -69,7 +69,7 @@ func (svc *service) describePlace(ctx context.Context) (*wire.Position, error) {
 	}
 	if attached {
 		p.Unretained = "what the attached NATS carried during the break was not retained"
-	} else if svc.node.Cluster != nil && svc.hasSources {
+	} else if svc.node.Cluster != nil && svc.node.Policy().HasSources() {
 		p.Unretained = "the from subjects are not retained while the lease changes hands"
 	}
 	return p, nil

@@ -68,6 +68,9 @@ func (k *keeper) redriveSome(ctx context.Context, r record, dead jetstream.Strea
 		return 0, errNoDisk
 	}
 	err := k.change(ctx, r, func(ctx context.Context, m *member) error {
+		if k.service.holds.active() {
+			return errBackingUp
+		}
 		if err := m.measure(ctx, ""); err != nil {
 			return err
 		}

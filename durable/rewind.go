@@ -89,6 +89,9 @@ func (k *keeper) rewind(ctx context.Context, caller access.Caller, request wire.
 		if after >= m.position() {
 			return nil
 		}
+		if k.service.holds.active() {
+			return errBackingUp
+		}
 		r.Earlier = nil
 		k.setBehind(m, after)
 		if err := s.put(ctx, k.writer, r); err != nil {

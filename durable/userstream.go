@@ -36,6 +36,7 @@ type userStream struct {
 	owner string
 	store *stream.Store
 	js    jetstream.Stream
+	holds *holds
 	// revision is the sequence of the stored cursor, and end that of the stream's last message when it was opened.
 	revision, end uint64
 	cursor
@@ -153,20 +154,9 @@ func (svc *service) readUserStreams(ctx context.Context, want func(name string) 
 }
 
 func userStreamNames(ctx context.Context, store *stream.Store) ([]string, error) {
-	names, err := stream.Persist(ctx, store, func(ctx context.Context) (names []string, err error) {
-		lister := store.JS.StreamNames(ctx)
-		for name := range lister.Name() {
-			if strings.HasPrefix(name, wire.DurableStream("")) {
-				names = append(names, name)
-			}
-		}
-		return names, lister.Err()
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list the streams: %w", err)
-	}
+	names, err := store.Names(ctx)
 	slices.Sort(names)
-	return names, nil
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, wire.DurableStream("")) }), err
 }
 
 func (svc *service) readUserStream(ctx context.Context, name string) (*userStream, error) {
@@ -175,7 +165,10 @@ func (svc *service) readUserStream(ctx context.Context, name string) (*userStrea
 		return nil, cmp.Or(err, fmt.Errorf("stream %s has been deleted", name))
 	}
 	info := js.CachedInfo()
-	s := &userStream{owner: info.Config.Metadata[ownerKey], store: svc.node.Store, js: js, end: info.State.LastSeq, records: map[string]record{}}
+	s := &userStream{
+		owner: info.Config.Metadata[ownerKey], store: svc.node.Store, js: js, holds: &svc.holds,
+		end: info.State.LastSeq, records: map[string]record{},
+	}
 	damaged := func(sequence uint64, err error) error {
 		return fmt.Errorf("message %d of stream %s is damaged: %w; restore a backup", sequence, name, err)
 	}
@@ -223,13 +216,21 @@ func (s *userStream) passes(sequence uint64) bool {
 	return false
 }
 
+// replacing returns the header line, if any, by which a cursor or record takes the place of those before it.
+func (s *userStream) replacing() []byte {
+	if s.holds.active() {
+		return nil
+	}
+	return stream.AppendReplace(nil)
+}
+
 // commit ends the writer's batch with the cursor.
 func (s *userStream) commit(ctx context.Context, w *stream.Writer) error {
 	body, err := json.Marshal(s.cursor)
 	if err != nil {
 		return err
 	}
-	w.Add(s.cursorSubject(), stream.AppendExpected(stream.AppendReplace(nil), s.revision), body)
+	w.Add(s.cursorSubject(), stream.AppendExpected(s.replacing(), s.revision), body)
 	ack, err := w.Commit(ctx)
 	if err != nil {
 		return fmt.Errorf("write to stream %s: %w", s.name(), err)
@@ -244,7 +245,7 @@ func (s *userStream) put(ctx context.Context, w *stream.Writer, r record) error 
 	if err != nil {
 		return err
 	}
-	w.Add(s.recordSubject(r.Name), stream.AppendReplace(nil), body)
+	w.Add(s.recordSubject(r.Name), s.replacing(), body)
 	s.records[r.Name] = r
 	if r.ID == "" {
 		delete(s.records, r.Name)

@@ -21,8 +21,9 @@ func newBackupCommand(env *environment) *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Copy all of a running site's state to a file",
 		Long: `Copy all of a running site's state to FILE, or to standard output for -: retained
-messages, durable interests and their workers' progress, the tree, objects and the
-ledger. FILE is replaced only by a whole backup. The config file is not included.`,
+messages, durable interests and their workers' progress, the tree, objects, the ledger,
+and your own streams and buckets. FILE is replaced only by a whole backup.
+The config file is not included.`,
 		Example: "  coppice backup coppice-backup.zip",
 		Args:    cobra.ExactArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return runBackup(cmd.Context(), env, args[0]) },

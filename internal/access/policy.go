@@ -199,6 +199,9 @@ func (p *Policy) Named() bool { return p.named }
 // Gated reports whether requests pass through a Gate.
 func (p *Policy) Gated() bool { return p.named || p.clustered }
 
+// HasSources reports whether subjects are sorted beside the inbox.
+func (p *Policy) HasSources() bool { return len(p.config.Sources) > 0 }
+
 // Attached reports whether the server joins another NATS as a leaf node.
 func (p *Policy) Attached() bool { return p.attached }
 

@@ -1,7 +1,9 @@
 package natsd
 
 import (
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 )
 
@@ -53,3 +55,6 @@ func (s *Server) streams() map[string]any {
 	})
 	return all
 }
+
+// StreamNames lists the streams of Coppice's account that this server holds a copy of.
+func (s *Server) StreamNames() []string { return slices.Sorted(maps.Keys(s.streams())) }

@@ -197,6 +197,9 @@ func (s *Server) MaxPayload() int { return int(s.setup.Load().options.MaxPayload
 // Name is this node's name.
 func (s *Server) Name() string { return s.nats.Name() }
 
+// ID differs for each server and each start. A client is told that of the server which it is connected to.
+func (s *Server) ID() string { return s.nats.ID() }
+
 // Clustered reports whether the server is a node of a cluster.
 func (s *Server) Clustered() bool { return s.setup.Load().Clustered }
 

@@ -11,6 +11,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+// CursorPrefix starts the names of the consumers that cursors make.
+const CursorPrefix = "coppice-"
+
 const (
 	// createTime bounds one request for a consumer.
 	createTime = 5 * time.Second
@@ -66,7 +69,7 @@ func (c *Cursor) open(ctx context.Context, config jetstream.ConsumerConfig) (*je
 	consumer, err := Persist(ctx, c.Store, func(ctx context.Context) (jetstream.Consumer, error) {
 		ctx, cancel := context.WithTimeout(ctx, createTime)
 		defer cancel()
-		config.Name = "coppice-" + rand.Text()[:12] // a name stays with the node first chosen for it, which may be dead
+		config.Name = CursorPrefix + rand.Text()[:12] // a name stays with the node first chosen for it, which may be dead
 		return c.Store.JS.CreateConsumer(ctx, c.Stream, config)
 	})
 	if err != nil {

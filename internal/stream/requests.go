@@ -46,3 +46,18 @@ func (s *Store) Open(ctx context.Context, name string) (jetstream.Stream, error)
 func (s *Store) Purge(ctx context.Context, stream jetstream.Stream, subject string) error {
 	return s.Do(ctx, func(ctx context.Context) error { return stream.Purge(ctx, jetstream.WithPurgeSubject(subject)) })
 }
+
+// Names lists the streams. A list of their descriptions would leave out those that have no leader.
+func (s *Store) Names(ctx context.Context) ([]string, error) {
+	names, err := Persist(ctx, s, func(ctx context.Context) (names []string, err error) {
+		lister := s.JS.StreamNames(ctx)
+		for name := range lister.Name() {
+			names = append(names, name)
+		}
+		return names, lister.Err()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the streams: %w", err)
+	}
+	return names, nil
+}

@@ -1,5 +1,7 @@
 package wire
 
+import "time"
+
 // The requests about durable interests and what is kept for inspection.
 const (
 	DurableAddSubject     = APIPrefix + "durable.add"     // Durable → DurableInfo
@@ -12,7 +14,8 @@ const (
 	DurableRewindSubject  = APIPrefix + "durable.rewind"  // DurableRewind → DurableInfo
 	PositionSubject       = APIPrefix + "position"        // Empty → Position, up to which every node has sent its deliveries
 	RejectedListSubject   = AdminPrefix + "rejected"      // KeptQuery → KeptList
-	BackupSubject         = AdminPrefix + "backup"        // Empty → Empty, if the caller may snapshot the streams
+	BackupSubject         = AdminPrefix + "backup"        // Empty → BackupPlan
+	BackupHoldSubject     = AdminPrefix + "backup.hold"   // BackupHold → BackupHold
 )
 
 // The streams of a broker that retains messages, besides those that DurableStream names.
@@ -115,4 +118,22 @@ type DeadQuery struct {
 	Name  string `json:"name"`
 	Owner string `json:"owner,omitempty"`
 	KeptQuery
+}
+
+// A BackupPlan tells an admin what to expect of the JetStream that it is about to copy.
+type BackupPlan struct {
+	// Server is the ID of the NATS server of the node that answered.
+	Server string `json:"server"`
+	// Replicas is how many copies the site's streams have, and Streams are those that the node has one of.
+	Replicas int      `json:"replicas"`
+	Streams  []string `json:"streams"`
+}
+
+// BackupHoldTime is how long a BackupHold lasts unless it is asked for again.
+const BackupHoldTime = 20 * time.Second
+
+// A BackupHold keeps the streams of the durable interests fit to be copied. The broker chooses its ID, and a new one if it broke.
+type BackupHold struct {
+	ID      string `json:"id,omitempty"`
+	Release bool   `json:"release,omitempty"`
 }

@@ -14,21 +14,28 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
-	format       = 1
+	// Format 2 has attempts and tails.
+	format       = 2
 	manifestName = "manifest.json"
+	ledgerStream = "COPPICE_LEDGER"
 	chunkBytes   = 128 << 10
-	// answerTimeout bounds the wait for one answer or one chunk.
+	// answerTimeout bounds the wait for one answer.
 	answerTimeout = 2 * time.Minute
+	// A stream is tried this often, since elections and the ledger's compaction spoil a snapshot now and then.
+	mostAttempts = 6
 )
 
 // A Manifest says what a backup holds.
@@ -46,55 +53,73 @@ type Stream struct {
 	// Config and State are as JetStream gave them.
 	Config json.RawMessage `json:"config"`
 	State  json.RawMessage `json:"state"`
+	// Attempt is the number of spoilt snapshots that the file has before the whole one, and Tail says that a tail follows it.
+	Attempt int  `json:"attempt,omitempty"`
+	Tail    bool `json:"tail,omitempty"`
+	// last is the sequence at which the snapshot ends.
+	last uint64
 }
 
-func entryName(stream string) string { return "streams/" + stream }
+func (s Stream) entry() string {
+	if s.Attempt > 0 {
+		return fmt.Sprintf("attempts/%d/%s", s.Attempt, s.Name)
+	}
+	return "streams/" + s.Name
+}
 
-// Write backs up a running site.
+// A writer is one backup while it is made.
+type writer struct {
+	store   *stream.Store
+	archive *zip.Writer
+	created time.Time
+	hold    hold
+}
+
+// Write backs up every stream and bucket of a running site, or fails. plan is the broker's answer on wire.BackupSubject.
 //
-// Each stream is copied as it stands at one moment, but not all at the same one. So whatever refers to something else is
-// copied before it: records before the chunks that they list, and cursors before the inbox that they point into.
-func Write(ctx context.Context, nc *nats.Conn, out io.Writer) (Manifest, error) {
+// The streams are not all copied at the same moment. So whatever refers to something else is copied before it: records
+// before the chunks that they list, and cursors before the inbox that they point into.
+func Write(ctx context.Context, nc *nats.Conn, plan wire.BackupPlan, out io.Writer) (Manifest, error) {
 	manifest := Manifest{Format: format, Created: time.Now().UTC(), Streams: []Stream{}}
-	names, err := streamNames(ctx, nc)
+	if plan.Server != nc.ConnectedServerId() {
+		return manifest, fmt.Errorf("server %s is joined to the site, but its JetStream is not the site's; connect to the broker's own port to back it up", nc.ConnectedServerName())
+	}
+	js, err := jetstream.New(nc)
 	if err != nil {
 		return manifest, err
 	}
-	archive := zip.NewWriter(out)
-	for _, name := range names {
-		entry, err := archive.CreateHeader(&zip.FileHeader{Name: entryName(name), Modified: manifest.Created}) // compressed already
-		if err != nil {
-			return manifest, err
-		}
-		stream, err := snapshot(ctx, nc, name, entry)
+	w := &writer{store: &stream.Store{JS: js, Replicas: plan.Replicas}, archive: zip.NewWriter(out), created: manifest.Created, hold: hold{nc: nc}}
+	defer w.hold.release(ctx)
+	names, err := w.store.Names(ctx)
+	if err != nil {
+		return manifest, err
+	}
+	for _, name := range inOrder(append(names, plan.Streams...)) {
+		saved, wanted, err := w.copyStream(ctx, name)
 		if err != nil {
 			return manifest, fmt.Errorf("back up stream %s: %w", name, err)
 		}
-		manifest.Streams = append(manifest.Streams, stream)
+		if wanted {
+			manifest.Streams = append(manifest.Streams, saved)
+		}
 	}
-	entry, err := archive.CreateHeader(&zip.FileHeader{Name: manifestName, Modified: manifest.Created, Method: zip.Deflate})
+	entry, err := w.create(manifestName, zip.Deflate)
 	if err == nil {
 		err = json.NewEncoder(entry).Encode(manifest)
 	}
-	return manifest, errors.Join(err, archive.Close())
+	return manifest, errors.Join(err, w.archive.Close())
 }
 
-// streamNames lists the broker's streams on disk, in the order in which they are to be copied.
-func streamNames(ctx context.Context, nc *nats.Conn) ([]string, error) {
-	js, err := jetstream.New(nc)
+func (w *writer) create(name string, method uint16) (io.Writer, error) {
+	entry, err := w.archive.CreateHeader(&zip.FileHeader{Name: name, Modified: w.created, Method: method})
 	if err != nil {
-		return nil, err
+		return nil, writeError{err}
 	}
-	var names []string
-	lister := js.ListStreams(ctx)
-	for info := range lister.Info() {
-		if config := info.Config; config.Metadata[stream.FormatKey] != "" && config.Storage == jetstream.FileStorage {
-			names = append(names, config.Name)
-		}
-	}
-	if err := lister.Err(); err != nil {
-		return nil, fmt.Errorf("list the streams: %w", err)
-	}
+	return entry, nil
+}
+
+// inOrder returns each name once, in the order in which the streams are to be copied.
+func inOrder(names []string) []string {
 	rank := func(name string) int {
 		switch {
 		case strings.HasPrefix(name, "KV_"):
@@ -105,51 +130,109 @@ func streamNames(ctx context.Context, nc *nats.Conn) ([]string, error) {
 		return 1
 	}
 	slices.SortFunc(names, func(a, b string) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a, b)) })
-	return names, nil
+	return slices.Compact(names)
 }
 
-func snapshot(ctx context.Context, nc *nats.Conn, name string, out io.Writer) (Stream, error) {
-	stream := Stream{Name: name}
-	chunks, err := nc.SubscribeSync(nc.NewInbox())
-	if err != nil {
-		return stream, err
-	}
-	defer func() { _ = chunks.Unsubscribe() }() // fails only on a closed connection
-	request := fmt.Appendf(nil, `{"deliver_subject":%q,"chunk_size":%d}`, chunks.Subject, chunkBytes)
-	if err := ask(ctx, nc, "$JS.API.STREAM.SNAPSHOT."+name, request, &stream); err != nil {
-		return stream, err
-	}
-	if err := json.Unmarshal(stream.State, &struct {
-		Messages *uint64 `json:"messages"`
-		Bytes    *uint64 `json:"bytes"`
-	}{&stream.Messages, &stream.Bytes}); err != nil {
-		return stream, err
-	}
-	for reconnects := nc.Stats().Reconnects; ; {
-		waiting, cancel := context.WithTimeout(ctx, answerTimeout)
-		chunk, err := chunks.NextMsgWithContext(waiting)
-		cancel()
+// copyStream reports false for a stream of the user's that has been deleted since it was listed.
+func (w *writer) copyStream(ctx context.Context, name string) (saved Stream, found bool, err error) {
+	pauses := loop.Backoff{First: 250 * time.Millisecond, Last: 2 * time.Second}
+	for attempt := range mostAttempts {
+		var opened jetstream.Stream
+		opened, err = w.store.Open(ctx, name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) && !strings.Contains(name, "COPPICE_") {
+			return saved, false, nil
+		}
 		if err != nil {
-			return stream, err
+			return saved, false, fmt.Errorf("%w; a stream with one replica needs its node to be up", err)
 		}
-		if nc.Stats().Reconnects != reconnects {
-			return stream, errors.New("the connection broke")
+		saved = Stream{Name: name, Attempt: attempt}
+		if err = w.attempt(ctx, opened, &saved); err == nil {
+			return saved, true, w.follow(ctx, opened, saved)
 		}
-		if len(chunk.Data) == 0 {
-			if status := chunk.Header.Get("Status"); status != "" && status != "204" {
-				return stream, fmt.Errorf("JetStream gave up: %s", chunk.Header.Get("Description"))
-			}
-			return stream, nil
-		}
-		if _, err := out.Write(chunk.Data); err != nil {
-			return stream, err
-		}
-		if chunk.Reply != "" {
-			if err := chunk.Respond(nil); err != nil {
-				return stream, err
-			}
+		if errors.As(err, new(writeError)) || !pauses.Wait(ctx) {
+			break
 		}
 	}
+	return saved, false, err
+}
+
+func (w *writer) attempt(ctx context.Context, opened jetstream.Stream, saved *Stream) error {
+	config, nc := opened.CachedInfo().Config, w.store.JS.Conn()
+	own := config.Metadata[stream.FormatKey] != ""
+	entry, err := w.create(saved.entry(), zip.Store) // it is compressed already
+	if err != nil {
+		return err
+	}
+	if own && strings.HasPrefix(config.Name, wire.DurableStream("")) {
+		return w.hold.during(ctx, func() error {
+			_, err := snapshot(ctx, nc, saved, true, entry)
+			return err
+		})
+	}
+	consumers, err := w.needsConsumers(ctx, opened, own || strings.HasPrefix(config.Name, "KV_") || strings.HasPrefix(config.Name, "OBJ_"))
+	if err != nil {
+		return err
+	}
+	had, err := snapshot(ctx, nc, saved, consumers, entry)
+	replaces := config.Retention == jetstream.LimitsPolicy && (config.MaxMsgsPerSubject > 0 || config.AllowRollup) && config.Name != wire.DeadStream
+	switch {
+	case err != nil || saved.Messages >= had:
+	case replaces && len(config.Subjects) > 0:
+		saved.Tail = true
+	case replaces, config.Name == ledgerStream:
+		err = errors.New("it was rewritten while it was being copied")
+	}
+	return err
+}
+
+// follow writes a snapshot's tail, if it needs one.
+func (w *writer) follow(ctx context.Context, opened jetstream.Stream, saved Stream) error {
+	if !saved.Tail {
+		return nil
+	}
+	entry, err := w.create(tailName(saved.Name), zip.Deflate)
+	if err != nil {
+		return err
+	}
+	return writeTail(ctx, w.store, opened, saved.last, entry)
+}
+
+// needsConsumers reports whether a stream may have a durable consumer. In a cluster, a snapshot with consumers fails if any
+// is out of reach, and a node that is down takes its readers with it. watched says that those are to be expected.
+func (w *writer) needsConsumers(ctx context.Context, opened jetstream.Stream, watched bool) (bool, error) {
+	if w.store.Replicas <= 1 {
+		return true, nil
+	}
+	names, err := stream.Persist(ctx, w.store, func(ctx context.Context) (names []string, err error) {
+		lister := opened.ConsumerNames(ctx)
+		for name := range lister.Name() {
+			names = append(names, name)
+		}
+		return names, lister.Err()
+	})
+	var durable atomic.Bool
+	var asking errgroup.Group
+	asking.SetLimit(64)
+	for _, name := range names {
+		if strings.HasPrefix(name, stream.CursorPrefix) {
+			continue
+		}
+		asking.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			defer cancel()
+			var info jetstream.ConsumerInfo
+			err := ask(ctx, w.store.JS.Conn(), "$JS.API.CONSUMER.INFO."+opened.CachedInfo().Config.Name+"."+name, nil, &info)
+			if err == nil && (info.Config.Durable != "" || info.Config.InactiveThreshold == 0) {
+				durable.Store(true)
+			}
+			if err == nil || watched || errors.Is(err, jetstream.ErrConsumerNotFound) {
+				return nil
+			}
+			return fmt.Errorf("its consumer %s is out of reach: %w; start the node that has it, or remove it", name, err)
+		})
+	}
+	err = errors.Join(err, asking.Wait())
+	return durable.Load(), err
 }
 
 // ask makes a request of JetStream, and decodes any answer into reply unless that is nil.
@@ -160,7 +243,9 @@ func ask(ctx context.Context, nc *nats.Conn, subject string, request []byte, rep
 	if err != nil || len(answer.Data) == 0 {
 		return err
 	}
-	var failure wire.Failure
+	var failure struct {
+		Error *jetstream.APIError `json:"error"`
+	}
 	if err := json.Unmarshal(answer.Data, &failure); err != nil {
 		return fmt.Errorf("JetStream answered %.200q", answer.Data)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/internal/stream"
 )
@@ -81,17 +82,30 @@ func (a *Archive) readManifest() error {
 
 // Verify reads every stream against its checksum.
 func (a *Archive) Verify() error {
-	for _, stream := range a.Streams {
-		entry, err := a.files.Open(entryName(stream.Name))
-		if err == nil {
-			_, err = io.Copy(io.Discard, entry)
-			entry.Close()
+	for _, saved := range a.Streams {
+		err := a.read(saved.entry(), discard)
+		if err == nil && saved.Tail {
+			err = a.read(tailName(saved.Name), discard)
 		}
 		if err != nil {
-			return fmt.Errorf("the backup of stream %s is damaged: %w", stream.Name, err)
+			return fmt.Errorf("the backup of stream %s is damaged: %w", saved.Name, err)
 		}
 	}
 	return nil
+}
+
+func discard(in io.Reader) error {
+	_, err := io.Copy(io.Discard, in)
+	return err
+}
+
+func (a *Archive) read(name string, use func(io.Reader) error) error {
+	entry, err := a.files.Open(name)
+	if err != nil {
+		return err
+	}
+	defer entry.Close()
+	return use(entry)
 }
 
 // Stage checks a backup, and copies it into a data folder that holds no state.
@@ -137,38 +151,55 @@ func WriteWhole(path string, write func(io.Writer) error) error {
 	return os.Rename(file.Name(), path)
 }
 
-// Load makes one of the backup's streams, with so many replicas.
-func (a *Archive) Load(ctx context.Context, nc *nats.Conn, stream Stream, replicas int) error {
-	var config map[string]json.RawMessage
-	if err := json.Unmarshal(stream.Config, &config); err != nil {
+// Load makes one of the backup's streams.
+func (a *Archive) Load(ctx context.Context, store *stream.Store, saved Stream) error {
+	config, err := fit(saved.Config, store.Replicas)
+	if err != nil {
 		return err
 	}
-	config["num_replicas"] = fmt.Append(nil, replicas)
-	config["max_bytes"] = []byte("-1") // the old limit may not fit this disk, and the stream's part sets its own
-	request, err := json.Marshal(map[string]any{"config": config, "state": stream.State})
+	request, err := json.Marshal(map[string]any{"config": config, "state": saved.State})
 	if err != nil {
 		return err
 	}
 	var begun struct {
 		Subject string `json:"deliver_subject"`
 	}
-	if err := ask(ctx, nc, "$JS.API.STREAM.RESTORE."+stream.Name, request, &begun); err != nil {
+	nc := store.JS.Conn()
+	if err := ask(ctx, nc, "$JS.API.STREAM.RESTORE."+saved.Name, request, &begun); err != nil {
 		return err
 	}
-	entry, err := a.files.Open(entryName(stream.Name))
-	if err != nil {
+	err = a.read(saved.entry(), func(entry io.Reader) error {
+		for chunk := make([]byte, chunkBytes); ; {
+			n, err := io.ReadFull(entry, chunk)
+			if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+				return err
+			}
+			if err := sendChunk(ctx, nc, begun.Subject, chunk[:n]); err != nil || n == 0 { // an empty chunk ends it
+				return err
+			}
+		}
+	})
+	if err != nil || !saved.Tail {
 		return err
 	}
-	defer entry.Close()
-	for chunk := make([]byte, chunkBytes); ; {
-		n, err := io.ReadFull(entry, chunk)
-		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
-			return err
-		}
-		if err := sendChunk(ctx, nc, begun.Subject, chunk[:n]); err != nil || n == 0 { // an empty chunk ends it
-			return err
-		}
+	return a.read(tailName(saved.Name), func(tail io.Reader) error { return loadTail(ctx, store.JS, tail) })
+}
+
+// fit adapts a stream's config to a site whose streams have so many replicas. A user's stream keeps all that it can.
+func fit(saved json.RawMessage, replicas int) (config map[string]json.RawMessage, err error) {
+	var known jetstream.StreamConfig
+	if err := errors.Join(json.Unmarshal(saved, &config), json.Unmarshal(saved, &known)); err != nil {
+		return nil, err
 	}
+	if known.Metadata[stream.FormatKey] != "" {
+		config["max_bytes"] = []byte("-1") // the old limit may not fit this disk, and the stream's part sets its own
+		known.Replicas = replicas
+	}
+	config["num_replicas"] = fmt.Append(nil, min(known.Replicas, replicas))
+	if replicas == 1 {
+		delete(config, "placement")
+	}
+	return config, nil
 }
 
 // sendChunk waits for a restore's receiver. In a cluster, its answer to the request can overtake the news of its subscription.

@@ -75,6 +75,13 @@ groups:
         annotations:
           summary: Sorting into durable interests is behind the inbox
           description: Check the speed of the disk.
+      - alert: CoppiceDurableBacklogOld
+        expr: coppice_durable_oldest_age_seconds > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The durable interest {{ $labels.name }} has messages over 15 minutes old
+          description: Start or add workers. Once it is full, it loses what leaves the retained stream.
       - alert: CoppiceDurableInterestFull
         expr: increase(coppice_durable_dropped_total[5m]) > 0
         labels: {severity: critical}
@@ -85,8 +92,8 @@ groups:
         expr: increase(coppice_durable_dead_letters_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: Messages reached a delivery limit
-          description: coppice interest dead NAME lists them.
+          summary: Messages were terminated, or reached a delivery limit
+          description: coppice interest dead NAME lists them, and coppice interest redrive NAME gives them back.
   - name: coppice-nodes
     rules:
       - alert: CoppiceNoLeaseHolder

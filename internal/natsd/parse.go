@@ -37,6 +37,10 @@ func parse(cfg Config) (*server.Options, configTree, error) {
 	if errors.As(err, &findings) {
 		err = errors.Join(findings.Errors()...)
 	}
+	if err != nil && strings.Contains(err.Error(), "is int64, not string") {
+		return nil, nil, errors.New(`NATS configuration: a value that must be text reads as a number: put quotes round a time, ` +
+			`as in duplicate_window: "2m", and round a password of digits`)
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("NATS configuration: %s", Redact(strings.TrimSpace(err.Error())))
 	}

@@ -42,11 +42,11 @@ func TestLimitsThatWouldBreakTheBrokerAreRefusedByName(t *testing.T) {
 		"max_request_batch":  "jetstream { limits { max_request_batch: 1000 } }",
 		"batch.max_msgs":     "jetstream { limits { batch { max_msgs: 50 } } }",
 		"max_ack_pending":    "jetstream { limits { max_ack_pending: 1000 } }",
-		"duplicate_window":   "jetstream { limits { duplicate_window: 1m } }",
+		"duplicate_window":   `jetstream { limits { duplicate_window: "1m" } }`,
 		"max_buffered_msgs":  "jetstream { max_buffered_msgs: 20 }",
 		"max_streams":        account("max_streams: 3"),
 		"max_bytes_required": account("max_bytes_required: true"),
-		"":                   "jetstream { limits { max_request_batch: 5000, max_ack_pending: 10000, duplicate_window: 5m } }",
+		"":                   `jetstream { limits { max_request_batch: 5000, max_ack_pending: 10000, duplicate_window: "5m" } }`,
 	} {
 		err := Check(Config{Text: text, DataDir: t.TempDir(), Needs: Needs{Unacknowledged: 10_000, Duplicates: 2 * time.Minute}})
 		if key == "" && err != nil || key != "" && (err == nil || !strings.Contains(err.Error(), key) || !strings.Contains(err.Error(), "jetstream.")) {

@@ -141,14 +141,14 @@ func matchPatterns(n int, format string) matchLoad {
 }
 
 func matchLinear(context.Context) error {
-	const literal, folded = `note matches "Gate %d\\b"`, `note matches "(?i)gate +%d\\b"`
+	const literal, classes = `note matches "Gate %d\\b"`, `note matches "[GH]\\w+[%dx]\\b"`
 	for _, pair := range []struct {
 		what         string
 		small, large matchLoad
 	}{
 		{"20,000 items over 2,000", matchArray(2_000), matchArray(20_000)},
 		{"5,000 matches filters over 500, indexed by a literal", matchPatterns(500, literal), matchPatterns(5_000, literal)},
-		{"5,000 matches filters over 500, all of them run", matchPatterns(500, folded), matchPatterns(5_000, folded)},
+		{"5,000 matches filters over 500, all of them run", matchPatterns(500, classes), matchPatterns(5_000, classes)},
 	} {
 		var contenders []func() (float64, error)
 		var held []float64

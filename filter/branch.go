@@ -94,7 +94,7 @@ func (b *branch) add(p *posting, depth int, fields *fieldTable) {
 		if b.sieve == nil {
 			b.sieve = new(sieve)
 		}
-		b.sieve.add(p, depth)
+		b.sieve.add(p, depth, fields)
 	default:
 		b.link(p, depth, fields)
 	}
@@ -127,21 +127,21 @@ func (b *branch) put(p *probe, l link) {
 	}
 }
 
-func (b *branch) remove(p *posting, depth int) {
+func (b *branch) remove(p *posting, depth int, fields *fieldTable) {
 	b.clauses--
 	switch b.routes[0].op {
 	case probeRange:
 		b.boxes.Remove(p)
 	case probeOther:
-		b.sieve.remove(p, depth)
+		b.sieve.remove(p, depth, fields)
 	default:
-		b.unlink(p, depth)
+		b.unlink(p, depth, fields)
 	}
 }
 
-func (b *branch) unlink(posting *posting, depth int) {
+func (b *branch) unlink(posting *posting, depth int, fields *fieldTable) {
 	p := &posting.Value.probes[depth]
-	if l := b.find(p.bits, p.text); l.cell != nil && !l.cell.remove(posting, depth+1) {
+	if l := b.find(p.bits, p.text); l.cell != nil && !l.cell.remove(posting, depth+1, fields) {
 		return
 	}
 	b.recount(p, -1)

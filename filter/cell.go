@@ -65,14 +65,14 @@ func (c *cell) add(p *posting, depth int, fields *fieldTable) {
 }
 
 // remove undoes add, dropping whatever is left empty.
-func (c *cell) remove(p *posting, depth int) (empty bool) {
+func (c *cell) remove(p *posting, depth int, fields *fieldTable) (empty bool) {
 	if left := p.Value.probes[depth:]; c.fork == nil || len(left) == 0 {
 		last := c.postings[len(c.postings)-1]
 		c.postings[p.Value.at], last.Value.at = last, p.Value.at
 		c.postings = dropLast(c.postings)
 	} else {
 		b := c.fork.find(axesOf(left))
-		if b.remove(p, depth); b.clauses == 0 {
+		if b.remove(p, depth, fields); b.clauses == 0 {
 			c.fork.drop(b)
 		}
 	}

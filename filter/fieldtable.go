@@ -19,6 +19,10 @@ type fieldTable struct {
 	derived      []*derivation // by the complement of the slot; nil where free
 	freeDerived  []int32
 	derivedSlots shrinkingMap[string, int32] // by key
+
+	// barred has the sorted lists of values that probes bar. Kept here, they make no other probe larger.
+	barred     shrinkingMap[uint64, []Value]
+	lastBarred uint64
 }
 
 // place is a node of the trie. It lives while it, or one beneath it, is in use.
@@ -103,6 +107,26 @@ func (t *fieldTable) release(slot int32) {
 	}
 	if len(t.free) > 0 && len(t.places)-len(t.free) == len(t.roots) {
 		t.places, t.free = slices.Clone(t.roots[:]), nil
+	}
+}
+
+// bar returns a new name for a list of barred values.
+func (t *fieldTable) bar(values []Value) uint64 {
+	t.lastBarred++
+	t.barred.put(t.lastBarred, values)
+	return t.lastBarred
+}
+
+// retainProbe makes a planner's probe last until releaseProbe.
+func (t *fieldTable) retainProbe(p *probe) {
+	if t.retain(p.slot); p.op == probeOther {
+		p.bits = t.bar(t.barred.get(p.bits))
+	}
+}
+
+func (t *fieldTable) releaseProbe(p probe) {
+	if t.release(p.slot); p.op == probeOther {
+		t.barred.delete(p.bits)
 	}
 }
 

@@ -91,8 +91,8 @@ func (ix *Index[T]) join(root *node) *member[T] {
 		ix.addCheck(e, key, plan.leftover)
 	}
 	for i, probes := range plan.clauses {
-		for _, p := range probes {
-			ix.fields.retain(p.slot)
+		for j := range probes {
+			ix.fields.retainProbe(&probes[j])
 		}
 		e.postings[i].Value = clause{entry: e, probes: probes}
 		ix.root.add(&e.postings[i], 0, ix.fields)
@@ -135,9 +135,9 @@ func (ix *Index[T]) Remove(h Handle) {
 
 func (ix *Index[T]) drop(e *entry) {
 	for i := range e.postings {
-		ix.root.remove(&e.postings[i], 0)
+		ix.root.remove(&e.postings[i], 0, ix.fields)
 		for _, p := range e.postings[i].Value.probes {
-			ix.fields.release(p.slot)
+			ix.fields.releaseProbe(p)
 		}
 	}
 	if c := e.check; c != nil {

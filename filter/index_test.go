@@ -69,7 +69,7 @@ func TestEveryLookupFindsItsFilterAndLeavesNothingBehind(t *testing.T) {
 				t.Fatalf("%s on %s: got %v after its removal", shape[0], m.Payload, got)
 			}
 		}
-		if ix.root.fork != nil || ix.root.postings != nil || len(ix.fields.places) != int(origins) || len(ix.fields.events)+len(ix.fields.derived)+ix.shared.len()+ix.Len() > 0 {
+		if ix.root.fork != nil || ix.root.postings != nil || len(ix.fields.places) != int(origins) || len(ix.fields.events)+len(ix.fields.derived)+ix.fields.barred.len()+ix.shared.len()+ix.Len() > 0 {
 			t.Errorf("%s: the index is not empty: %+v %+v", shape[0], ix, ix.fields)
 		}
 	}

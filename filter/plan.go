@@ -24,10 +24,11 @@ type plan struct {
 // mostProbes bounds a clause. By then hardly a message is left to turn away.
 const mostProbes = 8
 
-// planner holds the slots of the fields that it has considered, until done.
+// planner holds the slots and the barred values that it has considered, until done.
 type planner struct {
 	fields *fieldTable
 	slots  []int32
+	barred []uint64
 	// arrays are those whose items are in scope, from the outermost.
 	arrays []*node
 }
@@ -35,6 +36,9 @@ type planner struct {
 func (p *planner) done() {
 	for _, slot := range p.slots {
 		p.fields.release(slot)
+	}
+	for _, name := range p.barred {
+		p.fields.barred.delete(name)
 	}
 }
 
@@ -104,7 +108,7 @@ func (p *planner) and(t Term) plan {
 		useless := f.weak && len(out.clauses) > 0 && len(out.clauses[0]) > 0
 		if !useless && tries > 0 && (!f.late || !slices.ContainsFunc(out.clauses, endsInRange)) {
 			tries--
-			if clauses, ok := multiply(out.clauses, f.clauses, 4*out.size+16); ok {
+			if clauses, ok := p.multiply(out.clauses, f.clauses, 4*out.size+16); ok {
 				out.late = out.late || f.late
 				out.clauses, out.leftover, out.weak = clauses, append(out.leftover, f.leftover...), out.weak && f.weak
 				continue
@@ -119,7 +123,7 @@ func endsInRange(c []probe) bool { return len(c) > 0 && c[len(c)-1].op == probeR
 
 // multiply joins each of as with each of bs, unless a clause could not be filed, or the clauses and the values that they
 // bar would come to more than most.
-func multiply(as, bs [][]probe, most int) ([][]probe, bool) {
+func (p *planner) multiply(as, bs [][]probe, most int) ([][]probe, bool) {
 	if most -= len(as) * len(bs); most < 0 {
 		return nil, false
 	}
@@ -130,11 +134,11 @@ func multiply(as, bs [][]probe, most int) ([][]probe, bool) {
 			// One order for all clauses lets those with common probes share a path.
 			slices.SortStableFunc(c, compareProbes)
 			last := 0 // the probes that go together at the end
-			for _, p := range c {
-				if p.barred != nil {
-					most -= len(*p.barred)
+			for _, probe := range c {
+				if probe.op == probeOther {
+					most -= len(p.fields.barred.get(probe.bits))
 				}
-				last += pick(p.op.isLast(), 1, 0)
+				last += pick(probe.op.isLast(), 1, 0)
 			}
 			if n := len(c); n > mostProbes || most < 0 || last > boxes.MaxAxes || slices.ContainsFunc(c[n-last:], func(p probe) bool { return p.op != c[n-1].op }) {
 				return nil, false

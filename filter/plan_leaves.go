@@ -38,7 +38,8 @@ func (p *planner) in(t Term) plan {
 	size := len(t.Ranges)
 	out := plan{size: size, weak: t.Ranges[0].Low.kind == Missing && t.Ranges[size-1].High.kind == Missing, late: t.source.hasParameter()}
 	if barred := barredBy(t.Ranges); out.weak && barred != nil && len(p.arrays) == 0 {
-		other := probe{route: route{slot: p.slot(t.source), op: probeOther, kind: t.Kind}, barred: &barred}
+		other := probe{route: route{slot: p.slot(t.source), op: probeOther, kind: t.Kind}, bits: p.fields.bar(barred)}
+		p.barred = append(p.barred, other.bits)
 		return plan{clauses: [][]probe{{other}}, late: true, size: size}
 	}
 	if out.weak && size > 2 {
@@ -144,7 +145,7 @@ func (p *planner) within(t Term, choices []choice, suffices bool) plan {
 			}
 			clauses = append(clauses, probes)
 		}
-		if clauses, ok := multiply(out.clauses, clauses, mostNeedles); ok {
+		if clauses, ok := p.multiply(out.clauses, clauses, mostNeedles); ok {
 			out.clauses = clauses
 		}
 	}

@@ -9,10 +9,9 @@ import (
 // probe is a test of one slot that the index can answer by a lookup.
 type probe struct {
 	route
-	bits   uint64   // the number or boolean sought, or a range's low end
-	high   float64  // a range's high end
-	text   string   // the string or prefix sought
-	barred *[]Value // sorted
+	bits uint64  // the number or boolean sought, a range's low end, or the name of a list of barred values
+	high float64 // a range's high end
+	text string  // the string or prefix sought
 }
 
 // route is what the probes that share a lookup have in common.
@@ -118,7 +117,7 @@ func (r *reader) passes(p *probe, v *Value) (ok bool) {
 		return fits && x >= p.low() && x <= p.high
 	case probeOther:
 		w, fits := v.As(p.kind)
-		_, barred := slices.BinarySearchFunc(*p.barred, w, Value.Compare)
+		_, barred := slices.BinarySearchFunc(r.fields.barred.get(p.bits), w, Value.Compare)
 		return fits && !barred
 	default:
 		return v.kind != Missing

@@ -52,7 +52,7 @@ func (s *bitSet) remove(bit int) {
 func (s *sieve) len() int { return len(s.postings) - len(s.free) }
 
 // add files a posting whose probes from depth on bar values.
-func (s *sieve) add(p *posting, depth int) {
+func (s *sieve) add(p *posting, depth int, fields *fieldTable) {
 	bit := len(s.postings)
 	if n := len(s.free); n > 0 {
 		bit, s.free = s.free[n-1], s.free[:n-1]
@@ -62,7 +62,7 @@ func (s *sieve) add(p *posting, depth int) {
 	s.postings[bit], p.Value.at = p, bit
 	s.held[bit/64] |= 1 << (bit % 64)
 	for axis, probe := range p.Value.probes[depth:] {
-		for _, v := range *probe.barred {
+		for _, v := range fields.barred.get(probe.bits) {
 			set := s.barred[axis].get(v)
 			if set == nil {
 				set = new(bitSet)
@@ -73,12 +73,12 @@ func (s *sieve) add(p *posting, depth int) {
 	}
 }
 
-func (s *sieve) remove(p *posting, depth int) {
+func (s *sieve) remove(p *posting, depth int, fields *fieldTable) {
 	bit := p.Value.at
 	s.postings[bit], s.free = nil, append(s.free, bit)
 	s.held[bit/64] &^= 1 << (bit % 64)
 	for axis, probe := range p.Value.probes[depth:] {
-		for _, v := range *probe.barred {
+		for _, v := range fields.barred.get(probe.bits) {
 			set := s.barred[axis].get(v)
 			if set.remove(bit); set.len == 0 {
 				s.barred[axis].delete(v)
@@ -90,7 +90,7 @@ func (s *sieve) remove(p *posting, depth int) {
 		*s = sieve{}
 		for _, p := range left {
 			if p != nil {
-				s.add(p, depth)
+				s.add(p, depth, fields)
 			}
 		}
 	}

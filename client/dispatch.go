@@ -49,7 +49,8 @@ func newReceiver() receiver {
 // channel's message crosses the connection once for each subject, however many interests it serves.
 type route struct {
 	sub      *nats.Subscription
-	private  bool
+	// private is the subscription whose private subject this is, if it is no cover.
+	private  *Subscription
 	sessions []*session
 	// takers repeat what the sessions' migrations accept through a cover's subject, so that a delivery reads none of them.
 	takers []taker
@@ -125,13 +126,15 @@ func (c *Client) sift(batch []*nats.Msg, out []delivery) []delivery {
 			c.mark.reach()
 			c.mark = nil
 		case r == nil: // its sessions have moved on
-		case r.private && r.sessions[0].subscription.gap != nil:
+		case r.private != nil && r.private.gap != nil:
 			s := r.sessions[0]
 			s.early = append(s.early, msg)
 			if len(s.early) >= earlyMessages {
 				out = c.resume(s, out)
 			}
-		case r.private:
+		case r.private != nil && msg.Header == nil: // so no notice, and its session need not be read
+			out = c.admit(r.private, msg, out)
+		case r.private != nil:
 			out = c.siftPrivate(r.sessions[0], msg, out)
 		default:
 			sorter := msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:]

@@ -108,7 +108,7 @@ func (c *Client) attach(s *Subscription, declared wire.Declared, start wire.Star
 	}
 	s.session, s.declared = &session{subscription: s, id: declared.ID, private: private}, declared
 	s.settle(declared, start)
-	c.routes[private] = &route{sub: private, sessions: []*session{s.session}, private: true}
+	c.routes[private] = &route{sub: private, sessions: []*session{s.session}, private: s}
 	return s.session, nil
 }
 

@@ -59,6 +59,11 @@ func startLiveReader(ctx context.Context, svc *service) (*liveReader, error) {
 
 // awaitSorted waits a while for live subscribers to have all that is stored.
 func (f *liveReader) awaitSorted(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if _, err := f.service.End(ctx); err != nil { // in a cluster, that commits what was on its way
+		return err
+	}
 	return f.sorted.catchUp(ctx, f.service, 3*time.Second, f.subjects...)
 }
 

@@ -234,7 +234,7 @@ func printRetention(env *environment, status operator.RetentionStatus) error {
 		t := env.newTable()
 		t.row("retained", in.Messages, wire.Size(in.Bytes)) //nolint:gosec // bytes on a disk
 		t.row("rejected", in.Rejected, "kept for 'coppice rejected'")
-		t.row("outran", in.Outran, "found JetStream's queue full")
+		t.row("outran", in.Outran, "had no reply subject, and were refused or not confirmed")
 		t.row("refused", in.Refused, "found the disk full")
 		t.row("expired", in.Expired, "left the stream unsorted")
 		if err := t.flush(); err != nil {

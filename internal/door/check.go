@@ -22,6 +22,7 @@ type entry struct {
 	lines, payload, reply []byte
 	// expects says that it is to be stored only on a condition, which would hold for a whole batch.
 	expects bool
+	id      idKey
 	receipt
 
 	// place is where it lies in its batch, or where the message does of which it is a duplicate. sequence is set instead if

@@ -2,7 +2,6 @@ package door
 
 import (
 	"hash/maphash"
-	"sync"
 	"time"
 )
 
@@ -12,12 +11,11 @@ const keptIDs = 100_000
 // An idKey stands for a Nats-Msg-Id of any length. The zero one is none.
 type idKey [2]uint64
 
-// recentIDs are some of those that the stream holds. Forgetting one costs only time, since JetStream knows them all.
+// recentIDs are some of those that the stream has had in batches. Forgetting one costs only time, since JetStream knows them all.
 type recentIDs struct {
 	window time.Duration
 	seeds  [2]maphash.Seed
 
-	mu           sync.Mutex
 	newer, older map[idKey]storedID
 	turned       time.Time
 }
@@ -40,8 +38,6 @@ func (r *recentIDs) key(id []byte) idKey {
 }
 
 func (r *recentIDs) add(id idKey, sequence uint64, sent time.Time) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	if len(r.newer) >= keptIDs || sent.Sub(r.turned) > r.window {
 		r.older, r.newer, r.turned = r.newer, map[idKey]storedID{}, sent
 	}
@@ -50,8 +46,6 @@ func (r *recentIDs) add(id idKey, sequence uint64, sent time.Time) {
 
 // find returns the sequence of the message that has an ID, if that is sure to make another a duplicate.
 func (r *recentIDs) find(id idKey, now time.Time) (uint64, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	stored, found := r.newer[id]
 	if !found {
 		stored, found = r.older[id]

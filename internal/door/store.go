@@ -3,7 +3,6 @@ package door
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -78,7 +77,7 @@ func (d *Door) Retain(ctx context.Context, owner *loop.Group, retention Retentio
 		Retention: retention, door: d, inbox: wire.OnNode(wire.Inbox, d.config.Server.Name()),
 		checker: sorter.NewMatcher(retention.Limits, func(struct{}) sorter.Remedy { return sorter.Suspend }),
 	}
-	if s.pipe, err = openPipe(d.config.Server, d.config.Log, s.settle); err != nil {
+	if s.pipe, err = openPipe(d.config.Server, s.inbox, d.config.Log, s.settle); err != nil {
 		return err
 	}
 	owner.OnStop(s.pipe.close)
@@ -168,18 +167,13 @@ func (s *store) unstored(r receipt, reason string) {
 	}
 }
 
-// settle takes JetStream's answer to a message that went by itself. It is nil if none came in time.
+// settle takes JetStream's answer to a flight. It is nil if none came in time.
 func (s *store) settle(r receipt, answer []byte) {
 	switch {
 	case answer == nil:
 		s.unstored(r, "JetStream did not confirm that it had stored some messages, as happens at an election")
 	case bytes.HasPrefix(answer, []byte(`{"error"`)):
 		s.unstored(r, "JetStream refused messages: "+wire.HeaderValue(string(answer)))
-	case r.id != (idKey{}) && !bytes.Contains(answer, []byte(`"duplicate":true`)):
-		var ack jetstream.PubAck
-		if json.Unmarshal(answer, &ack) == nil {
-			s.ids.add(r.id, ack.Sequence, r.sent)
-		}
 	}
 }
 
@@ -222,7 +216,7 @@ func (s *store) commit(entries []entry) int {
 	if n < leastBatch || !s.commitTogether(entries[:n]) {
 		n = max(n, 1)
 		s.pipe.send(entries[:n])
-		s.pipe.awaitSent(context.Background())
+		s.pipe.awaitFlights(context.Background()) // so that more gathers meanwhile
 	}
 	return n
 }
@@ -230,6 +224,7 @@ func (s *store) commit(entries []entry) int {
 // commitTogether stores entries as one batch. It reports false if JetStream refuses that, as it does for a single ID that it
 // has had before. So the IDs that are known to be repeats are left out, and answered as JetStream would.
 func (s *store) commitTogether(entries []entry) bool {
+	s.pipe.awaitSent(context.Background()) // the batch must not overtake
 	began, places := time.Now(), map[idKey]int{}
 	for i := range entries {
 		e := &entries[i]

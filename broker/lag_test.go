@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
@@ -71,4 +72,34 @@ func TestOnlyTheSiteWithCostlyFeedsLags(t *testing.T) {
 	if lagging := s[1].node.Sorters[wire.Events].Counts().Lagging; lagging != 1 {
 		t.Errorf("%d owners lag", lagging)
 	}
+}
+
+func TestAnOwnerThatTakesMinutesHoldsUpNobodyAnywhere(t *testing.T) {
+	t.Parallel()
+	sitesEitherOrigin(t, func(t *testing.T, a, b testSite) {
+		a.sub(endless)
+		subs := []*client.Subscription{subscribe(t, connectClient(t, a.Broker), "n >= 0"), b.sub("true")}
+		durable := durableAdd(t, b.c, client.Durable{Name: "all", Filter: "true"})
+		// These share the feeds of the two above, so only b tries them.
+		subscribe(t, connectClient(t, b.Broker), endless)
+		b.sub(endless+" && n >= 0", client.Since(time.Hour))
+		durableAdd(t, b.c, client.Durable{Name: "endless", Filter: endless})
+		payloads := alertPayloads(0, 4, 1_000_000)
+		a.pub(payloads...)
+		for _, sub := range subs {
+			expect(t, sub, payloads...)
+		}
+		durableExpect(t, b.c, durable, payloads...)
+	})
+}
+
+func TestDurableInterestsThatOverspendLoseNothing(t *testing.T) {
+	t.Parallel()
+	c := connectClient(t, startBroker(t, retaining(t)))
+	durableAdd(t, c, client.Durable{Name: "endless", Filter: endless})
+	payloads := alertPayloads(0, 4, 500_000)
+	publish(t, c, payloads...)
+	durableExpect(t, c, durableAdd(t, c, client.Durable{Name: "past", Filter: "n >= 0", Since: client.Duration(time.Hour)}), payloads...)
+	testkit.Must(t, c.RemoveDurable(testkit.Context(t), client.DurableName{Name: "endless"}))
+	durableExpect(t, c, durableAdd(t, c, client.Durable{Name: "alerts", Filter: alerts, Since: client.Duration(time.Hour)}), payloads...)
 }

@@ -190,6 +190,10 @@ func (c *Client) siftPrivate(s *session, msg *nats.Msg, out []delivery) []delive
 		out = append(out, delivery{to: to, event: event{gap: &Gap{Reason: notice.Reason, Lost: notice.Lost}}})
 	case wire.NoticePace:
 		out = append(out, delivery{to: to, event: event{pace: msg.Reply}})
+	case wire.NoticeWarning:
+		if !slices.Contains(to.declared.Warnings, notice.Reason) {
+			to.declared.Warnings = append(slices.Clip(to.declared.Warnings), notice.Reason)
+		}
 	case wire.NoticeAgreed:
 		to.declared.Agreed, to.linked = notice.Agreed, to.linked || len(notice.Agreed) > 0
 	case wire.NoticeJoining:

@@ -150,7 +150,8 @@ func (s *Subscription) open(e event) (Message, bool) {
 // Pending returns how many messages and gaps wait for Next.
 func (s *Subscription) Pending() int { return s.backlog.len() }
 
-// Warnings returns the broker's doubts about the filter, such as a field that it has never seen.
+// Warnings returns the broker's doubts about the filter, such as a field that it has never seen. One more is added if
+// a message lacks a field of the key by which it is thinned.
 func (s *Subscription) Warnings() []string {
 	s.client.mu.Lock()
 	defer s.client.mu.Unlock()

@@ -2,6 +2,7 @@ package durable
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -69,7 +70,7 @@ func (k *keeper) advance(m *member, to uint64) {
 		return
 	}
 	delete(m.stream.Behind, m.Name)
-	m.stall = nil
+	m.stall, m.overspent = nil, false
 	k.snapshot.matcher.Remove(m.pattern)
 	m.pattern = k.snapshot.matcher.Add(m.interest.Filter, m)
 }
@@ -94,6 +95,8 @@ func (k *keeper) stall(m *member, sequence uint64, onDisk bool) {
 // catchUp gives turns to the interests that are behind, until ctx ends.
 func (k *keeper) catchUp(ctx context.Context) {
 	expiry, warnings := rate.Sometimes{Interval: time.Second}, rate.Sometimes{Interval: 30 * time.Second}
+	var apart sync.WaitGroup
+	defer apart.Wait()
 	for ctx.Err() == nil {
 		var next *turn
 		pause := mostPoll
@@ -107,7 +110,10 @@ func (k *keeper) catchUp(ctx context.Context) {
 		if pause <= mostPoll {
 			expiry.Do(func() { k.findExpired(ctx) })
 		}
-		if err == nil && next != nil {
+		if next != nil && next.overspent {
+			pause = 0
+			apart.Go(func() { next.takeApart(ctx) })
+		} else if err == nil && next != nil {
 			pause, err = 0, next.take(ctx)
 		}
 		if err != nil && ctx.Err() == nil {

@@ -157,7 +157,11 @@ func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
 		k.install(costly.stream, costly.record, costly.interest)
 		k.fallBehind(costly, s.sequence)
 	}
-	p.costly = nil
+	for _, m := range p.overspent {
+		m.overspent = true
+		k.fallBehind(m, s.sequence)
+	}
+	p.costly, p.overspent = nil, nil
 	if len(matched) > 1 {
 		slices.SortFunc(matched, func(a, b *member) int { return cmp.Compare(a.Name, b.Name) })
 	}

@@ -276,13 +276,16 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 		if err != nil {
 			return err
 		}
-		r.sieve.use(in.Filter, r.service.node.Limits)
+		r.sieve.use(ctx, in.Filter, r.service.node.Limits)
 		var matched []filter.Message
 		costly := false
 		for ; len(messages) > 0 && r.unpaced < paceBytes && !costly; messages = messages[1:] {
 			m, ok := r.service.Decode(messages[0].Subject, messages[0].Header, messages[0].Data)
 			if ok {
 				ok, costly = r.sieve.test(m)
+			}
+			if ctx.Err() != nil { // the match may have been cut short
+				return ctx.Err()
 			}
 			if ok {
 				m.Header = sorter.AppendNumbered(nil, m.Header, messages[0].sequence)
@@ -328,7 +331,7 @@ type sieve struct {
 }
 
 // use starts a run of messages.
-func (s *sieve) use(f *filter.Filter, limits filter.Limits) {
+func (s *sieve) use(ctx context.Context, f *filter.Filter, limits filter.Limits) {
 	if s.filter == f && !s.costly {
 		return
 	}
@@ -337,6 +340,7 @@ func (s *sieve) use(f *filter.Filter, limits filter.Limits) {
 		return sorter.Suspend
 	})}
 	s.matcher.Add(f, struct{}{})
+	s.matcher.Yield(func() bool { return ctx.Err() == nil }) // which ends with the replay
 }
 
 func (s *sieve) test(m filter.Message) (matches, costly bool) {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/sorter"
@@ -25,6 +26,8 @@ type snapshot struct {
 	members   int
 	// costly are the interests that the last message showed to be too costly.
 	costly []*member
+	// overspent are those whose owners it took beyond their share.
+	overspent []*member
 	// lines is room for the header lines of one copy.
 	lines []byte
 }
@@ -33,7 +36,9 @@ type snapshot struct {
 type openStream struct {
 	*userStream
 	members map[string]*member
-	copies  []pendingCopy
+	// turnApart says that its overspent interests are having a turn.
+	turnApart atomic.Bool
+	copies    []pendingCopy
 	// saved is the cursor's sequence as it is stored, and noted says that its losses have changed since.
 	saved   uint64
 	savedAt time.Time
@@ -50,7 +55,9 @@ type member struct {
 	subject  string
 	interest *interest.Interest
 	pattern  *sorter.Pattern[*member]
-	usage    usage
+	// overspent says that it is behind for what it costs to match.
+	overspent bool
+	usage     usage
 	// stall is set while it is behind for want of room, and servedAt is when it last had a turn.
 	stall    *stall
 	servedAt time.Time
@@ -88,6 +95,7 @@ func (k *keeper) load(ctx context.Context) error {
 		p.costly = append(p.costly, m)
 		return sorter.Suspend
 	})
+	p.matcher.Share(payerOf, func(m *member) { p.overspent = append(p.overspent, m) })
 	p.discarded, p.discard = context.WithCancel(context.Background())
 	k.snapshot = p
 	present := map[string]bool{}

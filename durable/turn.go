@@ -2,6 +2,7 @@ package durable
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/stream"
 )
 
 const (
@@ -27,6 +29,8 @@ type turn struct {
 	// after is how far the turn has sorted.
 	after   uint64
 	runners []*runner
+	// overspent says which of the user's interests it is for.
+	overspent bool
 }
 
 // A runner is an interest as it stood when a turn began.
@@ -41,6 +45,8 @@ type runner struct {
 	after, until uint64
 	// costly says that the message which follows until is too much for its filter.
 	costly bool
+	// overspent says that the message is more than its owner's share pays for.
+	overspent bool
 }
 
 func (r *runner) awaits(s stored) bool {
@@ -50,7 +56,9 @@ func (r *runner) awaits(s stored) bool {
 // nextTurn is for the interest that has waited longest for one, and those of its owner's that lie ahead of it. It is nil
 // if none can go on.
 func (k *keeper) nextTurn(p *snapshot) *turn {
-	ready := func(m *member) bool { return m.stall == nil && m.interest.Suspended == "" }
+	ready := func(m *member) bool {
+		return m.stall == nil && m.interest.Suspended == "" && (!m.overspent || !m.stream.turnApart.Load())
+	}
 	var first *member
 	for _, r := range p.streams {
 		for name, after := range r.Behind {
@@ -67,15 +75,18 @@ func (k *keeper) nextTurn(p *snapshot) *turn {
 		return nil
 	}
 	first.servedAt = time.Now()
-	t := &turn{keeper: k, snapshot: p, stream: first.stream, after: first.stream.Behind[first.Name]}
+	t := &turn{keeper: k, snapshot: p, stream: first.stream, after: first.stream.Behind[first.Name], overspent: first.overspent}
 	for name, after := range t.stream.Behind {
-		if m := t.stream.members[name]; ready(m) && after >= t.after {
+		if m := t.stream.members[name]; ready(m) && m.overspent == t.overspent && after >= t.after {
 			r := &runner{member: m, interest: m.interest, after: after, until: math.MaxUint64}
 			if i := slices.IndexFunc(m.Earlier, func(e earlierFilter) bool { return e.Through > after }); i >= 0 {
 				r.earlier, r.until = m.Earlier[i].Filter, m.Earlier[i].Through
 			}
 			t.runners = append(t.runners, r)
 		}
+	}
+	if t.overspent {
+		t.stream.turnApart.Store(true)
 	}
 	return t
 }
@@ -88,6 +99,13 @@ func (t *turn) take(ctx context.Context) error {
 		costly = append(costly, r)
 		return sorter.Suspend
 	})
+	var overspent []*runner
+	if t.overspent {
+		matcher.Yield(t.whileWanted(ctx))
+	} else {
+		matcher.Share(func(r *runner) string { return r.interest.Owner }, func(r *runner) { overspent = append(overspent, r) })
+	}
+	stopped := false
 	for _, r := range t.runners {
 		in, err := r.interest, error(nil)
 		if r.earlier != "" {
@@ -102,13 +120,17 @@ func (t *turn) take(ctx context.Context) error {
 		}
 	}
 	match := func(s stored, m filter.Message) []*runner {
-		matched, _ := matcher.Match(m) // the live sorter rejects what cannot be read
+		matched, err := matcher.MatchAt(m, time.Unix(0, stream.DeliveryOf(s.Msg).Stored)) // the door rejects what cannot be read
+		stopped = stopped || errors.Is(err, filter.ErrStopped)
+		for _, r := range overspent {
+			r.until, r.overspent = min(r.until, max(r.after, s.sequence-1)), true
+		}
 		for _, r := range costly {
 			if s.sequence <= r.until {
 				r.until, r.costly = max(r.after, s.sequence-1), r.awaits(s)
 			}
 		}
-		costly = nil
+		costly, overspent = nil, nil
 		return matched
 	}
 
@@ -126,6 +148,9 @@ func (t *turn) take(ctx context.Context) error {
 		}
 		from, gone := t.after, b.messages[0].sequence-1
 		copies := t.sort(b.messages, match, time.Now().Add(turnTime))
+		if stopped {
+			return nil
+		}
 		if err := t.keeper.with(ctx, func(ctx context.Context, p *snapshot) error { return t.store(ctx, p, copies, from, gone) }); err != nil {
 			return err
 		}
@@ -176,6 +201,7 @@ func (t *turn) store(ctx context.Context, p *snapshot, copies []pendingCopy, fro
 	limit := map[*member]uint64{}
 	for _, r := range t.runners {
 		m := r.member
+		m.overspent = m.overspent || r.overspent && m.isBehind()
 		if after, behind := s.Behind[m.Name]; !behind || after != r.after || s.members[m.Name] != m || m.interest != r.interest {
 			r.until = 0
 		} else if after < gone {

@@ -82,12 +82,22 @@ func (s *subCommand) run(ctx context.Context, filter string, options []client.Op
 	if err != nil {
 		return interestRefusal(err)
 	}
-	for _, warning := range sub.Warnings() {
-		s.env.notef("warning: %s", warning)
+	warned := map[string]bool{}
+	warn := func() {
+		for _, warning := range sub.Warnings() {
+			if !warned[warning] {
+				warned[warning] = true
+				s.env.notef("warning: %s", warning)
+			}
+		}
 	}
+	warn()
 	defer s.followTerms(ctx, sub)()
 	s.env.notef("subscribed")
-	return s.printAll(ctx, sub.Next, s.out.Flush)
+	return s.printAll(ctx, sub.Next, func() error {
+		defer warn() // a message may have shown that --per names no field of it
+		return s.out.Flush()
+	})
 }
 
 // errIdle ends the wait that --idle limits.

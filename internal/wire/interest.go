@@ -90,6 +90,8 @@ const (
 	NoticeEnded = "ended"
 	// NoticeAgreed says that the terms with other sites have changed.
 	NoticeAgreed = "agreed"
+	// NoticeWarning is a sign that the interest may not mean what its author thinks.
+	NoticeWarning = "warning"
 	// NoticePace has a reply subject, which the client answers once the program has read everything before it.
 	NoticePace = "pace"
 	// NoticeCaughtUp says that a replay has delivered all that matches up to the notice's Sequence, and the rest is live.

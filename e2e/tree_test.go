@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -78,4 +79,30 @@ func TestDemoShowsTheTreeGrowing(t *testing.T) {
 		t.Errorf("the demo exits with %d", status)
 	}
 	demo.says(" 0 missed, repeated or misdirected")
+}
+
+func TestADeviceSubscribesToNamedAndNestedChannels(t *testing.T) {
+	t.Parallel()
+	address := testkit.Address(t)
+	n := serve(t, "--config", configFile(t, appLogin, "mqtt { listen: "+address+" }"))
+	coppice := func(args ...string) string {
+		return succeed(t, append(args, "-s", n.url, "--user", "app", "--password", "hush-hush")...)
+	}
+	treeSays(t, coppice("tree", "name", "quakes.strong", "properties.mag >= 4.5", "--description", "felt widely"), "coppice.named.quakes.strong")
+	d := connectDevice(t, address, "siren")
+	named, nested := d.listen("coppice/named/quakes/#", 1), d.listen("coppice/ch/properties/net=ak/#", 0)
+	quakes := []string{`{"properties":{"mag":1,"net":"ci"}}`, `{"properties":{"mag":5,"net":"ak"}}`}
+	for _, quake := range quakes {
+		coppice("pub", quake)
+	}
+	for _, received := range []func() []string{named, nested} {
+		if testkit.Eventually(t, "the earthquake", func() bool { return len(received()) > 0 }); !slices.Equal(received(), quakes[1:]) {
+			t.Errorf("got %q", received())
+		}
+	}
+	treeSays(t, coppice("tree"), "properties/net=ak [1 plain]", "└─ strong", "properties.mag >= 4.5  # felt widely")
+	treeSays(t, coppice("status"), "1 named channel, 2 plain subscribers")
+	if coppice("tree", "unname", "quakes.strong"); strings.Contains(coppice("tree"), "strong") {
+		t.Error("the channel outlived its name")
+	}
 }

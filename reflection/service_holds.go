@@ -165,7 +165,7 @@ func (k *keeper) settle(tree, as *hierarchy.Tree, wanted map[string]bool, now ti
 	}
 
 	admin := k.administrator()
-	if next = tree; tree.Veiled() != (admin.Veil.Key != "") && len(tree.Policies()) > 0 {
+	if next = tree; tree.Veiled() != (admin.Veil.Key != "") && tree.Leaves() > 1 {
 		next, err = admin.Revise(tree)
 	}
 	if err == nil {

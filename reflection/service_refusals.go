@@ -94,7 +94,7 @@ func (sp *space) plainStatus(caller access.Caller) (subscribers int, subjects []
 		refusals = *known
 	}
 	for subject, listeners := range plain {
-		if strings.HasPrefix(subject, wire.Root(sp.name)) && plain[subject+".>"].Subscribers > 0 {
+		if plain[subject+".>"].Subscribers > 0 {
 			continue // the other half of an MQTT subscription
 		}
 		if refusals[subject] == "" {

@@ -110,7 +110,7 @@ func publicPath(tree *hierarchy.Tree, path string) string {
 // treeFor returns the tree in force, veiled if it is about to be.
 func (sp *space) treeFor(caller access.Caller) (*hierarchy.Tree, error) {
 	tree := sp.record.Load().tree
-	if caller.Is(access.Admin) || tree.Veiled() || len(tree.Policies()) == 0 {
+	if caller.Is(access.Admin) || tree.Veiled() || tree.Leaves() == 1 {
 		return tree, nil
 	}
 	veiled, err := sp.administrator().Revise(tree)

@@ -12,7 +12,7 @@ func reachesChannels(subject string) bool {
 	if first, _, _ := strings.Cut(subject, "."); first != "coppice" && first != "*" && first != ">" || strings.HasPrefix(subject, wire.DeliveryPrefix) {
 		return false
 	}
-	return natsd.Collide(subject, "coppice.named.>") ||
+	return natsd.Collide(subject, wire.NamedPrefix+">") ||
 		slices.ContainsFunc(wire.Spaces(), func(space wire.Space) bool { return natsd.Collide(subject, wire.Beneath(space, "")) })
 }
 

@@ -84,7 +84,7 @@ func TestDemoShowsTheTreeGrowing(t *testing.T) {
 func TestADeviceSubscribesToNamedAndNestedChannels(t *testing.T) {
 	t.Parallel()
 	address := testkit.Address(t)
-	n := serve(t, "--config", configFile(t, appLogin, "mqtt { listen: "+address+" }"))
+	n := serve(t, "--config", configFile(t, strings.Replace(appLogin, "publisher, subscriber", "admin", 1), "mqtt { listen: "+address+" }"))
 	coppice := func(args ...string) string {
 		return succeed(t, append(args, "-s", n.url, "--user", "app", "--password", "hush-hush")...)
 	}

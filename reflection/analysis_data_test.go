@@ -122,7 +122,10 @@ func TestKindsThatShareNoFieldsGrowApart(t *testing.T) {
 		w := newWorld(t, Config{})
 		flights, quakes := w.sampleOf("flights"), w.sampleOf("earthquakes")
 		if trafficFirst {
-			w.publish(slices.Concat(flights, quakes)...)
+			for _, kind := range [][]string{flights, quakes, quakes} { // the samples are left with no flight
+				w.publish(kind...)
+				w.run(time.Second)
+			}
 		}
 		for _, value := range []string{"SFO", "ORD", "DFW", "ATL"} {
 			w.subscribe(fmt.Sprintf("origin == %q", value), fmt.Sprintf("origin == %q && delay > 30", value), "delay > 60")

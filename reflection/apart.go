@@ -13,6 +13,7 @@ const (
 	mostCounted = 32
 	// leastSightings is how often each of two fields must have been seen before they can be called apart.
 	leastSightings = 5
+	fromEachKind   = 128
 )
 
 // A census counts how often the fields that subscribers filter on have come in one message. It outlasts the samples, so
@@ -59,11 +60,19 @@ func (c *census) count(v *View) bool {
 	if len(c.fields) < 2 || c.sampled == v.Sampled || v.Now.Before(c.due) {
 		return false
 	}
-	room := 256 << 10
-	if c.sampled == 0 {
+	var messages []filter.Message
+	room, before := 256<<10, c.pairsApart()
+	if c.sampled == 0 { // a new field is looked for in all that is known
 		room = maxSampleBytes
+		for _, k := range v.kinds {
+			messages = append(messages, k.messages[max(len(k.messages)-fromEachKind, 0):]...)
+		}
 	}
-	samples, before := v.newest(c.sampled), c.pairsApart()
+	for _, sample := range slices.Backward(v.newest(c.sampled)) {
+		if room > 0 {
+			messages, room = append(messages, sample.Message), room-len(sample.Payload)
+		}
+	}
 	c.sampled, c.due = v.Sampled, v.Now.Add(2*time.Second)
 	if c.together == nil {
 		c.together = map[[2]filter.Field]int{}
@@ -73,9 +82,8 @@ func (c *census) count(v *View) bool {
 		slots[i] = index.Watch(field)
 	}
 	matcher, sets := index.NewMatcher(), map[uint32]int{}
-	for i := len(samples) - 1; i >= 0 && room > 0; i-- {
-		room -= len(samples[i].Payload)
-		if _, err := matcher.Match(samples[i].Message); err != nil {
+	for _, m := range messages {
+		if _, err := matcher.Match(m); err != nil {
 			continue
 		}
 		var set uint32

@@ -2,6 +2,7 @@ package reflection
 
 import (
 	"cmp"
+	"math/bits"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
@@ -25,6 +26,9 @@ type Cost struct {
 // warmChannels is how many subjects the server remembers for one connection, with a little room to spare.
 const warmChannels = 500
 
+// placedOneIn is how few a busy sorter places of the messages that no channel will carry.
+const placedOneIn = 16
+
 func (c Cost) withDefaults() Cost {
 	return Cost{
 		Message: cmp.Or(c.Message, 1.4), Level: cmp.Or(c.Level, 0.05), Delivery: cmp.Or(c.Delivery, 0.9),
@@ -38,8 +42,8 @@ type forecast struct {
 	relative float64
 	// placing is the part of relative that goes on placing messages.
 	placing float64
-	// channel is the cost of a publish on one of its channels, and levels that of placing a message.
-	channel, levels float64
+	// channel is the cost of a publish on one of its channels.
+	channel float64
 }
 
 // private is the cost of sorting without a tree.
@@ -101,7 +105,7 @@ func newTrial(v *View, trees ...*hierarchy.Tree) *trial {
 
 // forecast costs the sample on the trial's ith tree. Like the sorter, it takes the cheaper way for each message.
 func (t *trial) forecast(c Cost, i int) forecast {
-	f := forecast{relative: 1, channel: c.Channel, levels: c.Level * float64(t.trees[i].Depth())}
+	f := forecast{relative: 1, channel: c.Channel}
 	if len(t.sorted) == 0 {
 		return f
 	}
@@ -113,7 +117,7 @@ func (t *trial) forecast(c Cost, i int) forecast {
 		f.channel = c.ColdChannel
 	}
 	offers := map[int32]*hierarchy.Offer{}
-	var messages, deliveries, saved float64
+	var messages, deliveries, saved, placing float64
 	for _, sample := range t.sorted {
 		covered, levels := 0.0, tree.Levels(sample.leaves[i])
 		for _, at := range sample.matched {
@@ -130,10 +134,15 @@ func (t *trial) forecast(c Cost, i int) forecast {
 		}
 		messages += sample.weight
 		deliveries += sample.weight * float64(len(sample.matched))
-		saved += sample.weight * (max(covered-f.channel, 0) - f.levels)
+		saved += sample.weight * max(covered-f.channel, 0)
+		place := c.Level * float64(bits.OnesCount64(uint64(levels)))
+		if covered <= f.channel {
+			place /= placedOneIn
+		}
+		placing += sample.weight * place
 	}
 	private := c.private(messages, deliveries)
-	f.relative, f.placing = 1-saved/private, messages*f.levels/private
+	f.relative, f.placing = 1-(saved-placing)/private, placing/private
 	return f
 }
 

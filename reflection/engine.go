@@ -160,6 +160,9 @@ func (e *engine) viewFor(policy string, view View) *View {
 	if s := e.slot(policy); s != nil {
 		view.Barred = s.barredFields(view.Now)
 	}
+	if a, ok := e.slot(analysisName).policy.(*analysis); ok {
+		view.kinds = a.kinds.all
+	}
 	view.fields, view.Barred = e.config.Fields, append(view.Barred, e.config.Fields.Never...)
 	return &view
 }

@@ -71,6 +71,8 @@ type View struct {
 	vocabulary Vocabulary
 	fields     Fields
 	messages   filter.Limits
+	// kinds are those that traffic analysis remembers, some from before the oldest sample.
+	kinds []*kind
 	// measured is the latest measurement of what the tree saves.
 	measured *measurement
 }

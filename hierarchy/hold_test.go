@@ -70,7 +70,9 @@ func TestAnOfferCarriesJustTheMatchingMessagesThatItSaysItDoes(t *testing.T) {
 
 func when(condition bool) int { return map[bool]int{true: 1}[condition] }
 
-func depthOf(path string) int { return len(strings.FieldsFunc(path, func(r rune) bool { return r == '.' })) }
+func depthOf(path string) int {
+	return len(strings.FieldsFunc(path, func(r rune) bool { return r == '.' }))
+}
 
 func TestHeldChannelsKeepTheirMessages(t *testing.T) {
 	t.Parallel()

@@ -111,10 +111,12 @@ func (a *analysis) branches(v *View, c *column, values []filter.Value) region.Se
 		}
 		whole := !slices.ContainsFunc(values, func(value filter.Value) bool { _, ok := value.Int(); return !ok })
 		huge := slices.ContainsFunc(values, func(value filter.Value) bool { return math.Abs(value.Number()) >= 1e7 })
-		if !c.asked && whole && (huge || len(counts)*10 > len(values)*9) || !c.asked && huge && math.Abs(values[0].Number()) >= 1e9 {
+		serial := whole && (huge || len(counts)*10 > len(values)*9)
+		if !c.asked && (serial || math.Abs(values[0].Number()) >= 1e9) {
 			return nil // ids, serial numbers or times
 		}
-		if len(counts) > fewNumbers && !(whole && (c.category || c.asked && len(counts) <= a.Values)) {
+		codes := whole && (c.category || c.asked && len(counts) <= a.Values)
+		if len(counts) > fewNumbers && !codes {
 			return roundRanges(values)
 		}
 	}

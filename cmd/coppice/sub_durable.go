@@ -18,7 +18,7 @@ func (s *subCommand) runDurable(ctx context.Context, c *client.Client, filter st
 	}
 	info, err := c.AddDurable(ctx, client.Durable{
 		Name: s.durable, Filter: filter, From: s.start,
-		Local: s.local, Delay: client.Duration(s.delay), Price: s.price,
+		Local: s.local, Delay: client.Duration(s.delay.most), Price: s.price.most,
 	})
 	if err != nil {
 		return interestRefusal(err)

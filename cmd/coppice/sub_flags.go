@@ -15,10 +15,11 @@ import (
 
 type subFlags struct {
 	count                      int
-	idle, delay                time.Duration
+	idle                       time.Duration
+	delay                      rangeFlag[time.Duration]
 	durable, name, space, rate string
 	per                        []string
-	price                      float64
+	price                      rangeFlag[float64]
 	local, raw                 bool
 	from                       startFlags
 	start                      client.Start
@@ -36,8 +37,9 @@ func (s *subFlags) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.local, "local", false, "take nothing from other sites")
 	flags.StringVar(&s.rate, "rate", "", "take the latest messages at `[LEAST..]MOST` a second")
 	flags.StringArrayVar(&s.per, "per", nil, "apply --rate to each value of `FIELD`")
-	flags.DurationVar(&s.delay, "delay", 0, "let the links between sites hold a message for `DUR`, to batch it")
-	flags.Float64Var(&s.price, "price", 0, "pay other sites at most `MAX` credits an hour")
+	s.delay, s.price = delayFlag(), priceFlag()
+	flags.Var(&s.delay, "delay", "let the links between sites hold a message for `[LEAST..]MOST`, to batch it")
+	flags.Var(&s.price, "price", "pay other sites `[LEAST..]MOST` credits an hour, bargaining down to LEAST")
 }
 
 // options checks the flags, and turns them into a subscription's options.
@@ -51,7 +53,10 @@ func (s *subFlags) options(flags *pflag.FlagSet) ([]client.Option, error) {
 	}
 	options := []client.Option{
 		client.Named(s.name), client.InSpace(client.Space(s.space)), client.From(s.start),
-		client.Per(s.per...), client.Delay(s.delay), client.Price(s.price),
+		client.Per(s.per...), client.Delay(s.delay.most), client.Price(s.price.most), client.LeastPrice(s.price.least),
+	}
+	if s.delay.isRange {
+		options = append(options, client.LeastDelay(s.delay.least))
 	}
 	if s.local {
 		options = append(options, client.Local())
@@ -70,10 +75,10 @@ func (s *subFlags) check(flags *pflag.FlagSet) error {
 	switch {
 	case flags.Changed("count") && s.count < 1:
 		return usagef("--count %d should be 1 or more", s.count)
-	case s.idle < 0 || s.delay < 0:
-		return usagef("--idle and --delay cannot be negative")
-	case !(s.price >= 0) || math.IsInf(s.price, 0):
-		return usagef("--price %v should be a number of credits, 0 or more", s.price)
+	case s.idle < 0:
+		return usagef("--idle cannot be negative")
+	case s.durable != "" && (s.delay.isRange || s.price.isRange):
+		return usagef("a durable interest takes no range for --delay or --price; give the most")
 	case len(s.per) > 0 && s.rate == "":
 		return usagef("--per needs --rate, which it applies to each key")
 	case flags.Changed("durable") && s.durable == "":

@@ -61,7 +61,7 @@ func chaneIssues() error {
 }
 
 func chaneProfit() error {
-	plot := chanePlot{title: "C. A middleman's profit against its margin", x: "margin, in per cent", xMax: 75, yMax: 100}
+	plot := chanePlot{title: "C. A middleman's profit against its margin", x: "margin, in per cent", xMax: 75, yMax: 125}
 	for i, mode := range []negotiation.Mode{negotiation.Forwarding, negotiation.Upgrading} {
 		curves := chaneSweep([]int{0, 5, 10, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 65, 70}, func(rate int) chane.Setup {
 			return chane.Setup{Mode: mode, Middlemen: 1, Issues: 1, Deadline: 100, Profit: float64(rate) / 100}

@@ -2,17 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
@@ -21,8 +17,6 @@ import (
 
 func init() {
 	register("neighbours", "a healthy subscriber's pace beside one that never reads and one that reads slowly", overloadNeighbours)
-	register("flood", "the broker's memory under 16 flat-out publishers for a minute", func(ctx context.Context) error { return overloadFlood(ctx, "0s") })
-	register("flood-retained", "the same, with --retain", func(ctx context.Context) error { return overloadFlood(ctx, "1h") })
 }
 
 func overloadNeighbours(ctx context.Context) error {
@@ -91,7 +85,6 @@ func overloadPace(ctx context.Context, badNeighbours bool) (rate float64, pause 
 			}
 		})
 	}
-	time.Sleep(200 * time.Millisecond) // where subjects take effect
 	publisher, err := client.Connect(b.URL())
 	if err != nil {
 		return 0, 0, err
@@ -100,96 +93,4 @@ func overloadPace(ctx context.Context, badNeighbours bool) (rate float64, pause 
 	payload := jobPayload(1)
 	rate, err = f.rate(ctx, messages, endToEndWindow, func(int) error { return publisher.Publish(ctx, payload, nil) })
 	return rate, pause, err
-}
-
-// overloadFlood has half its publishers on credit, and half publishing with a stock client and never waiting.
-func overloadFlood(ctx context.Context, retain string) error {
-	const publishers, seconds = 16, 60
-	nodes, err := startNodeProcesses(ctx, 1, retain)
-	for _, n := range nodes {
-		defer n.stop()
-	}
-	if err != nil {
-		return err
-	}
-	n := nodes[0]
-	subscriber, err := client.Connect(n.url)
-	if err != nil {
-		return err
-	}
-	defer subscriber.Close()
-	var arrived, onCredit, stock atomic.Int64
-	if _, err := subscriber.Subscribe(ctx, depotFilter(0), client.Handle(func(client.Message) { arrived.Add(1) }, nil)); err != nil {
-		return err
-	}
-
-	flooding, stop := context.WithCancel(ctx)
-	defer stop()
-	var load sync.WaitGroup
-	failures := make([]error, publishers)
-	for i := range publishers {
-		load.Go(func() {
-			if i%2 == 0 {
-				failures[i] = floodOnCredit(ctx, flooding, n.url, &onCredit)
-			} else {
-				failures[i] = floodStock(flooding, n.url, &stock)
-			}
-		})
-	}
-	var resident []float64
-	for began := time.Now(); time.Since(began) < seconds*time.Second && err == nil && ctx.Err() == nil; time.Sleep(time.Second) {
-		var bytes float64
-		bytes, err = n.metric("process_resident_memory_bytes")
-		resident = append(resident, bytes/(1<<20))
-	}
-	stop()
-	load.Wait()
-	if err := errors.Join(append(failures, err, ctx.Err())...); err != nil {
-		return err
-	}
-	for wait := time.Now(); arrived.Load() < onCredit.Load() && time.Since(wait) < 10*time.Second; {
-		time.Sleep(10 * time.Millisecond)
-	}
-	counted := `coppice_messages_dropped_total{space="events"}`
-	if retain != "0s" {
-		counted = "coppice_retention_outran_total"
-	}
-	dropped, err := n.metric(counted)
-	half := len(resident) / 2
-	early, late := slices.Max(resident[:half]), slices.Max(resident[half:])
-	fmt.Printf("on credit: %d published, %d arrived; stock: %d published, %.0f counted as dropped\n", onCredit.Load(), arrived.Load(), stock.Load(), dropped)
-	fmt.Printf("peak resident memory: %.0f MiB in the first half, %.0f MiB in the second\n", early, late)
-	atMost("second half's peak memory over the first half's", late/early, 1.15)
-	atMost("messages on credit that were lost", float64(onCredit.Load()-arrived.Load()), 0)
-	return err
-}
-
-func floodOnCredit(ctx, flooding context.Context, url string, published *atomic.Int64) error {
-	c, err := client.Connect(url)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	for payload := jobPayload(0); flooding.Err() == nil; published.Add(1) {
-		if err := c.Publish(ctx, payload, nil); err != nil {
-			return err
-		}
-	}
-	return c.Flush(ctx)
-}
-
-func floodStock(flooding context.Context, url string, published *atomic.Int64) error {
-	nc, err := nats.Connect(url)
-	if err != nil {
-		return err
-	}
-	defer nc.Close()
-	for payload := jobPayload(1); flooding.Err() == nil; published.Add(100) {
-		for range 100 {
-			if err := nc.Publish(wire.Inbox, payload); err != nil {
-				return err
-			}
-		}
-	}
-	return nc.FlushTimeout(time.Minute)
 }

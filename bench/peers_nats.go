@@ -97,13 +97,13 @@ type servedCoppice struct {
 func buildCoppice(ctx context.Context) (string, error) { return build(ctx, "coppice", "./cmd/coppice") }
 
 // serveCoppice returns once the broker answers a client's request.
-func serveCoppice(ctx context.Context, y *yard, program string, g *guard) (*servedCoppice, error) {
+func serveCoppice(ctx context.Context, y *yard, program string, g *guard, flags ...string) (*servedCoppice, error) {
 	ports, err := freePorts(1)
 	if err != nil {
 		return nil, err
 	}
 	s := &servedCoppice{url: loopback(ports[0])}
-	args := []string{"serve", "--listen", s.url, "--data", y.path("coppice-" + ports[0])}
+	args := append([]string{"serve", "--listen", s.url, "--data", y.path("coppice-" + ports[0])}, flags...)
 	if g != nil {
 		args = append(args, "--config", g.coppiceFile)
 	}
@@ -122,12 +122,12 @@ func serveCoppice(ctx context.Context, y *yard, program string, g *guard) (*serv
 	})
 }
 
-func buildAndServeCoppice(ctx context.Context, y *yard, g *guard) (*servedCoppice, error) {
+func buildAndServeCoppice(ctx context.Context, y *yard, g *guard, flags ...string) (*servedCoppice, error) {
 	program, err := buildCoppice(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return serveCoppice(ctx, y, program, g)
+	return serveCoppice(ctx, y, program, g, flags...)
 }
 
 func startWhereSubjects(ctx context.Context, y *yard, l *load, g *guard) (version string, err error) {

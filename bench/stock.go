@@ -29,12 +29,12 @@ type stockBroker struct {
 	coppice       *servedCoppice
 }
 
-func startStockBroker(ctx context.Context, y *yard, coppice bool) (stockBroker, error) {
+func startStockBroker(ctx context.Context, y *yard, coppice bool, flags ...string) (stockBroker, error) {
 	if !coppice {
 		d, url, err := servePlainNATS(ctx, y, nil)
 		return stockBroker{daemon: d, name: "plain NATS", url: url, prefix: "n."}, err
 	}
-	s, err := buildAndServeCoppice(ctx, y, nil)
+	s, err := buildAndServeCoppice(ctx, y, nil, flags...)
 	if err != nil {
 		return stockBroker{}, err
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 func init() {
-	register("stock-flood", "losses, memory and a quiet neighbour's lag under stock publishers flat out; 24 floods of 30 s", stockFloods)
+	register("stock-flood", "losses, memory and a quiet neighbour's lag under stock publishers flat out; 25 floods of 30 s", stockFloods)
 }
 
 var (
@@ -27,26 +27,36 @@ var (
 )
 
 type flood struct {
-	coppice, node     bool
-	publishers, bytes int
+	coppice, node, retained bool
+	publishers, bytes       int
 }
 
 func (f flood) String() string {
-	return fmt.Sprintf("%s, %d %s at %d B", map[bool]string{false: "plain NATS", true: "Coppice"}[f.coppice], f.publishers,
-		map[bool]string{false: "nats.go", true: "nats.js"}[f.node], f.bytes)
+	broker, library := "plain NATS", "nats.go"
+	if f.retained {
+		broker = "Coppice retaining"
+	} else if f.coppice {
+		broker = "Coppice"
+	}
+	if f.node {
+		library = "nats.js"
+	}
+	return fmt.Sprintf("%s, %d %s at %d B", broker, f.publishers, library, f.bytes)
 }
 
 func stockFloods(ctx context.Context) error {
-	wanted, err := regexp.Compile(*floodOnly)
+	floods := []flood{{coppice: true, retained: true, publishers: 16, bytes: 100}}
 	for _, node := range []bool{false, true} {
 		for _, bytes := range []int{100, 100_000} {
 			for _, publishers := range []int{1, 4, 16} {
-				for _, coppice := range []bool{false, true} {
-					if f := (flood{coppice, node, publishers, bytes}); err == nil && wanted.MatchString(f.String()) {
-						err = f.run(ctx)
-					}
-				}
+				floods = append(floods, flood{false, node, false, publishers, bytes}, flood{true, node, false, publishers, bytes})
 			}
+		}
+	}
+	wanted, err := regexp.Compile(*floodOnly)
+	for _, f := range floods {
+		if err == nil && wanted.MatchString(f.String()) {
+			err = f.run(ctx)
 		}
 	}
 	return err
@@ -59,7 +69,11 @@ func (f flood) run(ctx context.Context) error {
 		return err
 	}
 	defer y.close()
-	b, err := startStockBroker(ctx, y, f.coppice)
+	var flags []string
+	if f.retained {
+		flags = []string{"--retain", "1h"}
+	}
+	b, err := startStockBroker(ctx, y, f.coppice, flags...)
 	if err != nil {
 		return err
 	}
@@ -98,7 +112,7 @@ func (f flood) run(ctx context.Context) error {
 	if err := errors.Join(err, errProcess, errMemory); err != nil {
 		return err
 	}
-	fmt.Printf("%-34s %8.0f/s, %d lost, %d disconnected, %3d MiB; the neighbour lost %d, and lagged %v at the median and %v at most\n",
+	fmt.Printf("%-39s %8.0f/s, %d lost, %d disconnected, %3d MiB; the neighbour lost %d, and lagged %v at the median and %v at most\n",
 		f, float64(sent.Load())/floodTime.Seconds(), lost, failed.Load(), memory.VmHWM>>20, quietSent-len(lags),
 		lags[len(lags)/2].Round(time.Millisecond), lags[len(lags)-1].Round(time.Millisecond))
 	return nil

@@ -86,7 +86,7 @@ func (d *Door) Open() { close(d.open) }
 // Close stops the door at once.
 func (d *Door) Close() {
 	d.stop()
-	d.config.Server.Intake.Close()
+	d.config.Server.Intake.Stop()
 }
 
 func (d *Door) broke() {

@@ -172,6 +172,9 @@ func (d *Door) settleCopies(ctx context.Context, copies []jetstream.Msg, since t
 			d.classify(&f)
 			d.take(new(lane), []raw.Frame{f}, queueCounts{})
 			if d.store.pipe.awaitSent(context.Background()); owed.count(key) > before {
+				for _, unsettled := range copies[i:] {
+					_ = unsettled.Nak() // failing that, it comes again after ackTimeout
+				}
 				return errors.New("a copy could not be stored either")
 			}
 		}

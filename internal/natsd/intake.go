@@ -44,11 +44,14 @@ type Intake struct {
 	name, secret string
 	listener     net.Listener
 	// sockets brings each connection that has given the secret, and first is the one that Read begins with.
-	sockets  chan net.Conn
-	first    net.Conn
-	greeters sync.WaitGroup
-	stop     func()
-	conn     atomic.Pointer[raw.Conn]
+	sockets       chan net.Conn
+	first         net.Conn
+	greeters      sync.WaitGroup
+	stopAccepting func()
+	conn          atomic.Pointer[raw.Conn]
+
+	reading sync.Mutex
+	stopped bool
 
 	mu      sync.Mutex
 	leaf    pointer
@@ -67,7 +70,7 @@ func newIntake(s *Server, claims []Claim) (*Intake, error) {
 	for _, claim := range claims {
 		in.Claim(claim)
 	}
-	in.stop = loop.Background(in.accept)
+	in.stopAccepting = loop.Background(in.accept)
 	return in, nil
 }
 
@@ -157,12 +160,18 @@ func (in *Intake) adopt(claims int) bool {
 	return timer != nil && timer.Stop()
 }
 
-// Read calls receive with all that arrives, in order, until Close. It calls broke before the first frames that follow a
+// Read calls receive with all that arrives, in order, until Stop. It calls broke before the first frames that follow a
 // break, when the server tells of every subscription anew.
 func (in *Intake) Read(receive func([]raw.Frame), broke func()) error {
 	conn, err := raw.Open(raw.Config{
 		Name: "door", Leaf: true, Log: in.server.log, Dial: in.dial,
-		Receive: func(_ *raw.Conn, frames []raw.Frame) { receive(frames) },
+		Receive: func(_ *raw.Conn, frames []raw.Frame) {
+			in.reading.Lock()
+			defer in.reading.Unlock()
+			if !in.stopped {
+				receive(frames)
+			}
+		},
 		Connected: func(conn *raw.Conn, afterBreak bool) {
 			if in.conn.Store(conn); afterBreak {
 				broke()
@@ -236,11 +245,18 @@ func (in *Intake) current() pointer {
 	return in.leaf
 }
 
-// Close stops the reading.
-func (in *Intake) Close() {
+// Stop returns once the reader has had its last frames. The connection lasts as long as the server, which would complain.
+func (in *Intake) Stop() {
+	in.reading.Lock()
+	defer in.reading.Unlock()
+	in.stopped = true
+}
+
+func (in *Intake) close() {
 	if conn := in.conn.Load(); conn != nil {
 		conn.Close()
 	} else if in.first != nil {
 		in.first.Close()
 	}
+	in.stopAccepting()
 }

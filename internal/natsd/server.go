@@ -230,7 +230,6 @@ func (s *Server) shutDown() {
 		s.entrance.stop()
 	}
 	if s.Intake != nil {
-		s.Intake.Close()
-		s.Intake.stop()
+		s.Intake.close()
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
+	"runtime/pprof"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -17,6 +19,7 @@ import (
 
 func init() {
 	register("durable", "retained publishing with a sync before each acknowledgement, beside a plain JetStream stream", durableCompare)
+	register("durable-large", "the heap while one durable interest fills with 900 KB messages", durableLarge)
 	register("durable-stop", "stopping a broker that has 5,000 durable interests", durableStop)
 }
 
@@ -103,6 +106,34 @@ func durableStop(ctx context.Context) error {
 	stop()
 	atMost("seconds to stop", time.Since(began).Seconds(), 5)
 	return err
+}
+
+func durableLarge(ctx context.Context) error {
+	const size, messages = 900_000, 1300 // a little more than the quota
+	js, stop, err := durableStart(ctx, 0)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if err := wire.Call(ctx, js.Conn(), wire.DurableAddSubject, client.Durable{Name: "large", Filter: "true"}, nil); err != nil {
+		return err
+	}
+	var memory runtime.MemStats
+	payload, peak := make([]byte, size), uint64(0)
+	for i := range messages {
+		if _, err := js.Publish(ctx, wire.Inbox, payload); err != nil {
+			return err
+		}
+		if i%10 == 0 {
+			runtime.ReadMemStats(&memory)
+			peak = max(peak, memory.HeapInuse)
+		}
+	}
+	if f, err := os.Create("/tmp/keep.heap"); err == nil { //TEMP
+		pprof.WriteHeapProfile(f) //TEMP
+	} //TEMP
+	atMost("peak heap in MiB, with the publisher", float64(peak>>20), 512)
+	return nil
 }
 
 func durableOneAtATime(ctx context.Context, js jetstream.JetStream) (float64, error) {

@@ -102,3 +102,17 @@ func TestBackupWorksJustAfterANodeHasGone(t *testing.T) {
 		t.Errorf("the inbox is not whole: %v", err)
 	}
 }
+
+func TestBackupThroughAnAttachedNATSIsRefused(t *testing.T) {
+	t.Parallel()
+	address := testkit.Address(t)
+	hub := startHub(t, address, "")
+	startBroker(t, Config{Attach: "nats://" + address})
+	testkit.Eventually(t, "the hub to hear of the broker", func() bool { return hub.GlobalAccount().SubscriptionInterest(wire.BackupSubject) })
+	remote, err := client.Connect(hub.ClientURL())
+	testkit.Must(t, err)
+	defer remote.Close()
+	if _, err := remote.Backup(testkit.Context(t), io.Discard); err == nil || !strings.Contains(err.Error(), "the broker's own port") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -124,7 +124,7 @@ var waysOut = []wayOut{
 		if !retained || !at.durables || r.filter.thinned {
 			return false
 		}
-		r.work(t, at)
+		r.work(t, at, client.Start{})
 		return true
 	}},
 }
@@ -135,6 +135,15 @@ var replayOut = wayOut{"a replay", func(t *testing.T, r *reader, at place, retai
 		return false
 	}
 	r.subscribe(t, at, client.Since(time.Hour))
+	return true
+}}
+
+// catchUpOut starts then too, so it gets everything by catching up.
+var catchUpOut = wayOut{"a durable interest that is behind", func(t *testing.T, r *reader, at place, retained bool) bool {
+	if !retained || !at.durables || r.filter.thinned || at.name == "another site" {
+		return false
+	}
+	r.work(t, at, client.Start{Age: time.Hour})
 	return true
 }}
 
@@ -177,10 +186,10 @@ func (r *reader) subscribe(t *testing.T, at place, options ...client.Option) {
 	r.follow(sub.Next)
 }
 
-func (r *reader) work(t *testing.T, at place) {
+func (r *reader) work(t *testing.T, at place, from client.Start) {
 	c := at.client(t, r.filter.user)
-	name := r.filter.name + "-at-" + strings.ReplaceAll(at.name, " ", "-")
-	worker, err := c.Work(durableAdd(t, c, client.Durable{Name: name, Filter: r.filter.source, AckWait: client.Duration(time.Hour)}))
+	name := r.filter.name + "-at-" + strings.ReplaceAll(at.name, " ", "-") + "-since-" + from.Age.String()
+	worker, err := c.Work(durableAdd(t, c, client.Durable{Name: name, Filter: r.filter.source, From: from, AckWait: client.Duration(time.Hour)}))
 	testkit.Must(t, err)
 	worker.Ahead = 100
 	r.OnStop(worker.Close)

@@ -160,7 +160,7 @@ func (c *crossing) carryEveryMessage(t *testing.T) {
 			r.await(t, "the end", func() bool { return r.has(way.name + ": the end") })
 		}
 	}
-	for _, r := range append(readers, c.startReaders(t, crossingFilters, replayOut)...) {
+	for _, r := range append(readers, c.startReaders(t, crossingFilters, replayOut, catchUpOut)...) {
 		r.await(t, "the last end", func() bool { return r.has(all[len(all)-1].name) })
 		r.check(t, all)
 		r.Stop()
@@ -194,7 +194,7 @@ func (c *crossing) suspendEveryReader(t *testing.T) {
 	readers, way := c.startReaders(t, []crossingFilter{tooCostly}, waysOut...), c.ways[0]
 	c.probe(t, way, readers)
 	way.publish(crossingMessages[len(crossingMessages)-1].as(way, "eu"))
-	for _, r := range append(readers, c.startReaders(t, []crossingFilter{tooCostly}, replayOut)...) {
+	for _, r := range append(readers, c.startReaders(t, []crossingFilter{tooCostly}, replayOut, catchUpOut)...) {
 		r.await(t, "to be told of the suspension", func() bool { return r.wasTold("too many steps") })
 	}
 }

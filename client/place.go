@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -15,6 +16,9 @@ const (
 	mostBeyond = 1 << 21
 	// mostJoining bounds the bytes that a session holds back while it goes live. With more it is declared again.
 	mostJoining = 64 << 20
+
+	overdueAfter  = 500 * time.Millisecond
+	overdueReason = "a node held messages up; they follow, but after any newer ones that their publishers sent through another node"
 )
 
 // A place is how far a subscription has come in the retained stream, so that after a break it can go on from there.
@@ -27,6 +31,10 @@ type place struct {
 	beyond []uint64
 	// sure is where a replay may begin at the earliest, since what came before was for another filter, or is forgotten.
 	sure uint64
+	// newest is the highest sequence that has come live. It was noted at notedAt, and overdue is the one noted before
+	// that. A lower one that is still missing was held up by a node that hung, so its publisher may have gone on elsewhere.
+	newest, noted, overdue uint64
+	notedAt                time.Time
 }
 
 // A phase is how a session's messages come.
@@ -57,7 +65,10 @@ func (p *place) takeLive(sequence uint64) {
 		if len(p.beyond) >= mostBeyond {
 			p.sure, p.beyond = max(p.sure, slices.Max(p.beyond[:mostBeyond/2])), slices.Clone(p.beyond[mostBeyond/2:])
 		}
-		p.beyond = append(p.beyond, sequence)
+		p.beyond, p.newest = append(p.beyond, sequence), max(p.newest, sequence)
+		if now := time.Now(); now.Sub(p.notedAt) >= overdueAfter {
+			p.overdue, p.noted, p.notedAt = p.noted, p.newest, now
+		}
 	}
 }
 
@@ -97,6 +108,10 @@ func (c *Client) admit(to *Subscription, msg *nats.Msg, out []delivery) []delive
 	case s.phase == replaying:
 		if !to.place.takeReplayed(sequence) {
 			return out
+		}
+		if sequence < to.place.overdue {
+			to.place.overdue = 0
+			out = append(out, delivery{to: to, event: event{gap: &Gap{Reason: overdueReason}}})
 		}
 	case sequence <= s.replayed:
 		return out

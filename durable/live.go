@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/stream"
@@ -87,7 +88,18 @@ func (f *liveReader) run(ctx context.Context, r *reader) {
 			f.service.reportExpired("live subscribers", b.expired)
 			f.sorter.NotifyAll(wire.Notice{Kind: wire.NoticeGap, Reason: expiredReason, Lost: b.expired})
 		}
+		f.awaitResets(ctx)
 		f.sort(b)
+	}
+}
+
+// awaitResets holds deliveries back just after a node has died, while the others tell their subscribers. That node's
+// publishers come here at once, and their new messages would overtake those that it had stored and not yet delivered.
+func (f *liveReader) awaitResets(ctx context.Context) {
+	const resetTime = 400 * time.Millisecond
+	n := f.service.node
+	if n.Cluster != nil && (n.Server.Neighbours() < len(n.Cluster.Peers()) || time.Since(time.Unix(0, n.Cluster.LastBreak())) < resetTime) {
+		loop.Rest(ctx, resetTime)
 	}
 }
 

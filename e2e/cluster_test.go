@@ -38,12 +38,11 @@ func TestASiteIsExactAndOutlivesItsNodes(t *testing.T) {
 	for _, victim := range victims {
 		l.nodes[victim].kill()
 		l.resumes("a kill")
-		l.eventually("all to hear of the dead node", func() bool {
-			return !slices.ContainsFunc(l.subscribers, func(s *siteSubscriber) bool { return s.gaps == 0 })
-		})
-		l.check()
+		told := l.check()
 		l.nodes[victim].restart()
-		l.check()
+		if told += l.check(); told > 0 {
+			t.Errorf("%d subscribers had gaps, though the site retains messages", told)
+		}
 	}
 	l.checkDurable(durable)
 }

@@ -9,6 +9,9 @@ import (
 // ClusterName is the name that the server gives clients for its cluster.
 func (s *Server) ClusterName() string { return s.nats.ClusterName() }
 
+// Neighbours is how many other servers this one has a route to at this instant.
+func (s *Server) Neighbours() int { return s.nats.NumRemotes() }
+
 // RaftID is this server's name in JetStream's elections.
 func (s *Server) RaftID() string { return s.nats.NodeName() }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"runtime/pprof"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -129,9 +128,6 @@ func durableLarge(ctx context.Context) error {
 			peak = max(peak, memory.HeapInuse)
 		}
 	}
-	if f, err := os.Create("/tmp/keep.heap"); err == nil { //TEMP
-		pprof.WriteHeapProfile(f) //TEMP
-	} //TEMP
 	atMost("peak heap in MiB, with the publisher", float64(peak>>20), 512)
 	return nil
 }

@@ -1,19 +1,15 @@
 package natsd
 
 import (
-	"reflect"
 	"slices"
 	"sync"
-
-	"github.com/nats-io/nats-server/v2/server"
 )
 
 // endFlushers ends the goroutine that saves each consumer's state, just before the server stops. The server stops its
 // consumers in turn, and sleeps 10 ms for each such goroutine that it has to end itself. It still saves what is unsaved.
 func (s *Server) endFlushers() (ended int) {
 	for _, stream := range s.streams() {
-		var store server.StreamStore
-		guarded(stream, "store", func(value reflect.Value) { store, _ = value.Interface().(server.StreamStore) })
+		store := storeOf(stream)
 		if store == nil {
 			continue
 		}

@@ -2,12 +2,10 @@ package natsd
 
 import (
 	"bytes"
-	"context"
 	"reflect"
 	"strings"
 	"sync"
 
-	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
@@ -38,11 +36,6 @@ func (s *Server) CleanDeliveries() {
 	}
 }
 
-func (s *Server) keepDeliveriesClean(ctx context.Context) {
-	for loop.Rest(ctx, loop.UntilBeat(loop.IdleBeat)) {
-		s.CleanDeliveries()
-	}
-}
 
 // cleaner returns a function that cleans a queued message, and gives it no size. It is nil if the types have changed.
 func cleaner(measure reflect.Type) reflect.Value {

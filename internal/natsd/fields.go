@@ -1,10 +1,15 @@
 package natsd
 
 import (
+	"context"
 	"maps"
 	"reflect"
 	"slices"
 	"sync"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/coppice-mq/coppice/internal/loop"
 )
 
 // Some workarounds read fields that the server does not export. With a release that has other fields they do nothing,
@@ -54,6 +59,20 @@ func (s *Server) streams() map[string]any {
 		}
 	})
 	return all
+}
+
+// storeOf returns the store of one of streams, or nil.
+func storeOf(stream any) (store server.StreamStore) {
+	guarded(stream, "store", func(value reflect.Value) { store, _ = value.Interface().(server.StreamStore) })
+	return store
+}
+
+// tendStreams applies the workarounds that each stream needs, until ctx ends.
+func (s *Server) tendStreams(ctx context.Context) {
+	for sequences := map[string]uint64{}; loop.Rest(ctx, loop.UntilBeat(loop.IdleBeat)); {
+		s.CleanDeliveries()
+		sequences = s.limitCaches(sequences)
+	}
 }
 
 // StreamNames lists the streams of Coppice's account that this server holds a copy of.

@@ -120,7 +120,7 @@ func Start(cfg Config) (*Server, error) {
 		return nil, err
 	}
 	s.CleanDeliveries()
-	s.running.Go(s.keepDeliveriesClean)
+	s.running.Go(s.tendStreams)
 	s.running.Go(s.watchdog.run)
 	return s, nil
 }

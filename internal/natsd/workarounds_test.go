@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
@@ -51,6 +52,22 @@ func TestLimitsThatWouldBreakTheBrokerAreRefusedByName(t *testing.T) {
 		err := Check(Config{Text: text, DataDir: t.TempDir(), Needs: Needs{Unacknowledged: 10_000, Duplicates: 2 * time.Minute}})
 		if key == "" && err != nil || key != "" && (err == nil || !strings.Contains(err.Error(), key) || !strings.Contains(err.Error(), "jetstream.")) {
 			t.Errorf("%s: %v", text, err)
+		}
+	}
+}
+
+// Without this a broker still works, but a flood of large messages takes gigabytes.
+func TestABusyStreamsBlocksCanBeGivenAShortLife(t *testing.T) {
+	s, _ := start(t, Config{})
+	s.running.Stop() // so that only the test looks at the streams
+	js, ctx := must(jetstream.New(connect(t, s))), testkit.Context(t)
+	must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "S"}))
+	sequences := s.limitCaches(nil)
+	must(js.Publish(ctx, "S", make([]byte, busyBytes)))
+	for _, want := range []time.Duration{busyCache, calmCache} {
+		sequences = s.limitCaches(sequences)
+		if config := field[server.FileStoreConfig](storeOf(s.streams()["S"]), "fcfg"); config == nil || config.CacheExpire != want {
+			t.Errorf("the store has %+v, want a life of %v", config, want)
 		}
 	}
 }

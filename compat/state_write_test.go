@@ -100,12 +100,16 @@ var durables = []client.Durable{
 func (s site) writeMessages(ctx context.Context, hill site) {
 	t := s.t
 	for _, durable := range durables {
+		durable.WhenFull = "drop-new" // as in every generation
 		must(s.AddDurable(ctx, durable))(t)
 	}
 	for n := 1; n <= 5; n++ {
 		testkit.Must(t, s.Publish(ctx, []byte(order(n)), nats.Header{"X-Till": {fmt.Sprint(n)}}))
 	}
-	s.publish(ctx, brokenPayload)
+	testkit.Must(t, s.Publish(ctx, []byte(brokenPayload), nil))
+	if s.Flush(ctx) == nil {
+		t.Fatal("a broken payload was stored")
+	}
 	must(hill.AddDurable(ctx, client.Durable{Name: "own", Filter: "n == 1", Local: true}))(t)
 	hill.publish(ctx, reading(1))
 

@@ -15,9 +15,10 @@ func init() { register(newCommitmentCommand) }
 
 func newCommitmentCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "commitment",
-		Short: "End or reprice a commitment between sites",
-		Long:  "End or reprice a commitment between sites. coppice status lists them.",
+		Use:     "commitment",
+		Short:   "End or reprice a commitment between sites",
+		Long:    "End or reprice a commitment between sites. coppice status lists them.",
+		Example: "  coppice commitment reprice cork-1 2.5\n  coppice commitment end cork-1",
 	}
 	cmd.AddCommand(&cobra.Command{
 		Use:     "end COMMITMENT",

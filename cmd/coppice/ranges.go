@@ -43,7 +43,8 @@ func (r *rangeFlag[T]) Set(text string) error {
 	var zero T
 	least, lowErr := r.parse(low)
 	most, highErr := r.parse(high)
-	if lowErr != nil || highErr != nil || !(zero <= least && least <= most) {
+	rises := zero <= least && least <= most // and neither is NaN
+	if lowErr != nil || highErr != nil || !rises {
 		return errors.New(r.hint)
 	}
 	r.least, r.most, r.isRange = least, most, isRange

@@ -162,7 +162,7 @@ func (m *Mesh) shownTo(neighbour string, r *record) *record {
 		return r
 	}
 	shown := *r
-	shown.Attributes, shown.Withheld = maps.Clone(r.Attributes), append(withheld, r.Withheld...)
+	shown.Attributes, shown.Withheld = maps.Clone(r.Attributes), slices.Concat(withheld, r.Withheld)
 	for _, key := range withheld {
 		delete(shown.Attributes, key)
 	}

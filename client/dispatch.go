@@ -48,7 +48,7 @@ func newReceiver() receiver {
 // A route is a NATS subscription and the sessions that it serves. Sessions share the subjects of their covers, so a
 // channel's message crosses the connection once for each subject, however many interests it serves.
 type route struct {
-	sub      *nats.Subscription
+	sub *nats.Subscription
 	// private is the subscription whose private subject this is, if it is no cover.
 	private  *Subscription
 	sessions []*session

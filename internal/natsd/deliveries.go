@@ -36,7 +36,6 @@ func (s *Server) CleanDeliveries() {
 	}
 }
 
-
 // cleaner returns a function that cleans a queued message, and gives it no size. It is nil if the types have changed.
 func cleaner(measure reflect.Type) reflect.Value {
 	if measure.NumIn() != 1 || measure.NumOut() != 1 || measure.In(0).Kind() != reflect.Pointer {

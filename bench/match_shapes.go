@@ -141,7 +141,7 @@ func matchPatterns(n int, format string) matchLoad {
 }
 
 func matchLinear(context.Context) error {
-	const literal, classes = `note matches "Gate %d\\b"`, `note matches "[GH]\\w+[%dx]\\b"`
+	const literal, classes = `note matches "Gate %d\\b"`, `note matches "[A-Z]\\w+[ -][%dx]\\b"`
 	for _, pair := range []struct {
 		what         string
 		small, large matchLoad

@@ -2,7 +2,7 @@ package wire
 
 import "strings"
 
-// NamedPrefix, followed by a name, is the subject of a named channel.
+// NamedPrefix starts the subject of a named channel.
 const NamedPrefix = "coppice.named."
 
 // ChannelPath returns the path of the channel that a subscription asks for, which may have "*" tokens. It reports false

@@ -4,12 +4,12 @@ import "time"
 
 // The requests about the tree.
 const (
-	TreeSubject    = APIPrefix + "tree"         // TreeRequest → Tree
-	HistorySubject = APIPrefix + "tree.history" // SpaceRequest → History
-	FieldsSubject  = APIPrefix + "tree.fields"  // SpaceRequest → Catalogue
-	PlanSubject    = AdminPrefix + "tree.plan"  // PlanRequest → History
-	PinSubject     = AdminPrefix + "tree.pin"   // PinRequest → Pinned
-	UnpinSubject   = AdminPrefix + "tree.unpin" // PinRequest → Pinned
+	TreeSubject    = APIPrefix + "tree"          // TreeRequest → Tree
+	HistorySubject = APIPrefix + "tree.history"  // SpaceRequest → History
+	FieldsSubject  = APIPrefix + "tree.fields"   // SpaceRequest → Catalogue
+	PlanSubject    = AdminPrefix + "tree.plan"   // PlanRequest → History
+	PinSubject     = AdminPrefix + "tree.pin"    // PinRequest → Pinned
+	UnpinSubject   = AdminPrefix + "tree.unpin"  // PinRequest → Pinned
 	NameSubject    = AdminPrefix + "tree.name"   // NameRequest → NamedChannel
 	UnnameSubject  = AdminPrefix + "tree.unname" // UnnameRequest → NamedChannel
 )

@@ -77,7 +77,7 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	if k.Data, err = lockData(k.Group, config.Data); err != nil {
 		return err
 	}
-	if b.httpURL, err = serveHTTP(ctx, k, config.HTTP, b.registry, b.ready.Load); err != nil {
+	if b.httpURL, err = serveHTTP(ctx, k, config.HTTP, b.serveMetrics, b.ready.Load); err != nil {
 		return err
 	}
 	if err := checkStore(k.Data, config.Retention.SkipCheck); err != nil {

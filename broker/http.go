@@ -9,15 +9,13 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/coppice-mq/coppice/internal/node"
 )
 
 // serveHTTP listens before the rest starts, so that /healthz can say that the broker is not ready yet. It returns its URL.
-func serveHTTP(ctx context.Context, k node.Kernel, address string, registry *prometheus.Registry, ready func() bool) (url string, err error) {
+func serveHTTP(ctx context.Context, k node.Kernel, address string, metrics http.HandlerFunc, ready func() bool) (url string, err error) {
 	if address == "" {
 		return url, nil
 	}
@@ -26,8 +24,8 @@ func serveHTTP(ctx context.Context, k node.Kernel, address string, registry *pro
 		return "", fmt.Errorf("serve HTTP on %s: %w; choose another HOST:PORT with --http", address, err)
 	}
 	url = "http://" + listener.Addr().String()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	k.HTTP.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	k.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	k.HTTP.Handle("GET /metrics", metrics)
 	k.HTTP.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -53,7 +53,6 @@ func TestBadDeclarationsNameTheCause(t *testing.T) {
 		`{"filter":"a","lease":"soon"}`:        `"soon" is not a length of time`,
 		`{"filter":"a","lease":"900h"}`:        "the lease is",
 		`{"filter":"a","space":"x"}`:           "use events, objects or bids",
-		`{"filter":"a","since":"1h"}`:          "--retain",
 		`{"filter":"a","per":["k"]}`:           "per needs a rate",
 		`{"filter":"a","rate":-1}`:             "positive",
 		`{"filter":"a"}`:                       "limits.interests",
@@ -63,6 +62,9 @@ func TestBadDeclarationsNameTheCause(t *testing.T) {
 		if err := wire.Decode(reply, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", body, err, want)
 		}
+	}
+	if _, err := connectClient(t, startBroker(t, Config{})).Subscribe(testkit.Context(t), "a", client.Since(time.Hour)); err == nil || !strings.Contains(err.Error(), "--retain") {
+		t.Errorf("a replay with nothing to replay: %v", err)
 	}
 }
 

@@ -18,6 +18,9 @@ import (
 const (
 	renewEvery = 10 * time.Second
 	retryEvery = 250 * time.Millisecond
+	// firstPatience is how long a declaration after a break is waited for at first. One that meets a change of the lease
+	// holder through an attached NATS is never answered.
+	firstPatience = 3 * time.Second
 )
 
 // A session is one declaration of a subscription's interest. After anything that could have lost a marker, the session
@@ -181,6 +184,7 @@ func (c *Client) keep() {
 	defer renewal.Stop()
 	var retry <-chan time.Time
 	var last *mark
+	patience := firstPatience
 	undeclared, pauses := c.undeclared, loop.Backoff{First: retryEvery / 2, Last: retryEvery}
 	for {
 		select {
@@ -196,18 +200,22 @@ func (c *Client) keep() {
 			return
 		}
 		retry, undeclared = nil, c.undeclared
-		if c.redeclare() {
+		if err := c.redeclare(patience); err == nil {
 			pauses.Reset()
+			patience = firstPatience
 		} else {
 			retry, undeclared = time.After(pauses.Next()), nil
+			if errors.Is(err, context.DeadlineExceeded) {
+				patience = min(4*patience, time.Minute)
+			}
 		}
 	}
 }
 
-// redeclare reports whether every subscription now has a session.
-func (c *Client) redeclare() bool {
+// redeclare gives every subscription a session, and waits for each so long.
+func (c *Client) redeclare(patience time.Duration) error {
 	if !c.nc.IsConnected() {
-		return false
+		return errDisconnected
 	}
 	var lacking []*Subscription
 	c.mu.Lock()
@@ -223,14 +231,16 @@ func (c *Client) redeclare() bool {
 		group.Go(func() error {
 			s.asking.Lock()
 			defer s.asking.Unlock()
-			err := c.declare(c.ctx, s)
+			ctx, cancel := context.WithTimeout(c.ctx, patience)
+			defer cancel()
+			err := c.declare(ctx, s)
 			if refusal, ok := errors.AsType[*Error](err); ok && (refusal.Code == wire.CodeBadRequest || refusal.Code == wire.CodeForbidden) {
 				s.close(err)
 			}
 			return err
 		})
 	}
-	return group.Wait() == nil
+	return group.Wait()
 }
 
 func (c *Client) renew() {

@@ -157,7 +157,7 @@ func TestEachMechanismIsUsedOnlyWhereItIsWrapped(t *testing.T) {
 			}
 		}
 		for e := range p.TypesInfo.Types {
-			if strings.Contains(text(p, e), "Nats-Batch-") && name(p) != "internal/stream" {
+			if _, literal := e.(*ast.BasicLit); literal && strings.Contains(text(p, e), "Nats-Batch-") && name(p) != "internal/stream" {
 				t.Errorf("%s writes a batch by hand; use stream.Writer", p.Fset.Position(e.Pos()))
 			}
 		}

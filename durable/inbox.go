@@ -224,7 +224,7 @@ func (svc *service) decode(msg *nats.Msg) (filter.Message, bool) {
 // published returns a stored message as its publisher sent it.
 func published(msg *nats.Msg) filter.Message {
 	// Most messages have no headers but the door's own, and then need no header block.
-	maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Nats-Batch-") })
+	maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, stream.BatchHeaders) })
 	m := filter.Message{Subject: wire.Inbox, Header: filter.NewHeader(msg.Header), Payload: msg.Data}
 	if nodeAndSubject, is := strings.CutPrefix(msg.Subject, wire.FromPrefix); is {
 		_, m.Subject, _ = strings.Cut(nodeAndSubject, ".")

@@ -97,8 +97,9 @@ func TestDurableCommands(t *testing.T) {
 	durableSub(t, n, 25, 30, "n >= 25", "--since", "1h")
 	durableSub(t, n, 25, 30, "n >= 25", "--since", "1h", "--durable", "late")
 
-	_, err := durableJS(t, n).Publish(testkit.Context(t), wire.Inbox, []byte(`{"broken`))
-	testkit.Must(t, err)
+	if _, err := durableJS(t, n).Publish(testkit.Context(t), wire.Inbox, []byte(`{"broken`)); err == nil {
+		t.Error("broken JSON was acknowledged")
+	}
 	testkit.Eventually(t, "the rejected message", func() bool { return strings.Contains(succeed(t, "-s", n.url, "rejected"), `{"broken`) })
 	if status := succeed(t, "-s", n.url, "status"); !strings.Contains(status, "Retention: 1h") || !strings.Contains(status, "Durable interests: 2") {
 		t.Errorf("status:\n%s", status)

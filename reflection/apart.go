@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/sorter"
 )
 
 const (
@@ -77,11 +78,11 @@ func (c *census) count(v *View) bool {
 	if c.together == nil {
 		c.together = map[[2]filter.Field]int{}
 	}
-	index, slots := filter.NewIndex[struct{}](v.messages), make([]filter.Slot, len(c.fields))
+	matcher, slots := sorter.NewMatcher[struct{}](v.messages, nil), make([]filter.Slot, len(c.fields))
 	for i, field := range c.fields {
-		slots[i] = index.Watch(field)
+		slots[i] = matcher.Watch(field)
 	}
-	matcher, sets := index.NewMatcher(), map[uint32]int{}
+	sets := map[uint32]int{}
 	for _, m := range messages {
 		if _, err := matcher.Match(m); err != nil {
 			continue

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
@@ -18,12 +19,12 @@ import (
 // CleanDeliveries hides the store's own headers from the workers of each durable interest that this server holds now.
 // Other streams get that within a moment of being made.
 func (s *Server) CleanDeliveries() {
-	for name, stream := range s.streams() {
+	for name, held := range s.streams() {
 		if !strings.HasPrefix(name, wire.DurableStream("")) {
 			continue
 		}
 		var queue any
-		guarded(stream, "outq", func(value reflect.Value) { queue = value.Interface() })
+		guarded(held, "outq", func(value reflect.Value) { queue = value.Interface() })
 		mu, measure := field[sync.Mutex](queue, "Mutex"), anyField(queue, "calc")
 		if mu == nil || measure.Kind() != reflect.Func {
 			continue
@@ -61,7 +62,7 @@ func hideStoreHeaders(block []byte) {
 	}
 	kept := block[:0]
 	for line := range bytes.Lines(block) {
-		if !raw.NameHasPrefix(line, "Nats-Batch-") && !raw.NameHasPrefix(line, wire.HeaderOffset+":") {
+		if !raw.NameHasPrefix(line, stream.BatchHeaders) && !raw.NameHasPrefix(line, wire.HeaderOffset+":") {
 			kept = append(kept, line...)
 		}
 	}

@@ -20,6 +20,8 @@ const (
 	// BatchMessages is the most that JetStream takes in an atomic batch, unless it is configured otherwise.
 	BatchMessages = 1000
 	batchBytes    = 8 << 20
+	// BatchHeaders begins the names of the headers that make a batch. JetStream stores them with each message.
+	BatchHeaders = "Nats-Batch-"
 	// headerRoom is more than all the headers that the broker adds to a message that it stores.
 	headerRoom = 512
 	// mostHeader is the most bytes of headers that JetStream stores with a message.

@@ -69,7 +69,7 @@ func loadTail(ctx context.Context, js jetstream.JetStream, in io.Reader) error {
 			return err
 		}
 		maps.DeleteFunc(m.Header, func(name string, _ []string) bool { // these held only for the first time
-			return strings.HasPrefix(name, "Nats-Expected-") || strings.HasPrefix(name, "Nats-Batch-")
+			return strings.HasPrefix(name, "Nats-Expected-") || strings.HasPrefix(name, stream.BatchHeaders)
 		})
 		if _, err := js.PublishMsg(ctx, &nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}, jetstream.WithRetryAttempts(40)); err != nil {
 			return err

@@ -26,7 +26,7 @@ const (
 	// probeHeader has JetStream refuse a message, when its turn comes.
 	probeHeader = jetstream.ExpectedStreamHeader + ": none\r\n"
 	// A flight is given up once JetStream has answered nothing for so long, or in a cluster for ackTimeout.
-	silentAlone     = 15 * time.Second
+	silentAlone = 15 * time.Second
 )
 
 // A receipt is what the door keeps of a message until it is known to be stored.

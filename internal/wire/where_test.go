@@ -73,7 +73,7 @@ func TestATopicMeansWhatWasTypedOrIsRefused(t *testing.T) {
 		`a/b>1`: "%2F", `s=="a/b"`: "%2F", `a+1>2`: "%2B", `s=="#1"`: "%23", `any(a,#==1)`: "%23",
 	} {
 		got, err := ParseTopic(subject("coppice/where/" + topic))
-		if err == nil && got != want || err != nil && !(want[0] == '%' && strings.Contains(err.Error(), want)) {
+		if err == nil && got != want || err != nil && (want[0] != '%' || !strings.Contains(err.Error(), want)) {
 			t.Errorf("%s: got %q and %v, want %q", topic, got, err, want)
 		}
 	}

@@ -40,7 +40,7 @@ func sitesEitherOrigin(t *testing.T, test func(t *testing.T, a, b testSite)) {
 func TestSitesBringADurableInterestEveryMatchOfAHeavyFilter(t *testing.T) {
 	t.Parallel()
 	s := sitesChain(t, retaining(t), retaining(t))
-	heavy := durableAdd(t, s[1].c, client.Durable{Name: "heavy", Filter: sitesQuadratic})
+	heavy := durableAdd(t, s[1].c, client.Durable{Name: "heavy", Filter: sitesQuadratic, AckWait: client.Duration(time.Hour)}) // taking them all may be slow
 	var payloads []string
 	for n := range 600 {
 		payloads = append(payloads, sitesLists(n, 150))

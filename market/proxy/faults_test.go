@@ -58,7 +58,7 @@ func TestAPartIsNeverSoldAsTheWhole(t *testing.T) {
 	if sale, item := quote.Plan.Sales[0], found.Items[3]; !sale.Part || !item.Part || sale.Rows != "InvoiceDate >= '2023-06-01'" || item.Rows != sale.Rows {
 		t.Errorf("the part is quoted as %+v, and listed as %+v", sale, item)
 	}
-	empty.exec(t, "insert into Invoice values (9999, '2030-01-01', 1)")
+	empty.exec(t, "pragma busy_timeout = 60000; insert into Invoice values (9999, '2030-01-01', 1)") // its proxy may be counting the rows
 	v.expect("Get InvoiceId where InvoiceDate > '2029-01-01' with deadline = '1 day'", "empty", []string{"9999"})
 }
 

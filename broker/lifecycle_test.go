@@ -83,6 +83,11 @@ func TestReloadRefusesWhatNeedsARestart(t *testing.T) {
 	config := Config{Listen: "127.0.0.1:0"}
 	b := startBroker(t, config)
 	testkit.Must(t, b.Reload(config))
+	joining := config
+	joining.NATS.Config = "leafnodes { remotes: [{url: 'nats://" + testkit.Address(t) + "'}] }"
+	if err := b.Reload(joining); err == nil || !strings.Contains(err.Error(), "takes a restart") {
+		t.Errorf("joining another server: %v", err)
+	}
 	config.Site = "other"
 	if err := b.Reload(config); err == nil || !strings.Contains(err.Error(), "site cannot change") {
 		t.Errorf("got %v", err)

@@ -77,6 +77,9 @@ func (s *Server) CutOffMQTTPublishers(reason string) {
 
 // CutOff disconnects a client and names it among the CutOffs. It reports false if there is no such client.
 func (s *Server) CutOff(connection uint64, reason string) bool {
+	if s.nats.GetClient(connection) == nil {
+		return false
+	}
 	list, err := s.nats.Connz(&server.ConnzOptions{CID: connection, Username: true})
 	if err != nil || len(list.Conns) == 0 || s.nats.DisconnectClientByID(connection) != nil {
 		return false

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -174,6 +175,9 @@ func (s *Server) Reload(cfg Config) error {
 	case setup.Logins != old.Logins:
 		// The broker's own connections would be thrown out with everyone else's.
 		return errors.New("adding the first login, or removing the last, takes a restart")
+	case !slices.EqualFunc(setup.claims, old.claims, func(a, b Claim) bool { return a.Subject == b.Subject }):
+		// The inbox would arrive where the intake does not listen.
+		return errors.New("joining the first other server as a leaf node, or leaving the last, takes a restart")
 	}
 	if s.Intake != nil {
 		s.Intake.offer(setup)

@@ -28,6 +28,10 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	binary = filepath.Join(folder, "coppice")
+	// The fault run reads a broker's live heap after two collections, which a busy one would otherwise put off for a minute.
+	if err := os.Setenv("GOGC", "100"); err != nil {
+		panic(err)
+	}
 	code := 1
 	if out, err := exec.Command("go", "build", "-ldflags=-w", "-o", binary, "../cmd/coppice").CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "build coppice: %v\n%s", err, out)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	mqtt "github.com/eclipse/paho.mqtt.golang"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -88,7 +90,6 @@ func TestWhatMQTTAcknowledgedSurvivesAKillAndIsNotRepeatedByAStop(t *testing.T) 
 	t.Parallel()
 	address := testkit.Address(t)
 	n := serve(t, "--retain", "1h", "--from", "sensors.>", "--config", configFile(t, "nats: {config: 'mqtt { listen: %s }'}", address))
-	succeed(t, "-s", n.url, "interest", "add", "all", "true")
 	burst := func(round int) {
 		d := connectDevice(t, address, "device")
 		var tokens []mqtt.Token
@@ -107,17 +108,20 @@ func TestWhatMQTTAcknowledgedSurvivesAKillAndIsNotRepeatedByAStop(t *testing.T) 
 	n.restart()
 
 	// What the door may have missed is stored again a moment after the start, so it is waited for.
-	js, counts := durableJS(t, n), map[durableNumbered]int{}
-	testkit.Eventually(t, "every acknowledged message", func() bool {
-		succeed(t, "-s", n.url, "pub", `{"p":-1}`)
-		for _, m := range durableDrain(t, js, "all") {
-			counts[m]++
+	consumer, err := durableJS(t, n).OrderedConsumer(testkit.Context(t), wire.InboxStream, jetstream.OrderedConsumerConfig{})
+	testkit.Must(t, err)
+	stored, err := consumer.Messages()
+	testkit.Must(t, err)
+	defer stored.Stop()
+	for seen := map[durableNumbered]bool{}; len(seen) < 200; {
+		msg, err := stored.Next(jetstream.NextMaxWait(testkit.Patience))
+		if err != nil {
+			t.Fatalf("%d of 200 acknowledged messages are stored: %v", len(seen), err)
 		}
-		return len(counts) == 200
-	})
-	for m, count := range counts {
-		if m.P == 0 && count > 1 {
-			t.Fatalf("%+v was stored %d times", m, count)
+		var m durableNumbered
+		if testkit.Must(t, json.Unmarshal(msg.Data(), &m)); m.P == 0 && seen[m] {
+			t.Fatalf("%+v was stored again after a stop", m)
 		}
+		seen[m] = true
 	}
 }

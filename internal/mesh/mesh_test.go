@@ -156,14 +156,15 @@ func TestARedialReplacesAStaleLink(t *testing.T) {
 	proxy := badlink.New(t, a.URL)
 	b := start(t, mesh.Config{Site: "b", Timeout: time.Hour, Peers: []mesh.Peer{{URL: proxy.URL()}}})
 	a.AwaitSites(t, "a", "b")
-	stale := a.Mesh.Link("b")
+	stale, session := a.Mesh.Link("b"), a.Mesh.Topology().Session("b")
 	proxy.CutDialler()
 	<-stale.Done()
 	if !strings.Contains(stale.Err().Error(), "replaced") {
 		t.Errorf("the stale link ended with %v", stale.Err())
 	}
 	echo(b)
-	a.AwaitSites(t, "a", "b")
+	// A link has ended a moment before it leaves the topology.
+	a.Await(t, "a path over the new link", func(view *mesh.Topology) bool { return !slices.Contains([]string{"", session}, view.Session("b")) })
 	_, err := a.Mesh.Request(t.Context(), "b", "echo", mesh.Control, []byte("x"))
 	testkit.Must(t, err)
 }

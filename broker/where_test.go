@@ -46,6 +46,22 @@ func TestAWhereSubjectIsAnInterestForAsLongAsItIsSubscribed(t *testing.T) {
 	awaitSubscribers(t, b, 0)
 }
 
+// The server counts the end of a connection's two subscriptions as one change, and tells of two.
+func TestASecondSubscriberIsSeenWhileAnotherConnectionCloses(t *testing.T) {
+	t.Parallel()
+	b, subject := startBroker(t, Config{}), wire.Where("n > 0")
+	for subscribers := 1; subscribers <= 3; subscribers++ {
+		leaving, joining := connectStock(t, b), connectStock(t, b)
+		subscribeStock(t, leaving, wire.Where("n == -1"))
+		subscribeStock(t, leaving, wire.Where("n == -2"))
+		awaitSubscribers(t, b, subscribers+1)
+		leaving.Close()
+		awaitSubscribers(t, b, subscribers-1)
+		subscribeStock(t, joining, subject)
+		awaitSubscribers(t, b, subscribers)
+	}
+}
+
 func TestAQueueGroupSharesAWhereSubject(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, Config{})

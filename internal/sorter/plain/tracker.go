@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/loop"
@@ -66,7 +67,7 @@ type Subscribers struct {
 // A Tracker follows the subjects that have subscribers.
 type Tracker struct {
 	config Config
-	// explained counts the changes of subscriptions that need no review.
+	// explained counts the changes of subscriptions that the server has told of.
 	explained atomic.Uint64
 	// anyWatched says that watched is not empty, and checked is the server's version when it was last looked at.
 	anyWatched atomic.Bool
@@ -210,15 +211,18 @@ func (t *Tracker) Recheck() {
 	}
 }
 
-// Run reviews all subjects, a part at a time, after any change that the server has not told of.
+// Run reviews all subjects, a part at a time, after any change of subscriptions. That is at once if the server has not
+// told of it. Otherwise it can wait, but not for ever: changes that were told of can hide one that was not, since the
+// server counts all of a closing connection's as one, and counts each a moment before it tells.
 func (t *Tracker) Run(ctx context.Context) {
-	var reviewed uint64
+	var reviewed, unexplained uint64
+	var due time.Time
 	for rest := loop.Beat; loop.Rest(ctx, loop.UntilBeat(rest)); {
-		unexplained := t.config.Server.SubscriptionVersion() - t.explained.Load()
-		if rest = loop.IdleBeat; unexplained == reviewed {
+		version, explained, began := t.config.Server.SubscriptionVersion(), t.explained.Load(), time.Now()
+		if rest = loop.IdleBeat; version == reviewed || version-explained == unexplained && began.Before(due) {
 			continue
 		}
-		rest, reviewed = loop.Beat, unexplained
+		rest, reviewed, unexplained = loop.Beat, version, version-explained
 		t.mu.Lock()
 		all := slices.Collect(maps.Values(t.subjects))
 		t.mu.Unlock()
@@ -228,6 +232,7 @@ func (t *Tracker) Run(ctx context.Context) {
 			}
 			t.reviewAll(all[first:min(first+reviewedTogether, len(all))])
 		}
+		due = time.Now().Add(time.Second + 10*time.Since(began))
 	}
 }
 

@@ -36,7 +36,7 @@ type entry struct {
 const mostStoredSubject = wire.MaxSubject - 200
 
 // check refuses all that the sorter would, and all that JetStream would drop.
-func (s *store) check(l *lane, f *raw.Frame) (entry, error) {
+func (s *store) check(at *desk, f *raw.Frame) (entry, error) {
 	e := entry{subject: s.inbox, payload: f.Payload, reply: f.Reply, receipt: receipt{silent: len(f.Reply) == 0, mqtt: mqttKey(f)}}
 	m := published(f)
 	if len(m.Header) > 0 || f.Subscription == kindSource {
@@ -55,7 +55,7 @@ func (s *store) check(l *lane, f *raw.Frame) (entry, error) {
 		return e, fmt.Errorf("the subject has %d bytes, too many to store", len(m.Subject))
 	case len(e.reply) > mostStoredSubject-len(e.subject):
 		return e, fmt.Errorf("the reply subject has %d bytes, too many to answer on", len(e.reply))
-	case bytes.HasPrefix(e.reply, []byte(nats.InboxPrefix)) && l.policy.HasRoles() && !s.door.config.Server.Subscribed(string(e.reply)):
+	case bytes.HasPrefix(e.reply, []byte(nats.InboxPrefix)) && at.policy.HasRoles() && !s.door.config.Server.Subscribed(string(e.reply)):
 		return e, errors.New("nobody hears the reply subject, so a retry would be stored twice; set the client's inbox prefix to _REPLIES.USER")
 	}
 	if err := s.Store.Fits(e.lines, e.payload); err != nil {
@@ -91,7 +91,7 @@ func (s *store) storedLines(e *entry, f *raw.Frame, clean filter.Header) []byte 
 }
 
 // reject publishes a message among the rejected, with as much of its headers as can be kept there.
-func (s *store) reject(l *lane, f *raw.Frame, cause error) {
+func (s *store) reject(at *desk, f *raw.Frame, cause error) {
 	const reasonRoom = 2 << 10
 	m := published(f)
 	header, err := sorter.CleanHeader(nil, m)
@@ -99,5 +99,5 @@ func (s *store) reject(l *lane, f *raw.Frame, cause error) {
 		m.Header = nil
 	}
 	s.door.config.Events.Reject(m, cause)
-	l.answer(f.Reply, rejection(cause))
+	at.answer(f.Reply, rejection(cause))
 }

@@ -63,7 +63,7 @@ type Door struct {
 	// message of this node's clients, which it does until the door opens.
 	early     uint64
 	near, far []raw.Frame
-	own       lane
+	own       desk
 
 	refused atomic.Uint64
 	losses  losses
@@ -205,7 +205,7 @@ func (d *Door) runQueue(ctx context.Context) {
 	case <-d.open:
 	case <-ctx.Done():
 	}
-	var queued lane
+	var queued desk
 	for ctx.Err() == nil {
 		if frames := d.queue.take(); len(frames) > 0 {
 			d.take(&queued, frames, d.queue.counts())
@@ -217,20 +217,20 @@ func (d *Door) runQueue(ctx context.Context) {
 }
 
 // take sorts or stores messages, and answers their publishers. waiting is the queue that they came through, if any.
-func (d *Door) take(l *lane, frames []raw.Frame, waiting queueCounts) {
+func (d *Door) take(at *desk, frames []raw.Frame, waiting queueCounts) {
 	d.config.Subjects.Recheck()
-	l.policy, l.answers = d.config.Rights.Policy(), l.answers[:0]
+	at.policy, at.answers = d.config.Rights.Policy(), at.answers[:0]
 	if d.store != nil {
-		d.store.take(l, frames)
+		d.store.take(at, frames)
 	} else {
-		d.sort(l, frames)
+		d.sort(at, frames)
 	}
 	for i := range frames {
 		if frames[i].Subscription == kindCredit {
-			l.answer(frames[i].Reply, d.grant(waiting))
+			at.answer(frames[i].Reply, d.grant(waiting))
 		}
 	}
-	d.config.Events.Send(l.answers)
+	d.config.Events.Send(at.answers)
 }
 
 func (d *Door) grant(waiting queueCounts) wire.Granted {
@@ -242,15 +242,15 @@ func (d *Door) grant(waiting queueCounts) wire.Granted {
 }
 
 // answer adds a reply, unless the client chose a subject on which the broker must not publish.
-func (l *lane) answer(reply []byte, body any) {
-	if l.mayAnswer(reply) {
+func (at *desk) answer(reply []byte, body any) {
+	if at.mayAnswer(reply) {
 		payload, _ := json.Marshal(body) // strings and numbers always encode
-		l.answers = raw.AppendPublish(l.answers, reply, nil, payload)
+		at.answers = raw.AppendPublish(at.answers, reply, nil, payload)
 	}
 }
 
-func (l *lane) mayAnswer(reply []byte) bool {
-	return len(reply) > 0 && l.policy.MayAnswer(string(reply))
+func (at *desk) mayAnswer(reply []byte) bool {
+	return len(reply) > 0 && at.policy.MayAnswer(string(reply))
 }
 
 // Sync returns once all that the server had for the door is sorted or stored, and answered.

@@ -8,8 +8,8 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
-// A lane is the room of one goroutine that takes messages in.
-type lane struct {
+// A desk is the room of one goroutine that takes messages in.
+type desk struct {
 	policy   *access.Policy
 	messages []interest.Message
 	answers  []byte
@@ -32,24 +32,24 @@ func published(f *raw.Frame) filter.Message {
 }
 
 // sort has messages sorted where they lie. The sorter checks them as it goes.
-func (d *Door) sort(l *lane, frames []raw.Frame) {
-	l.messages = l.messages[:0]
+func (d *Door) sort(at *desk, frames []raw.Frame) {
+	at.messages = at.messages[:0]
 	for i := range frames {
 		if f := &frames[i]; f.Subscription != kindCredit {
-			l.messages = append(l.messages, interest.Message{Message: published(f), Published: true})
+			at.messages = append(at.messages, interest.Message{Message: published(f), Published: true})
 		}
 	}
-	d.config.Events.Sort(l.messages...)
-	sorted := l.messages
+	d.config.Events.Sort(at.messages...)
+	sorted := at.messages
 	for i := range frames {
 		f := &frames[i]
 		if f.Subscription == kindCredit {
 			continue
 		}
 		if cause := sorted[0].Rejected; cause != nil {
-			l.answer(f.Reply, rejection(cause))
+			at.answer(f.Reply, rejection(cause))
 		} else if f.Subscription == kindInbox && len(f.Reply) > 0 {
-			l.answer(f.Reply, notStored)
+			at.answer(f.Reply, notStored)
 		}
 		sorted = sorted[1:]
 	}

@@ -170,7 +170,7 @@ func (d *Door) settleCopies(ctx context.Context, copies []jetstream.Msg, since t
 		if key := mqttKey(&f); owed.claim(key, meta.Timestamp) || meta.Timestamp.Before(since) {
 			before := owed.count(key)
 			d.classify(&f)
-			d.take(new(lane), []raw.Frame{f}, queueCounts{})
+			d.take(new(desk), []raw.Frame{f}, queueCounts{})
 			if d.store.pipe.awaitSent(context.Background()); owed.count(key) > before {
 				for _, unsettled := range copies[i:] {
 					_ = unsettled.Nak() // failing that, it comes again after ackTimeout

@@ -115,7 +115,7 @@ func (s *store) report(ctx context.Context) {
 }
 
 // take checks messages, and stores or refuses each.
-func (s *store) take(l *lane, frames []raw.Frame) {
+func (s *store) take(at *desk, frames []raw.Frame) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.entries, s.lines = s.entries[:0], s.lines[:0]
@@ -125,13 +125,13 @@ func (s *store) take(l *lane, frames []raw.Frame) {
 		if f.Subscription == kindCredit {
 			continue
 		}
-		if !l.mayAnswer(f.Reply) {
+		if !at.mayAnswer(f.Reply) {
 			f.Reply = nil
 		}
 		if refusal != nil {
-			s.refuse(l, f, refusal)
-		} else if e, err := s.check(l, f); err != nil {
-			s.reject(l, f, err)
+			s.refuse(at, f, refusal)
+		} else if e, err := s.check(at, f); err != nil {
+			s.reject(at, f, err)
 		} else {
 			s.entries = append(s.entries, e)
 		}
@@ -148,9 +148,9 @@ func (s *store) take(l *lane, frames []raw.Frame) {
 	}
 }
 
-func (s *store) refuse(l *lane, f *raw.Frame, why *wire.Error) {
+func (s *store) refuse(at *desk, f *raw.Frame, why *wire.Error) {
 	s.door.refused.Add(1)
-	l.answer(f.Reply, wire.Failure{Error: why})
+	at.answer(f.Reply, wire.Failure{Error: why})
 	r := receipt{silent: len(f.Reply) == 0, mqtt: mqttKey(f)}
 	if r.mqtt != 0 {
 		s.refusingMQTT.Store(true)

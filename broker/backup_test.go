@@ -46,7 +46,7 @@ func TestBackupOfABusySiteIsWhole(t *testing.T) {
 	testkit.Must(t, err)
 	bucket, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "counts"})
 	testkit.Must(t, err)
-	ballast := fmt.Sprintf(`{"n":-1,"pad":"%s"}`, strings.Repeat("x", 1<<19)) // so that the snapshots take a while
+	ballast := fmt.Sprintf(`{"n":-1,"pad":"%s"}`, strings.Repeat("x", testkit.Load(1<<19))) // so that the snapshots take a while
 	for i := range 24 {
 		_, err := bucket.PutString(ctx, fmt.Sprint("ballast", i), ballast)
 		testkit.Must(t, err)

@@ -109,6 +109,7 @@ func newCrossing(t *testing.T, l layout, retained bool) *crossing {
 			"bounded": {Roles: []string{"subscriber"}, Filter: `$header["Region"] == "eu"`}, "peer": {Roles: []string{"peer"}, Site: "far"},
 		})
 		config.From, config.Retention.Sync = []string{crossingSource}, "interval"
+		config.Limits.Payload = Size(crossingPayload)
 		config.Sites.Timeout, config.Sites.Feeds.Patience = testkit.Patience, testkit.Patience
 		if retained {
 			config.Retain = time.Hour

@@ -58,6 +58,9 @@ func padded(bytes int) string {
 	return `{"pad":"` + strings.Repeat("x", bytes-len(`{"pad":""}`)) + `"}`
 }
 
+// crossingPayload is the limit of a payload: the default, but for the race detector.
+var crossingPayload = testkit.Load(1 << 20)
+
 var crossingMessages = []crossingMessage{
 	{name: "JSON", payload: `{"city":"Köln","n":1}`},
 	{name: "XML", payload: `<?xml version="1.0"?><job n="1"><city>Cork</city></job>`},
@@ -65,8 +68,8 @@ var crossingMessages = []crossingMessage{
 	{name: "bytes", header: typed("application/octet-stream"), payload: "{\x00\xff\xfe\r\n"},
 	{name: "a binary CloudEvent", header: nats.Header{"ce-specversion": {"1.0"}, "ce-type": {"t"}}, payload: `{"n":1}`},
 	{name: "empty"},
-	{name: "the largest payload", payload: padded(1 << 20)},
-	{name: "a byte too large", payload: padded(1<<20 + 1), fate: rejected},
+	{name: "the largest payload", payload: padded(crossingPayload)},
+	{name: "a byte too large", payload: padded(crossingPayload + 1), fate: rejected},
 	{name: "broken JSON", payload: `{"n":`, fate: rejected},
 	{name: "broken XML", header: typed("application/xml"), payload: `<a><b></a>`, fate: rejected},
 	{name: "header names that client libraries refuse", header: nats.Header{"app/version": {"1"}, "a(b)": {"2"}, "größe": {"3"}}, payload: "{}"},

@@ -55,8 +55,9 @@ func TestASubscriptionHoldsForTheNextPublish(t *testing.T) {
 	config, login := withCertificates(t)
 	b := startBroker(t, config)
 	subscriber, publisher := connectStock(t, b, login("subscriber")...), connectStock(t, b, login("publisher")...)
+	unread := make(chan *nats.Msg)
 	for n := range 3000 {
-		_, err := subscriber.SubscribeSync(wire.Where(fmt.Sprint("other==", n)))
+		_, err := subscriber.ChanSubscribe(wire.Where(fmt.Sprint("other==", n)), unread)
 		testkit.Must(t, err)
 	}
 	for n := range 400 {

@@ -91,8 +91,8 @@ func publishNumbered(ctx context.Context, c *client.Client, publisher int, stop 
 
 func TestAThousandRewritesUnderLoadAreExact(t *testing.T) {
 	t.Parallel()
-	const publishers, rewrites = 2, 1000
-	b := startStill(t)
+	const publishers = 2
+	b, rewrites := startStill(t), testkit.Load(1000)
 	group, ctx := errgroup.WithContext(t.Context())
 	for range 2 {
 		c := connectClient(t, b)
@@ -131,7 +131,7 @@ func TestAThousandRewritesUnderLoadAreExact(t *testing.T) {
 	}
 	close(stop)
 	testkit.Must(t, group.Wait())
-	if counts := events.Counts(); counts.Migrations < rewrites/4 || counts.ChannelPublishes == 0 || counts.PrivatePublishes == 0 {
+	if counts := events.Counts(); int(counts.Migrations) < rewrites/4 || counts.ChannelPublishes == 0 || counts.PrivatePublishes == 0 {
 		t.Fatalf("too little migrated for the run to show anything: %+v", counts)
 	}
 }

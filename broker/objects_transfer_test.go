@@ -90,17 +90,17 @@ func TestCorruptObjectChunkIsFetchedAgain(t *testing.T) {
 
 func TestObjectWaitsForRoomAndFinishesUnprompted(t *testing.T) {
 	t.Parallel()
-	a := startObjectSite(t, "a")
-	b := startObjectSiteWith(t, Config{Site: "b", Peers: []string{a.url()}, Objects: odn.Config{Quota: 10 << 20}}).followLabel("x")
-	a.put("eight", objectBytes(1, 8<<20), "x")
+	a, unit := startObjectSite(t, "a"), testkit.Load(1<<20)
+	b := startObjectSiteWith(t, Config{Site: "b", Peers: []string{a.url()}, Objects: odn.Config{Quota: Size(10 * unit)}}).followLabel("x")
+	a.put("eight", objectBytes(1, 8*unit), "x")
 	b.lists("eight 1 whole")
-	five := objectBytes(2, 5<<20)
+	five := objectBytes(2, 5*unit)
 	a.put("five", five, "x")
 	b.waitsFor("no space")
 
 	// A full site holds up nobody behind it.
 	startObjectSite(t, "c", b.url()).follow(client.Follow{Name: "five"}).reads("five", five)
-	if stored := b.status().StoredBytes; stored > 10<<20 {
+	if stored := b.status().StoredBytes; stored > int64(10*unit) {
 		t.Fatalf("%d bytes are stored", stored)
 	}
 	a.remove("eight")

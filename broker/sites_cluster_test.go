@@ -114,7 +114,7 @@ func expectWholeBeginnings(t *testing.T, origin *client.Client, far testSite) {
 			}
 		}
 	})()
-	for round := range 30 {
+	for round := range testkit.Load(32) {
 		sub := far.sub(fmt.Sprint("n > ", -round)) // each is too wide for the last one's feed
 		for last, count := 0, 0; count < 20; count++ {
 			m, err := sub.Next(testkit.Context(t))

@@ -42,7 +42,7 @@ func TestSitesBringADurableInterestEveryMatchOfAHeavyFilter(t *testing.T) {
 	s := sitesChain(t, retaining(t), retaining(t))
 	heavy := durableAdd(t, s[1].c, client.Durable{Name: "heavy", Filter: sitesQuadratic, AckWait: client.Duration(time.Hour)}) // taking them all may be slow
 	var payloads []string
-	for n := range 600 {
+	for n := range testkit.Load(600) {
 		payloads = append(payloads, sitesLists(n, 150))
 	}
 	s[0].pub(payloads...)

@@ -53,6 +53,9 @@ func Missing(t testing.TB, format string, args ...any) {
 // Long reports whether COPPICE_LONG=1 asks for the long versions of the fault tests.
 func Long() bool { return os.Getenv("COPPICE_LONG") == "1" }
 
+// Load returns a size or a number of rounds, or an eighth of it under the race detector, which needs only each kind of step.
+func Load(full int) int { return full / raceCost }
+
 // Data returns the path of a file or folder of public data, such as "events/flights.jsonl". The data lies in the
 // folder that COPPICE_DATA names, or else in shared/data beside the checkout.
 func Data(t testing.TB, name string) string {

@@ -17,16 +17,11 @@ func init() {
 }
 
 func churn(ctx context.Context) error {
-	b, err := startCoppice(ctx, broker.Config{})
+	_, c, stop, err := startWithClient(ctx, broker.Config{})
 	if err != nil {
 		return err
 	}
-	defer b.Close()
-	c, err := client.Connect(b.URL())
-	if err != nil {
-		return err
-	}
-	defer c.Close()
+	defer stop()
 
 	// cycle returns the live heap once the interests from..to have come and gone.
 	cycle := func(from, to int) (float64, error) {

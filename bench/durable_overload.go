@@ -43,16 +43,11 @@ func overloadNeighbours(ctx context.Context) error {
 // overloadPace sends a healthy subscriber four times what the server may hold for one that is behind.
 func overloadPace(ctx context.Context, badNeighbours bool) (rate float64, pause time.Duration, err error) {
 	const messages, slowBytesPerSecond = 1_000_000, 10 << 20
-	b, err := startCoppice(ctx, broker.Config{})
+	b, healthy, stop, err := startWithClient(ctx, broker.Config{})
 	if err != nil {
 		return 0, 0, err
 	}
-	defer b.Close()
-	healthy, err := client.Connect(b.URL())
-	if err != nil {
-		return 0, 0, err
-	}
-	defer healthy.Close()
+	defer stop()
 	f := newFlow()
 	var last time.Time
 	if _, err := healthy.Subscribe(ctx, depotFilter(1), client.Handle(func(client.Message) {

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/coppice-mq/coppice/broker"
+	"github.com/coppice-mq/coppice/client"
 )
 
 // startCoppice runs a broker on a free loopback port.
@@ -19,6 +20,18 @@ func startCoppice(ctx context.Context, config broker.Config) (*broker.Broker, er
 	config.Listen = "127.0.0.1:0"
 	config.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return broker.Start(ctx, config)
+}
+
+// startWithClient is startCoppice with one Go client. stop ends both.
+func startWithClient(ctx context.Context, config broker.Config) (b *broker.Broker, c *client.Client, stop func(), err error) {
+	if b, err = startCoppice(ctx, config); err != nil {
+		return nil, nil, nil, err
+	}
+	if c, err = client.Connect(b.URL()); err != nil {
+		b.Close()
+		return nil, nil, nil, err
+	}
+	return b, c, func() { c.Close(); b.Close() }, nil
 }
 
 // startPlainNATS runs an unmodified nats-server, with its defaults, on a free loopback port.

@@ -140,16 +140,11 @@ func (n nuisance) measure(ctx context.Context) ([]time.Duration, error) {
 }
 
 func neighbourRequests(ctx context.Context) error {
-	b, err := startCoppice(ctx, broker.Config{})
+	b, c, stop, err := startWithClient(ctx, broker.Config{})
 	if err != nil {
 		return err
 	}
-	defer b.Close()
-	c, err := client.Connect(b.URL())
-	if err != nil {
-		return err
-	}
-	defer c.Close()
+	defer stop()
 	nc, err := nats.Connect(b.URL())
 	if err != nil {
 		return err

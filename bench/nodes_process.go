@@ -13,13 +13,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/pprof"
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/nats-io/nats-server/v2/server"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/reflection"
@@ -55,15 +53,11 @@ func beNode(text string) error {
 	}
 	config.Reflection.Custom = []func(string) reflection.Policy{func(string) reflection.Policy { return new(costTree) }}
 	if folder := os.Getenv(profileVariable); folder != "" {
-		file, err := os.Create(filepath.Join(folder, fmt.Sprint(os.Getpid(), ".pprof")))
+		stopProfile, err := startProfile(filepath.Join(folder, fmt.Sprint(os.Getpid(), ".pprof")))
 		if err != nil {
 			return err
 		}
-		defer file.Close()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+		defer stopProfile()
 	}
 	b, err := broker.Start(context.Background(), config)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -137,10 +136,9 @@ func (s *userStream) deleteNewer(ctx context.Context, name string, after, before
 	}
 }
 
-// sequenceOf returns a copy's place in the inbox stream.
+// sequenceOf returns a copy's place in the inbox stream. A stranger's message has none.
 func sequenceOf(msg *jetstream.RawStreamMsg) uint64 {
-	sequence, _ := strconv.ParseUint(msg.Header.Get(wire.HeaderSequence), 10, 64) // a stranger's message has none
-	return sequence
+	return client.Message{Header: msg.Header}.Sequence()
 }
 
 // purge deletes some of a stream's messages. The jetstream package can do that too, but does not say how many went.
@@ -150,17 +148,9 @@ func (svc *service) purge(ctx context.Context, name string, which jetstream.Stre
 	request, _ := json.Marshal(which) // a string and numbers always encode
 	return stream.Persist(ctx, svc.node.Store, func(ctx context.Context) (uint64, error) {
 		var reply struct {
-			Purged uint64              `json:"purged"`
-			Error  *jetstream.APIError `json:"error"`
+			Purged uint64 `json:"purged"`
 		}
-		answer, err := svc.node.Conn.RequestWithContext(ctx, "$JS.API.STREAM.PURGE."+name, request)
-		if err == nil {
-			err = json.Unmarshal(answer.Data, &reply)
-		}
-		if err == nil && reply.Error != nil {
-			err = reply.Error
-		}
-		if err != nil {
+		if err := stream.Ask(ctx, svc.node.Conn, "$JS.API.STREAM.PURGE."+name, request, &reply); err != nil {
 			return 0, fmt.Errorf("delete the messages on %s: %w", which.Subject, err)
 		}
 		return reply.Purged, nil

@@ -2,9 +2,12 @@ package stream
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -60,4 +63,28 @@ func (s *Store) Names(ctx context.Context) ([]string, error) {
 		return nil, fmt.Errorf("list the streams: %w", err)
 	}
 	return names, nil
+}
+
+// Ask makes a request of JetStream, and decodes any answer into reply unless that is nil.
+func Ask(ctx context.Context, nc *nats.Conn, subject string, request []byte, reply any) error {
+	const answerTimeout = 2 * time.Minute
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	answer, err := nc.RequestWithContext(ctx, subject, request)
+	if err != nil || len(answer.Data) == 0 && reply == nil {
+		return err
+	}
+	var failure struct {
+		Error *jetstream.APIError `json:"error"`
+	}
+	if err := json.Unmarshal(answer.Data, &failure); err != nil {
+		return fmt.Errorf("JetStream answered %.200q", answer.Data)
+	}
+	if failure.Error != nil {
+		return failure.Error
+	}
+	if reply == nil {
+		return nil
+	}
+	return json.Unmarshal(answer.Data, reply)
 }

@@ -32,8 +32,6 @@ const (
 	manifestName = "manifest.json"
 	ledgerStream = "COPPICE_LEDGER"
 	chunkBytes   = 128 << 10
-	// answerTimeout bounds the wait for one answer.
-	answerTimeout = 2 * time.Minute
 	// A stream is tried this often, since elections and the ledger's compaction spoil a snapshot now and then.
 	mostAttempts = 6
 )
@@ -221,7 +219,7 @@ func (w *writer) needsConsumers(ctx context.Context, opened jetstream.Stream, wa
 			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 			defer cancel()
 			var info jetstream.ConsumerInfo
-			err := ask(ctx, w.store.JS.Conn(), "$JS.API.CONSUMER.INFO."+opened.CachedInfo().Config.Name+"."+name, nil, &info)
+			err := stream.Ask(ctx, w.store.JS.Conn(), "$JS.API.CONSUMER.INFO."+opened.CachedInfo().Config.Name+"."+name, nil, &info)
 			if err == nil && (info.Config.Durable != "" || info.Config.InactiveThreshold == 0) {
 				durable.Store(true)
 			}
@@ -233,27 +231,4 @@ func (w *writer) needsConsumers(ctx context.Context, opened jetstream.Stream, wa
 	}
 	err = errors.Join(err, asking.Wait())
 	return durable.Load(), err
-}
-
-// ask makes a request of JetStream, and decodes any answer into reply unless that is nil.
-func ask(ctx context.Context, nc *nats.Conn, subject string, request []byte, reply any) error {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	answer, err := nc.RequestWithContext(ctx, subject, request)
-	if err != nil || len(answer.Data) == 0 {
-		return err
-	}
-	var failure struct {
-		Error *jetstream.APIError `json:"error"`
-	}
-	if err := json.Unmarshal(answer.Data, &failure); err != nil {
-		return fmt.Errorf("JetStream answered %.200q", answer.Data)
-	}
-	if failure.Error != nil {
-		return failure.Error
-	}
-	if reply == nil {
-		return nil
-	}
-	return json.Unmarshal(answer.Data, reply)
 }

@@ -165,7 +165,7 @@ func (a *Archive) Load(ctx context.Context, store *stream.Store, saved Stream) e
 		Subject string `json:"deliver_subject"`
 	}
 	nc := store.JS.Conn()
-	if err := ask(ctx, nc, "$JS.API.STREAM.RESTORE."+saved.Name, request, &begun); err != nil {
+	if err := stream.Ask(ctx, nc, "$JS.API.STREAM.RESTORE."+saved.Name, request, &begun); err != nil {
 		return err
 	}
 	err = a.read(saved.entry(), func(entry io.Reader) error {
@@ -206,7 +206,7 @@ func fit(saved json.RawMessage, replicas int) (config map[string]json.RawMessage
 func sendChunk(ctx context.Context, nc *nats.Conn, subject string, chunk []byte) error {
 	const pause, tries = 10 * time.Millisecond, 500
 	for try := 1; ; try++ {
-		err := ask(ctx, nc, subject, chunk, nil)
+		err := stream.Ask(ctx, nc, subject, chunk, nil)
 		if !errors.Is(err, nats.ErrNoResponders) || try == tries {
 			return err
 		}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/internal/stream"
 )
 
 const (
@@ -33,7 +35,7 @@ func snapshot(ctx context.Context, nc *nats.Conn, saved *Stream, consumers bool,
 	request := fmt.Appendf(nil, `{"deliver_subject":%q,"chunk_size":%d,"no_consumers":%t}`, sub.Subject, chunkBytes, !consumers)
 	asking, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if err := ask(asking, nc, "$JS.API.STREAM.SNAPSHOT."+saved.Name, request, saved); err != nil {
+	if err := stream.Ask(asking, nc, "$JS.API.STREAM.SNAPSHOT."+saved.Name, request, saved); err != nil {
 		return 0, err
 	}
 	var state struct {

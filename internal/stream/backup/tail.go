@@ -43,7 +43,7 @@ func writeTail(ctx context.Context, store *stream.Store, from jetstream.Stream, 
 		}
 		err := store.Do(ctx, func(ctx context.Context) error {
 			request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":">"}`, after+1)
-			return ask(ctx, store.JS.Conn(), "$JS.API.STREAM.MSG.GET."+from.CachedInfo().Config.Name, request, &reply)
+			return stream.Ask(ctx, store.JS.Conn(), "$JS.API.STREAM.MSG.GET."+from.CachedInfo().Config.Name, request, &reply)
 		})
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil

@@ -2,13 +2,10 @@ package durable
 
 import (
 	"context"
-	"crypto/rand"
 	"math"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/loop"
@@ -19,11 +16,8 @@ import (
 
 const (
 	maxReplays = 256
-	// A client that takes notices is asked after every paceBytes whether it has read them, and is sent at most pacesAhead
-	// such stretches unanswered. Any other cannot say, so it gets one stretch every blindPause.
-	paceBytes  = 1 << 20
-	pacesAhead = 4
-	blindPause = 50 * time.Millisecond
+	// paceBytes is one stretch for the pacer.
+	paceBytes = 1 << 20
 	// In a cluster a replay goes live when it is within joinWithin messages of the end, and has joinTime for that.
 	joinWithin = 2000
 	joinTime   = time.Minute
@@ -52,10 +46,10 @@ type replay struct {
 	changed chan struct{}
 
 	source *reader
-	sieve  sieve
-	paces  *nats.Subscription
-	// unpaced is the bytes sent since the last pace, and unanswered the paces that the client has yet to answer.
-	unpaced, unanswered int
+	sieve  *sorter.Sieve
+	pacer  *sorter.Pacer
+	// unpaced is the bytes of the present stretch.
+	unpaced int
 }
 
 func startReplays(svc *service) error {
@@ -161,10 +155,11 @@ func (r *replay) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.paces, err = r.service.conn.SubscribeSync(wire.PacePrefix + rand.Text()); err != nil {
+	if r.pacer, err = r.service.live.sorter.NewPacer(r.service.conn); err != nil {
 		return err
 	}
-	defer func() { _ = r.paces.Unsubscribe() }() // fails only on a closed connection
+	defer r.pacer.Close()
+	r.sieve = sorter.NewSieve(ctx, r.service.node.Limits)
 	gone, err := r.service.gone(ctx)
 	if err != nil {
 		return err
@@ -276,13 +271,13 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 		if err != nil {
 			return err
 		}
-		r.sieve.use(ctx, in.Filter, r.service.node.Limits)
+		r.sieve.Use(in.Filter)
 		var matched []filter.Message
 		costly := false
 		for ; len(messages) > 0 && r.unpaced < paceBytes && !costly; messages = messages[1:] {
 			m, ok := r.service.Decode(messages[0].Subject, messages[0].Header, messages[0].Data)
 			if ok {
-				ok, costly = r.sieve.test(m)
+				ok, costly = r.sieve.Test(m)
 			}
 			if ctx.Err() != nil { // the match may have been cut short
 				return ctx.Err()
@@ -299,51 +294,11 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 			r.service.node.Interests.Update(r.id, func(in *interest.Interest) { in.Suspended = sorter.CostlyReason })
 		}
 		if r.unpaced >= paceBytes {
-			if err := r.pace(ctx, in); err != nil {
+			r.unpaced = 0
+			if err := r.pacer.Wait(ctx, in); err != nil && ctx.Err() != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-// pace keeps the replay from burying its subscriber.
-func (r *replay) pace(ctx context.Context, in *interest.Interest) error {
-	r.unpaced = 0
-	if !in.Notices {
-		loop.Rest(ctx, blindPause)
-		return ctx.Err()
-	}
-	r.service.live.sorter.Pace(r.id, r.paces.Subject)
-	for r.unanswered++; r.unanswered >= pacesAhead; r.unanswered-- {
-		if _, err := r.paces.NextMsgWithContext(ctx); err != nil && ctx.Err() != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// A sieve matches messages against one filter, on a goroutine that holds up nobody else.
-type sieve struct {
-	filter  *filter.Filter
-	matcher *sorter.Matcher[struct{}]
-	costly  bool
-}
-
-// use starts a run of messages.
-func (s *sieve) use(ctx context.Context, f *filter.Filter, limits filter.Limits) {
-	if s.filter == f && !s.costly {
-		return
-	}
-	*s = sieve{filter: f, matcher: sorter.NewMatcher(limits, func(struct{}) sorter.Remedy {
-		s.costly = true
-		return sorter.Suspend
-	})}
-	s.matcher.Add(f, struct{}{})
-	s.matcher.Yield(func() bool { return ctx.Err() == nil }) // which ends with the replay
-}
-
-func (s *sieve) test(m filter.Message) (matches, costly bool) {
-	matched, _ := s.matcher.Match(m) // the live sorter rejects what cannot be read
-	return len(matched) > 0, s.costly
 }

@@ -2,12 +2,8 @@ package federation
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/federation/internal/core"
@@ -18,14 +14,8 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-const (
-	// mostHeld bounds the live messages that wait for one replay. Those beyond it are read from the origin's stream instead.
-	mostHeld = 4 << 20
-	// A client that takes notices is sent at most pagesAhead pages that it has not read. Any other cannot say, so it gets
-	// one every blindPause.
-	pagesAhead = 4
-	blindPause = 50 * time.Millisecond
-)
+// mostHeld bounds the live messages that wait for one replay. Those beyond it are read from the origin's stream instead.
+const mostHeld = 4 << 20
 
 // A replay gives one interest the past of one origin, page by page, and then joins it to the live feed.
 //
@@ -42,11 +32,8 @@ type replay struct {
 	heldBytes int
 	dropped   uint64
 
-	filter     *filter.Filter
-	matcher    *sorter.Matcher[struct{}]
-	costly     bool
-	paces      *nats.Subscription
-	unanswered int
+	sieve *sorter.Sieve
+	pacer *sorter.Pacer
 }
 
 // beginReplay is called within a step.
@@ -86,11 +73,11 @@ func (in *inlet) takePage(w core.Replayed) {
 // run returns the place up to which it has delivered.
 func (r *replay) run(ctx context.Context, to *recipient) (reached uint64, err error) {
 	e := r.inlet.engine
-	r.paces, err = e.node.Conn.SubscribeSync(wire.PacePrefix + rand.Text())
-	if err != nil {
+	if r.pacer, err = e.events.NewPacer(e.node.Conn); err != nil {
 		return 0, err
 	}
-	defer func() { _ = r.paces.Unsubscribe() }() // fails only on a closed connection
+	defer r.pacer.Close()
+	r.sieve = sorter.NewSieve(ctx, e.node.Limits)
 	var after *core.Position
 	for {
 		e.step(func() { e.site.Fetch(r.id, r.inlet.origin, after) })
@@ -131,12 +118,12 @@ func (r *replay) deliver(ctx context.Context, page *core.Page) error {
 		reason := fmt.Sprintf("messages from site %s are missing from the replay: %s", r.inlet.origin, wire.HeaderValue(page.Gap))
 		e.events.Notify(r.id, wire.Notice{Kind: wire.NoticeGap, Reason: reason})
 	}
-	matched := r.sift(ctx, in.Filter, page.Messages)
+	matched, costly := r.sift(in.Filter, page.Messages)
 	if ctx.Err() != nil { // a match may have been cut short
 		return ctx.Err()
 	}
 	e.events.Deliver(r.id, matched...)
-	if r.costly {
+	if costly {
 		r.inlet.suspend(r.id)
 		r.cancel()
 		return ctx.Err()
@@ -144,33 +131,22 @@ func (r *replay) deliver(ctx context.Context, page *core.Page) error {
 	if len(matched) == 0 || page.End {
 		return nil
 	}
-	if !in.Notices {
-		loop.Rest(ctx, blindPause)
-		return ctx.Err()
-	}
-	e.events.Pace(r.id, r.paces.Subject)
-	for r.unanswered++; r.unanswered >= pagesAhead; r.unanswered-- {
-		if _, err := r.paces.NextMsgWithContext(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+	return r.pacer.Wait(ctx, in)
 }
 
 // sift keeps the messages that match, up to one that shows the filter to be too costly. No other site is trusted with that.
-func (r *replay) sift(ctx context.Context, f *filter.Filter, messages []filter.Message) []filter.Message {
-	if r.filter != f {
-		r.filter, r.matcher = f, sorter.NewMatcher(r.inlet.engine.node.Limits, func(struct{}) sorter.Remedy {
-			r.costly = true
-			return sorter.Suspend
-		})
-		r.matcher.Add(f, struct{}{})
-		r.matcher.Yield(func() bool { return ctx.Err() == nil })
+func (r *replay) sift(f *filter.Filter, messages []filter.Message) (matched []filter.Message, costly bool) {
+	r.sieve.Use(f)
+	for _, m := range messages {
+		matches, costly := r.sieve.Test(m)
+		if costly {
+			return matched, true
+		}
+		if matches {
+			matched = append(matched, m)
+		}
 	}
-	return slices.DeleteFunc(messages, func(m filter.Message) bool {
-		matched, _ := r.matcher.Match(m) // what is unreadable matches nothing
-		return len(matched) == 0
-	})
+	return matched, false
 }
 
 // hold keeps a live message back. The caller holds the inlet's lock.

@@ -76,14 +76,9 @@ func (s *straggler) takeFirst() (first straggling) {
 }
 
 func (s *straggler) run(ctx context.Context) {
-	in, costly := s.inlet, false
-	matcher := sorter.NewMatcher(in.engine.limits, func(*filter.Filter) sorter.Remedy {
-		costly = true
-		return sorter.Suspend
-	})
-	matcher.Yield(func() bool { return ctx.Err() == nil })
+	in := s.inlet
+	sieve := sorter.NewSieve(ctx, in.engine.limits)
 	var inForce *filter.Filter
-	var pattern *sorter.Pattern[*filter.Filter]
 	for ctx.Err() == nil {
 		in.mu.Lock()
 		next, missed := s.takeFirst(), s.missed
@@ -97,15 +92,14 @@ func (s *straggler) run(ctx context.Context) {
 			continue
 		}
 		if next.filter != inForce {
-			matcher.Remove(pattern)
-			inForce, pattern = next.filter, matcher.Add(next.filter, next.filter)
+			inForce = next.filter
+			sieve.Use(inForce)
 		}
-		matched, _ := matcher.Match(next.Message.Message) // the sorter has rejected what is unreadable
+		matches, costly := sieve.Test(next.Message.Message)
 		if costly {
-			costly = false
 			in.suspend(s.to.id)
 		}
-		if len(matched) > 0 {
+		if matches {
 			s.deliver(next.arrival)
 		}
 	}

@@ -139,15 +139,6 @@ func (s *Sorter) NotifyAll(notice wire.Notice) {
 	})
 }
 
-// Pace sends an interest a notice that its client answers on reply once the program has read all that came before.
-func (s *Sorter) Pace(id, reply string) {
-	s.later(func() {
-		if e := s.entries[id]; e != nil && e.Notices && e.Sink == nil {
-			s.out.publishJSON(e.Subject+" "+reply, withHeader(nil, wire.HeaderNotice, wire.NoticePace), wire.Notice{Kind: wire.NoticePace})
-		}
-	})
-}
-
 func (s *Sorter) notify(e *entry, notice wire.Notice) {
 	if e.Sink == nil && (e.Notices || notice.Kind == wire.NoticeEnded) {
 		s.inTurn(e, notice)

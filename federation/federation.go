@@ -41,9 +41,9 @@ type service struct {
 
 // Start is how package broker runs this part. It returns what applies a changed config.
 func Start(n *node.Node, retained node.Retained, config Config) (reconfigure func(Config) error, err error) {
-	const growth, defaultFilterBytes = 4, 64 << 10
+	const growth = 4
 	f := &service{node: n, events: n.Sorters[wire.Events], retained: retained, limits: n.Limits}
-	f.limits.FilterBytes = growth * max(f.limits.FilterBytes, defaultFilterBytes)
+	f.limits.FilterBytes = growth * max(f.limits.FilterBytes, filter.DefaultFilterBytes)
 	f.engines = node.AddDuty(n, node.Work[*engine]{Name: "the feeds", Run: f.lead})
 	if err := f.reconfigure(config); err != nil {
 		return nil, err

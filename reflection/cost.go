@@ -26,9 +26,6 @@ type Cost struct {
 // warmChannels is how many subjects the server remembers for one connection, with a little room to spare.
 const warmChannels = 500
 
-// placedOneIn is how few a busy sorter places of the messages that no channel will carry.
-const placedOneIn = 16
-
 func (c Cost) withDefaults() Cost {
 	return Cost{
 		Message: cmp.Or(c.Message, 1.4), Level: cmp.Or(c.Level, 0.05), Delivery: cmp.Or(c.Delivery, 0.9),
@@ -137,7 +134,7 @@ func (t *trial) forecast(c Cost, i int) forecast {
 		saved += sample.weight * max(covered-f.channel, 0)
 		place := c.Level * float64(bits.OnesCount64(uint64(levels)))
 		if covered <= f.channel {
-			place /= placedOneIn
+			place /= sorter.PlaceOneIn
 		}
 		placing += sample.weight * place
 	}

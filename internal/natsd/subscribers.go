@@ -31,7 +31,7 @@ type Subscriber struct {
 
 func (s *Server) sublist() *server.Sublist { return *accountSublist.of(addressOf(s.account)) }
 
-// SubscriptionVersion goes up by one whenever a subscription begins or ends.
+// SubscriptionVersion goes up by one whenever a subscription begins or ends, and by one for all of a closing connection's.
 func (s *Server) SubscriptionVersion() uint64 {
 	return atomic.LoadUint64(sublistVersion.of(addressOf(s.sublist())))
 }

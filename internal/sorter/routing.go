@@ -16,12 +16,14 @@ import (
 const maxChannels = 1 << 16
 
 // With over behindMessages waiting, or over placedEachSecond a second, the counts of channels come from one message in
-// placeOneIn.
+// PlaceOneIn.
 const (
 	behindMessages   = 2 * pageMessages
 	placedEachSecond = 2000
-	placeOneIn       = 16
 )
+
+// PlaceOneIn is how few a busy sorter places of the messages that no channel will carry.
+const PlaceOneIn = 16
 
 // routing is the tree in force, and what the sorter has worked out from it.
 type routing struct {
@@ -98,7 +100,7 @@ type placement struct {
 func (s *Sorter) place(w *worker, matched []*entry) placement {
 	weight := uint64(1)
 	if s.sampling && !coveredAtLeast(matched, s.breakEven) {
-		if weight = placeOneIn; rand.Uint32N(placeOneIn) != 0 {
+		if weight = PlaceOneIn; rand.Uint32N(PlaceOneIn) != 0 {
 			return placement{}
 		}
 	}

@@ -140,6 +140,3 @@ const Ping = "PING\r\n"
 func AppendSubscribe(b []byte, subject string, id int) []byte {
 	return fmt.Appendf(b, "SUB %s %d\r\n", subject, id)
 }
-
-// AppendUnsubscribe appends the end of a subscription to b.
-func AppendUnsubscribe(b []byte, id int) []byte { return fmt.Appendf(b, "UNSUB %d\r\n", id) }

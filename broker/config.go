@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -11,13 +10,12 @@ import (
 	"regexp"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/coppice-mq/coppice/durable"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/interceptors"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/strictyaml"
 	"github.com/coppice-mq/coppice/market"
 	"github.com/coppice-mq/coppice/odn"
 	"github.com/coppice-mq/coppice/reflection"
@@ -152,8 +150,7 @@ func LoadConfig(path string) (Config, error) {
 	if err != nil {
 		return config, fmt.Errorf("read the config: %w", err)
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	decoder.KnownFields(true)
+	decoder := strictyaml.NewDecoder(text)
 	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) {
 		return config, fmt.Errorf("%s: %s", path, unknownKey.ReplaceAllString(err.Error(), `unknown key "$1"; check its spelling and indentation`))
 	}

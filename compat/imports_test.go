@@ -149,6 +149,8 @@ func TestEachMechanismIsUsedOnlyWhereItIsWrapped(t *testing.T) {
 			switch path := object.Pkg().Path(); {
 			case strings.Contains(path, "/nats-server/"):
 				homes = []string{"internal/natsd"}
+			case path == "time" && object.Name() == "ParseDuration", strings.HasSuffix(path, "/pflag") && strings.HasPrefix(object.Name(), "Duration"):
+				homes = []string{"internal/wire"} // ParseLength, which knows days
 			case path == module+"filter" && object.Name() == "NewMatcher":
 				homes = []string{"internal/sorter", "hierarchy"} // the tree reads fields, and has no filters
 			}

@@ -193,11 +193,11 @@ func (svc *service) End(ctx context.Context) (uint64, error) {
 
 // Decode returns a stored message as subscribers see it. It reports false for one that came from another site, or that
 // is rejected before its payload is read.
-func (svc *service) Decode(subject string, header nats.Header, data []byte) (filter.Message, bool) {
-	if isRemote(subject) {
+func (svc *service) Decode(msg *nats.Msg) (filter.Message, bool) {
+	if isRemote(msg.Subject) {
 		return filter.Message{}, false
 	}
-	return svc.decode(&nats.Msg{Subject: subject, Header: header, Data: data})
+	return svc.decode(msg)
 }
 
 // decode cleans and intercepts a stored message, as the sorter does. Another site has intercepted its own already.
@@ -226,6 +226,9 @@ func published(msg *nats.Msg) filter.Message {
 	// Most messages have no headers but the door's own, and then need no header block.
 	maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, stream.BatchHeaders) })
 	m := filter.Message{Subject: wire.Inbox, Header: filter.NewHeader(msg.Header), Payload: msg.Data}
+	if m.Time = wire.ParseTime(msg.Header.Get(wire.HeaderTime)); m.Time.IsZero() {
+		m.Time = time.Unix(0, stream.DeliveryOf(msg).Stored)
+	}
 	if nodeAndSubject, is := strings.CutPrefix(msg.Subject, wire.FromPrefix); is {
 		_, m.Subject, _ = strings.Cut(nodeAndSubject, ".")
 	}

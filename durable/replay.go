@@ -275,7 +275,7 @@ func (r *replay) deliver(ctx context.Context, messages []stored) error {
 		var matched []filter.Message
 		costly := false
 		for ; len(messages) > 0 && r.unpaced < paceBytes && !costly; messages = messages[1:] {
-			m, ok := r.service.Decode(messages[0].Subject, messages[0].Header, messages[0].Data)
+			m, ok := r.service.Decode(messages[0].Msg)
 			if ok {
 				ok, costly = r.sieve.Test(m)
 			}

@@ -29,7 +29,11 @@ func parseDate(s string) Value {
 	if !ok {
 		return Value{}
 	}
-	return Value{kind: instant, bits: uint64(t.Unix()), nanos: int32(t.Nanosecond())}
+	return dateValue(t)
+}
+
+func dateValue(t time.Time) Value {
+	return Value{kind: Date, bits: uint64(t.Unix()), nanos: int32(t.Nanosecond())}
 }
 
 var (

@@ -131,7 +131,7 @@ func (e *evaluator) as(v Value, kind Kind) (Value, bool) {
 }
 
 func (e *evaluator) arithmetic(op op, a, b Value) Value {
-	if op == opSub && a.kind == instant && b.kind == instant {
+	if op == opSub && a.kind == Date && b.kind == Date {
 		return FloatValue(float64(int64(a.bits)-int64(b.bits)) + float64(a.nanos-b.nanos)/1e9)
 	}
 	a, aFits := e.as(a, Number)
@@ -141,7 +141,7 @@ func (e *evaluator) arithmetic(op op, a, b Value) Value {
 	}
 	if op == opPow {
 		e.spend(16)
-	} else if op == opMod && (a.float || b.float) {
+	} else if op == opMod && (a.form == floating || b.form == floating) {
 		_, scale := math.Frexp(a.Number())
 		_, unit := math.Frexp(b.Number())
 		e.spend(2 + max(scale-unit, 0)) // math.Mod works a bit at a time
@@ -156,7 +156,7 @@ func (e *evaluator) compare(a, b Value) (int, bool) {
 		return strings.Compare(a.text, b.text), true
 	}
 	kind := pick(a.kind == Text, b.kind, a.kind)
-	if kind != Number && kind != Bool && kind != instant {
+	if kind != Number && kind != Bool && kind != Date {
 		return 0, false
 	}
 	a, aFits := e.as(a, kind)

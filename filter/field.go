@@ -7,7 +7,7 @@ import (
 )
 
 // A Field names one place in a message: a path into the payload, a header, a
-// CloudEvents attribute or the subject. Fields that name the same place are ==.
+// CloudEvents attribute, the subject or the time. Fields that name the same place are ==.
 type Field struct{ name string }
 
 // ParseField parses a field as a filter spells it, such as a.b[0],
@@ -42,10 +42,11 @@ const (
 	inHeader
 	inSubject
 	inEvent
+	inTime
 	origins
 )
 
-var originNames = [origins]string{"$env", "$header", "$subject", "$ce"}
+var originNames = [origins]string{"$env", "$header", "$subject", "$ce", "$time"}
 
 // step is a key of an object or, if index is not negative, an array's element.
 type step struct {

@@ -24,7 +24,7 @@ var functions = map[string]*function{
 	"lower":  {"lower", String, mapping(unicode.ToLower)},
 	"upper":  {"upper", String, mapping(unicode.ToUpper)},
 	"trim":   {"trim", String, ofText(func(s string) Value { return StringValue(strings.TrimSpace(s)) })},
-	"date":   {"date", instant, ofText(parseDate)},
+	"date":   {"date", Date, ofText(parseDate)},
 	"abs":    {"abs", Number, ofNumber(abs)},
 	"floor":  {"floor", Number, rounding(math.Floor)},
 	"ceil":   {"ceil", Number, rounding(math.Ceil)},
@@ -58,7 +58,7 @@ func abs(v Value) Value {
 
 func rounding(f func(float64) float64) func(*evaluator, Value) Value {
 	return ofNumber(func(v Value) Value {
-		if v.float {
+		if v.form == floating {
 			return FloatValue(f(v.Number()))
 		}
 		return v

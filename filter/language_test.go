@@ -70,7 +70,7 @@ func TestErrorsPointAndTeach(t *testing.T) {
 		{`c == "a" || `, `"b"`, "not a condition"}, {``, `delay + 1`, "not a condition"}, {`a && `, `and b`, "a field or a value"},
 		{`date(t) > `, `"2026-03-01"`, `write date("2026-03-01")`}, {`a + `, `"b" == c`, "arithmetic takes numbers"}, {`a is `, `1`, "=="},
 		{`s like `, `abc`, "in quotes"}, {`s matches `, `"(?=a)"`, "RE2"}, {`s matches `, `"\ba"`, `\\b`}, {`a > `, `1e999`, "too large"},
-		{`a == `, `9223372036854775808`, "64 bits"}, {`a == "`, "\xf6\"", "UTF-8"}, {``, `false`, "reads no field"},
+		{`a == `, `18446744073709551616`, "64 bits"}, {`a == `, `-9223372036854775809`, "64 bits"}, {`a == "`, "\xf6\"", "UTF-8"}, {``, `false`, "reads no field"},
 		{``, `n % 2 LIKE 'a'`, "arithmetic"}, {`"" in `, `!f`, "no list"},
 	} {
 		_, err := filter.Parse(c[0] + c[1])

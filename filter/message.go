@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unsafe"
 )
 
@@ -13,6 +14,12 @@ type Message struct {
 	Subject string // where the message came in
 	Header  Header
 	Payload []byte
+	Time    time.Time // when the door took it: $time, which is missing if this is zero
+}
+
+// Clone returns a copy that shares no memory with m.
+func (m Message) Clone() Message {
+	return Message{Subject: strings.Clone(m.Subject), Header: slices.Clone(m.Header), Payload: slices.Clone(m.Payload), Time: m.Time}
 }
 
 // Header is a NATS header block as it is on the wire, or nil:

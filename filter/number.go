@@ -13,22 +13,25 @@ func decimal(s string) Value {
 	if v, ok := shortDecimal(s); ok {
 		return v
 	}
-	if len(s) <= 64 && !strings.ContainsAny(s, ".eE") && fitsInt64(s) {
-		n, _ := strconv.ParseInt(s, 10, 64)
-		return IntValue(n)
+	if v, ok := longInteger(s); ok {
+		return v
 	}
 	f, _ := strconv.ParseFloat(s, 64)
 	return FloatValue(f)
 }
 
-// fitsInt64 spares strconv the allocation of an error.
-func fitsInt64(s string) bool {
-	most := "9223372036854775807"
-	if s[0] == '-' {
-		most = "9223372036854775808"
+// longInteger reads digits that fit 64 bits. Unlike strconv, it allocates no error for those that do not.
+func longInteger(s string) (Value, bool) {
+	n := integer{negative: s[0] == '-'}
+	for _, c := range []byte(cutSign(s)) {
+		over, tens := bits.Mul64(n.size, 10)
+		sum, carry := bits.Add64(tens, uint64(c-'0'), 0)
+		if !isDigit(c) || over|carry != 0 {
+			return Value{}, false
+		}
+		n.size = sum
 	}
-	s = strings.TrimLeft(s, "+-0")
-	return len(s) < len(most) || len(s) == len(most) && s <= most
+	return n.value()
 }
 
 var powersOfTen = [...]float64{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15}
@@ -114,9 +117,11 @@ func cutDigits(s string) (digits, rest string) {
 // arithmetic applies an operator to two Numbers. It is exact while operands
 // and result are integers that fit, and Missing if the result is not finite.
 func arithmetic(op op, a, b Value) Value {
-	if !a.float && !b.float {
-		if n, ok := exactly(op, int64(a.bits), int64(b.bits)); ok {
-			return IntValue(n)
+	if a.form != floating && b.form != floating {
+		if n, ok := integerOf(a).apply(op, integerOf(b)); ok {
+			if v, fits := n.value(); fits {
+				return v
+			}
 		}
 	}
 	x, y := a.Number(), b.Number()
@@ -141,31 +146,56 @@ func arithmetic(op op, a, b Value) Value {
 	return FloatValue(f)
 }
 
-func exactly(op op, x, y int64) (int64, bool) {
+// An integer holds any int64 or uint64.
+type integer struct {
+	negative bool
+	size     uint64
+}
+
+func integerOf(v Value) integer {
+	if v.form == signed && int64(v.bits) < 0 {
+		return integer{true, -v.bits}
+	}
+	return integer{false, v.bits}
+}
+
+func (n integer) value() (_ Value, fits bool) {
+	if n.negative {
+		return IntValue(int64(-n.size)), n.size <= 1<<63
+	}
+	return UintValue(n.size), true
+}
+
+// apply reports false if the result has a fraction, or its size does not fit.
+func (n integer) apply(op op, m integer) (integer, bool) {
 	switch op {
-	case opAdd:
-		return x + y, (x+y > x) == (y > 0)
-	case opSub:
-		return x - y, (x-y < x) == (y > 0)
+	case opAdd, opSub:
+		if m.negative = m.negative != (op == opSub); n.negative == m.negative {
+			sum, carry := bits.Add64(n.size, m.size, 0)
+			return integer{n.negative, sum}, carry == 0
+		}
+		if n.size < m.size {
+			n, m = m, n
+		}
+		return integer{n.negative, n.size - m.size}, true
 	case opMul:
-		high, low := bits.Mul64(uint64(x), uint64(y))
-		signedHigh := int64(high) - (x>>63)&y - (y>>63)&x
-		return int64(low), signedHigh == int64(low)>>63
+		over, product := bits.Mul64(n.size, m.size)
+		return integer{n.negative != m.negative, product}, over == 0
 	case opDiv:
-		if y == 0 || x%y != 0 || x == math.MinInt64 && y == -1 {
-			return 0, false
+		if m.size == 0 {
+			return integer{}, false
 		}
-		return x / y, true
+		return integer{n.negative != m.negative, n.size / m.size}, n.size%m.size == 0
 	case opMod:
-		if y == 0 {
-			return 0, false
+		if m.size == 0 {
+			return integer{}, false
 		}
-		return x % y, true
+		return integer{n.negative, n.size % m.size}, true
 	default:
-		n, ok := int64(1), y >= 0 && y < 64
-		for ; ok && y > 0; y-- {
-			n, ok = exactly(opMul, n, x)
+		power, ok := integer{size: 1}, !m.negative && m.size < 64
+		for ; ok && m.size > 0; m.size-- {
+			power, ok = power.apply(opMul, n)
 		}
-		return n, ok
+		return power, ok
 	}
 }

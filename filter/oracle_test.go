@@ -36,8 +36,8 @@ type expression struct {
 }
 
 func exactNumber(s string) *big.Rat {
-	if n, err := strconv.ParseInt(s, 10, 64); err == nil {
-		return big.NewRat(n, 1)
+	if n, ok := new(big.Int).SetString(s, 10); ok && (n.IsInt64() || n.IsUint64()) {
+		return new(big.Rat).SetInt(n)
 	}
 	f, _ := strconv.ParseFloat(s, 64)
 	return new(big.Rat).SetFloat64(f)
@@ -145,7 +145,7 @@ func calculate(op string, a, b any) any {
 	if !isX || !isY || op == "/" && y.Sign() == 0 {
 		return missing{}
 	}
-	fits := func(r *big.Rat) bool { return r.IsInt() && r.Num().IsInt64() }
+	fits := func(r *big.Rat) bool { return r.IsInt() && (r.Num().IsInt64() || r.Num().IsUint64()) }
 	exact := map[string]func(z, x, y *big.Rat) *big.Rat{
 		"+": (*big.Rat).Add, "-": (*big.Rat).Sub, "*": (*big.Rat).Mul, "/": (*big.Rat).Quo,
 	}[op](new(big.Rat), x, y)
@@ -164,7 +164,8 @@ func calculate(op string, a, b any) any {
 // Few values and fields, so that filters and messages often meet.
 var (
 	someNumbers = []string{"0", "1", "2", "3", "-1", "2.5", "2.0", "-0.0", "1e0", "9007199254740992", "9007199254740993",
-		"9223372036854775807", "-9223372036854775808", "9.3e18", "1e308"}
+		"9223372036854775807", "-9223372036854775808", "9.3e18", "1e308",
+		"9223372036854775808", "18446744073709551614", "18446744073709551615", "1.8446744073709552e19"}
 	someStrings = []string{`"a"`, `"ab"`, `"b"`, `""`, `"1"`, `"\u0061"`, `"Ö"`, `"ö"`, `"2026-03-01T10:00"`, `"2026-03-01T10:30"`, `"2026-03-01T11:00"`,
 		`"AB"`, `"\u212aelvin  Sign"`, `"ſs"`, `"2026-03-01T10:00:00.0000001Z"`, `"9999-03-01T10:00:00Z"`}
 	someKeys   = []string{`"a"`, `"b"`, `"c"`, `"o"`, `"l"`, `"\u0061"`, `"a b"`}

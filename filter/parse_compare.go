@@ -164,7 +164,7 @@ func (p *parser) inList(left, list *node) *node {
 		switch {
 		case item.isConst(Null):
 			terms = []*node{newNode(opIsNil, left)}
-		case item.op == opConst && item.value.kind != instant:
+		case item.op == opConst && item.value.kind != Date:
 			literals = append(literals, item.value)
 		default:
 			others = append(others, item)

@@ -78,7 +78,7 @@ func (p *parser) origin(t token) *node {
 			return &node{op: opField, pos: t.pos, path: path{origin: origin(o)}}
 		}
 	}
-	p.fail(t.pos, brief(t.text)+" is not one of $env, $header, $subject and $ce",
+	p.fail(t.pos, brief(t.text)+" is not one of $env, $header, $subject, $time and $ce",
 		didYouMean(t.text, originNames[:])+"a field of this name goes in backticks")
 	return nil
 }
@@ -112,7 +112,7 @@ func (p *parser) member(n, key *node) *node {
 	var s step
 	index, isInt := key.value.Int()
 	switch {
-	case n.op != opField || key.op != opConst || n.path.origin == inSubject:
+	case n.op != opField || key.op != opConst || n.path.origin == inSubject || n.path.origin == inTime:
 		return newNode(opMember, n, key)
 	case n.path.origin == inHeader && len(n.path.steps) > 0:
 		return newNode(opMember, n, key)
@@ -169,15 +169,23 @@ func (p *parser) number() Value {
 			return v
 		}
 	}
-	n, err := strconv.ParseInt(strings.TrimSuffix(text, "L"), 0, 64)
+	n, err := parseInteger(text)
 	if errors.Is(err, strconv.ErrRange) {
-		p.fail(t.pos, "the integer "+brief(t.text)+" does not fit 64 bits",
-			"put it in quotes if the field is a string, or add .0 to compare it approximately")
+		p.refuseLongInteger(t.pos, t.text)
 	}
 	if err != nil {
 		p.fail(t.pos, brief(t.text)+" is not a number", "put text in quotes, or a field's name in backticks")
 	}
-	return IntValue(n)
+	return UintValue(n)
+}
+
+func parseInteger(text string) (uint64, error) {
+	return strconv.ParseUint(strings.TrimSuffix(text, "L"), 0, 64)
+}
+
+func (p *parser) refuseLongInteger(pos int32, text string) {
+	p.fail(pos, "the integer "+brief(text)+" does not fit 64 bits",
+		"put it in quotes if the field is a string, or add .0 to compare it approximately")
 }
 
 func (p *parser) call(name token) *node {

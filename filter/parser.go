@@ -154,9 +154,10 @@ func (p *parser) signed() *node {
 	operand := func() *node { return p.nested(p.signed) }
 	if p.accept("-") || p.accept("+") {
 		sign := p.prev
-		if sign.text == "-" && p.tok.kind == tokenNumber && p.tok.text == "9223372036854775808" {
-			p.next()
-			return constant(IntValue(math.MinInt64), sign.pos)
+		if sign.text == "-" && p.tok.kind == tokenNumber {
+			if size, err := parseInteger(p.tok.text); err == nil && size > 1<<63 {
+				p.refuseLongInteger(sign.pos, "-"+p.tok.text)
+			}
 		}
 		return p.arithmetic(pick(sign.text == "+", opAdd, opSub), constant(IntValue(0), sign.pos), operand)
 	}

@@ -16,11 +16,11 @@ type probe struct {
 
 // route is what the probes that share a lookup have in common.
 type route struct {
-	slot  int32
-	op    probeOp
-	kind  Kind
-	float bool  // bits is a float64 sought
-	skip  uint8 // of a range of strings: the bytes that all of them start with
+	slot int32
+	op   probeOp
+	kind Kind
+	form form  // of the number sought
+	skip uint8 // of a range of strings: the bytes that all of them start with
 }
 
 // probeOp is in the order that a clause applies its probes.
@@ -56,7 +56,7 @@ func (op probeOp) steps(v *Value) int {
 }
 
 func valueProbe(slot int32, op probeOp, v Value) probe {
-	return probe{route: route{slot: slot, op: op, kind: v.kind, float: v.float}, bits: v.bits, text: v.text}
+	return probe{route: route{slot: slot, op: op, kind: v.kind, form: v.form}, bits: v.bits, text: v.text}
 }
 
 func (p *probe) low() float64 { return math.Float64frombits(p.bits) }
@@ -71,8 +71,8 @@ func (r route) coordinate(v *Value) (float64, bool) {
 	case r.kind == Number:
 		n, ok := v.As(Number)
 		return n.Number(), ok
-	case r.kind == instant:
-		return float64(2*(int64(v.bits)*1e6+int64(v.nanos/1000)) + int64(min(v.nanos%1000, 1))), v.kind == instant
+	case r.kind == Date:
+		return float64(2*(int64(v.bits)*1e6+int64(v.nanos/1000)) + int64(min(v.nanos%1000, 1))), v.kind == Date
 	}
 	var n int64
 	for i := int(r.skip); i < int(r.skip)+6; i++ {
@@ -87,10 +87,10 @@ func (r route) coordinate(v *Value) (float64, bool) {
 // route can be equal to it.
 func (r route) read(v *Value) (bits uint64, text string, ok bool) {
 	if v.kind == r.kind {
-		return v.bits, v.text, v.float == r.float
+		return v.bits, v.text, v.form == r.form
 	}
 	w, ok := v.As(r.kind)
-	return w.bits, w.text, ok && w.float == r.float
+	return w.bits, w.text, ok && w.form == r.form
 }
 
 func (p *probe) equals(v *Value) bool {
@@ -127,7 +127,7 @@ func (r *reader) passes(p *probe, v *Value) (ok bool) {
 // rangeProbes returns probes that every value in r passes, and whether no
 // other value does.
 func rangeProbes(slot int32, kind Kind, r Range) (_ []probe, exact bool) {
-	if v, ok := r.Single(); ok && kind != instant {
+	if v, ok := r.Single(); ok && kind != Date {
 		return []probe{valueProbe(slot, probeEqual, v)}, true
 	}
 	axis := route{slot: slot, op: probeRange, kind: kind}

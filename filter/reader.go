@@ -43,6 +43,9 @@ func (r *reader) read(m Message) error {
 	if subject := r.fields.roots[inSubject]; subject.uses > 0 {
 		r.set(subject, StringValue(m.Subject))
 	}
+	if taken := r.fields.roots[inTime]; taken.uses > 0 && !m.Time.IsZero() {
+		r.set(taken, dateValue(m.Time))
+	}
 	contentType := ""
 	if len(m.Header) > 0 {
 		contentType = r.readHeader(m.Header)

@@ -148,7 +148,7 @@ func (p *parser) refuseMismatch(left, right *node) {
 		return
 	}
 	switch {
-	case left.kind() == instant:
+	case left.kind() == Date:
 		p.fail(right.pos, "a date is compared with a string", "write date("+brief(right.String())+")")
 	case left.isArithmetic():
 		p.fail(left.pos, brief(left.String())+" is arithmetic, and is compared with a string",

@@ -95,7 +95,7 @@ func fieldTerm(n, field *node, negated bool) (Term, bool) {
 	}
 	v := n.args[1].value
 	r, ok := rangeOf(n.op, v)
-	if !ok || v.kind == instant && isField(field) {
+	if !ok || v.kind == Date && isField(field) {
 		return Term{}, false
 	}
 	return setTerm(field, v.kind, []Range{r}, negated), true
@@ -103,7 +103,7 @@ func fieldTerm(n, field *node, negated bool) (Term, bool) {
 
 // rangeOf returns the values x for which "x op v" is true.
 func rangeOf(op op, v Value) (Range, bool) {
-	ordered := v.kind == Number || v.kind == String || v.kind == instant
+	ordered := v.kind == Number || v.kind == String || v.kind == Date
 	switch op {
 	case opEq:
 		return point(v), ordered || v.kind == Bool

@@ -22,7 +22,7 @@ const (
 	Text
 	Array
 	Object
-	instant // the result of date(); never the kind of a field
+	Date // $time, and the result of date() and its kin; no payload holds one
 )
 
 // String returns the kind's name in lower case.
@@ -37,12 +37,21 @@ func (k Kind) String() string {
 // memory; Clone one to keep it.
 type Value struct {
 	kind  Kind
-	float bool   // bits holds a float64, which is then no int64
+	form  form   // of a Number
 	xml   bool   // bits locates the elements in the reader's document
-	nanos int32  // of an instant, whose bits holds the seconds
+	nanos int32  // of a Date, whose bits holds the seconds
 	bits  uint64 // a boolean or a number
 	text  string // a string, or the JSON of an array or object
 }
+
+// form says how a Number's bits hold it. Each number takes the first form that fits it.
+type form uint8
+
+const (
+	signed   form = iota // an int64
+	unsigned             // a uint64
+	floating             // a float64
+)
 
 // BoolValue returns b as a Value.
 func BoolValue(b bool) Value {
@@ -55,6 +64,11 @@ func BoolValue(b bool) Value {
 // IntValue returns n as a Value.
 func IntValue(n int64) Value { return Value{kind: Number, bits: uint64(n)} }
 
+// UintValue returns n as a Value.
+func UintValue(n uint64) Value {
+	return Value{kind: Number, form: pick(n > math.MaxInt64, unsigned, signed), bits: n}
+}
+
 // FloatValue returns f as a Value, which is Missing if f is not a number.
 func FloatValue(f float64) Value {
 	switch {
@@ -62,8 +76,10 @@ func FloatValue(f float64) Value {
 		return Value{}
 	case f >= -(1<<63) && f < 1<<63 && f == math.Trunc(f):
 		return IntValue(int64(f))
+	case f >= 1<<63 && f < 1<<64:
+		return UintValue(uint64(f))
 	}
-	return Value{kind: Number, float: true, bits: math.Float64bits(f)}
+	return Value{kind: Number, form: floating, bits: math.Float64bits(f)}
 }
 
 // StringValue returns s as a Value.
@@ -76,17 +92,32 @@ func (v Value) Kind() Kind { return v.kind }
 func (v Value) Bool() bool { return v.kind == Bool && v.bits == 1 }
 
 // Int returns a Number exactly, if it is an integer that fits.
-func (v Value) Int() (int64, bool) { return int64(v.bits), v.kind == Number && !v.float }
+func (v Value) Int() (int64, bool) { return int64(v.bits), v.kind == Number && v.form == signed }
+
+// Uint returns a Number exactly, if it is an integer that fits and is not negative.
+func (v Value) Uint() (uint64, bool) {
+	return v.bits, v.kind == Number && (v.form == unsigned || v.form == signed && int64(v.bits) >= 0)
+}
 
 // Number returns the float64 nearest to a Number, and 0 for any other kind.
 func (v Value) Number() float64 {
 	switch {
 	case v.kind != Number:
 		return 0
-	case v.float:
+	case v.form == signed:
+		return float64(int64(v.bits))
+	case v.form == floating:
 		return math.Float64frombits(v.bits)
 	}
-	return float64(int64(v.bits))
+	return float64(v.bits)
+}
+
+// Time returns a Date in UTC, and the zero time for any other kind.
+func (v Value) Time() time.Time {
+	if v.kind != Date {
+		return time.Time{}
+	}
+	return time.Unix(int64(v.bits), int64(v.nanos)).UTC()
 }
 
 // Text returns a String or Text, or the JSON of an array or object.
@@ -120,22 +151,24 @@ func (v Value) Compare(w Value) int {
 		return cmp.Compare(v.kind, w.kind)
 	case v.kind == String || v.kind == Text:
 		return strings.Compare(v.text, w.text)
-	case v.float && w.float:
+	case v.form == floating && w.form == floating:
 		return cmp.Compare(v.Number(), w.Number())
-	case v.float:
-		return -compareIntFloat(int64(w.bits), v.Number())
-	case w.float:
-		return compareIntFloat(int64(v.bits), w.Number())
+	case v.form == floating:
+		return -compareIntFloat(w, v.Number())
+	case w.form == floating:
+		return compareIntFloat(v, w.Number())
+	case v.form != w.form:
+		return cmp.Compare(v.form, w.form)
 	case v.bits == w.bits:
 		return cmp.Compare(v.nanos, w.nanos)
 	}
-	return cmp.Compare(int64(v.bits), int64(w.bits))
+	return cmp.Compare(int64(v.bits), int64(w.bits)) // two unsigned numbers both have the top bit, so this orders them too
 }
 
-// compareIntFloat relies on f being no int64: it is out of range, or has a
+// compareIntFloat relies on f being no integer of 64 bits: it is out of range, or has a
 // fraction and so is small enough that rounding n cannot cross it.
-func compareIntFloat(n int64, f float64) int {
-	if f >= 1<<63 || float64(n) < f {
+func compareIntFloat(n Value, f float64) int {
+	if f >= 1<<64 || n.Number() < f {
 		return -1
 	}
 	return 1
@@ -149,14 +182,18 @@ func (v Value) String() string {
 	case Bool:
 		return strconv.FormatBool(v.Bool())
 	case Number:
-		if v.float {
+		switch v.form {
+		case floating:
 			return strconv.FormatFloat(v.Number(), 'g', -1, 64)
+		case unsigned:
+			return strconv.FormatUint(v.bits, 10)
+		default:
+			return strconv.FormatInt(int64(v.bits), 10)
 		}
-		return strconv.FormatInt(int64(v.bits), 10)
 	case String, Text:
 		return strconv.Quote(v.text)
-	case instant:
-		return `date("` + time.Unix(int64(v.bits), int64(v.nanos)).UTC().Format(time.RFC3339Nano) + `")`
+	case Date:
+		return `date("` + v.Time().Format(time.RFC3339Nano) + `")`
 	default:
 		return v.kind.String()
 	}

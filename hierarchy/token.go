@@ -121,6 +121,11 @@ func spellNumber(value filter.Value) string {
 	if whole, ok := value.Int(); ok {
 		return strconv.FormatInt(whole, 10)
 	}
+	// From 2^63, plain digits spell a string. An integer there that is no float64 has all its digits, and an exponent.
+	if whole, ok := value.Uint(); ok && value != filter.FloatValue(value.Number()) {
+		digits := strconv.FormatUint(whole, 10)
+		return fmt.Sprintf("%s_%se+%d", digits[:1], digits[1:], len(digits)-1)
+	}
 	return strings.Replace(strconv.FormatFloat(value.Number(), 'g', -1, 64), ".", "_", 1)
 }
 
@@ -169,6 +174,10 @@ func readTyped(text string) (filter.Kind, region.Span, bool) {
 }
 
 func readNumber(text string) (filter.Value, bool) {
+	digits, _, _ := strings.Cut(strings.Replace(text, "_", "", 1), "e+")
+	if whole, err := strconv.ParseUint(digits, 10, 64); err == nil && spellNumber(filter.UintValue(whole)) == text {
+		return filter.UintValue(whole), true
+	}
 	var value filter.Value
 	if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
 		value = filter.IntValue(whole)

@@ -1,7 +1,6 @@
 package reflection
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/coppice-mq/coppice/hierarchy"
+	"github.com/coppice-mq/coppice/internal/wire/strictyaml"
 )
 
 // Config tunes reflection. Its zero value is the default, with both built-in policies on.
@@ -157,11 +157,11 @@ func (s Settings) decode(into any) error {
 	if err != nil {
 		return err
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	decoder.KnownFields(true)
-	err = decoder.Decode(into)
+	err = strictyaml.NewDecoder(text).Decode(into)
 	if mismatch := new(yaml.TypeError); errors.As(err, &mismatch) {
 		return errors.New(yamlNoise.ReplaceAllString(mismatch.Errors[0], ""))
+	} else if err != nil {
+		return errors.New(yamlNoise.ReplaceAllString(err.Error(), ""))
 	}
-	return err
+	return nil
 }

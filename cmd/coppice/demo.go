@@ -55,7 +55,7 @@ is left on disk.`,
 	}
 	cmd.Flags().StringVar(&d.listen, "listen", "127.0.0.1:0", "the `HOST:PORT` for NATS clients; port 0 picks a free one")
 	cmd.Flags().StringVar(&d.http, "http", "127.0.0.1:0", "the `HOST:PORT` for the console")
-	cmd.Flags().DurationVar(&d.duration, "for", 0, "stop after this `time`, such as 30s")
+	lengthVar(cmd.Flags(), &d.duration, "for", 0, "stop after this `time`, such as 30s")
 	cmd.Flags().BoolVar(&d.sites, "sites", false, "run three linked sites, with feeds, objects and a market")
 	return cmd
 }

@@ -46,9 +46,9 @@ func (f *interestFlags) add(flags *pflag.FlagSet) {
 	flags.Int64Var(&f.MaxMessages, "max-messages", 0, "hold at most `N` messages (default 1000000)")
 	flags.StringVar(&f.maxBytes, "max-bytes", "", "hold at most `SIZE` (default 1GiB)")
 	flags.StringVar(&f.WhenFull, "when-full", "", "follow `RULE` at the quota: wait and catch up (the default), drop-new or drop-old")
-	flags.DurationVar((*time.Duration)(&f.AckWait), "ack-wait", 0, "deliver a message again after `DUR` unacknowledged (default 30s)")
+	lengthVar(flags, (*time.Duration)(&f.AckWait), "ack-wait", 0, "deliver a message again after `DUR` unacknowledged (default 30s)")
 	flags.IntVar(&f.MaxDeliver, "max-deliver", 0, "make a message a dead letter after `N` deliveries, or never for -1 (default 10)")
-	flags.DurationVar((*time.Duration)(&f.Delay), "delay", 0, "let the links between sites hold a message for `DUR`")
+	lengthVar(flags, (*time.Duration)(&f.Delay), "delay", 0, "let the links between sites hold a message for `DUR`")
 	flags.Float64Var(&f.Price, "price", 0, "pay other sites at most `MAX` credits an hour")
 	addOwnerFlag(flags, &f.Owner)
 }

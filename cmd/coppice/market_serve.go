@@ -49,7 +49,7 @@ of CSV files, which offers them all. PGPASSWORD can hold PostgreSQL's password.
 	flags.BoolVar(&c.Offer.Anonymous, "anonymous", false, "show buyers an alias")
 	flags.StringVar(&c.Offer.Name, "name", "", "replace your open offer of this `name` (default from the source and tables)")
 	flags.IntVar(&c.Workers, "workers", 4, "how many queries run at once")
-	flags.DurationVar(&c.Timeout, "timeout", time.Minute, "the longest that a query may take")
+	lengthVar(flags, &c.Timeout, "timeout", time.Minute, "the longest that a query may take")
 	flags.IntVar(&c.MaxRows, "max-rows", 1_000_000, "refuse a query that has more rows")
 	return cmd
 }

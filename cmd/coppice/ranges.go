@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // A rangeFlag is a flag that takes "MOST" or "LEAST..MOST".
@@ -21,7 +23,7 @@ type rangeFlag[T cmp.Ordered] struct {
 }
 
 func delayFlag() rangeFlag[time.Duration] {
-	return rangeFlag[time.Duration]{parse: time.ParseDuration, kind: "duration", hint: "write a length of time, as in 500ms, or a rising range, as in 50ms..2s"}
+	return rangeFlag[time.Duration]{parse: wire.ParseLength, kind: "duration", hint: "write a length of time, as in 500ms, or a rising range, as in 50ms..2s"}
 }
 
 func priceFlag() rangeFlag[float64] {

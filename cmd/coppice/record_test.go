@@ -30,7 +30,7 @@ func describeCommand(cmd *cobra.Command) []string {
 	}
 	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
 		flag := path + " --" + f.Name
-		lines = append(lines, fmt.Sprintf("%s %s default %q", flag, f.Value.Type(), f.DefValue))
+		lines = append(lines, fmt.Sprintf("%s %s default %q", flag, f.Value.Type(), f.Value.String()))
 		if f.Shorthand != "" {
 			lines = append(lines, flag+" short -"+f.Shorthand)
 		}

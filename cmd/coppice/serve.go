@@ -57,7 +57,7 @@ again. The log goes to standard error, as JSON with --json.`,
 	s.flags.StringVar(&s.given.Data, "data", "", "keep all state in `DIR` (default ./"+defaultDataFolder+")")
 	s.flags.StringVar(&s.given.Site, "site", "", "call this site `NAME`")
 	s.flags.StringArrayVar(&s.given.Peers, "peer", nil, "link to the site at `URL`")
-	s.flags.DurationVar(&s.given.Retain, "retain", 0, "keep messages for `DUR`, for durable interests and replays")
+	lengthVar(s.flags, &s.given.Retain, "retain", 0, "keep messages for `DUR`, for durable interests and replays")
 	s.flags.StringVar(&s.given.Attach, "attach", "", "join the existing NATS at `URL` as a leaf node")
 	s.flags.StringArrayVar(&s.given.From, "from", nil, "also sort what is published on `SUBJECT`")
 	s.flags.BoolVar(&s.given.AllowAnonymous, "allow-anonymous", false, "listen beyond loopback even with no login")

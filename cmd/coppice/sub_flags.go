@@ -28,7 +28,7 @@ type subFlags struct {
 func (s *subFlags) addFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.IntVar(&s.count, "count", 0, "exit after `N` messages")
-	flags.DurationVar(&s.idle, "idle", 0, "exit after `DUR` without a message")
+	lengthVar(flags, &s.idle, "idle", 0, "exit after `DUR` without a message")
 	flags.BoolVar(&s.raw, "raw", false, "print each payload's bytes unchanged, line breaks and all")
 	flags.StringVar(&s.name, "name", "", "label the interest as `NAME` in status")
 	flags.StringVar(&s.space, "space", string(wire.Events), "subscribe in `SPACE`: events, objects or bids")

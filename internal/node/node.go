@@ -80,7 +80,7 @@ type Retained interface {
 	// End returns its last sequence for certain, where its description may lag. That can cost a write.
 	End(ctx context.Context) (uint64, error)
 	// Decode returns a stored message as subscribers see it, or false if it was rejected or came from another site.
-	Decode(subject string, header nats.Header, data []byte) (filter.Message, bool)
+	Decode(msg *nats.Msg) (filter.Message, bool)
 }
 
 // A RemoteLoss is stored among another site's messages, in the place of some that this site will never have. The header

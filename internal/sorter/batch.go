@@ -119,6 +119,9 @@ func (s *Sorter) prepare(j *job) error {
 	m := &j.message
 	j.header, j.payload = m.Header, m.Payload
 	if m.Published {
+		if m.Time.IsZero() {
+			m.Time = s.scratch.now
+		}
 		if len(m.Header) > 0 || m.Subject != wire.Inbox {
 			header, err := CleanHeader(s.scratch.header, m.Message)
 			if err != nil {

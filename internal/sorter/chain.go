@@ -47,6 +47,8 @@ func (c *Chain) edit(change func([]*link) []*link) {
 // Intercept passes a message through the chain, and stops at the first error.
 func (c *Chain) Intercept(m *filter.Message) error {
 	if links := c.links.Load(); links != nil {
+		taken := m.Time
+		defer func() { m.Time = taken }() // or a replay could not agree
 		for _, l := range *links {
 			if err := l.run(m); err != nil {
 				return fmt.Errorf("interceptor %s: %w", l.name, err)

@@ -63,14 +63,14 @@ func (r *reservoir) offer(m filter.Message) {
 	r.seen++
 	size := len(m.Header) + len(m.Payload)
 	if len(r.messages) < maxSamples && r.bytes+size <= maxSampleBytes {
-		r.messages = append(r.messages, cloneMessage(m))
+		r.messages = append(r.messages, m.Clone())
 		r.bytes += size
 		return
 	}
 	if i := rand.Uint64N(r.seen); i < uint64(len(r.messages)) {
 		old := &r.messages[i]
 		if bytes := r.bytes + size - len(old.Header) - len(old.Payload); bytes <= maxSampleBytes {
-			*old, r.bytes = cloneMessage(m), bytes
+			*old, r.bytes = m.Clone(), bytes
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package sorter
 
 import (
-	"bytes"
 	"fmt"
 	"time"
 
@@ -90,7 +89,7 @@ func (s *Sorter) thin(e *entry, m *interest.Message, key []byte) bool {
 	s.thinned[e] = struct{}{}
 	verdict := e.thinner.Offer(s.scratch.now, key, len(m.Header)+len(m.Payload), func() *interest.Message {
 		held := *m
-		held.Message = cloneMessage(m.Message)
+		held.Message = m.Clone()
 		return &held
 	})
 	switch verdict {
@@ -136,8 +135,4 @@ func (s *Sorter) releaseThinned(now time.Time) (next time.Time) {
 func (s *Sorter) release(e *entry, m *interest.Message) {
 	s.deliver(e, m)
 	s.feedSinks(m)
-}
-
-func cloneMessage(m filter.Message) filter.Message {
-	return filter.Message{Subject: m.Subject, Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)}
 }

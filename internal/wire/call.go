@@ -85,21 +85,3 @@ func Decode(msg *nats.Msg, reply any) error {
 	}
 	return nil
 }
-
-// A Duration is a time.Duration that JSON spells as text, such as "1m30s".
-type Duration time.Duration
-
-// MarshalText implements encoding.TextMarshaler.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := parseLength(string(text))
-	if err != nil || parsed < 0 {
-		return fmt.Errorf("%q is not a length of time; write it like \"500ms\", \"30s\", \"24h\" or \"7d\"", text)
-	}
-	*d = Duration(parsed)
-	return nil
-}
-
-func (d Duration) String() string { return time.Duration(d).String() }

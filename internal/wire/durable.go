@@ -51,6 +51,8 @@ const (
 	HeaderLost = "Coppice-Lost"
 	// HeaderOffset is stored with a copy, for the quota, and no worker sees it.
 	HeaderOffset = "Coppice-Offset"
+	// HeaderTime is on a stored message whose $time is not when it was stored. It is never delivered.
+	HeaderTime = "Coppice-Time"
 )
 
 // Durables is the Space under which durable interests stand in the table of interests. It has no sorter or tree.

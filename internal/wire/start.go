@@ -3,8 +3,9 @@ package wire
 import (
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
+
+	"github.com/coppice-mq/coppice/filter"
 )
 
 // A Start is the place in the retained stream at which a replay begins. Its zero value asks for none.
@@ -44,7 +45,7 @@ func (s Start) String() string {
 	return "since " + s.Since.String()
 }
 
-// A When is a moment in the past: an Age, or else a time. As text it is "90m", "7d", or an ISO 8601 date or time.
+// A When is a moment in the past: an Age, or else a time. As text it is "90m", "7d", or what date() reads in a filter.
 type When struct {
 	Age time.Duration
 	At  time.Time
@@ -70,26 +71,13 @@ func (w *When) UnmarshalText(text []byte) error {
 		*w = When{Age: time.Duration(age)}
 		return nil
 	}
-	spelled := strings.Replace(strings.ToUpper(string(text)), " ", "T", 1)
-	for _, clock := range []string{"", "T15:04", "T15:04:05"} {
-		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07"} {
-			if at, err := time.Parse(time.DateOnly+clock+zone, spelled); err == nil {
-				*w = When{At: at}
-				if epoch := time.Unix(0, 0); at.Before(epoch) {
-					w.At = epoch // as early as JetStream can tell
-				}
-				return nil
-			}
-		}
+	at, ok := filter.ParseTime(string(text))
+	if !ok {
+		return fmt.Errorf("%q is neither a length of time nor a time; write it like 90m, 7d, 2026-01-31 or 2026-01-31T09:30:00Z", text)
 	}
-	return fmt.Errorf("%q is neither a length of time nor a time; write it like 90m, 7d, 2026-01-31 or 2026-01-31T09:30:00Z", text)
-}
-
-// parseLength is time.ParseDuration with a leading number of days, each of 24 hours.
-func parseLength(text string) (time.Duration, error) {
-	days, rest, hasDays := strings.Cut(text, "d")
-	if !hasDays || strings.Trim(days, "0123456789.") != "" {
-		return time.ParseDuration(text)
+	*w = When{At: at}
+	if epoch := time.Unix(0, 0); at.Before(epoch) {
+		w.At = epoch // as early as JetStream can tell
 	}
-	return time.ParseDuration(strings.Repeat(days+"h", 24) + rest) // which checks for overflow
+	return nil
 }

@@ -89,7 +89,7 @@ func (r *Reader) fill(
 			break
 		}
 		r.advance(msg.Delivery, &page)
-		if m, ok := r.Stream.Decode(msg.Subject, msg.Header, msg.Data); ok && wanted(m) {
+		if m, ok := r.Stream.Decode(msg.Msg); ok && wanted(m) {
 			if batch.Size(m) > batch.MaxRecord-2*pageBytes {
 				page.Gap = "a message was too large for a link"
 			} else {

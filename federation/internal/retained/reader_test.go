@@ -30,8 +30,8 @@ func (s plainStream) End(ctx context.Context) (uint64, error) {
 
 func (plainStream) Stream() string { return "S" }
 
-func (plainStream) Decode(_ string, _ nats.Header, data []byte) (filter.Message, bool) {
-	return filter.Message{Payload: data}, true
+func (plainStream) Decode(msg *nats.Msg) (filter.Message, bool) {
+	return filter.Message{Payload: msg.Data}, true
 }
 
 // startReader returns a reader of an empty stream.

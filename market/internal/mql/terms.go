@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/wire"
+
 	"github.com/coppice-mq/coppice/client"
 )
 
@@ -117,25 +119,12 @@ func (t Terms) check(offer bool) error {
 
 var units = []struct {
 	length time.Duration
-	names  []string
-}{
-	{day, []string{"day", "days", "d"}},
-	{time.Hour, []string{"hr", "hrs", "h", "hour", "hours"}},
-	{time.Minute, []string{"min", "mins", "m", "minute", "minutes"}},
-	{time.Second, []string{"s", "sec", "secs", "second", "seconds"}},
-	{time.Millisecond, []string{"ms"}},
-}
+	name   string
+}{{day, "day"}, {time.Hour, "hr"}, {time.Minute, "min"}, {time.Second, "s"}, {time.Millisecond, "ms"}}
 
 func parseLife(value string) (time.Duration, error) {
-	length := numberLength(value)
-	count, _ := strconv.ParseFloat(value[:length], 64) // 0 if there is no number, which is refused below
-	for _, unit := range units {
-		for _, name := range unit.names {
-			life := count * float64(unit.length)
-			if Fold(strings.TrimSpace(value[length:])) == name && life >= float64(time.Millisecond) && life <= float64(mostLife) {
-				return time.Duration(life).Round(time.Millisecond), nil
-			}
-		}
+	if life, err := wire.ParseLength(Fold(value)); err == nil && life >= time.Millisecond && life <= mostLife {
+		return life.Round(time.Millisecond), nil
 	}
 	return 0, fmt.Errorf("a deadline is a number above 0 and then s, min, hr or day, such as '30 s', up to ten years; not %q", value)
 }
@@ -143,7 +132,7 @@ func parseLife(value string) (time.Duration, error) {
 func formatLife(life time.Duration) string {
 	for _, unit := range units {
 		if life%unit.length == 0 {
-			return fmt.Sprintf("%d %s", life/unit.length, unit.names[0])
+			return fmt.Sprintf("%d %s", life/unit.length, unit.name)
 		}
 	}
 	return life.String()

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const day = 24 * time.Hour
@@ -24,7 +26,7 @@ func ParsePolicy(text string) (Policy, error) {
 			return Policy{}, nil
 		}
 	case "batch":
-		if every, err := time.ParseDuration(rest); err == nil && every > 0 {
+		if every, err := wire.ParseLength(rest); err == nil && every > 0 {
 			return Policy{every: every}, nil
 		}
 	case "window":

@@ -14,6 +14,8 @@ type cursor struct {
 	json    string // the array or object, if it is JSON
 	owner   int    // if it is XML, the element whose members these are, or -1 for items
 	at, end int
+
+	binary binaryCursor // if it is neither
 }
 
 // isList reports whether v has items. XML cannot tell one element from an
@@ -24,6 +26,8 @@ func (r *reader) items(v Value) cursor {
 	switch {
 	case !v.isList():
 		return cursor{}
+	case v.isBinary():
+		return r.binaryCursor(v)
 	case v.xml:
 		start := int(v.bits >> 32)
 		return cursor{owner: -1, at: start, end: start + int(uint32(v.bits))}
@@ -36,6 +40,8 @@ func (r *reader) members(v Value) cursor {
 	case v.xml && v.kind != Array:
 		owner := int(v.bits >> 32)
 		return cursor{owner: owner, end: len(r.xml[owner].Members)}
+	case v.kind == Object && v.isBinary():
+		return r.binaryCursor(v)
 	case v.kind == Object:
 		return jsonCursor(v.text)
 	}
@@ -59,6 +65,10 @@ func (r *reader) next(c *cursor) bool {
 		c.at = r.jsonWhole(c.json, c.at, deepestNesting, &c.value)
 		c.at = jsonscan.Space(c.json, jsonscan.Space(c.json, c.at)+1)
 		return true
+	case c.binary.of.in == inProtobuf:
+		return r.nextInProtobuf(c)
+	case c.binary.of.in != inText:
+		return r.nextInBinary(c)
 	case c.owner < 0:
 		c.value = r.elements(c.at, 1)
 	default:

@@ -177,7 +177,7 @@ func (e *evaluator) gather(d *derivation, arrays []*node, r *results, start int)
 		return
 	}
 	array := e.value(arrays[0])
-	if key, ok := d.value.itemKey(); ok && len(arrays) == 1 && array.kind == Array && !array.xml {
+	if key, ok := d.value.itemKey(); ok && len(arrays) == 1 && array.kind == Array && !array.xml && !array.isBinary() {
 		e.gatherMembers(d, array.text, key, r, start)
 		return
 	}

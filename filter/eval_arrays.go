@@ -9,16 +9,22 @@ func (e *evaluator) advance(c *cursor) bool {
 // member returns v[key]. A negative index counts from the end.
 func (e *evaluator) member(v, key Value) Value {
 	var found Value
-	if key.isText() && v.kind == Object && !v.xml {
-		if e.spend(2 + len(v.text)/bytesPerStep) {
+	if key.isText() && v.kind == Object && (v.isMessage() || !v.xml && !v.isBinary()) {
+		switch {
+		case !e.spend(2 + len(v.text)/bytesPerStep):
+		case v.isMessage():
+			found = e.protobufMember(v, key.text)
+		default:
 			e.jsonMember(v.text, 0, key.text, &found)
 		}
 		return found
 	}
+	// What is built for the values that are passed over is given back, or a long filter would build it again and again.
+	made := len(e.scratch)
 	if key.isText() {
-		for members := e.members(v); e.advance(&members); {
+		for members := e.members(v); e.advance(&members); e.scratch = e.scratch[:made] {
 			if members.key == key.text {
-				found = members.value
+				found, made = members.value, len(e.scratch)
 			}
 		}
 		return found
@@ -28,14 +34,15 @@ func (e *evaluator) member(v, key Value) Value {
 		return found
 	}
 	if index < 0 {
-		for items := e.items(v); e.advance(&items); {
+		for items := e.items(v); e.advance(&items); e.scratch = e.scratch[:made] {
 			index++
 		}
 	}
 	for items := e.items(v); index >= 0 && e.advance(&items); index-- {
 		if index == 0 {
-			found = items.value
+			return items.value
 		}
+		e.scratch = e.scratch[:made]
 	}
 	return found
 }
@@ -43,6 +50,9 @@ func (e *evaluator) member(v, key Value) Value {
 // object returns the members of v, with the last of duplicate keys.
 func (e *evaluator) object(v Value) map[string]Value {
 	object := map[string]Value{}
+	if v.isMessage() && !e.spend(len(v.text)/bytesPerStep) {
+		return object
+	}
 	for members := e.members(v); e.spend(8) && e.advance(&members); {
 		object[members.key] = members.value
 	}
@@ -116,7 +126,8 @@ func (e *evaluator) in(v Value, list *node) Truth {
 	if !array.isList() {
 		return Unknown
 	}
-	for items := e.items(array); result != True && e.advance(&items); {
+	made := len(e.scratch)
+	for items := e.items(array); result != True && e.advance(&items); e.scratch = e.scratch[:made] {
 		result = max(result, e.equalValues(v, items.value))
 	}
 	return result

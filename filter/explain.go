@@ -104,6 +104,9 @@ func describe(v Value) string {
 		return "an " + v.kind.String()
 	default:
 		v.text = v.text[:min(len(v.text), 200)] // more than brief keeps
+		if number, _ := v.As(Number); v.in != inText {
+			return brief(v.String()) + " (" + number.String() + ")"
+		}
 		return brief(v.String())
 	}
 }

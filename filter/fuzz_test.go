@@ -102,7 +102,7 @@ func FuzzMessage(f *testing.F) {
 }
 
 func checkAgainstStandardJSON(t *testing.T, body []byte, err error, got []string) {
-	if valid := json.Valid(body) && utf8.Valid(body); valid != (err == nil) {
+	if valid := json.Valid(body) && utf8.Valid(body); valid && err != nil || !valid && len(got) > 0 || !valid && body[0] == '{' && err == nil {
 		t.Fatalf("valid is %v, but the reader says %v", valid, err)
 	} else if !valid {
 		return

@@ -2,7 +2,7 @@ package filter
 
 import "errors"
 
-// Limits bound what a filter or a message may cost. Zero means the default.
+// Limits bound what a filter or a message may cost, and say how messages are read. Zero means the default.
 type Limits struct {
 	// FilterBytes is the longest filter. The default is 64 KiB.
 	FilterBytes int
@@ -10,12 +10,14 @@ type Limits struct {
 	ListItems int
 	// Nesting is the deepest filter or payload. The default is 128.
 	Nesting int
-	// PayloadBytes is the largest payload. The default is 1 MiB.
+	// PayloadBytes is the largest payload, packed or unpacked. The default is 1 MiB.
 	PayloadBytes int
 	// Steps is the most work that one filter may do on one message, beyond what
 	// each of its operators needs to go through the message once. A step is one
 	// operator, or a few bytes read: about 10 ns. The default is 1,000,000.
 	Steps int
+	// Types are those of Protobuf payloads. One of any other type is opaque.
+	Types *Types
 }
 
 // ErrCostly is wrapped by the error of a filter that ran out of steps.
@@ -40,5 +42,6 @@ func (l Limits) withDefaults() Limits {
 		Nesting:      min(or(l.Nesting, 128), deepestNesting),
 		PayloadBytes: or(l.PayloadBytes, 1<<20),
 		Steps:        or(l.Steps, 1_000_000),
+		Types:        l.Types,
 	}
 }

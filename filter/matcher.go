@@ -42,7 +42,7 @@ func (m *Matcher[T]) Pause(pause func() bool) { m.e.pause = pause }
 
 // Match returns the value of each filter that matches, once, in no fixed
 // order. The slice lasts until the next call. An error means that the message
-// is rejected, and says why. For JSON and headers, Match does not allocate.
+// is rejected, and says why. For JSON, headers and nearly all binary payloads, Match does not allocate.
 func (m *Matcher[T]) Match(msg Message) ([]T, error) {
 	clear(m.matches)
 	m.matches, m.costly, m.deferred = m.matches[:0], nil, nil
@@ -89,8 +89,20 @@ func (m *Matcher[T]) Value(s Slot) Value {
 	if uint(s) >= uint(len(m.e.slots)) {
 		return Value{}
 	}
+	if v := m.e.slots[s].Value; v.isBinary() {
+		return m.e.spell(s, v)
+	}
 	return m.e.slots[s].detached()
 }
+
+// Opaque returns what the headers said of the last message's payload, and whether it therefore or otherwise had no fields.
+// The strings last until the next call of Match.
+func (m *Matcher[T]) Opaque() (MediaType, bool) {
+	return m.e.typed.MediaType, m.e.root().kind == Missing
+}
+
+// Size returns the bytes of the last message, with its payload unpacked.
+func (m *Matcher[T]) Size() int { return m.e.size }
 
 // Costly returns the filters that ran out of steps on the last message, and
 // were therefore not matched against it. One whose work is in proportion to the

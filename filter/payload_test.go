@@ -38,7 +38,7 @@ func TestFormatsAndEncodings(t *testing.T) {
 		check(t, `a == "ö"`, m, true)
 	}
 	for _, m := range []filter.Message{
-		payload(""), payload(" "), payload("7"), payload("\x00\xff{"), typed("application/json", ""),
+		payload(""), payload(" "), payload("\x00\xff{"), typed("application/json", ""),
 		typed("application/octet-stream", `{"a":1}`), typed("application/x-protobuf", "{\x01"), typed("text/plain", `{"a":1} and more`),
 	} {
 		check(t, `not has($env) && not has(a)`, m, true)
@@ -53,10 +53,16 @@ func TestBrokenPayloadsAreRejectedWithTheReason(t *testing.T) {
 		`<a><b></a>`: "does not close", `<a>`: "ends before </a>", `<a/><a/>`: "second root", `<a/>x`: "outside the root", `<!-- -->`: "no root",
 		"<a>\xf6</a>": "declare the encoding", `<?xml version="1.0" encoding="x"?><a/>`: "not known", strings.Repeat("<a>", 129): "limit of 128",
 		`<!DOCTYPE a [<!ENTITY e SYSTEM "other.xml">]><a>&e;</a>`: "never expanded", `<!DOCTYPE a [<!ENTITY e "x"><!ENTITY f "&e;&e;">]><a>&f;</a>`: "never expanded",
+		"{\"a\":1}\x00": "a NUL follows", "<a/>\x00": "a NUL follows", "{\"a\":\"\x00\"}": "control", `{"a":1} x`: "after the end", "[\n {": "too soon",
+		"{\x00\"\x00": "byte order mark", "\ufeff{": "too soon", "<ö>": "ends before",
 		strings.Repeat("x", 1<<20+1): "limit of 1048576",
 	} {
 		for _, src := range []string{"true", "a == 1 || a.a.a[0] == 1 || $env[0][0] == 1"} {
-			if ok, err := parse(t, src).Match(payload(doc)); ok || err == nil || !strings.Contains(err.Error(), want) {
+			m := payload(doc)
+			if strings.HasPrefix(doc, "<!") || doc == `[1}` { // with no media type, these are opaque
+				m = typed(map[byte]string{'<': "text/xml", '[': "application/json"}[doc[0]], doc)
+			}
+			if ok, err := parse(t, src).Match(m); ok || err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%s on %.60q: got %v, %v; want %q", src, doc, ok, err, want)
 			}
 		}
@@ -66,6 +72,21 @@ func TestBrokenPayloadsAreRejectedWithTheReason(t *testing.T) {
 	}
 	check(t, "has(a.a.a)", payload(strings.Repeat(`{"a":`, 128)+"1"+strings.Repeat("}", 128)), true)
 	check(t, "has(a.a.a)", payload(strings.Repeat("<a>", 128)+strings.Repeat("</a>", 128)), true)
+}
+
+func TestWithNoMediaTypeOnlyWhatLooksLikeADocumentMustParse(t *testing.T) {
+	for _, doc := range []string{
+		"[INFO] pump started", "<134>1 2026-03-02T10:00:00Z shed pump - - - up", "pump stopped", "[1}", "<", "[", " {", "\n<a>", "<!-- -->",
+		"\n<" + strings.Repeat("x", 60), "\n{" + strings.Repeat("x", 123), "31.5 C", "truely", `"half`, "007", "[1,2] and more",
+	} {
+		check(t, `not has($env) && not has($env[0])`, payload(doc), true)
+	}
+	for doc, src := range map[string]string{
+		"31.5": `$env > 30`, " -7\n": `$env == -7`, "true": `$env == true`, `"on"`: `$env == "on"`, "null": `has($env) && $env == nil`, "\n<a>1</a>": `a == 1`,
+	} {
+		check(t, src, payload(doc), true)
+		check(t, src, typed("text/plain", doc), true)
+	}
 }
 
 func TestADuplicateKeyReplacesAllThatTheFirstHeld(t *testing.T) {
@@ -97,6 +118,20 @@ func TestCloudEventsReadAlikeInBothModes(t *testing.T) {
 	check(t, src, filter.Message{Header: binary, Payload: []byte(`{"kg":9,"type":"box"}`)}, true)
 	check(t, `has($ce.type)`, payload(`{"type":"job made"}`), false)
 	check(t, `$ce.data.job.kg == 9`, filter.Message{Header: header("ce-specversion", "1.0"), Payload: []byte(`<job><kg>9</kg></job>`)}, true)
+}
+
+func TestCloudEventsFollowTheNATSBinding(t *testing.T) {
+	event := func(contentType, body string) filter.Message {
+		return filter.Message{Payload: []byte(body), Header: header("ce-specversion", "1.0", "CE-DataContentType", contentType,
+			"ce-type", `"job \"made\"%21"`, "ce-subject", `"a" and "b"`, "ce-source", `%22quoted%22`)}
+	}
+	check(t, `$ce.type == 'job "made"!' && $ce.subject == '"a" and "b"' && $ce.source == '"quoted"'`, event("application/json", `{}`), true)
+	check(t, `$ce.data.a == 1 && $ce.datacontenttype == "application/cbor"`, event(`"application/cbor"`, "\xa1\x61a\x01"), true)
+	check(t, `$ce.data.a == "ö"`, event("text/xml;%20charset=iso-8859-1", "<a>\xf6</a>"), true)
+	check(t, `not has($ce.data)`, event("application/octet-stream", `{"a":`), true)
+	if _, err := parse(t, "true").Match(event("application/json", "soon")); err == nil {
+		t.Error("broken JSON was taken for opaque")
+	}
 }
 
 func TestWalk(t *testing.T) {

@@ -6,18 +6,13 @@ import "github.com/coppice-mq/coppice/filter/internal/jsonscan"
 // else to the scanner to check and skip. Each takes the position of a value
 // and returns the position after it, which is negative after a fault.
 
-func (r *reader) readJSON(text string) error {
+func (r *reader) readJSON(text string) int {
 	end := r.jsonValue(text, jsonscan.Space(text, 0), r.fields.roots[inPayload], r.limits.Nesting)
-	if end >= 0 {
-		if end = jsonscan.Space(text, end); end == len(text) {
-			return nil
-		}
-		end = jsonscan.Fault(end)
+	if end < 0 {
+		return end
 	}
-	if end == jsonscan.TooDeep {
-		return r.tooDeep("JSON")
-	}
-	return jsonscan.Describe(text, end)
+	end = jsonscan.Space(text, end)
+	return pick(end == len(text), end, jsonscan.Fault(end))
 }
 
 // jsonValue reads the value of p, which may nest room levels deep.

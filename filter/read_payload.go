@@ -3,69 +3,124 @@ package filter
 import (
 	"errors"
 	"fmt"
-	"mime"
 	"strings"
+	letters "unicode"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/coppice-mq/coppice/filter/internal/jsonscan"
-	"github.com/coppice-mq/coppice/filter/internal/xmldoc"
+	"github.com/coppice-mq/coppice/filter/internal/protoscan"
+	"github.com/coppice-mq/coppice/filter/internal/unpack"
 )
 
-type format uint8
-
-const (
-	undeclared format = iota // the first byte decides
-	vague                    // the first byte decides, and what does not parse is opaque
-	opaque
-	formatJSON
-	formatXML
-)
-
-func declaredFormat(contentType string) format {
-	mediaType, _, _ := strings.Cut(contentType, ";")
-	mediaType = trimBlanks(mediaType)
-	subtype := mediaType[strings.LastIndexAny(mediaType, "/+")+1:]
-	switch {
-	case mediaType == "":
-		return undeclared
-	case strings.EqualFold(subtype, "json"):
-		return formatJSON
-	case strings.EqualFold(subtype, "xml"):
-		return formatXML
-	// HTTP clients put these on any text that they are given.
-	case strings.EqualFold(mediaType, "text/plain") || strings.EqualFold(mediaType, "application/x-www-form-urlencoded"):
-		return vague
-	}
-	return opaque
+// payloadType is a media type as a reader last met it. Most messages have that of the one before.
+type payloadType struct {
+	MediaType
+	// spelling is the Content-Type, whose room MediaType's strings share.
+	spelling []byte
+	schema   *protoscan.Schema
+	// message is the type of Protobuf, or nil if that is not known.
+	message *protoscan.Message
 }
 
-func (r *reader) readPayload(payload, contentType string) error {
-	declared := undeclared
-	if contentType != "" {
-		declared = declaredFormat(contentType)
+func (r *reader) resolve(contentType string) *payloadType {
+	t := &r.typed
+	if contentType == view(t.spelling) && (t.Format != FormatProtobuf || t.schema == r.limits.Types.current()) {
+		return t
 	}
-	if declared == opaque || payload == "" {
+	if cap(t.spelling) > keptScratch {
+		t.spelling = nil
+	}
+	t.spelling = append(t.spelling[:0], contentType...)
+	t.MediaType, t.schema = parseMediaType(view(t.spelling)), r.limits.Types.current()
+	t.message = t.schema.Message(t.Proto)
+	return t
+}
+
+func (r *reader) readPayload(payload []byte, l *labels) error {
+	t := r.resolve(l.contentType())
+	if t.Encoding = ""; l.encoding != "" {
+		t.Encoding = encodingNamed(l.encoding)
+	}
+	if t.Format == FormatOpaque || t.Format == FormatProtobuf && t.message == nil {
 		return nil
 	}
-	text, marked := cutByteOrderMark(payload)
-	first := ""
-	if start := jsonscan.Space(text, 0); declared <= vague && start < len(text) {
-		first = text[start : start+1]
-	}
-	before := len(r.found)
-	var err error
 	switch {
-	case declared == formatJSON || first == "{" || first == "[":
-		err = r.readJSON(text)
-	case declared == formatXML || first == "<":
-		err = r.readXML(text, pick(marked, "utf-8", charsetOf(contentType)))
+	case len(payload) == 0 || t.Encoding == "":
+	case t.Encoding == "gzip" || t.Encoding == "zstd":
+		if err := r.unpack(payload, t.Encoding); err != nil {
+			return err
+		}
+		r.size, payload = r.size-len(payload)+len(r.unpacked), r.unpacked
+	case t.Format.IsBinary(): // packed in some other way, it might parse by chance
+		return nil
 	}
-	if err != nil && declared == vague {
+	switch text := view(payload); {
+	case t.Format == FormatProtobuf: // an empty one has its defaults
+		return r.readProtobuf(text, t.message)
+	case text == "":
+		return nil
+	case t.Format.IsBinary():
+		return r.readBinary(text, pick(t.Format == FormatCBOR, inCBOR, inMessagePack))
+	default:
+		return r.readText(text, t)
+	}
+}
+
+func (r *reader) unpack(payload []byte, encoding string) (err error) {
+	r.unpacked, err = pick(encoding == "gzip", unpack.Gzip, unpack.Zstd)(r.unpacked[:0], payload, r.limits.PayloadBytes)
+	if errors.Is(err, unpack.ErrTooLarge) {
+		return fmt.Errorf("the %s payload unpacks to more than the limit of %d bytes; send less, or raise limits.payload", encoding, r.limits.PayloadBytes)
+	} else if err != nil {
+		return fmt.Errorf("broken %s: %s; send the whole of it, or drop the Content-Encoding if it is not packed", encoding, printable(err.Error()))
+	}
+	return nil
+}
+
+// readText reads JSON or XML. What does not parse is rejected if it was meant to, and is otherwise opaque.
+func (r *reader) readText(payload string, t *payloadType) error {
+	text, marked := cutByteOrderMark(payload)
+	isXML := t.Format == FormatXML || t.Format == FormatUnstated && jsonscan.At(text, jsonscan.Space(text, 0)) == '<'
+	before := len(r.found)
+	var end int
+	var err error
+	if isXML {
+		err = r.readXML(text, pick(marked, "utf-8", t.charset))
+	} else {
+		end = r.readJSON(text)
+	}
+	if err == nil && end >= 0 {
+		r.jsonText = pick(isXML, "", text)
+		return nil
+	}
+	_, deep := errors.AsType[tooDeepError](err)
+	meant := t.Format != FormatUnstated || t.Name == "" && (deep || end == jsonscan.TooDeep || opensDocument(text))
+	switch {
+	case !meant || t.Encoding != "" && t.Encoding != "gzip" && t.Encoding != "zstd":
 		r.withdraw(r.found[before:])
 		return nil
+	case isXML:
+		return err
+	case end == jsonscan.TooDeep:
+		return r.tooDeep("JSON")
 	}
-	return err
+	return jsonscan.Describe(text, end)
+}
+
+// opensDocument reports whether a payload with no media type starts as little else than JSON or XML does.
+// A log line may start with [ or <, and Protobuf with a line break and anything.
+func opensDocument(text string) bool {
+	switch jsonscan.At(text, 0) {
+	case '{':
+		return true
+	case '[':
+		return jsonscan.At(text, jsonscan.Space(text, 1)) == '{'
+	case '<':
+		next, _ := utf8.DecodeRuneInString(text[1:])
+		return next == '?' || letters.IsLetter(next)
+	}
+	return false
 }
 
 // cutByteOrderMark returns the payload as UTF-8 if it starts with a mark.
@@ -80,56 +135,13 @@ func cutByteOrderMark(payload string) (text string, marked bool) {
 	return strings.CutPrefix(payload, "\ufeff")
 }
 
-func charsetOf(contentType string) string {
-	if !strings.Contains(contentType, ";") {
-		return ""
-	}
-	_, parameters, _ := mime.ParseMediaType(contentType)
-	return parameters["charset"]
+type tooDeepError struct {
+	language string
+	limit    int
 }
 
-func (r *reader) tooDeep(language string) error {
-	return fmt.Errorf("the %s is nested deeper than the limit of %d; flatten it, or raise limits.nesting", language, r.limits.Nesting)
+func (e tooDeepError) Error() string {
+	return fmt.Sprintf("the %s is nested deeper than the limit of %d; flatten it, or raise limits.nesting", e.language, e.limit)
 }
 
-func (r *reader) readXML(text, charset string) error {
-	nodes, err := xmldoc.Parse(text, charset, r.limits.Nesting)
-	if errors.Is(err, xmldoc.ErrTooDeep) {
-		return r.tooDeep("XML")
-	} else if err != nil {
-		return fmt.Errorf("broken XML: %s", printable(err.Error()))
-	}
-	r.xml = nodes
-	r.fill(r.fields.roots[inPayload], r.elements(len(nodes)-1, 1))
-	return nil
-}
-
-// fill sets a place, and those beneath it, from XML.
-func (r *reader) fill(p *place, v Value) {
-	r.set(p, v)
-	for members := r.members(v); p.sketch != 0 && r.next(&members); {
-		if child := p.child(members.key); child != nil {
-			r.fill(child, members.value)
-		}
-	}
-	for i, items := 0, r.items(v); p.indexes != nil && r.next(&items); i++ {
-		if child := p.indexes[i]; child != nil {
-			r.fill(child, items.value)
-		}
-	}
-}
-
-// elements returns the value of count sibling elements of one name.
-func (r *reader) elements(start, count int) Value {
-	v := Value{kind: Array, xml: true, bits: uint64(start)<<32 | uint64(count)}
-	switch node := &r.xml[start]; {
-	case count > 1:
-	case node.Nil:
-		v.kind = Null
-	case node.Leaf:
-		v.kind, v.text = Text, node.Text
-	default:
-		v.kind = Object
-	}
-	return v
-}
+func (r *reader) tooDeep(language string) error { return tooDeepError{language, r.limits.Nesting} }

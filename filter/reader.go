@@ -2,9 +2,10 @@ package filter
 
 import (
 	"fmt"
-	"strings"
 
+	"github.com/coppice-mq/coppice/filter/internal/binscan"
 	"github.com/coppice-mq/coppice/filter/internal/jsonscan"
+	"github.com/coppice-mq/coppice/filter/internal/protoscan"
 	"github.com/coppice-mq/coppice/filter/internal/xmldoc"
 )
 
@@ -18,10 +19,20 @@ type reader struct {
 	// found lists the slots that the message filled, in order, so that nothing
 	// costs by the number of fields in use. Those withdrawn are -1.
 	found   []int32
-	size    int    // of the message, in bytes
+	size    int    // of the message, in bytes, unpacked
+	implied int    // how much more a filter may have to go through, since binary payloads say more in a byte
 	scratch []byte // strings that had to be built
-	json    jsonscan.Scanner
-	xml     []xmldoc.Node
+
+	typed    payloadType
+	unpacked []byte
+	jsonText string // the payload, if it is JSON
+	json     jsonscan.Scanner
+	xml      []xmldoc.Node
+	binary   binscan.Scanner
+	protobuf protoscan.Checker
+	spans    []protoscan.Span
+	// spelled has the JSON of the binary arrays and objects that a caller has asked for, by slot.
+	spelled map[Slot]string
 }
 
 type slot struct {
@@ -46,16 +57,16 @@ func (r *reader) read(m Message) error {
 	if taken := r.fields.roots[inTime]; taken.uses > 0 && !m.Time.IsZero() {
 		r.set(taken, dateValue(m.Time))
 	}
-	contentType := ""
+	var l labels
 	if len(m.Header) > 0 {
-		contentType = r.readHeader(m.Header)
+		r.readHeader(m.Header, &l)
 	}
-	if err := r.readPayload(view(m.Payload), contentType); err != nil {
+	if err := r.readPayload(m.Payload, &l); err != nil {
 		r.reset()
 		return err
 	}
 	if len(r.fields.events) > 0 {
-		r.readEvent(contentType)
+		r.readEvent(l.own)
 	}
 	return nil
 }
@@ -65,6 +76,9 @@ func (r *reader) reset() {
 	r.found, r.scratch, r.xml = r.found[:0], r.scratch[:0], nil
 	if cap(r.scratch) > keptScratch || cap(r.found) > keptScratch {
 		r.scratch, r.found = nil, nil
+	}
+	if r.implied, r.jsonText, r.spelled = 0, "", nil; cap(r.unpacked) > keptScratch {
+		r.unpacked = nil
 	}
 	if n := len(r.fields.places); n > len(r.slots) || n < len(r.slots)/8 {
 		r.slots = make([]slot, 2*n)
@@ -92,15 +106,15 @@ func (r *reader) open(p *place) *slot {
 	return s
 }
 
+// root returns the whole of the last payload.
+func (r *reader) root() Value { return r.slots[r.fields.roots[inPayload].slot].Value }
+
 func (r *reader) set(p *place, v Value) { r.open(p).Value = v }
 
-// readHeader returns the content type.
-func (r *reader) readHeader(h Header) (contentType string) {
+func (r *reader) readHeader(h Header, l *labels) {
 	wanted := r.fields.roots[inHeader]
 	for name, value := range h.all() {
-		if len(name) == len("content-type") && strings.EqualFold(name, "content-type") {
-			contentType = value
-		}
+		l.note(name, value)
 		if wanted.uses > 0 {
 			r.scratch = appendLower(r.scratch[:0], name)
 			if p := wanted.child(view(r.scratch)); p != nil {
@@ -108,5 +122,4 @@ func (r *reader) readHeader(h Header) (contentType string) {
 			}
 		}
 	}
-	return contentType
 }

@@ -78,7 +78,7 @@ func (m *meter) spent() int { return m.granted - m.reserve - max(m.steps, 0) }
 
 // budget is the most that a filter of some weight may spend on the message.
 func (e *evaluator) budget(weight int) int {
-	return int(min(int64(min(e.limits.Steps, unlimited))+baseSteps+int64(weight)*int64(e.size), unlimited))
+	return int(min(int64(min(e.limits.Steps, unlimited))+baseSteps+int64(weight)*int64(e.size+e.implied), unlimited))
 }
 
 // weight returns the most steps that n takes for each byte of a message, if each of its operators goes through the

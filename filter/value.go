@@ -11,8 +11,8 @@ import (
 // Kind is the type of a Value.
 type Kind uint8
 
-// The kinds of value. Text is what XML and headers hold: it compares as a
-// String with a string, and as a Number with a number if it spells one.
+// The kinds of value. Text is what XML, headers and enums hold: it compares as a
+// String with a string, and as a Number with a number if it spells or names one.
 const (
 	Missing Kind = iota
 	Null
@@ -37,11 +37,12 @@ func (k Kind) String() string {
 // memory; Clone one to keep it.
 type Value struct {
 	kind  Kind
-	form  form   // of a Number
-	xml   bool   // bits locates the elements in the reader's document
-	nanos int32  // of a Date, whose bits holds the seconds
-	bits  uint64 // a boolean or a number
-	text  string // a string, or the JSON of an array or object
+	form  form     // of a Number
+	xml   bool     // bits locates the elements in the reader's document
+	in    language // of an array or object that is not JSON or XML; of Text, says that form and bits hold its number
+	nanos int32    // of a Date, whose bits holds the seconds
+	bits  uint64   // a boolean or a number
+	text  string   // a string, or the JSON of an array or object
 }
 
 // form says how a Number's bits hold it. Each number takes the first form that fits it.
@@ -137,6 +138,8 @@ func (v Value) As(kind Kind) (Value, bool) {
 		return v, true
 	case v.kind == Text && kind == String:
 		return StringValue(v.text), true
+	case v.kind == Text && kind == Number && v.in != inText:
+		return Value{kind: Number, form: v.form, bits: v.bits}, true
 	case v.kind == Text && kind == Number:
 		return numberInText(v.text)
 	}

@@ -9,11 +9,13 @@ import (
 const (
 	walkedItems     = 16
 	walkedNameBytes = 1024
+	// walkedValues bounds what Protobuf's defaults and packing can make of a few bytes.
+	walkedValues = 1 << 16
 )
 
 // Walk calls visit for the subject, each header and each scalar field of m,
 // nulls included. It takes the first 16 items of an array, and leaves out
-// fields whose spelling is over 1 KiB. The Field may be kept; Clone the Value
+// fields whose spelling is over 1 KiB, and all beyond 65,536. The Field may be kept; Clone the Value
 // to keep it. Walk fails, before any call, if the payload would be rejected.
 func (l Limits) Walk(m Message, visit func(Field, Value)) error {
 	w := walker{reader: reader{fields: newFieldTable(), limits: l.withDefaults()}, visit: visit}
@@ -30,18 +32,19 @@ func (l Limits) Walk(m Message, visit func(Field, Value)) error {
 	for _, h := range lastOfEachKey(headers) {
 		visit(path{inHeader, []step{keyStep(h.key)}}.field(), h.value)
 	}
-	w.walk("", w.slots[w.fields.roots[inPayload].slot].Value)
+	w.walk("", w.root())
 	return nil
 }
 
 type walker struct {
 	reader
-	visit func(Field, Value)
+	visit  func(Field, Value)
+	walked int
 }
 
 // walk visits v and what it holds. The whole payload has the empty name.
 func (w *walker) walk(name string, v Value) {
-	if len(name) > walkedNameBytes || v.kind == Missing {
+	if w.walked++; w.walked > walkedValues || len(name) > walkedNameBytes || v.kind == Missing {
 		return
 	}
 	spelled := pick(name == "", originNames[inPayload], name)

@@ -16,6 +16,12 @@ func Describe(text string, fault int) error {
 	before := strings.TrimRight(text[:i], " \t\r\n")
 	problem := fmt.Sprintf("unexpected %q", r)
 	switch {
+	case r == 0 && isWhole(before):
+		problem = "a NUL follows the document; leave the string's terminator out of the payload's length"
+	case r == 0 && i < 2:
+		problem += "; send UTF-8, or UTF-16 with a byte order mark"
+	case r != '{' && isWhole(before):
+		problem += " after the end of the document; send one document a message, and nothing else"
 	case r == utf8.RuneError && size == 1:
 		problem = fmt.Sprintf("0x%02x is not UTF-8; convert the text to UTF-8", text[i])
 	case r == '\\':
@@ -32,4 +38,10 @@ func Describe(text string, fault int) error {
 		problem += "; JSON has no NaN or Infinity, so send null"
 	}
 	return fmt.Errorf("broken JSON at byte %d: %s", i+1, problem)
+}
+
+// isWhole reports whether text is an object, an array or a string, to its end.
+func isWhole(text string) bool {
+	start := Space(text, 0)
+	return strings.IndexByte(`{["`, At(text, start)) >= 0 && new(Scanner).Skip(text, start, len(text)) == len(text)
 }

@@ -36,7 +36,12 @@ func readCases(t testing.TB, file string) (cases []filterCase) {
 
 func parse(t testing.TB, src string) *filter.Filter {
 	t.Helper()
-	f, err := filter.Parse(src)
+	return parseUnder(t, filter.Limits{}, src)
+}
+
+func parseUnder(t testing.TB, limits filter.Limits, src string) *filter.Filter {
+	t.Helper()
+	f, err := limits.Parse(src)
 	if err != nil {
 		t.Fatalf("Parse(%.200s): %v", src, err)
 	}
@@ -48,8 +53,13 @@ func payload(s string) filter.Message { return filter.Message{Payload: []byte(s)
 // check asks the evaluator, the canonical form, Explain and an index.
 func check(t *testing.T, src string, m filter.Message, want bool) {
 	t.Helper()
-	f := parse(t, src)
-	for _, g := range []*filter.Filter{f, parse(t, f.Canonical())} {
+	checkUnder(t, filter.Limits{}, src, m, want)
+}
+
+func checkUnder(t *testing.T, limits filter.Limits, src string, m filter.Message, want bool) {
+	t.Helper()
+	f := parseUnder(t, limits, src)
+	for _, g := range []*filter.Filter{f, parseUnder(t, limits, f.Canonical())} {
 		if got, err := g.Match(m); got != want || err != nil {
 			t.Errorf("%s on %q %q: got %v, %v; want %v", g, m.Header, m.Payload, got, err, want)
 		}
@@ -57,7 +67,7 @@ func check(t *testing.T, src string, m filter.Message, want bool) {
 	if x, err := f.Explain(m); (x.Result == filter.True) != want || err != nil {
 		t.Errorf("%s on %q: explained as %+v, %v; want %v", f, m.Payload, x, err, want)
 	}
-	ix := filter.NewIndex[int](filter.Limits{})
+	ix := filter.NewIndex[int](limits)
 	ix.Add(f, 1)
 	if got, err := ix.NewMatcher().Match(m); (len(got) == 1) != want || len(got) > 1 || err != nil {
 		t.Errorf("%s on %q: the index gave %v, %v; want %v", f, m.Payload, got, err, want)

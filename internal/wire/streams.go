@@ -8,8 +8,8 @@ import (
 // StreamPrefix starts the subjects under which InboxStream keeps what comes from users' own streams: see FromStream.
 const StreamPrefix = SystemPrefix + "stream."
 
-// History takes the place of the node in FromStream for what a stream held when the site first read it. No live subscriber gets that.
-const History = "~history"
+// HistoryNode takes the place of the node in FromStream for what a stream held when the site first read it. No live subscriber gets that.
+const HistoryNode = "~history"
 
 // Headers of a message that came from a user's stream. Filters and subscribers see them, beside HeaderSubject.
 const (
@@ -37,7 +37,7 @@ func StreamHeaders() []string {
 }
 
 // FromStream is the subject under which a stream's messages are retained. The last token is the OwnerToken of the node
-// that sends them to live subscribers, or History.
+// that sends them to live subscribers, or HistoryNode.
 func FromStream(stream, last string) string { return StreamPrefix + OwnerToken(stream) + "." + last }
 
 // IsFromStream reports whether a subject of InboxStream is one that FromStream made.
@@ -45,7 +45,7 @@ func IsFromStream(subject string) bool { return strings.HasPrefix(subject, Strea
 
 // IsHistory reports whether such a subject is that of a stream's history.
 func IsHistory(subject string) bool {
-	return IsFromStream(subject) && strings.HasSuffix(subject, "."+History)
+	return IsFromStream(subject) && strings.HasSuffix(subject, "."+HistoryNode)
 }
 
 // A SourceStatus is how far the site has read one of the streams that it sorts.

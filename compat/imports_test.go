@@ -95,7 +95,7 @@ var (
 		"filter", "hierarchy", "negotiation", "interceptors/migration", "reflection", "odn/internal/routing", "federation/internal/core",
 		"market/internal/board", "market/internal/circle", "market/internal/auction", "market/internal/mql", "market/internal/catalogue",
 		"market/internal/value", "market/internal/rowset", "market/internal/cover",
-		"filter/internal/boxes", "filter/internal/jsonscan", "filter/internal/xmldoc", "internal/region",
+		"filter/internal/boxes", "filter/internal/geo", "filter/internal/jsonscan", "filter/internal/xmldoc", "internal/region",
 	}
 	// edge is the files of reflection that are no policy: its service, and the guard around a program's own policy, which may hang.
 	edge   = regexp.MustCompile(`/reflection/(service\w*|slot|guard)\.go$`)

@@ -41,6 +41,7 @@ func parse(t testing.TB, src string) *filter.Filter {
 
 func parseUnder(t testing.TB, limits filter.Limits, src string) *filter.Filter {
 	t.Helper()
+	limits.Lenient = true
 	f, err := limits.Parse(src)
 	if err != nil {
 		t.Fatalf("Parse(%.200s): %v", src, err)
@@ -76,8 +77,10 @@ func checkUnder(t *testing.T, limits filter.Limits, src string, m filter.Message
 
 func TestCases(t *testing.T) {
 	for _, c := range readCases(t, "testdata/filters.jsonl") {
-		if c.Refused != "" {
-			_, err := filter.Parse(c.Filter)
+		_, err := filter.Parse(c.Filter)
+		if c.Refused == "" && err != nil {
+			t.Errorf("%s: %v", c.Filter, err)
+		} else if c.Refused != "" {
 			if e, ok := errors.AsType[*filter.Error](err); !ok || e.Column < 1 || e.Fix == "" || strings.Contains(e.Error(), "\n") {
 				t.Errorf("%s: got %v; want it refused because %s", c.Filter, err, c.Refused)
 			}

@@ -33,7 +33,7 @@ func TestLimitsRefuseClearly(t *testing.T) {
 		joined(30, `a matches "%dx{1000}"`, "||"):            "too large",
 		`a matches "` + strings.Repeat(`\\pL`, 10_000) + `"`: "too large",
 	} {
-		if _, err := filter.Parse(src); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 300 {
+		if _, err := lenient.Parse(src); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 300 {
 			t.Errorf("%.40s: got %.300v, want %q", src, err, want)
 		}
 	}

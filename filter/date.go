@@ -2,45 +2,51 @@ package filter
 
 import (
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
 
 // ParseTime reads a date as the function date() does, and reports whether it could. It takes every spelling that has one
-// meaning: ISO 8601, a year-first date with / or ., and those of Go and RFC 1123. A time with no zone is in UTC.
+// meaning: ISO 8601, and any other with the year first or the month by its English name. A time with no zone is in UTC.
 func ParseTime(text string) (time.Time, bool) {
+	if len(text) > longestDate {
+		return time.Time{}, false
+	}
 	d := dateReader{rest: strings.TrimSpace(text)}
 	t := d.day()
-	if d.accept("Tt ") {
+	if d.beginsClock() {
 		t = t.Add(d.clock())
-		d.accept(" ")
+		d.spaces()
 		t = t.Add(-d.zone())
-	} else {
-		d.accept("Z")
+	} else if !d.accept("Z") {
+		d.rest = strings.TrimPrefix(d.rest, " UTC")
 	}
-	if d.bad || d.rest != "" || t.Year() < 0 || t.Year() > 9999 {
+	if d.bad || d.rest != "" || dateValue(t).kind != Date {
 		return time.Time{}, false
 	}
 	return t, true
 }
 
-func parseDate(s string) Value {
-	t, ok := ParseTime(s)
-	if !ok {
-		return Value{}
-	}
-	return dateValue(t)
-}
-
-func dateValue(t time.Time) Value {
-	return Value{kind: Date, bits: uint64(t.Unix()), nanos: int32(t.Nanosecond())}
-}
+const longestDate = 256
 
 var (
-	// mailDay is the day as RFC 1123 has it.
-	mailDay = regexp.MustCompile(`^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun), )?(\d\d? [A-Za-z]{3} \d{4})`)
-	// goZoneName is what Go prints after an offset: the zone's name, and perhaps the monotonic clock.
-	goZoneName = regexp.MustCompile(`^ (?:[A-Z][A-Za-z]{2,4}|[+-]\d{2,4})(?: m=[+-]\d+\.\d+)?$`)
+	// A day may be written in these ways, besides those of ISO 8601. Spaces come singly.
+	dayFirst   = regexp.MustCompile(`^` + weekday + ordinal + `\.?(?: of)?[ /-]?` + monthName + `,?[ /-]?(?P<year>\d{4})`)
+	monthFirst = regexp.MustCompile(`^` + weekday + monthName + `[ -]` + ordinal + `(?:, ?|[ -])(?P<year>\d{4})`)
+	yearFirst  = regexp.MustCompile(`^(?P<year>\d{4})[ /-]` + monthName + `[ /-]` + ordinal)
+	cjk        = regexp.MustCompile(`^(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日일]`)
+	// yearLast is how C and the date command print a time.
+	yearLast = regexp.MustCompile(`^(` + weekday + monthName + ` \d\d?) (\d\d?:.*) (\d{4})$`)
+	// zoneName is what may follow an offset and add nothing: as Go, JavaScript or mail, and Java print it.
+	zoneName = regexp.MustCompile(`^(?: (?:[A-Z][A-Za-z]{2,4}|[+-]\d{2,4})(?: m=[+-]\d+\.\d+)?| \([^()]+\)|\[[\w/+:-]+\])$`)
+	meridiem = regexp.MustCompile(`^[ \x{a0}\x{202f}]?(?i:([ap])(?:m\b|\.m\.))`)
+)
+
+const (
+	weekday   = `(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day|\.)?,? )?`
+	ordinal   = `(?P<day>\d\d?)(?i:st|nd|rd|th)?`
+	monthName = `(?P<month>[A-Za-z]{3,9})\.?`
 )
 
 type dateReader struct {
@@ -82,20 +88,42 @@ func (d *dateReader) short(least, most int) int {
 	return d.number(pick(d.digitsAhead() == 1, 1, 2), least, most)
 }
 
-func (d *dateReader) mailDay() time.Time {
-	found := mailDay.FindStringSubmatch(d.rest)
-	if found == nil {
-		d.bad = true
-		return time.Time{}
+func (d *dateReader) spaces() { d.rest = strings.TrimLeft(d.rest, " ") }
+
+// writtenDay reads a day that has letters in it.
+func (d *dateReader) writtenDay() time.Time {
+	d.rest = strings.Join(strings.Fields(d.rest), " ")
+	if found := yearLast.FindStringSubmatch(d.rest); found != nil {
+		d.rest = found[1] + " " + found[4] + " " + found[3]
 	}
-	t, err := time.Parse("2 Jan 2006", found[1])
-	d.rest, d.bad = d.rest[len(found[0]):], err != nil
-	return t
+	for _, form := range [...]*regexp.Regexp{dayFirst, monthFirst, yearFirst, cjk} {
+		if found := form.FindStringSubmatch(d.rest); found != nil {
+			year, _ := strconv.Atoi(found[form.SubexpIndex("year")])
+			day, _ := strconv.Atoi(found[form.SubexpIndex("day")])
+			month := monthOf(found[form.SubexpIndex("month")])
+			t := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
+			d.rest, d.bad = d.rest[len(found[0]):], t.Month() != month
+			return t
+		}
+	}
+	d.bad = true
+	return time.Time{}
+}
+
+// monthOf returns 0 for a word that is no month.
+func monthOf(word string) time.Month {
+	for month := time.January; month <= time.December; month++ {
+		if name := month.String(); strings.EqualFold(word, name) || strings.EqualFold(word, name[:3]) {
+			return month
+		}
+	}
+	number, _ := strconv.Atoi(strings.Replace(strings.ToLower(word), "sept", "9", 1))
+	return time.Month(number)
 }
 
 func (d *dateReader) day() time.Time {
-	if d.digitsAhead() < 4 {
-		return d.mailDay()
+	if r := d.rest; d.digitsAhead() < 4 || len(r) > 5 && !isDigit(r[5]) && r[5] != 'W' {
+		return d.writtenDay()
 	}
 	year := d.number(4, 0, 9999)
 	on := func(month, day int) time.Time { return time.Date(year, time.Month(month), day, 0, 0, 0, 0, time.UTC) }
@@ -128,11 +156,25 @@ func (d *dateReader) day() time.Time {
 	return t
 }
 
+// beginsClock reads what stands between a day and its time, if a time follows.
+func (d *dateReader) beginsClock() bool {
+	before := d.rest
+	if !d.accept("Tt:_") { // a web server's log has the colon
+		d.rest = strings.TrimPrefix(strings.TrimLeft(d.rest, ", "), "at ")
+	}
+	if d.rest == before || d.digitsAhead() == 0 {
+		d.rest = before
+		return false
+	}
+	return true
+}
+
 // more reports whether another part of a time follows.
 func (d *dateReader) more() bool { return d.accept(":") || d.digitsAhead() > 0 }
 
 func (d *dateReader) clock() time.Duration {
-	hours := d.number(pick(strings.IndexByte(d.rest, ':') == 1, 1, 2), 0, 24)
+	short, written := d.digitsAhead() == 1, d.rest
+	hours := d.short(0, 24)
 	t, unit := time.Duration(hours)*time.Hour, time.Hour
 	for _, most := range [...]int{59, 60} { // a leap second is 60
 		if d.more() {
@@ -140,6 +182,8 @@ func (d *dateReader) clock() time.Duration {
 			t += time.Duration(d.number(2, 0, most)) * unit
 		}
 	}
+	// Only ISO 8601 has fractions of an hour or a minute: 9.30 pm is not one.
+	fraction := unit > time.Second && strings.IndexAny(d.rest, ".,") == 0
 	if d.accept(".,") {
 		var digits string
 		digits, d.rest = cutDigits(d.rest)
@@ -149,25 +193,33 @@ func (d *dateReader) clock() time.Duration {
 			t += time.Duration(c-'0') * unit
 		}
 	}
-	d.bad = d.bad || hours == 24 && t != 24*time.Hour
+	if strings.ContainsAny(d.rest, "mM") {
+		if found := meridiem.FindStringSubmatch(d.rest); found != nil {
+			d.rest, d.bad = d.rest[len(found[0]):], d.bad || hours < 1 || hours > 12 || fraction
+			return t + time.Duration(hours%12-hours+pick(found[1] == "p" || found[1] == "P", 12, 0))*time.Hour
+		}
+	}
+	d.bad = d.bad || hours == 24 && t != 24*time.Hour || short && !strings.HasPrefix(written[1:], ":")
 	return t
 }
 
-func (d *dateReader) zone() time.Duration {
-	if strings.HasPrefix(d.rest, "UTC") || strings.HasPrefix(d.rest, "GMT") {
+func (d *dateReader) zone() (offset time.Duration) {
+	named := strings.HasPrefix(d.rest, "UTC") || strings.HasPrefix(d.rest, "GMT")
+	if named {
 		d.rest = d.rest[len("UTC"):]
-		return 0 // An offset after the name is left unread, as POSIX gives it the opposite sign.
 	}
-	west := strings.HasPrefix(d.rest, "-")
-	if d.accept("Zz") || !d.accept("+-") {
+	switch west := strings.HasPrefix(d.rest, "-"); {
+	case d.accept("+-"):
+		offset = time.Duration(d.number(2, 0, 23)) * time.Hour
+		if d.more() || named { // in the shorter UTC+01, POSIX gives the offset the opposite sign
+			offset += time.Duration(d.number(2, 0, 59)) * time.Minute
+		}
+		offset = pick(west, -offset, offset)
+	case !named && !d.accept("Zz"):
 		return 0
 	}
-	offset := time.Duration(d.number(2, 0, 23)) * time.Hour
-	if d.more() {
-		offset += time.Duration(d.number(2, 0, 59)) * time.Minute
-	}
-	if d.rest != "" && goZoneName.MatchString(d.rest) {
+	if d.rest != "" && zoneName.MatchString(d.rest) {
 		d.rest = ""
 	}
-	return pick(west, -offset, offset)
+	return offset
 }

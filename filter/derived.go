@@ -29,7 +29,7 @@ const noAnchor = -1
 // derivable reports whether the index can work out n by itself, which takes time in proportion to the message at most.
 // In an array's items it must read nothing but the item.
 func derivable(n *node, inItem bool) bool {
-	return n.op != opConst && n.op != opList && n.isLinear(inItem)
+	return !n.isLiteral() && n.isLinear(inItem)
 }
 
 func (n *node) isLinear(inItem bool) bool {

@@ -21,12 +21,16 @@ var families = []string{
 	`not all(m.l, .n ~ N)`, `none(m.l, .n == N)`, `any(m.l, any(.l, # ~ N))`, `any(m.l, N in .l) && m.k ~ N`, `any(m.l, .n ~ m.k && .s == S)`,
 	`any(m.l, .s matches "(?i)" S)`, `any(m.l, .s startsWith S) && any(m.l, .n ~ N)`, `any(m.l, date(.d) ~ date(D))`, `any(m.l, not any(.l, # == N))`,
 	`m.s matches "(?i)" S`, `m.s matches "(?i)^" S`, `m.s matches "(?i)" S "|" S`, `m.s matches S ".*(?i)" S`, `m.s contains S`, `m.s endsWith S`,
+	`number(m.s) ~ N`, `unix(m.n) ~ unixMilli(N * 1000)`, `date(m.d) + m.n ~ date(D)`, `distance(m.n, m.k, N, N) ~ N * 1e5`,
+	`distance(N, N, m.k, m.n) / 1000 < N * 100 && m.s != S`, `any(m.l, distance(.n, .k, N, N) < N * 1e5)`, `any(m.l, within(.n, .k, P))`,
+	`within(m.n, m.k, P) && m.n ~ N`, `not within(m.n, m.k, P) || within(m.k, m.k, P)`,
 }
 
 var holes = map[rune][]string{
 	'N': {"1", "2", "3", "2.5", "0"},
 	'S': {`"a"`, `"A"`, `"ab"`, `"1"`, `"Ök"`, `"öK"`, `"ſ"`, `"S"`, `"an Apple a day"`, `"AN APPLE"`, `"apple"`},
 	'D': {`"2026-03-01"`, `"2026-03-01T01:00+01:00"`, `"2026-03-01T00:00:00.0000005Z"`, `"2026-03-01T00:00:00.000001Z"`, `"1700-01-01"`},
+	'P': {`'{"type":"Polygon","coordinates":[[[0,0],[3,0],[0,3]]]}'`, `'{"type":"MultiPolygon","coordinates":[[[[0,0],[1,1],[0,1]]],[[[2,2],[2,4],[4,2]]]]}'`},
 	'~': {"==", "==", "!=", "<", "<=", ">", ">="},
 }
 
@@ -86,7 +90,7 @@ func TestTheIndexEqualsPlainEvaluationForEachFamily(t *testing.T) {
 			for _, family := range []string{families[round/2], d.oneOf(families...)} {
 				for range 10 + d.upTo(30) {
 					source := strings.ReplaceAll(fill(d, family), `" "`, "")
-					f, err := filter.Parse(source)
+					f, err := lenient.Parse(source)
 					if err != nil {
 						t.Fatalf("%s: %v", source, err)
 					}

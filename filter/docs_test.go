@@ -46,9 +46,12 @@ func code(cell string) (spans []string) {
 
 func TestTheManualsExamples(t *testing.T) {
 	for _, row := range manualRows(t, "Filter") {
+		if _, err := filter.Parse(code(row[0])[0]); err != nil {
+			t.Errorf("%s: %v", row[0], err)
+		}
 		for column, want := range map[int]bool{1: true, 2: false} {
 			for _, p := range code(row[column]) {
-				check(t, code(row[0])[0], payload(p), want)
+				check(t, code(row[0])[0], filter.Message{Payload: []byte(p), Time: noon}, want)
 			}
 		}
 	}

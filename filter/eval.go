@@ -100,6 +100,9 @@ func (e *evaluator) compute(n *node) Value {
 	case opMember:
 		return e.member(e.value(n.args[0]), e.value(n.args[1]))
 	case opCall:
+		if n.fn.call == nil {
+			return n.fn.callAll(e, n)
+		}
 		return n.fn.call(e, e.value(n.args[0]))
 	case opCoalesce:
 		if v := e.value(n.args[0]); !v.isNil() {
@@ -131,8 +134,8 @@ func (e *evaluator) as(v Value, kind Kind) (Value, bool) {
 }
 
 func (e *evaluator) arithmetic(op op, a, b Value) Value {
-	if op == opSub && a.kind == Date && b.kind == Date {
-		return FloatValue(float64(int64(a.bits)-int64(b.bits)) + float64(a.nanos-b.nanos)/1e9)
+	if a.kind == Date || b.kind == Date {
+		return e.dateArithmetic(op, a, b)
 	}
 	a, aFits := e.as(a, Number)
 	b, bFits := e.as(b, Number)

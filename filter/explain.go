@@ -66,10 +66,11 @@ func (e *evaluator) why(n *node, result Truth) string {
 	if n.op == opNot {
 		n = n.args[0]
 	}
-	if result != Unknown || absent {
-		return why
+	advice := e.advice(n)
+	if advice == nil && result == Unknown && !absent {
+		advice = []string{e.whyUnknown(n)}
 	}
-	return why + "; " + e.whyUnknown(n)
+	return strings.Join(append([]string{why}, advice...), "; ")
 }
 
 // whyUnknown explains an unknown condition whose fields all have values.
@@ -91,6 +92,8 @@ func (e *evaluator) whyUnknown(n *node) string {
 		return "in takes an array of values of the same type"
 	case opContains, opStartsWith, opEndsWith, opMatches:
 		return infix[n.op].spelling + " takes strings"
+	case opCall:
+		return n.fn.name + " cannot read that"
 	default:
 		return "that is neither true nor false"
 	}

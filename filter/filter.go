@@ -51,7 +51,7 @@ func (l Limits) Parse(src string) (*Filter, error) {
 		return nil, err
 	}
 	f := &Filter{src: src, limits: unique.Make(l)}
-	if len(src) >= keepTreeFrom || p.patternSize > 0 {
+	if len(src) >= keepTreeFrom || p.costlyToParse {
 		f.kept.Store(&program{root: root})
 	}
 	return f, nil
@@ -143,6 +143,7 @@ func (f *Filter) tree() *node {
 		return p.root
 	}
 	p := parser{lexer: lexer{src: f.src}, limits: f.limits.Value()}
+	p.limits.Lenient = true
 	root, err := p.filter()
 	if err != nil {
 		panic("filter: a Filter must come from Parse: " + err.Error())

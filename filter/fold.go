@@ -7,7 +7,7 @@ import (
 )
 
 // foldCase makes texts equal that a (?i) pattern takes for equal. Only the index calls it.
-var foldCase = &function{"$fold", String, func(e *evaluator, v Value) Value {
+var foldCase = &function{name: "$fold", result: String, call: func(e *evaluator, v Value) Value {
 	if !v.isText() || !e.spend(2+len(v.text)/bytesPerStep) {
 		return Value{}
 	}

@@ -5,30 +5,76 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/coppice-mq/coppice/filter/internal/geo"
 )
 
-// function is a pure function of one value. It gives Missing for an unfit one.
+// function is a pure function. It gives Missing if any argument is missing or unfit.
 type function struct {
 	name   string
 	result Kind
-	call   func(*evaluator, Value) Value
+	takes  []parameter
+	// call takes the value of the only argument. A function of several has callAll instead.
+	call    func(*evaluator, Value) Value
+	callAll func(*evaluator, *node) Value
+	// prepare, if set, checks a call's literals as it is parsed.
+	prepare func(*parser, *node) *node
+	shape   *geo.Shape // of one call of within, if it is a literal
 }
 
-var length = &function{"len", Number, (*evaluator).length}
+type parameter struct {
+	name  string
+	kinds kinds
+}
 
-// functions is the allow-list. The parser itself handles has, any and their
+func unary(name string, takes kinds, result Kind, call func(*evaluator, Value) Value) *function {
+	return &function{name: name, result: result, takes: []parameter{{"field", takes}}, call: call}
+}
+
+var length = unary("len", textual|1<<Array|1<<Object, Number, (*evaluator).length)
+
+// functions is the allow-list, by name in lower case. The parser itself handles has, any and their
 // kin, whose arguments are not plain values.
 var functions = map[string]*function{
-	"len":    length,
-	"length": length,
-	"lower":  {"lower", String, mapping(unicode.ToLower)},
-	"upper":  {"upper", String, mapping(unicode.ToUpper)},
-	"trim":   {"trim", String, ofText(func(s string) Value { return StringValue(strings.TrimSpace(s)) })},
-	"date":   {"date", Date, ofText(parseDate)},
-	"abs":    {"abs", Number, ofNumber(abs)},
-	"floor":  {"floor", Number, rounding(math.Floor)},
-	"ceil":   {"ceil", Number, rounding(math.Ceil)},
-	"round":  {"round", Number, rounding(math.Round)},
+	"len":       length,
+	"length":    length,
+	"lower":     unary("lower", textual, String, mapping(unicode.ToLower)),
+	"upper":     unary("upper", textual, String, mapping(unicode.ToUpper)),
+	"trim":      unary("trim", textual, String, ofText(func(s string) Value { return StringValue(strings.TrimSpace(s)) })),
+	"number":    unary("number", textual|numeric, Number, (*evaluator).number),
+	"date":      unary("date", textual|1<<Date, Date, (*evaluator).date),
+	"unix":      unary("unix", numeric, Date, sinceEpoch(1)),
+	"unixmilli": unary("unixMilli", numeric, Date, sinceEpoch(1000)),
+	"abs":       unary("abs", numeric, Number, ofNumber(abs)),
+	"floor":     unary("floor", numeric, Number, rounding(math.Floor)),
+	"ceil":      unary("ceil", numeric, Number, rounding(math.Ceil)),
+	"round":     unary("round", numeric, Number, rounding(math.Round)),
+	"distance":  distance,
+	"within":    within,
+	"cidr":      cidr,
+}
+
+func (f *function) signature() string {
+	names := make([]string, len(f.takes))
+	for i, p := range f.takes {
+		names[i] = p.name
+	}
+	return f.name + "(" + strings.Join(names, ", ") + ")"
+}
+
+func callOf(f *function, args ...*node) *node {
+	n := newNode(opCall, args...)
+	n.fn = f
+	return n
+}
+
+// number reads a string as XML's text is read.
+func (e *evaluator) number(v Value) Value {
+	if v.kind == String {
+		v.kind = Text
+	}
+	v, _ = e.as(v, Number)
+	return pick(math.IsInf(v.Number(), 0), Value{}, v)
 }
 
 func ofText(f func(string) Value) func(*evaluator, Value) Value {

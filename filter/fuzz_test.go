@@ -31,6 +31,8 @@ func FuzzParse(f *testing.F) {
 		`$header.a == 1 ? $ce.a like 'b!_%' escape '!' : $subject endsWith "b"`, `-a ** 2 % 3 < n <= 0x1F / (x ?? 1_0)`,
 		"l == [1, 'a', o, [3]] or o != o.a /* c */ or `a`.`n`[-1] is not true // d", `one(l, {# in [a, nil, 1]}) && count(a.n) > len(trim(b))`,
 		`date(o.a) - date("2026-W09-7T10:00+01") > abs(floor(n)) && exists o[b] && !ok == false`,
+		`distance(a, n, 89.9, -180) / 1e3 <= 5000 || within(a, n, '{"type":"MultiPolygon","coordinates":[[[[0,0],[9,0],[190,9]],[[1,1],[2,1],[2,2]]]]}')`,
+		`not cidr(b, ["10.0.0.0/8", "::1"]) or unixMilli(number(b)) + 1.5 in $time..date("Mon Mar  2 9:05:00 pm 2026") or n != 18446744073709551615`,
 	} {
 		f.Add(src)
 	}

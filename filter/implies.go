@@ -8,7 +8,8 @@ func (f *Filter) Implies(g *Filter) bool {
 	}
 	a, b := f.tree(), g.tree()
 	p := prover{effort: 200_000}
-	return p.implies(termOf(a, false, isField), termOf(b, false, isField)) || p.effort <= 0 && a.String() == b.String()
+	isOperand := func(n *node) bool { return derivable(n, false) }
+	return p.implies(termOf(a, false, isOperand), termOf(b, false, isOperand)) || p.effort <= 0 && a.String() == b.String()
 }
 
 // prover bounds a search that is exponential at worst.
@@ -32,7 +33,7 @@ func (p *prover) implies(a, b Term) bool {
 	case a.Op == termOpaque || b.Op == termOpaque:
 		return a.Op == b.Op && a.negated == b.negated && p.spelling(a.source) == p.spelling(b.source)
 	case a.Field != b.Field:
-		return false
+		return p.impliesByPlace(a, b)
 	}
 	switch b.Op {
 	case OpIn:
@@ -47,6 +48,19 @@ func (p *prover) implies(a, b Term) bool {
 	default:
 		return a.Op == b.Op
 	}
+}
+
+// impliesByPlace proves that a circle lies in another, or that a circle or a shape lies in a range of latitude or longitude.
+func (p *prover) impliesByPlace(a, b Term) bool {
+	if a.Op != OpIn || isField(a.source) {
+		return false
+	}
+	p.effort -= 64
+	if nearer(a, b) {
+		return true
+	}
+	boxes, ok := boxesAround(a)
+	return ok && p.implies(boxes, b)
 }
 
 func (p *prover) spelling(n *node) string {

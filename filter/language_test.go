@@ -71,6 +71,20 @@ func TestErrorsPointAndTeach(t *testing.T) {
 		{`date(t) > `, `"2026-03-01"`, `write date("2026-03-01")`}, {`a + `, `"b" == c`, "arithmetic takes numbers"}, {`a is `, `1`, "=="},
 		{`s like `, `abc`, "in quotes"}, {`s matches `, `"(?=a)"`, "RE2"}, {`s matches `, `"\ba"`, `\\b`}, {`a > `, `1e999`, "too large"},
 		{`a == `, `18446744073709551616`, "64 bits"}, {`a == `, `-9223372036854775809`, "64 bits"}, {`a == "`, "\xf6\"", "UTF-8"}, {``, `false`, "reads no field"},
+		{`lower(city) == `, `"Cork"`, `write "cork"`}, {`upper(trim(c)) in ["IE", `, `"uk "]`, `write "UK"`}, {`lower(s) like `, `'%Oak%'`, `write "oak"`},
+		{`lower(s) matches `, `"^Oak|Ash"`, "(?i)"}, {`trim(s) != `, `" a"`, `write "a"`}, {`lon in `, `-6.2..-6.3`, "exchange them"},
+		{`n between `, `9 and 1`, "exchange them"}, {``, `9 < n < 1`, "exchange them"}, {`ip in `, `"10.0.0.0/8"`, `write cidr(ip, "10.0.0.0/8")`},
+		{`c in `, `"IE"`, `write c in ["IE"]`}, {``, `ts > date("2026-01-01")`, "date(ts) for text, or unix(ts) for seconds"},
+		{``, `date(at) > 1767225600`, "unix(1767225600)"}, {``, `$time > at`, "date(at)"}, {`$time > `, `"2026-01-01"`, `write date("2026-01-01")`},
+		{``, `len(s) == "3"`, "drop the quotes"}, {``, `trim(s) > 3`, "number(trim(s))"}, {``, `$header["a"] == true`, `write "true"`},
+		{``, `$header["a"]`, "never true"}, {``, `a > nil`, "no order"}, {`s contains `, `5`, "in quotes"}, {`any(`, `"l", # > 1)`, "not an array"},
+		{`date(at) > date(`, `"01/02/2026")`, "year first"}, {`$time > date(`, `1767225600)`, "unix(1767225600)"}, {`$time > unix(`, `1767225600000)`, "unixMilli("},
+		{``, `date(a) * 2 > 1`, "never has a value"}, {`abs(`, `lower(s)) > 1`, "cannot take"}, {`distance(`, `"lat", "lon", 1, 2) < 5`, "no quotes"},
+		{`distance(lat, lon, `, `-122.4, 37.8) < 5`, "latitude first"}, {``, `distance(a, b) < 5`, "distance(lat1, lon1, lat2, lon2)"},
+		{`cidr(ip, `, `"10.0.0/8")`, "not a network"}, {`within(a, b, `, `"POLYGON((0 0, 1 1, 1 0))")`, "not JSON"},
+		{`within(a, b, `, `'{"type":"Point","coordinates":[1,2]}')`, "not Polygon"}, {`within(a, b, `, `'{"type":"Polygon","coordinates":[[0,0],[1,1],[1,0]]}')`, "not nested"},
+		{`within(a, b, `, `'{"type":"Polygon","coordinates":[[[37,-122],[38,-122],[38,-121]]]}')`, "a longitude and then a latitude"},
+		{`within(a, b, `, `'{"type":"Polygon","coordinates":[[[0,0],[1,1],[0,0]]]}')`, "three corners"}, {``, `unixMili(a) > $time`, "did you mean unixMilli?"},
 		{``, `n % 2 LIKE 'a'`, "arithmetic"}, {`"" in `, `!f`, "no list"},
 	} {
 		_, err := filter.Parse(c[0] + c[1])
@@ -102,6 +116,10 @@ func TestImplies(t *testing.T) {
 		{`a > 1`, `true`}, {`a > 2`, `a >= 2`}, {`a in [1, 2]`, `a < 2 || a == 2`}, {`a == 1 && b == 2`, `b == 2 || c`},
 		{`a > 1 && a < 3`, `a in 0..5`}, {`a == 2`, `a not in [1, 3]`}, {`s startsWith "ab"`, `s like 'a%'`}, {`a == 1`, `has(a)`},
 		{`s contains "x" && a == 1`, `s contains "x"`}, {`not (a > 1 || b)`, `a <= 1`}, {`not has(a)`, `a == nil`},
+		{`number(a) > 2`, `number(a) > 1`}, {`$time > date("2026-03-02")`, `$time >= unix(1772323200)`}, {`cidr(a, "10.1.0.0/16")`, `cidr(a, "10.0.0.0/8")`},
+		{`cidr(a, "10.0.0.0/8")`, `not cidr(a, ["11.0.0.0/8", "::/0"])`}, {`distance(a, b, 53, -6) < 10`, `distance(a, b, 53, -6) <= 10`},
+		{`distance(a, b, 53, 179.99) < 1000`, `distance(53, -179.99, a, b) / 1000 < 3`}, {`distance(a, b, 53, -6) < 9000`, `a in 52..54 && b < 0`},
+		{`within(a, b, '{"type":"Polygon","coordinates":[[[1,1],[2,1],[2,2]]]}')`, `a in 0..3 && b in 0..3`},
 	} {
 		if narrow, wide := parse(t, c[0]), parse(t, c[1]); !narrow.Implies(wide) || wide.Implies(narrow) {
 			t.Errorf("%s should imply %s, and not the other way round", narrow, wide)
@@ -115,7 +133,10 @@ func TestExplainSaysWhy(t *testing.T) {
 		`z == 0`: "true: z is 0", `gone != 1`: "unknown: gone is missing", `none > 1`: "unknown: none is null",
 		`n != 5`:                       `unknown: n is "5"; the types string and number do not compare in this way`,
 		`1 / z > 1`:                    "unknown: z is 0; 1 / z has no value",
-		`date(s) > date("2026-03-01")`: `unknown: s is "soon"; date(s) has no value`,
+		`date(s) > date("2026-03-01")`: `unknown: s is "soon"; date cannot read that; a date has the year first or the month by name, and any zone as an offset or UTC, as in "2026-03-01 09:30 +01:00"`,
+		`n > 4`:                        `unknown: n is "5"; a string is no number, so write number(n)`,
+		`n > "40"`:                     `true: n is "5"; strings are ordered as words are, so "25" is above "100"; write number(n) > 40`,
+		`$time > unix(0)`:              "unknown: $time is missing",
 		`l contains "a"`:               "unknown: l is an array; contains takes strings",
 	} {
 		x, err := parse(t, "has(n) && "+src).Explain(m)

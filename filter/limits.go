@@ -18,6 +18,9 @@ type Limits struct {
 	Steps int
 	// Types are those of Protobuf payloads. One of any other type is opaque.
 	Types *Types
+	// Lenient lets Parse take a term that can never hold, such as n in 9..1. It is for a filter that was accepted
+	// before, perhaps by an earlier release.
+	Lenient bool
 }
 
 // ErrCostly is wrapped by the error of a filter that ran out of steps.
@@ -43,5 +46,6 @@ func (l Limits) withDefaults() Limits {
 		PayloadBytes: or(l.PayloadBytes, 1<<20),
 		Steps:        or(l.Steps, 1_000_000),
 		Types:        l.Types,
+		Lenient:      l.Lenient,
 	}
 }

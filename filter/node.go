@@ -50,6 +50,7 @@ const (
 type node struct {
 	op    op
 	bare  bool  // a field written as one unquoted name
+	may   kinds // once the parser has asked for them
 	slot  int32 // of a field, in a tree bound to a fieldTable
 	pos   int32 // where it starts in the filter, in bytes
 	size  int32 // nodes in this tree, counting shared ones each time
@@ -91,6 +92,8 @@ func join(op op, terms []*node) *node {
 func (n *node) isTrue() bool { return n.op == opConst && n.value.Bool() }
 
 func (n *node) isConst(kind Kind) bool { return n.op == opConst && n.value.kind == kind }
+
+func (n *node) isLiteral() bool { return n.op == opConst || n.op == opList }
 
 func (n *node) isArithmetic() bool { return n.op >= opAdd && n.op <= opPow }
 

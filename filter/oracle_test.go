@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"pgregory.net/rapid"
@@ -27,6 +28,7 @@ type world struct {
 	payload any
 	header  map[string]string
 	item    any
+	taken   time.Time
 }
 
 // expression yields missing, nil, bool, *big.Rat, string, text, []any or map[string]any.
@@ -167,7 +169,8 @@ var (
 		"9223372036854775807", "-9223372036854775808", "9.3e18", "1e308",
 		"9223372036854775808", "18446744073709551614", "18446744073709551615", "1.8446744073709552e19"}
 	someStrings = []string{`"a"`, `"ab"`, `"b"`, `""`, `"1"`, `"\u0061"`, `"Ö"`, `"ö"`, `"2026-03-01T10:00"`, `"2026-03-01T10:30"`, `"2026-03-01T11:00"`,
-		`"AB"`, `"\u212aelvin  Sign"`, `"ſs"`, `"2026-03-01T10:00:00.0000001Z"`, `"9999-03-01T10:00:00Z"`}
+		`"AB"`, `"\u212aelvin  Sign"`, `"ſs"`, `"2026-03-01T10:00:00.0000001Z"`, `"9999-03-01T10:00:00Z"`,
+		`"10.1.2.3"`, `"11.0.0.0"`, `"::ffff:10.0.0.1"`, `"2001:db8::1"`}
 	someKeys   = []string{`"a"`, `"b"`, `"c"`, `"o"`, `"l"`, `"\u0061"`, `"a b"`}
 	someFields = map[string][]any{
 		"a": {"a"}, "b": {"b"}, "c": {"c"}, "`a b`": {"a b"}, `$env["a"]`: {"a"},
@@ -300,7 +303,7 @@ func negated(src string, e expression) expression {
 
 func drawLeaf(t *rapid.T, inItem bool) expression {
 	f, v, w := drawField(t, inItem), literal(drawScalar(t)), literal(drawScalar(t))
-	switch upTo(t, 19) {
+	switch upTo(t, 23) {
 	case 4:
 		return expression{f.src + fmt.Sprintf(oneOf(t, " in [%s, %s]", " IN (%s, %s)"), v.src, w.src), func(m world) any {
 			return or(compare("==", f.eval(m), v.eval(m)), compare("==", f.eval(m), w.eval(m)))
@@ -335,6 +338,12 @@ func drawLeaf(t *rapid.T, inItem bool) expression {
 		return drawPatternTest(t, f)
 	case 18, 19:
 		return drawNotIn(t, f)
+	case 20:
+		return drawConversionTest(t, f)
+	case 21:
+		return drawNetworkTest(t, f)
+	case 22, 23:
+		return drawPlaceTest(t, f, drawField(t, inItem))
 	}
 	return drawComparison(t, f, v)
 }

@@ -40,6 +40,7 @@ func (p *parser) comparison() *node {
 func (p *parser) chain(left *node) *node {
 	var links []*node
 	var first op
+	start := left
 	for op, ok := p.tok.comparison(); ok; op, ok = p.tok.comparison() {
 		operator := p.next()
 		if links == nil {
@@ -49,6 +50,9 @@ func (p *parser) chain(left *node) *node {
 		}
 		right := p.value()
 		links = append(links, negateIf(operator.is("!=") || operator.is("<>"), p.compare(op, left, right)))
+		if rising := op == opLt || op == opLe; len(links) == 2 && rising == (first == opLt || first == opLe) {
+			p.checkRange(pick(rising, start, right), pick(rising, right, start))
+		}
 		left = right
 	}
 	return join(opAnd, links)
@@ -64,6 +68,7 @@ func (p *parser) compare(op op, left, right *node) *node {
 		op, left, right = mirrored[op], right, left
 	}
 	p.refuseMismatch(left, right)
+	p.checkComparison(op, left, right)
 	n := newNode(op, left, right)
 	if op == opEq && right.isConst(Null) {
 		n = newNode(opIsNil, left)
@@ -123,10 +128,16 @@ func (p *parser) wordOperator(left *node) *node {
 func (p *parser) textTest(op op, left *node) *node {
 	right := p.value()
 	p.refuseUnquoted(left, right)
+	return p.testOfText(op, left, right)
+}
+
+func (p *parser) testOfText(op op, left, right *node) *node {
+	p.checkTextTest(op, left, right)
 	return newNode(op, left, right)
 }
 
 func (p *parser) between(n, low, high *node) *node {
+	p.checkRange(low, high)
 	return newNode(opAnd, p.compare(opGe, n, low), p.compare(opLe, n, high))
 }
 
@@ -149,6 +160,7 @@ func (p *parser) in(left *node) *node {
 		if spelled := right.spelled(bindCoalesce); spelled[0] == '(' {
 			p.fail(right.pos, brief(spelled)+" is no list, range or array", `write in ["a", "b"], in 2..4, or in and a field`)
 		}
+		p.checkArray(left, right)
 		return newNode(opIn, left, right)
 	}
 	return p.inList(left, right)
@@ -161,6 +173,7 @@ func (p *parser) inList(left, list *node) *node {
 	for _, item := range list.args {
 		p.refuseUnquoted(left, item)
 		p.refuseMismatch(left, item)
+		p.checkComparison(opEq, left, item)
 		switch {
 		case item.isConst(Null):
 			terms = []*node{newNode(opIsNil, left)}

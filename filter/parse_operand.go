@@ -193,7 +193,7 @@ func (p *parser) call(name token) *node {
 	var n *node
 	switch lower {
 	case "has", "exists":
-		n = p.has(p.argument(name))
+		n = p.has(p.arguments(name, 1, name.text+"(field)")[0])
 	case "any", "all", "none", "one", "count":
 		n = p.quantifier(lower)
 	default:
@@ -201,20 +201,31 @@ func (p *parser) call(name token) *node {
 		if !ok {
 			p.refuseFunction(name)
 		}
-		n = newNode(opCall, p.argument(name))
-		n.fn = fn
-		n = fold(n)
+		n = p.apply(fn, p.arguments(name, len(fn.takes), fn.signature())...)
 	}
 	n.pos = name.pos
 	return n
 }
 
-func (p *parser) argument(name token) *node {
+func (p *parser) arguments(name token, count int, signature string) []*node {
 	args := p.list().args
-	if len(args) != 1 {
-		p.fail(name.pos, fmt.Sprintf("%s takes one argument, not %d", name.text, len(args)), "write "+name.text+"(field)")
+	if len(args) != count {
+		wanted := [...]string{1: "one argument", "two arguments", "three arguments", "four arguments"}[count]
+		p.fail(name.pos, fmt.Sprintf("%s takes %s, not %d", name.text, wanted, len(args)), "write "+signature)
 	}
-	return args[0]
+	return args
+}
+
+// apply makes a call, and works it out now if its arguments are literals.
+func (p *parser) apply(fn *function, args ...*node) *node {
+	n := callOf(fn, args...)
+	if fn.prepare != nil {
+		n = fn.prepare(p, n)
+	}
+	if n = fold(n); n.op == opCall {
+		p.checkCall(n)
+	}
+	return n
 }
 
 func (p *parser) has(field *node) *node {
@@ -243,6 +254,9 @@ func (p *parser) quantifier(name string) *node {
 		}
 	}
 	p.closeBracket(open)
+	if array.kinds()&(1<<Array) == 0 {
+		p.mistake(array.pos, brief(array.String())+" is not an array", "write "+name+"(items, .qty > 1), with no quotes around the field")
+	}
 	switch name {
 	case "all":
 		return newNode(opAll, array, predicate)

@@ -10,10 +10,11 @@ import (
 // parser is a recursive descent over expr's grammar and SQL's spellings of it.
 type parser struct {
 	lexer
-	limits      Limits
-	depth       int
-	predicates  int // how many any, all and the like enclose this point
-	patternSize int // of all patterns so far
+	limits        Limits
+	depth         int
+	predicates    int  // how many any, all and the like enclose this point
+	patternSize   int  // of all patterns so far
+	costlyToParse bool // it has a pattern or a shape
 }
 
 func (p *parser) catch(err *error) {
@@ -176,7 +177,9 @@ func (p *parser) arithmetic(op op, left *node, operand func() *node) *node {
 				"write a number without quotes, or test the parts with startsWith and endsWith")
 		}
 	}
-	return fold(newNode(op, left, right))
+	n := newNode(op, left, right)
+	p.checkArithmetic(n)
+	return fold(n)
 }
 
 // fold computes an operation on literals now, so that the index sees a literal.

@@ -53,6 +53,7 @@ func (p *parser) compile(left *node, src string, pos int32) *node {
 		p.refusePattern(pos, err)
 	}
 	re := &pattern{size: patternSize(tree)}
+	p.costlyToParse = true
 	if p.patternSize += re.size; re.size > largestPattern || p.patternSize > largestPatterns {
 		p.fail(pos, tooLarge, smaller)
 	}
@@ -63,6 +64,7 @@ func (p *parser) compile(left *node, src string, pos int32) *node {
 	re.choices = slices.Clone(re.choices[:min(len(re.choices), 2)])
 	n := newNode(opMatches, left)
 	n.re = re
+	p.checkPattern(left, re, pos)
 	return n
 }
 
@@ -141,7 +143,7 @@ func (p *parser) like(left *node) *node {
 		p.next()
 	}
 	texts, wildcards := splitLike(t.text, escape, declared)
-	test := func(op op, text string) *node { return newNode(op, left, constant(StringValue(text), t.pos)) }
+	test := func(op op, text string) *node { return p.testOfText(op, left, constant(StringValue(text), t.pos)) }
 	switch {
 	case wildcards == "":
 		return p.compare(opEq, left, constant(StringValue(texts[0]), t.pos))

@@ -35,6 +35,11 @@ func (p *planner) present(field *node) []probe {
 }
 
 func (p *planner) in(t Term) plan {
+	if boxes, ok := boxesAround(t); ok {
+		out := p.plan(boxes)
+		out.leftover = []Term{t}
+		return out
+	}
 	size := len(t.Ranges)
 	out := plan{size: size, weak: t.Ranges[0].Low.kind == Missing && t.Ranges[size-1].High.kind == Missing, late: t.source.hasParameter()}
 	if barred := barredBy(t.Ranges); out.weak && barred != nil && len(p.arrays) == 0 {
@@ -125,8 +130,7 @@ func (p *planner) some(t Term) plan {
 // haystack returns the slot in which a needle is sought.
 func (p *planner) haystack(operand *node, n needle) int32 {
 	if n.folded {
-		operand = newNode(opCall, operand)
-		operand.fn = foldCase
+		operand = callOf(foldCase, operand)
 	}
 	return p.slot(operand)
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -34,14 +35,21 @@ func drawSamples(t *rapid.T, n int) []sample {
 		if value := oneOf(t, "1", "2.5", "a", "ab", "02", "true", ""); value != "" {
 			s.Header, s.header = filter.NewHeader(map[string][]string{"x-H": {value}}), map[string]string{"x-h": value}
 		}
+		if upTo(t, 3) > 0 {
+			s.taken = time.Unix(int64(upTo(t, 3)), int64(upTo(t, 1))*5e8)
+			s.Time = s.taken
+		}
 		samples[i] = s
 	}
 	return samples
 }
 
+// lenient takes the terms that can never hold, of which chance makes many.
+var lenient = filter.Limits{Lenient: true}
+
 func drawFilter(t *rapid.T) (*filter.Filter, expression) {
 	e := drawCondition(t, upTo(t, 3), false)
-	f, err := filter.Parse(e.src)
+	f, err := lenient.Parse(e.src)
 	if err != nil {
 		t.Fatalf("%s: %v", e.src, err)
 	}
@@ -56,7 +64,7 @@ func TestEvaluatorEqualsOracle(t *testing.T) {
 		samples := drawSamples(t, 15)
 		for range 15 {
 			f, e := drawFilter(t)
-			canonical, err := filter.Parse(f.Canonical())
+			canonical, err := lenient.Parse(f.Canonical())
 			if err != nil || canonical.Canonical() != f.Canonical() {
 				t.Fatalf("%s: its canonical form %s does not parse back: %v", f, f.Canonical(), err)
 			}
@@ -141,5 +149,25 @@ func TestImpliesIsSoundAndAndIsBoth(t *testing.T) {
 	})
 	if proofs < 100 {
 		t.Errorf("only %d implications were tried", proofs)
+	}
+}
+
+func TestATermIsRefusedOnlyIfItCannotTellMessagesApart(t *testing.T) {
+	t.Parallel()
+	refusals := 0
+	rapid.Check(t, func(t *rapid.T) {
+		samples := drawSamples(t, 30)
+		for range 30 {
+			e := drawLeaf(t, false)
+			if _, err := filter.Parse(e.src); err != nil {
+				refusals++
+				if slices.ContainsFunc(samples, e.matches) && slices.ContainsFunc(samples, negated("", e).matches) {
+					t.Fatalf("%s is true of one message and false of another, but: %v", e.src, err)
+				}
+			}
+		}
+	})
+	if refusals < 100 {
+		t.Errorf("only %d refusals were tried", refusals)
 	}
 }

@@ -92,6 +92,11 @@ func (n *node) weight() int {
 		weight += n.re.stepsPerByte()
 	case opInSet, opInRanges, opPow:
 		weight += 16
+	case opCall:
+		weight += 16 // for reading a date, an address or a shape, which may be an item of a few bytes
+		if n.fn.shape != nil {
+			weight += n.fn.shape.Points() / edgesPerStep
+		}
 	case opMod:
 		weight += 400 // 2,000 steps for an item such as 1e308
 	}

@@ -2,7 +2,6 @@ package filter
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -91,6 +90,10 @@ func (p *parser) unexpected(wanted string) {
 func (p *parser) condition(n *node) *node {
 	switch kind := n.kind(); {
 	case kind == Missing || kind == Bool:
+		if n.kinds()&(1<<Bool) == 0 {
+			p.mistake(n.pos, brief(n.String())+" is "+n.kinds().String()+", and so is never true",
+				`compare it with something, as in $header["flag"] == "true", or test for it with has()`)
+		}
 	case n.op == opConst:
 		p.fail(n.pos, brief(n.String())+" is a value, not a condition",
 			`compare a field with it, as in city == "Cork" or city in ["Cork", "Sligo"]`)
@@ -148,7 +151,7 @@ func (p *parser) refuseMismatch(left, right *node) {
 		return
 	}
 	switch {
-	case left.kind() == Date:
+	case left.kinds() == 1<<Missing|1<<Date:
 		p.fail(right.pos, "a date is compared with a string", "write date("+brief(right.String())+")")
 	case left.isArithmetic():
 		p.fail(left.pos, brief(left.String())+" is arithmetic, and is compared with a string",
@@ -173,12 +176,18 @@ func (p *parser) refuseNumberLike(t token) {
 }
 
 func (p *parser) refuseFunction(name token) {
-	names := append(slices.Collect(maps.Keys(functions)), "has", "any", "all", "none", "one", "count")
+	names := []string{"has", "any", "all", "none", "one", "count"}
+	for _, f := range functions {
+		names = append(names, f.name)
+	}
 	slices.Sort(names)
+	names = slices.Compact(names)
 	fix := didYouMean(name.text, names) + "the functions are " + strings.Join(names, ", ")
 	switch {
 	case name.is("now"):
-		fix = `a filter has no clock, so write the time, as in date("2026-03-01T12:00Z")`
+		fix = `a filter has no clock; $time is when the message came in, and date("2026-03-01T12:00Z") is a fixed time`
+	case name.is("int") || name.is("float") || name.is("toNumber") || name.is("cast"):
+		fix = "write number(field)"
 	case isOperatorWord(name):
 		fix = fmt.Sprintf(`it is an operator, as in name %s "a"`, name.text)
 	}

@@ -52,6 +52,9 @@ func termOf(n *node, negated bool, isOperand func(*node) bool) Term {
 		return Term{Op: pick(n.value == BoolValue(!negated), OpAnd, OpOr)}
 	}
 	if n.op < opAnd && isOperand(n) {
+		if t, ok := networkTerm(n, negated); ok && !n.args[0].isLiteral() {
+			return t
+		}
 		return setTerm(n, Bool, []Range{point(BoolValue(true))}, negated)
 	}
 	if n.op >= opAnd && isOperand(n.args[0]) {
@@ -62,7 +65,8 @@ func termOf(n *node, negated bool, isOperand func(*node) bool) Term {
 	return Term{Op: termOpaque, source: n, negated: negated}
 }
 
-func isField(n *node) bool { return n.op == opField }
+// isField accepts what a message holds. $time is more like a function's result, as it is a date.
+func isField(n *node) bool { return n.op == opField && n.path.origin != inTime }
 
 // nameOf names a field, or a function of fields.
 func nameOf(operand *node) Field {

@@ -22,7 +22,7 @@ func (c *Catalogue) Explain(f *filter.Filter, request wire.ExplainRequest) (wire
 	room := 256 << 10
 	matches, terms := explained.Result == filter.True, termOf(explained, &room)
 	e.Matches, e.Terms = &matches, &terms
-	if c.Sampled == 0 {
+	if c.Sampled == 0 && len(e.Warnings) == 0 {
 		only := New(c.limits)
 		only.Add(m, 1)
 		for _, warning := range only.Warnings(f) {

@@ -21,7 +21,7 @@ func TestWarnings(t *testing.T) {
 	if got := warnings(t, c, "delay > 1"); got != "" {
 		t.Errorf("with no traffic: %s", got)
 	}
-	c.Add(filter.Message{Payload: []byte(`{"delay":5,"zip":"01234","tags":["a"],"properties":{"mag":4},"felt":null,"mixed":1}`)}, 1)
+	c.Add(filter.Message{Payload: []byte(`{"delay":5,"zip":"01234","tags":["a"],"properties":{"mag":4},"felt":null,"total":"25","sec":1772452800,"ms":1772452800000,"at":"2026/03/02","mixed":1}`)}, 1)
 	c.Add(filter.Message{Payload: []byte(`{"mixed":"one"}`), Header: filter.NewHeader(map[string][]string{"X-Count": {"7"}})}, 1)
 	c.Add(filter.Message{Payload: []byte(`<job><weight>9.5</weight><city>Cork</city></job>`)}, 1)
 	for source, want := range map[string]string{
@@ -39,6 +39,19 @@ func TestWarnings(t *testing.T) {
 		`felt > 1 && tags[20] == "a"`:      "",
 		`job.weight < 10 || $ce.id == "1"`: "",
 		`$header["x-count"] == 7`:          "",
+		`total > 100`:                      `total has always been a string, such as "25"; a string is no number, so write number(total)`,
+		`total > "100"`:                    "write number(total) > 100",
+		`total * 2 > 100`:                  "write number(total)",
+		`distance(total, delay, 1, 2) < 9`: "write number(total)",
+		`distance(sec, delay, 1, 2) < 9`:   "with each latitude first",
+		`date(sec) > date("2026-01-01")`:   "write unix(sec)",
+		`date(ms) > date("2026-01-01")`:    "write unixMilli(ms)",
+		`unix(ms) > date("2026-01-01")`:    "write unixMilli(ms)",
+		`unixMilli(sec) > $time`:           "unixMilli makes that 1970-01-21; write unix(sec)",
+		`unix(at) > $time`:                 "write date(at) for text",
+		`cidr(at, "10.0.0.0/8")`:           `a network such as "10.0.0.0/8"`,
+		`zip == "1" && zip == "2"`:         "join them with ||",
+		`number(total) > 100 && unix(sec) < $time && unixMilli(ms) > date(at) && zip >= "01000" && abs(mixed) > 1`: "",
 	} {
 		if got := warnings(t, c, source); !strings.HasSuffix(got, want) || want == "" && got != "" {
 			t.Errorf("%s: got %q, want %q", source, got, want)

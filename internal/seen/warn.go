@@ -14,9 +14,12 @@ import (
 const maxWarnings = 10
 
 // Warnings returns the signs that f will match less than its author expects: fields that no message has had, and
-// comparisons with a kind of value that the field has never held. An empty catalogue has none.
+// comparisons and functions that do not suit what a field has held. With an empty catalogue it goes by f alone.
 func (c *Catalogue) Warnings(f *filter.Filter) []string {
 	var warnings []string
+	if t := f.Terms(); t.Op == filter.OpOr && len(t.Terms) == 0 {
+		return []string{"no message can match, as the terms contradict each other; to allow either, join them with ||"}
+	}
 	if c.Sampled == 0 {
 		return nil
 	}
@@ -29,8 +32,19 @@ func (c *Catalogue) Warnings(f *filter.Filter) []string {
 			warnings = append(warnings, warning)
 		}
 	}
+	advised := map[filter.Field]bool{}
+	for _, use := range f.Uses() {
+		if e := c.entries[use.Field]; e != nil && !advised[use.Field] && len(warnings) < maxWarnings {
+			if warning := e.advise(use); warning != "" {
+				warnings, advised[use.Field] = append(warnings, warning), true
+			}
+		}
+	}
 	atoms := region.Of(f).Atoms
 	for _, atom := range atoms {
+		if advised[atom.Field] {
+			continue
+		}
 		fits := func(a region.Atom) bool { return a.Field == atom.Field && c.mismatch(a.Axis) == "" }
 		// A filter that allows for several kinds, as `n in [5, "5"]` does, knows what it is doing.
 		if warning := c.mismatch(atom.Axis); !slices.ContainsFunc(atoms, fits) && !slices.Contains(warnings, warning) {
@@ -40,9 +54,22 @@ func (c *Catalogue) Warnings(f *filter.Filter) []string {
 	return warnings[:min(len(warnings), maxWarnings)]
 }
 
+// advise returns a warning if the field has always been of one kind, and its example does not suit a use.
+func (e *entry) advise(use filter.Use) string {
+	advice := use.Advice(e.example)
+	if advice == "" || e.kinds&^(1<<filter.Null) != 1<<e.example.Kind() {
+		return ""
+	}
+	kind := e.example.Kind()
+	if kind == filter.Text {
+		kind = filter.String
+	}
+	return fmt.Sprintf("%.200s has always been a %v, such as %v; %s", use.Field, kind, e.example, advice)
+}
+
 // unsampled matches the fields that a filter can read but a walk does not visit: CloudEvents attributes, which lie in
-// either a header or the payload, and the far end of an array.
-var unsampled = regexp.MustCompile(`^\$ce\b|^\$env$|\[(-\d+|1[6-9]|[2-9]\d|\d{3,})\]`)
+// either a header or the payload, the time, and the far end of an array.
+var unsampled = regexp.MustCompile(`^\$(ce|time)\b|^\$env$|\[(-\d+|1[6-9]|[2-9]\d|\d{3,})\]`)
 
 func (c *Catalogue) neverSeen(field filter.Field) bool {
 	name := field.String()

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"strings"
+	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 )
@@ -17,9 +18,9 @@ type ExplainRequest struct {
 	Headers map[string][]string `json:"headers,omitempty"`
 }
 
-// Explained returns the message that r asks about, as if it had been published to the inbox.
+// Explained returns the message that r asks about, as if it had just been published to the inbox.
 func Explained(r ExplainRequest) (m filter.Message, given bool) {
-	m = filter.Message{Subject: Inbox, Header: filter.NewHeader(r.Headers)}
+	m = filter.Message{Subject: Inbox, Header: filter.NewHeader(r.Headers), Time: time.Now()}
 	if r.Payload != nil {
 		m.Payload = []byte(*r.Payload)
 	}

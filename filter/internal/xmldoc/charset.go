@@ -32,3 +32,13 @@ func toUTF8(text, charset string) (string, error) {
 	}
 	return text, nil
 }
+
+var laterVersion = regexp.MustCompile(`^\s*<\?xml\s+version\s*=\s*["']1\.([1-9])["']`)
+
+// asVersion10 has any version 1.x read as 1.0, as the standard asks of a reader of 1.0. encoding/xml would refuse it.
+func asVersion10(text string) string {
+	if at := laterVersion.FindStringSubmatchIndex(text[:min(len(text), 256)]); at != nil {
+		return text[:at[2]] + "0" + text[at[3]:]
+	}
+	return text
+}

@@ -34,6 +34,8 @@ type Member struct {
 type child struct {
 	name  string
 	alias bool
+	// local is the name without its prefix, if it has one.
+	local string
 	node  Node
 }
 
@@ -42,6 +44,7 @@ type open struct {
 	name     xml.Name
 	text     []byte
 	children []child
+	prefixed bool // some child is
 	node     Node
 }
 
@@ -57,7 +60,7 @@ func Parse(text, charset string, nesting int) ([]Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	decoder := xml.NewDecoder(strings.NewReader(text))
+	decoder := xml.NewDecoder(strings.NewReader(asVersion10(text)))
 	decoder.CharsetReader = func(_ string, converted io.Reader) (io.Reader, error) { return converted, nil }
 	b := builder{stack: make([]open, 1, 8)}
 	for {
@@ -132,15 +135,35 @@ func start(t xml.StartElement) open {
 }
 
 func (o *open) adopt(mark string, name xml.Name, node Node) {
-	o.children = append(o.children, child{name: mark + name.Local, node: node})
+	c := child{name: mark + qualified(name), node: node}
 	if name.Space != "" {
-		o.children = append(o.children, child{name: mark + qualified(name), alias: true, node: node})
+		c.local, o.prefixed = mark+name.Local, true
 	}
+	o.children = append(o.children, c)
+}
+
+// addLocalNames lets children be named without their prefix, unless some are written so: <title> is not <media:title>.
+func (o *open) addLocalNames() {
+	written := map[string]bool{}
+	for _, c := range o.children {
+		written[c.name] = true
+	}
+	children := make([]child, 0, 2*len(o.children))
+	for _, c := range o.children {
+		if c.alias = c.local != "" && !written[c.local]; c.alias {
+			children = append(children, child{name: c.local, node: c.node})
+		}
+		children = append(children, c)
+	}
+	o.children = children
 }
 
 // close lays an element's children out by name, in order of first appearance.
 func (b *builder) close(o *open) Node {
 	node := o.node
+	if o.prefixed {
+		o.addLocalNames()
+	}
 	if node.Text = string(o.text); !isBlank(node.Text) {
 		o.children = append(o.children, child{name: "#text", alias: node.Leaf, node: Node{Text: node.Text, Leaf: true}})
 	}

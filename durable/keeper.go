@@ -165,7 +165,7 @@ func (k *keeper) compile(r record) (*interest.Interest, error) {
 	return interest.Compile(interest.Spec{
 		ID: r.ID, Kind: kind, Space: wire.Durables, Source: r.Filter, Bound: r.Bound, Owner: r.Owner, Name: r.Name,
 		Subscribers: 1, Local: r.Local, Terms: wire.Terms{Delay: wire.Duration(r.Delay), Price: r.Price},
-	}, k.service.node.Limits)
+	}, k.service.node.Limits.Again())
 }
 
 // compileStored suspends an interest whose filter the limits no longer allow, so that it stops no other.

@@ -134,6 +134,11 @@ func (k *keeper) ownerOf(caller access.Caller, owner string) (access.Caller, err
 // amend lays the settings that a request gives over a record.
 func (k *keeper) amend(caller access.Caller, r record, request definition) (record, error) {
 	config := k.service.config
+	if request.Filter != "" { // compile is lenient, as it serves stored filters too
+		if _, err := k.service.node.Limits.Parse(request.Filter); err != nil {
+			return r, err
+		}
+	}
 	r.Filter = cmp.Or(request.Filter, r.Filter)
 	r.MaxMessages = cmp.Or(request.MaxMessages, r.MaxMessages, config.QuotaMessages)
 	r.MaxBytes = cmp.Or(request.MaxBytes, r.MaxBytes, int64(config.QuotaBytes))
@@ -208,11 +213,11 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request definiti
 func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing record, request definition) (client.DurableInfo, error) {
 	limits := k.service.node.Limits
 	if request.Filter != "" {
-		asked, err := limits.Parse(request.Filter)
+		asked, err := limits.Again().Parse(request.Filter)
 		if err != nil {
 			return client.DurableInfo{}, err
 		}
-		if has, err := limits.Parse(existing.Filter); err != nil || has.Canonical() != asked.Canonical() {
+		if has, err := limits.Again().Parse(existing.Filter); err != nil || has.Canonical() != asked.Canonical() {
 			return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
 				"the durable interest %q has the filter %s; leave the filter out, or change it with 'coppice interest update'", existing.Name, existing.Filter)
 		}

@@ -111,7 +111,7 @@ func (t *turn) take(ctx context.Context) error {
 		if r.earlier != "" {
 			spec := in.Spec
 			spec.Source = r.earlier
-			in, err = interest.Compile(spec, limits)
+			in, err = interest.Compile(spec, limits.Again())
 		}
 		if err != nil { // the limits have been lowered since
 			r.until, r.costly = r.after, true

@@ -188,7 +188,7 @@ func (e *engine) readerFor(p *pages, pull core.Pull) *pageReader {
 
 // readHistory reads what both the link's grants and the replay's own filter match.
 func (e *engine) readHistory(ctx context.Context, p *pages, reader *retained.Reader, pull core.Pull) (core.Page, error) {
-	own, err := e.limits.Parse(pull.Filter)
+	own, err := e.limits.Again().Parse(pull.Filter)
 	if err != nil {
 		return core.Page{}, err
 	}

@@ -18,8 +18,7 @@ type Limits struct {
 	Steps int
 	// Types are those of Protobuf payloads. One of any other type is opaque.
 	Types *Types
-	// Lenient lets Parse take a term that can never hold, such as n in 9..1. It is for a filter that was accepted
-	// before, perhaps by an earlier release.
+	// Lenient lets Parse take a term that can never hold, such as n in 9..1.
 	Lenient bool
 }
 
@@ -48,4 +47,10 @@ func (l Limits) withDefaults() Limits {
 		Types:        l.Types,
 		Lenient:      l.Lenient,
 	}
+}
+
+// Again returns the limits for a filter that was accepted before, perhaps by another site or an earlier release.
+func (l Limits) Again() Limits {
+	l.Lenient = true
+	return l
 }

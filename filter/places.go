@@ -49,7 +49,12 @@ func (e *evaluator) within(n *node) Value {
 	p, fits := e.point(n.args)
 	shape := n.fn.shape
 	if fits && shape == nil {
-		if v := e.value(n.args[2]); (v.isText() || v.kind == Object) && e.spend(shapeSteps*len(v.text)) {
+		v := e.value(n.args[2])
+		if v.kind == Object && v.isBinary() && e.spend(len(v.text)) {
+			text, _ := e.toJSON(v) // what is too large has no text
+			v = StringValue(view(text))
+		}
+		if (v.isText() || v.kind == Object) && e.spend(shapeSteps*len(v.text)) {
 			shape, _ = geo.Parse(v.text) // what is no shape has no value
 		}
 	}

@@ -56,7 +56,7 @@ func (c LinkConfig) compile() (rule linkRule, err error) {
 	if rule.policy, err = transfer.ParsePolicy(c.Transfer); err != nil || c.See == "" {
 		return rule, err
 	}
-	rule.see, err = filter.Parse(c.See)
+	rule.see, err = filter.Limits{}.Again().Parse(c.See) // another site's rules come here too
 	return rule, err
 }
 

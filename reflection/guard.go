@@ -2,8 +2,6 @@ package reflection
 
 import (
 	"iter"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,7 +47,7 @@ func (g *guard) pass(m *filter.Message, intercept func(*filter.Message) error) (
 	}
 	r := g.runner
 	// A call that is left behind may go on reading, when the caller has put other bytes in its buffer.
-	r.message = filter.Message{Subject: strings.Clone(m.Subject), Header: slices.Clone(m.Header), Payload: slices.Clone(m.Payload)}
+	r.message = m.Clone()
 	if returned, _ := r.next(); !returned {
 		g.hung = true
 		go r.stop() // it waits for the call, if that ever returns

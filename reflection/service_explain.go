@@ -21,10 +21,10 @@ func (s *service) warn(_ context.Context, in *interest.Interest, reply *wire.Dec
 	var bound *filter.Filter
 	if in.Bound != "" {
 		var err error
-		if bound, err = s.node.Limits.Parse(in.Bound); err != nil {
+		if bound, err = s.node.Limits.Again().Parse(in.Bound); err != nil {
 			return err
 		}
-		if f, err = s.node.Limits.Parse(in.Source); err != nil {
+		if f, err = s.node.Limits.Again().Parse(in.Source); err != nil {
 			return err
 		}
 	}

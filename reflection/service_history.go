@@ -56,7 +56,7 @@ func (s *service) plan(ctx context.Context, caller access.Caller, request wire.P
 	view := sp.view()
 	view.Interests = slices.Clip(view.Interests)
 	for i, source := range request.Filters {
-		f, err := s.node.Limits.Parse(source)
+		f, err := s.node.Limits.Again().Parse(source)
 		if err != nil {
 			return wire.History{}, err
 		}

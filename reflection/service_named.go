@@ -148,7 +148,7 @@ func (ns *names) read(value []byte, revision uint64) error {
 		return fmt.Errorf("key %s of bucket %s: %w", namedKey, bucketName, err)
 	}
 	// What was accepted stays served, even if the limits on a filter's size have been lowered since.
-	stored, limits := map[string]namedChannel{}, ns.node.Limits
+	stored, limits := map[string]namedChannel{}, ns.node.Limits.Again()
 	limits.FilterBytes, limits.ListItems = anyLimits.FilterBytes, anyLimits.ListItems
 	for _, named := range list {
 		if stored[named.Name] = ns.stored[named.Name]; stored[named.Name].Named == named {

@@ -118,7 +118,7 @@ func (sp *space) listForUnknowns(t *unknowns) {
 	t.changes, t.listedAt, t.bounds = changes, time.Now(), map[string]*filter.Filter{}
 	t.interests = slices.DeleteFunc(sp.node.Interests.All(), func(in *interest.Interest) bool {
 		if in.Bound != "" && t.bounds[in.Bound] == nil {
-			t.bounds[in.Bound], _ = sp.node.Limits.Parse(in.Bound) // it parsed when the interest was declared
+			t.bounds[in.Bound], _ = sp.node.Limits.Again().Parse(in.Bound) // it parsed when the interest was declared
 		}
 		return spaceOf(in) != sp.name || !in.Live()
 	})

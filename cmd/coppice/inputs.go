@@ -31,7 +31,7 @@ type inputs struct {
 func (in *inputs) addFlags(flags *pflag.FlagSet) {
 	o := &in.options
 	flags.StringVar((*string)(&o.Format), "format", "", "read the input as `FORMAT`: json, xml, csv, lines (opaque) or raw (one opaque message)")
-	flags.StringVar(&o.Encoding, "encoding", "", "read text in the encoding `NAME`, such as windows-1252 or shift_jis")
+	flags.StringVar(&o.Encoding, "encoding", "", "read text that is not UTF-8 in the encoding `NAME`, such as windows-1252 or shift_jis")
 	flags.IntVar(&o.MaxRecord, "max-record", records.DefaultMaxRecord, "refuse a record of more than `BYTES`")
 	flags.StringVar(&o.Arrays, "arrays", "", "JSON: `split|keep` an array at the top")
 	flags.StringVar(&o.Element, "element", "", "XML: make a record of each element called `NAME`")
@@ -43,6 +43,7 @@ func (in *inputs) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&in.types, "type", nil, "CSV: `COLUMN=TYPE` is text, number, integer or boolean; * is every other column")
 	flags.StringArrayVar(&o.Nulls, "null", nil, "CSV: a cell with this `TEXT` is null, as an empty one is")
 	flags.BoolVar(&o.NoQuotes, "no-quotes", false, "CSV: take quotes for plain text")
+	flags.BoolVar(&o.Backslash, "backslash", false, `CSV: a backslash escapes a quote or a delimiter, as in "6\" wide"`)
 	flags.BoolVar(&o.Trim, "trim", false, "CSV: drop the spaces around text")
 	flags.BoolVar(&o.Ragged, "ragged", false, "CSV: end a short row with nulls")
 	flags.IntVar(&o.GuessRows, "guess-rows", 0, "CSV: decide the types from the first `N` rows, so that an endless pipe can flow")

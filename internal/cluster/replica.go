@@ -214,13 +214,13 @@ func (r *replica) admit(next record) (current *interest.Interest, newer bool) {
 // compile keeps the parsed filter through a renewal, so that the sorter has nothing to do.
 func (r *replica) compile(spec interest.Spec, current *interest.Interest) (*interest.Interest, error) {
 	if spec.Kind == interest.Feed {
-		limits := r.config.Limits
+		limits := r.config.Limits.Again()
 		limits.FilterBytes = math.MaxInt32 // it has grown by the bounds of the sites on its way, and its home has checked it
 		f, err := limits.Parse(spec.Source)
 		return &interest.Interest{Spec: spec, Filter: f, Sink: &r.tap}, err
 	}
 	if current == nil || current.Source != spec.Source || current.Bound != spec.Bound {
-		return interest.Compile(spec, r.config.Limits)
+		return interest.Compile(spec, r.config.Limits.Again())
 	}
 	in := *current
 	in.Spec = spec

@@ -21,14 +21,14 @@ func FuzzReader(f *testing.F) {
 	for _, seed := range []string{
 		"{\"a\":1}\n{\"a\":\n[1]\n", `[1,{"a":"\""},"x"]`, "{\n \"a\": 1\n}\n",
 		"Title\n\na;b\r\n1.234,5;\"x\"\"\ny\"\r\n", "sep=|\na|b\n01|K\xf6ln", "\xff\xfea\x00,\x00b\x00\n\x001\x00,\x002\x00",
-		`<?xml version="1.0" encoding="latin1"?><r xmlns:p="u"><a p:b="1"/></r>`,
+		"# a\n#b,c\nx,y\n1,\"\\\"\"\n# d", `<?xml version="1.1" encoding="latin1"?><r xmlns:p="u"><a p:b="1"/></r>`,
 	} {
-		for format := range uint8(5) {
+		for format := range uint8(6) {
 			f.Add([]byte(seed), format)
 		}
 	}
 	f.Fuzz(func(t *testing.T, input []byte, choice uint8) {
-		opts := []Options{{}, {Format: JSON, Arrays: KeepArrays}, {Format: CSV}, {Format: XML, Element: "a"}, {Format: CSV, GuessRows: 1}}[choice%5]
+		opts := []Options{{}, {Format: JSON, Arrays: KeepArrays}, {Format: CSV}, {Format: XML, Element: "a"}, {Format: CSV, GuessRows: 1}, {Format: CSV, Backslash: true}}[choice%6]
 		got := read("f", bytes.NewReader(input), opts)
 		if piped := read("f", iotest.OneByteReader(bytes.NewReader(input)), opts); !reflect.DeepEqual(got, piped) {
 			t.Fatalf("a file gave %+v\nand a pipe %+v", got, piped)

@@ -2,29 +2,30 @@ package records
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
+	"strings"
 
 	"github.com/klauspost/compress/gzip"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
-// input is a file or pipe as text: unzipped, and decoded where its encoding is known.
+// input is a file or pipe as text: unzipped and decoded.
 type input struct {
 	window
 	name string
 	opts Options
 
-	raw           io.Reader
-	seeker        io.Seeker // nil for a pipe
-	start         int64
-	encodingKnown bool // from a byte order mark or an option
-	transcoded    bool
-	spool         *os.File
+	raw    io.Reader
+	seeker io.Seeker // nil for a pipe
+	start  int64
+	spool  *os.File
 }
 
 func openInput(name string, r io.Reader, opts Options) (*input, error) {
@@ -72,12 +73,7 @@ func (in *input) unwrap() error {
 			return fmt.Errorf("%s is %s, or send it whole with --format raw", in.name, f.advice)
 		}
 	}
-	enc := in.sniffEncoding()
-	if in.opts.Encoding != "" && enc == nil {
-		enc = lookupEncoding(in.opts.Encoding)
-	}
-	in.decode(enc)
-	return nil
+	return in.decode()
 }
 
 var foreignFormats = []struct{ magic, advice string }{
@@ -91,52 +87,44 @@ var foreignFormats = []struct{ magic, advice string }{
 	{"%PDF-", "a PDF document; export its data as CSV"},
 }
 
-var (
-	utf16LE = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	utf16BE = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-)
-
-// UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-var byteOrderMarks = []struct {
-	mark string
-	enc  encoding.Encoding
-}{
-	{byteOrderMark, unicode.UTF8},
-	{"\xff\xfe\x00\x00", utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)},
-	{"\x00\x00\xfe\xff", utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)},
-	{"\xff\xfe", utf16LE},
-	{"\xfe\xff", utf16BE},
-}
-
 const byteOrderMark = "\xef\xbb\xbf"
 
-// sniffEncoding consumes a byte order mark. Without one, UTF-16 shows by the
-// zero in every other byte.
-func (in *input) sniffEncoding() encoding.Encoding {
-	for _, bom := range byteOrderMarks {
-		if in.hasPrefix(bom.mark) {
-			in.take(len(bom.mark))
-			return bom.enc
-		}
+// decode reads the rest by its byte order mark, else in the given or declared encoding, else as UTF-8. That passes
+// untouched, so that a bad byte is reported instead of being replaced.
+func (in *input) decode() error {
+	name := in.opts.Encoding
+	// A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+	if declared := in.declaredEncoding(); name == "" && !strings.HasPrefix(strings.ToLower(declared), "utf-16") {
+		name = declared
 	}
-	switch {
-	case in.opts.Encoding != "":
-	case in.at(0) > 0 && in.at(1) == 0 && in.at(3) == 0:
-		return utf16LE
-	case in.at(0) == 0 && in.at(1) > 0 && in.at(2) == 0:
-		return utf16BE
+	enc := lookupEncoding(cmp.Or(name, "utf-8"))
+	if enc == nil {
+		return fmt.Errorf("%s declares the encoding %q, which is not known; name it with --encoding", in.name, name)
+	}
+	decoder := unicode.BOMOverride(enc.NewDecoder())
+	if in.hasPrefix("\xff\xfe\x00\x00") || in.hasPrefix("\x00\x00\xfe\xff") { // the marks that BOMOverride lacks
+		decoder = utf32.UTF32(utf32.BigEndian, utf32.ExpectBOM).NewDecoder()
+	}
+	encoded := in.window
+	if in.window = newWindow(transform.NewReader(&encoded, decoder)); in.at(0) == 0 || in.at(1) == 0 {
+		return fmt.Errorf("%s is not UTF-8 text; name its encoding, as in --encoding utf-16le, or send it whole with --format raw", in.name)
 	}
 	return nil
 }
 
-// decode reads the rest as enc. UTF-8 passes untouched, so that a bad byte is
-// reported with its record instead of being replaced.
-func (in *input) decode(enc encoding.Encoding) {
-	in.encodingKnown = enc != nil
-	if enc != nil && enc != unicode.UTF8 {
-		encoded := in.window
-		in.window, in.transcoded = newWindow(enc.NewDecoder().Reader(&encoded)), true
+var xmlDeclaration = regexp.MustCompile(`^<\?xml\s[^>]*encoding\s*=\s*["']([^"']+)["']`)
+
+// declaredEncoding returns the one in the XML declaration that lies ahead, or "".
+func (in *input) declaredEncoding() string {
+	start := in.pastSpace(0, windowSize)
+	end := start
+	for in.at(start) == '<' && in.at(start+1) == '?' && end < start+windowSize && in.at(end) != '>' && in.at(end) != endOfInput {
+		end++
 	}
+	if m := xmlDeclaration.FindSubmatch(in.unread()[start:end]); m != nil {
+		return string(m[1])
+	}
+	return ""
 }
 
 // remember prepares to read the input twice, and returns the function that goes
@@ -209,7 +197,7 @@ func (in *input) note(format string, args ...any) {
 	}
 }
 
-const notUTF8 = "the text is not UTF-8; name its encoding, as in --encoding windows-1252"
+const notUTF8 = "the text is not UTF-8; name its encoding, as in --encoding windows-1252, windows-1250 or shift_jis"
 
 // progressReader reports how much of a reader has been read.
 type progressReader struct {

@@ -24,10 +24,6 @@ type jsonReader struct {
 	oneLiners bool   // the last good record stood on one line
 }
 
-func newJSONReader(in *input) *jsonReader {
-	return &jsonReader{input: in, arrays: in.opts.Arrays}
-}
-
 // splitsArrays decides, at an array that comes before any record, whether arrays
 // at the top are lists of records.
 func (r *jsonReader) splitsArrays() bool {

@@ -13,9 +13,11 @@ const delimiters = "\t;|,"
 
 // layout is how a table is laid out in its file.
 type layout struct {
-	delimiter int
-	padded    bool
-	line      int // of the header, or of the first row if there is none
+	delimiter int  // a byte, or noDelimiter
+	padded    bool // a space follows each delimiter, and is no part of the cell
+	firstLine int  // of the header, or of the first row if there is none
+	// comments has the first word of each comment above the header. Lines below it that begin so are comments too.
+	comments map[string]bool
 }
 
 // sampleRow is one of the first rows, as some delimiter splits it.
@@ -40,25 +42,60 @@ func (in *input) guessLayout() (layout, error) {
 	if in.opts.GuessRows > 0 {
 		lines = min(lines, in.opts.GuessRows+1)
 	}
-	head := in.head(lines)
-
-	l, rows := in.guessDelimiter(head, candidates)
-	if len(rows) == 0 {
-		l.line = in.line
+	comments, last := map[string]bool{}, 0
+	for in.opts.HeaderLine == 0 && in.opts.Columns == nil && in.at(in.pastSpace(0, windowSize)) == '#' {
+		in.skipSpace()
+		if last = in.lineEnd(0, in.opts.MaxRecord); in.at(in.pastSpace(last, last+windowSize)) != '#' {
+			break // it may be the header
+		}
+		if len(comments) < lines {
+			comments[in.firstWord()] = true
+		}
+		in.skipLine()
+	}
+	head := in.head(lines + min(last, 1))
+	l, rows := in.guessDelimiter(head[last:], candidates)
+	if marked := in.sample(head[:last], l.delimiter); len(marked) > 0 && marked[0].heads(rows) {
+		l, rows = in.guessDelimiter(head, candidates)
+	} else if last > 0 {
+		comments[in.firstWord()] = true
+	}
+	if l.comments, l.firstLine = comments, in.line; len(rows) == 0 && len(comments) > 0 {
+		return l, fmt.Errorf("every line of %s begins with #, as a comment does; name the header's with --header-line", in.name)
+	} else if len(rows) == 0 {
 		return l, nil
 	}
 	header := 0
 	if in.opts.HeaderLine == 0 && in.opts.Columns == nil {
 		header = findHeader(rows)
-		if err := in.checkHeader(rows, header); err != nil {
+		if err := in.checkHeader(rows[header]); err != nil {
 			return l, err
 		}
 	}
-	if l.line = in.line; header > 0 {
-		l.line = rows[header].line
+	if header > 0 || len(comments) > 0 {
+		l.firstLine = rows[header].line
+		in.note("the header is on line %d, and the title or comments above it were skipped; --header-line chooses another", l.firstLine)
 	}
 	l.padded = l.delimiter != ' ' && rows[header].isPadded()
 	return l, nil
+}
+
+// firstWord returns the line ahead, up to a space or any delimiter.
+func (in *input) firstWord() string {
+	end := 0
+	for end < 100 && !isLineEnd(in.at(end)) && !strings.ContainsRune(delimiters+" ", rune(in.at(end))) {
+		end++
+	}
+	return string(in.unread()[:end])
+}
+
+// heads reports whether a row that begins with # is the header of some others, as in "#,name", and not a comment.
+func (r sampleRow) heads(rows []sampleRow) bool {
+	if len(rows) == 0 || r.filled() != len(rows[0].cells) || r.isPadded() && !rows[0].isPadded() {
+		return false
+	}
+	numbersBelow := slices.ContainsFunc(rows, func(r sampleRow) bool { return r.numbers() > 0 })
+	return len(r.cells) > 1 && rows[0].numbers() > 0 || !numbersBelow && !strings.HasPrefix(r.cells[0], "# ")
 }
 
 func (in *input) skipToLine(line int) {
@@ -87,7 +124,7 @@ func (in *input) guessDelimiter(head []byte, candidates string) (layout, []sampl
 }
 
 func (in *input) sample(head []byte, delimiter int) []sampleRow {
-	r := rowReader{input: &input{window: newWindow(bytes.NewReader(head)), opts: in.opts}, delimiter: delimiter}
+	r := rowReader{input: &input{window: newWindow(bytes.NewReader(head)), opts: in.opts}, layout: layout{delimiter: delimiter}}
 	r.line = in.line
 	var rows []sampleRow
 	for {
@@ -178,17 +215,13 @@ func betterHeaderFollows(rows []sampleRow, used int) bool {
 	return false
 }
 
-func (in *input) checkHeader(rows []sampleRow, header int) error {
-	row := rows[header]
+func (in *input) checkHeader(row sampleRow) error {
 	switch numbers := row.numbers(); {
 	case numbers == row.filled():
 		return fmt.Errorf("%s:%d: this line holds numbers where the columns' names should be; "+
 			"give the names with --columns, or the line that has them with --header-line", in.name, row.line)
 	case numbers > 0:
 		in.note("line %d is taken for the header, though it has numbers; if there is none, name the columns with --columns", row.line)
-	}
-	if header > 0 {
-		in.note("the header is on line %d, and the title above it was skipped; --header-line chooses another", row.line)
 	}
 	return nil
 }
@@ -210,8 +243,7 @@ func (r sampleRow) numbers() (n int) {
 	for _, cell := range r.cells {
 		text := bytes.TrimSpace([]byte(cell))
 		_, byPoint := appendNumber(nil, text, '.')
-		_, byComma := appendNumber(nil, text, ',')
-		if (byPoint|byComma)&valid != 0 {
+		if _, byComma := appendNumber(nil, text, ','); (byPoint|byComma)&valid != 0 {
 			n++
 		}
 	}

@@ -2,12 +2,14 @@ package records
 
 import (
 	"bytes"
+	"math/big"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // spelling is what a cell shows when it is read as a number.
-type spelling uint8
+type spelling uint16
 
 const (
 	valid    spelling = 1 << iota
@@ -16,7 +18,8 @@ const (
 	grouped  // it has thousands separators
 	measured // a fraction, a minus or a signed exponent: no code is written so
 	codeLike // 1E5, +353 or twenty digits: a number only in a column that has a measured one
-	huge     // a whole number beyond int64
+	unsigned // a whole number that fits only a uint64
+	huge     // a whole number beyond 64 bits
 	zeroLed  // 01234 or 0E8: a code, unless the user says that the column holds numbers
 )
 
@@ -61,7 +64,9 @@ func appendNumber(dst, cell []byte, mark byte) ([]byte, spelling) {
 		}
 	}
 	if whole > 18 && s&(fraction|exponent) == 0 {
-		if _, err := strconv.ParseInt(string(dst[start:]), 10, 64); err != nil {
+		if n, _ := new(big.Int).SetString(string(dst[start:min(len(dst), start+22)]), 10); !n.IsInt64() && n.IsUint64() {
+			s |= unsigned
+		} else if !n.IsInt64() {
 			s |= codeLike | huge
 		}
 	}
@@ -136,8 +141,8 @@ func boolean(cell []byte) string {
 
 // marksMissing reports whether a cell is how some program writes null. Among text it stays text, as NA is also Namibia.
 func marksMissing(cell []byte) bool {
-	if len(cell) == 0 || len(cell) > len("#N/A") || isDigit(cell[0]) {
-		return false
-	}
-	return slices.Contains([]string{"NA", "N/A", "#N/A", "<NA>", "NAN", "NULL", "NONE", `\N`}, string(bytes.ToUpper(cell)))
+	isMark := func(mark string) bool { return len(mark) == len(cell) && strings.EqualFold(mark, string(cell)) }
+	return !isDigit(cell[len(cell)-1]) && slices.ContainsFunc(missingMarks, isMark)
 }
+
+var missingMarks = strings.Fields(`NA N/A N.A. #N/A #NA <NA> NAN -NAN 1.#QNAN -1.#IND NULL (NULL) NIL NONE UNDEFINED \N`)

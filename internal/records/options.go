@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/ianaindex"
+	"golang.org/x/text/encoding/unicode"
 )
 
 // Format is how an input divides into records.
@@ -51,7 +52,7 @@ type Options struct {
 	MaxRecord int    // bytes
 
 	Arrays  string // whether a JSON array at the top is its items or one record
-	Element string // the XML element that is a record, by its local name
+	Element string // the XML element that is a record, with or without its prefix
 
 	Delimiter  string          // one character
 	Decimal    string          // "." or ","
@@ -61,6 +62,7 @@ type Options struct {
 	Types      map[string]Type // by column name; "*" stands for the others
 	Nulls      []string        // cells that are null, beside the empty one
 	NoQuotes   bool            // a quote is a character like any other
+	Backslash  bool            // a backslash escapes what follows it
 	Trim       bool            // drop the spaces around text
 	Ragged     bool            // a short row ends in nulls
 	GuessRows  int             // decide the types from this many rows, not from all
@@ -83,6 +85,8 @@ func (o Options) Validate() error {
 		return fmt.Errorf("--decimal %q is neither a point nor a comma", o.Decimal)
 	case len(o.Delimiter) > 1 || strings.ContainsAny(o.Delimiter, "\"\r\n") || !utf8.ValidString(o.Delimiter):
 		return fmt.Errorf("--delimiter %q must be one ASCII character, not a quote or a line end; write tab for a tab", o.Delimiter)
+	case !utf8.ValidString(strings.Join(o.Columns, ",")):
+		return fmt.Errorf("--columns %q is not UTF-8", o.Columns)
 	case o.HeaderLine < 0 || o.GuessRows < 0 || o.MaxRecord < 0:
 		return fmt.Errorf("--header-line, --guess-rows and --max-record cannot be negative")
 	}
@@ -98,7 +102,9 @@ func (o Options) Validate() error {
 }
 
 func lookupEncoding(name string) encoding.Encoding {
-	if enc, err := htmlindex.Get(name); err == nil && enc != encoding.Replacement {
+	if enc, err := htmlindex.Get(name); enc == unicode.UTF8 {
+		return encoding.Nop
+	} else if err == nil && enc != encoding.Replacement {
 		return enc
 	}
 	enc, _ := ianaindex.IANA.Encoding(name) // nil for a name that it lacks

@@ -137,7 +137,7 @@ var (
 	dressedNumber = regexp.MustCompile(`^[-−(]?(\p{Sc}|[A-Z]{3}\pZ)?\pZ?-?\p{Nd}[\p{Nd}.,\pZ]*?(\pZ?[%\p{Sc}]|\pZ[\pL°/]{1,4}|[kmc]?[gml]|[-)])?$`)
 	dateName      = regexp.MustCompile(`(?i)(^|\PL)dat(e|um)|(?-i:Date)`)
 	serialDate    = regexp.MustCompile(`^[2-6]\d{4}([.,]\d+)?$`)
-	localDate     = regexp.MustCompile(`^(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d\d?-\pL{3}-\d\d(\d\d)?|\d\d? \pL{3} \d\d)\b`)
+	localDate     = regexp.MustCompile(`^(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d\d?[ -]\pL{3}[ -]\d\d)\b`)
 )
 
 // guessType decides a column's type, and tells of what a filter's author would not expect.
@@ -154,12 +154,12 @@ func (t *Table) guessType(c *column) Type {
 		if dateName.MatchString(c.Name) && serialDate.MatchString(c.first.text) {
 			t.note("column %q holds numbers (%v) that may be a spreadsheet's count of days; save dates as 2026-01-31", c.Name, c.first)
 		}
-		if r.seen&(fraction|exponent) == 0 {
+		if r.seen&(fraction|exponent|unsigned) == 0 {
 			return Integer
 		}
 		return Number
 	case localDate.MatchString(c.first.text):
-		t.note("column %q is text, and date() cannot read it: %v, which is not ISO 8601", c.Name, c.first)
+		t.note("column %q is text, and date() cannot read it: %v, whose order or century is open; save dates as 2026-01-31", c.Name, c.first)
 	case 2*r.numbers >= c.values || dressedNumber.MatchString(c.first.text) && dressedNumber.MatchString(obstacle.text):
 		t.note("column %q is text, because %v; to compare it with numbers, use --type %q%s",
 			c.Name, obstacle, c.Name+"=number", nullAdvice(obstacle))

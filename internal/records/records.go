@@ -64,13 +64,9 @@ func (in *input) records() (func() (Record, error), error) {
 	}
 	switch format {
 	case JSON:
-		return newJSONReader(in).next, nil
+		return (&jsonReader{input: in, arrays: in.opts.Arrays}).next, nil
 	case XML:
-		x, err := newXMLReader(in)
-		if err != nil {
-			return nil, err
-		}
-		return x.next, nil
+		return newXMLReader(in).next, nil
 	case CSV:
 		t, err := newTable(in)
 		if err != nil {

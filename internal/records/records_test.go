@@ -12,6 +12,7 @@ import (
 	"testing/iotest"
 
 	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
@@ -90,6 +91,11 @@ func zipped(t testing.TB, text string) []byte {
 	testkit.Must(t, errors.Join(err, z.Close()))
 	return b.Bytes()
 }
+
+var (
+	utf16LE = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	utf16BE = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+)
 
 func encoded(t *testing.T, enc encoding.Encoding, text string) string {
 	out, err := enc.NewEncoder().String(text)

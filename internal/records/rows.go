@@ -1,6 +1,9 @@
 package records
 
-import "bytes"
+import (
+	"bytes"
+	"strings"
+)
 
 // noDelimiter is that of a table with one column. It equals no byte.
 const noDelimiter = 256
@@ -10,8 +13,7 @@ const noDelimiter = 256
 // inside a cell, and cannot go on at the line after a quote that never closes.
 type rowReader struct {
 	*input
-	delimiter int  // a byte, or noDelimiter
-	padded    bool // a space follows each delimiter, and is no part of the cell
+	layout
 
 	cells [][]byte // of the last row
 	start int      // its line
@@ -25,7 +27,10 @@ func (r *rowReader) nextRow() error {
 		if r.hasPrefix(byteOrderMark) { // files joined with cat
 			r.take(len(byteOrderMark))
 		}
-		r.start = r.line
+		if r.start = r.line; r.start > r.firstLine && r.at(0) == '#' && r.comments[r.firstWord()] {
+			r.skipLine()
+			continue
+		}
 		n, fault := r.split()
 		switch {
 		case r.failed() && !r.has(n+1):
@@ -91,6 +96,12 @@ search:
 			if int(c) == r.delimiter || c == '\n' || c == '\r' {
 				break search
 			}
+			if c == '\\' && r.opts.Backslash {
+				r.text = append(r.text, r.unread()[from:i]...)
+				i = r.unescape(i)
+				from = i
+				continue search
+			}
 			i++
 		}
 	}
@@ -99,21 +110,34 @@ search:
 }
 
 func (r *rowReader) quotedCell(i int) (int, string) {
+	const advice = `write a quote inside a cell as "", or use --backslash if it is written \", or --no-quotes if quotes are plain text`
 	for i <= r.opts.MaxRecord && r.has(i+1) {
-		text, _, closed := bytes.Cut(r.unread()[i:], []byte{'"'})
-		r.text = append(r.text, text...)
-		if i += len(text); !closed {
-			continue
+		c := r.unread()[i]
+		switch {
+		case c == '\\' && r.opts.Backslash:
+			i = r.unescape(i)
+		case c != '"':
+			r.text, i = append(r.text, c), i+1
+		case r.at(i+1) == '"':
+			r.text, i = append(r.text, c), i+2
+		default:
+			if i = r.pastBlanks(i + 1); r.at(i) != r.delimiter && !isLineEnd(r.at(i)) {
+				return i, "a quoted cell does not end at its closing quote; " + advice
+			}
+			return i, ""
 		}
-		if r.at(i+1) == '"' {
-			r.text = append(r.text, '"')
-			i += 2
-			continue
-		}
-		if i = r.pastBlanks(i + 1); r.at(i) != r.delimiter && !isLineEnd(r.at(i)) {
-			return i, `a quoted cell does not end at its closing quote; write a quote inside one as "", or use --no-quotes`
-		}
-		return i, ""
 	}
-	return i, "a quote opens a cell and is never closed; if quotes are plain text here, use --no-quotes"
+	return i, "a quote opens a cell and is never closed; " + advice
+}
+
+// unescape copies what the backslash at i stands for, and returns the offset after it. An escape that is not known stays, as \N must.
+func (r *rowReader) unescape(i int) int {
+	c := r.at(i + 1)
+	if control := strings.IndexRune("nrt", rune(c)); control >= 0 {
+		c = int("\n\r\t"[control])
+	} else if c != r.delimiter && !strings.ContainsRune("\"'\\\n", rune(c)) {
+		c, i = '\\', i-1
+	}
+	r.text = append(r.text, byte(c))
+	return i + 2
 }

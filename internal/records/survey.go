@@ -2,6 +2,7 @@ package records
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -13,8 +14,8 @@ import (
 )
 
 // readHeader goes to the table's first line, and reads past the header if there is one.
-func (t *Table) readHeader(line int) error {
-	t.skipToLine(line)
+func (t *Table) readHeader() error {
+	t.skipToLine(t.firstLine)
 	if t.opts.Columns != nil {
 		t.width = len(t.opts.Columns)
 		return nil
@@ -24,7 +25,7 @@ func (t *Table) readHeader(line int) error {
 	case errors.As(err, &bad):
 		return t.stop(bad.Line, "in the header (--header-line chooses another), %s", bad.Reason)
 	case errors.Is(err, io.EOF) && t.opts.HeaderLine > 1:
-		return fmt.Errorf("%s has nothing on or after line %d, which --header-line names", t.name, line)
+		return fmt.Errorf("%s has nothing on or after line %d, which --header-line names", t.name, t.firstLine)
 	case errors.Is(err, io.EOF):
 		return nil
 	case err != nil:
@@ -32,7 +33,9 @@ func (t *Table) readHeader(line int) error {
 	}
 	t.header = t.header[:0]
 	for i, cell := range t.cells {
-		t.header = append(t.header, bytes.Clone(cell))
+		if t.header = append(t.header, bytes.Clone(cell)); !utf8.Valid(cell) {
+			return t.refuseEncoding()
+		}
 		if len(bytes.TrimSpace(cell)) > 0 {
 			t.width = i + 1
 		}
@@ -40,31 +43,16 @@ func (t *Table) readHeader(line int) error {
 	return nil
 }
 
-// encodingCounts counts the cells that speak for and against UTF-8.
-type encodingCounts struct{ valid, invalid int }
-
-// see returns the cell as UTF-8, taking it for Windows-1252 if it is not that already.
-func (e *encodingCounts) see(cell []byte) []byte {
-	switch {
-	case isASCII(cell):
-	case utf8.Valid(cell):
-		e.valid++
-	default:
-		e.invalid++
-		return fromWindows1252(cell)
-	}
-	return cell
+// refuseEncoding refuses all of a table, so that its plain rows are not published twice once the encoding is named.
+func (t *Table) refuseEncoding() error {
+	return fmt.Errorf("%s:%d: %s; no row was read", t.name, t.start, notUTF8)
 }
 
 var totalLabel = regexp.MustCompile(`(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt)\s*:?\s*$`)
 
-// survey is the first reading: it settles the encoding and the columns.
+// survey is the first reading: it settles the columns.
 func (t *Table) survey() error {
 	t.columns = make([]column, max(len(t.header), t.width))
-	var counts encodingCounts
-	for _, cell := range t.header {
-		counts.see(cell)
-	}
 	var last example // the first cell of the last row
 	var label []byte
 	rows := 0
@@ -77,7 +65,9 @@ func (t *Table) survey() error {
 			return err
 		}
 		for i, cell := range t.cells[:min(len(t.cells), len(t.columns))] {
-			cell = counts.see(cell)
+			if t.opts.Encoding == "" && !utf8.Valid(cell) {
+				return t.refuseEncoding()
+			}
 			if text := bytes.TrimSpace(cell); len(text) > 0 && !t.isNamedNull(text) {
 				t.columns[i].see(t.start, cell, text)
 			}
@@ -85,35 +75,24 @@ func (t *Table) survey() error {
 		last.line, label = t.start, append(label[:0], t.cells[0]...)
 	}
 
-	// Where most text is UTF-8 the rest is damage, to be reported row by row.
-	if t.legacy = !t.encodingKnown && counts.invalid > counts.valid; t.legacy {
-		t.note("it is not UTF-8, and is read as Windows-1252; --encoding names another")
-	}
 	if last.text = string(label); rows == 0 {
 		t.note("the table has no rows")
 	} else if totalLabel.Match(label) {
 		t.note("the last row looks like a total (%v); --skip-lines %d leaves it out", last, last.line)
 	}
-	if err := t.nameColumns(); err != nil {
-		return err
-	}
+	t.nameColumns()
 	return t.typeColumns()
 }
 
 // nameColumns gives each column a name of its own, and drops those with neither name nor values.
-func (t *Table) nameColumns() error {
+func (t *Table) nameColumns() {
 	given := slices.Clone(t.opts.Columns)
 	for _, cell := range t.header {
-		if t.legacy {
-			cell = fromWindows1252(cell)
-		}
 		given = append(given, string(bytes.TrimSpace(cell)))
 	}
 	reserved, taken := map[string]bool{}, map[string]int{}
 	for _, name := range given {
-		if reserved[name] = true; !utf8.ValidString(name) {
-			return t.stop(1, "in the header, %s", notUTF8)
-		}
+		reserved[name] = true
 	}
 	kept := t.columns[:0]
 	for i, c := range t.columns {
@@ -132,7 +111,6 @@ func (t *Table) nameColumns() error {
 		kept = append(kept, c)
 	}
 	t.columns = kept
-	return nil
 }
 
 func unusedName(name string, reserved map[string]bool) string {
@@ -168,9 +146,6 @@ func (t *Table) typeColumns() error {
 }
 
 func (t *Table) chosenType(name string) (Type, bool) {
-	if chosen, ok := t.opts.Types[name]; ok {
-		return chosen, true
-	}
-	chosen, ok := t.opts.Types["*"]
-	return chosen, ok
+	chosen := cmp.Or(t.opts.Types[name], t.opts.Types["*"])
+	return chosen, chosen != ""
 }

@@ -7,9 +7,8 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
-
-	"golang.org/x/text/encoding/charmap"
 )
 
 // Column is a column of a table.
@@ -34,7 +33,6 @@ type Table struct {
 	columns []column
 	header  [][]byte // as in the file; nil if it has none
 	width   int      // the cells that a row must have
-	legacy  bool     // the text is Windows-1252
 
 	values  [][]byte // of the last row: JSON for a number or boolean, nil for null
 	scratch []byte
@@ -64,8 +62,8 @@ func newTable(in *input) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{rowReader: rowReader{input: in, delimiter: l.delimiter, padded: l.padded}}
-	if err := t.readHeader(l.line); err != nil {
+	t := &Table{rowReader: rowReader{input: in, layout: l}}
+	if err := t.readHeader(); err != nil {
 		return nil, err
 	}
 	if err := t.survey(); err != nil {
@@ -74,7 +72,7 @@ func newTable(in *input) (*Table, error) {
 	if err := rewind(); err != nil {
 		return nil, err
 	}
-	return t, t.readHeader(l.line)
+	return t, t.readHeader()
 }
 
 // Columns returns the table's columns, in the order of a row's values.
@@ -94,17 +92,15 @@ func (t *Table) Next() ([]any, error) {
 	}
 	row := make([]any, len(t.values))
 	for i, v := range t.values {
-		if v == nil {
-			continue
-		}
-		switch t.columns[i].Type { // nextValues has checked the syntax
-		case Text:
+		switch kind := t.columns[i].Type; { // nextValues has checked the syntax
+		case v == nil:
+		case kind == Text:
 			row[i] = string(v)
-		case Integer:
+		case kind == Integer:
 			row[i], _ = strconv.ParseInt(string(v), 10, 64)
-		case Number:
+		case kind == Number:
 			row[i] = json.Number(v)
-		case Boolean:
+		case kind == Boolean:
 			row[i] = v[0] == 't'
 		}
 	}
@@ -119,8 +115,7 @@ func (t *Table) nextRecord() (Record, error) {
 	if err := t.nextValues(); err != nil {
 		return Record{}, err
 	}
-	b := t.record[:0]
-	b = append(b, '{')
+	b := append(t.record[:0], '{') //nolint:gocritic // it goes back to t.record
 	for i, v := range t.values {
 		if i > 0 {
 			b = append(b, ',')
@@ -186,9 +181,7 @@ func (t *Table) nextValues() error {
 }
 
 func (t *Table) value(c *column, cell []byte) ([]byte, error) {
-	if t.legacy {
-		cell = fromWindows1252(cell)
-	} else if !utf8.Valid(cell) {
+	if !utf8.Valid(cell) {
 		return nil, t.bad(t.start, notUTF8)
 	}
 	text := bytes.TrimSpace(cell)
@@ -209,7 +202,7 @@ func (t *Table) value(c *column, cell []byte) ([]byte, error) {
 		var s spelling
 		t.scratch, s = appendNumber(t.scratch, text, c.mark)
 		_, chosen := t.chosenType(c.Name)
-		fits = s != 0 && (chosen || s&zeroLed == 0) && (c.Type == Number || s&(fraction|exponent|huge) == 0)
+		fits = s != 0 && (chosen || s&zeroLed == 0) && (c.Type == Number || s&(fraction|exponent|unsigned|huge) == 0)
 	}
 	if !fits {
 		return nil, t.bad(t.start, "column %q is of type %s, and %s is not; see --type and --null", c.Name, c.Type, excerpt(text))
@@ -219,21 +212,6 @@ func (t *Table) value(c *column, cell []byte) ([]byte, error) {
 
 func (t *Table) isNamedNull(text []byte) bool {
 	return len(t.opts.Nulls) > 0 && slices.Contains(t.opts.Nulls, string(text))
-}
-
-func isASCII(b []byte) bool {
-	return !slices.ContainsFunc(b, func(c byte) bool { return c >= utf8.RuneSelf })
-}
-
-func fromWindows1252(b []byte) []byte {
-	if isASCII(b) {
-		return b
-	}
-	out := make([]byte, 0, 2*len(b))
-	for _, c := range b {
-		out = utf8.AppendRune(out, charmap.Windows1252.DecodeByte(c))
-	}
-	return out
 }
 
 // appendJSONString quotes valid UTF-8, escaping only what JSON requires.
@@ -246,12 +224,8 @@ func appendJSONString(b, text []byte) []byte {
 			b = append(b, '\\', c)
 		case c >= ' ':
 			b = append(b, c)
-		case c == '\n':
-			b = append(b, `\n`...)
-		case c == '\r':
-			b = append(b, `\r`...)
-		case c == '\t':
-			b = append(b, `\t`...)
+		case c == '\n' || c == '\r' || c == '\t':
+			b = append(b, '\\', "nrt"[strings.IndexByte("\n\r\t", c)])
 		default:
 			b = append(b, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
 		}

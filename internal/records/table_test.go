@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
@@ -22,7 +23,12 @@ func TestOneTableHoweverItIsSaved(t *testing.T) {
 		{about: "plain", input: plain},
 		{about: "BOM", input: byteOrderMark + plain},
 		{about: "Unicode text", input: "\xff\xfe" + encoded(t, utf16LE, swap(",", "\t", "\n", "\r\n"))},
-		{about: "Windows-1252", input: encoded(t, charmap.Windows1252, german), notes: list("Windows-1252")},
+		{about: "Windows-1252", input: encoded(t, charmap.Windows1252, german), opts: Options{Encoding: "latin1"}},
+		{about: "UTF-32", input: encoded(t, utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), plain)},
+		{about: "a mark against the name", input: byteOrderMark + plain, opts: Options{Encoding: "windows-1250"}},
+		{about: "comments", input: "\n# shops\n# \"as of May\n\n# by Ann, in Cork, today\n" + swap("Cork", "# a,b,c\nCork") + "# end", notes: list("header is on line 6")},
+		{about: "a long preface", input: strings.Repeat("#a;b\n", 300) + plain, notes: list("header is on line 301")},
+		{about: "annotations", input: "#type,text,number\n#default,x,y\n" + swap("Cork", "\n#type,text,number\ncity,price,open\nCork"), notes: list("header is on line 3")},
 		{about: "named encoding", input: encoded(t, charmap.Macintosh, plain), opts: Options{Encoding: "macintosh"}},
 		{about: "CR", input: swap("\n", "\r")},
 		{about: "no last line end", input: strings.TrimSpace(plain)},
@@ -68,6 +74,9 @@ func TestTypesAreDecidedByColumn(t *testing.T) {
 		{cells: "12|3E4", want: `"12"|"3E4"`, note: "is text"},
 		{cells: "98101|01234", want: `"98101"|"01234"`, note: `line 3 has "01234"`},
 		{cells: "1|NA||NaN|n/a|#N/A|NULL|2.5", want: "1|null|null|null|null|null|null|2.5"},
+		{cells: "1|nil|-nan|(null)|undefined|N.A.", want: "1|null|null|null|null|null"},
+		{cells: "18446744073709551615|5", want: "18446744073709551615|5"},
+		{cells: "18446744073709551616|5", want: `"18446744073709551616"|"5"`, note: "is text"},
 		{cells: "true|NA", want: "true|null"},
 		{cells: "NA|NA", want: `"NA"|"NA"`},
 		{cells: "1|?|", want: `"1"|"?"|null`, note: `--null "?"`},
@@ -79,7 +88,7 @@ func TestTypesAreDecidedByColumn(t *testing.T) {
 		{cells: "$5.00|$12.50", want: `"$5.00"|"$12.50"`, note: "is text"},
 		{cells: "5 kg|12 kg", want: `"5 kg"|"12 kg"`, note: "is text"},
 		{cells: "5|(12)", want: `"5"|"(12)"`, note: "is text"},
-		{cells: "31/01/2026", want: `"31/01/2026"`, note: "ISO 8601"},
+		{cells: "31/01/2026", want: `"31/01/2026"`, note: "date() cannot read"},
 		{cells: "2026-01-31", want: `"2026-01-31"`},
 		{cells: "True|false|", want: "true|false|null"},
 		{cells: "Cork |Sligo", want: `"Cork "|"Sligo"`, note: "--trim"},
@@ -107,7 +116,7 @@ func TestTypesAreDecidedByColumn(t *testing.T) {
 }
 
 func TestLateCellsDecideToo(t *testing.T) {
-	input := "code,city\n" + strings.Repeat("12345,Cork\n", 20000) + "01234,K\xf6ln\n"
+	input := "code,city\n" + strings.Repeat("12345,Cork\n", 20000) + "01234,Köln\n"
 	for way, r := range map[string]io.Reader{"file": strings.NewReader(input), "pipe": io.MultiReader(strings.NewReader(input))} {
 		got := read("f", r, Options{})
 		if len(got.records) != 20001 || got.records[0] != `{"code":"12345","city":"Cork"}` || got.records[20000] != `{"code":"01234","city":"Köln"}` {
@@ -118,6 +127,7 @@ func TestLateCellsDecideToo(t *testing.T) {
 
 func TestOddTables(t *testing.T) {
 	const ok = `{"a":1,"b":"x"}`
+	const polish, planks = "id,miasto\n1,Radom\n2,\xa3\xf3d\x9f\n", "id,item\n1,\"plank, 6\\\" wide\"\n2,pole\n"
 	check(t, "f.csv", []scenario{
 		{about: "quoting", input: "a,b\n\"x,\"\"y\"\"\r\nz\",5\" <disk>\\\x00\n", want: list(`{"a":"x,\"y\"\r\nz","b":"5\" <disk>\\\u0000"}`)},
 		{about: "no quoting", input: "a\tb\n\"x\" y\t\"\n", opts: Options{NoQuotes: true}, want: list(`{"a":"\"x\" y","b":"\""}`)},
@@ -134,13 +144,27 @@ func TestOddTables(t *testing.T) {
 		{about: "numbers in the header", input: "Ann,30\nBo,4\n", want: list(`{"Ann":"Bo","30":4}`), notes: list("--columns")},
 		{about: "ragged", input: "a,b\n1,x\n2\n", opts: Options{Ragged: true}, want: list(ok, `{"a":2,"b":null}`)},
 
+		{about: "Windows-1250", input: polish, opts: Options{Encoding: "windows-1250"}, want: list(`{"id":1,"miasto":"Radom"}`, `{"id":2,"miasto":"Łódź"}`)},
+		{about: "a header that begins with #", input: "# a comment\n#,b\n1,x\n", want: list(`{"#":1,"b":"x"}`), notes: list("line 2")},
+		{about: "one above words", input: "#name,city\nAnn,Cork\n", want: list(`{"#name":"Ann","city":"Cork"}`)},
+		{about: "cells that begin with #", input: "# palette\nhex,name\n#fff,white\n", want: list(`{"hex":"#fff","name":"white"}`), notes: list("line 2")},
+		{about: "a comment as wide as words", input: "# a,b\nname,city\nAnn,Cork\n", want: list(`{"name":"Ann","city":"Cork"}`), notes: list("line 2")},
+		{about: "annotated", input: "#group,false,true\n#default,_result,\n,result,room\n,,lab\n", want: list(`{"result":null,"room":"lab"}`), notes: list("line 3")},
+		{about: "backslashes", input: planks + `\N,a\,b\\\n\d\`, opts: Options{Backslash: true},
+			want: list(`{"id":1,"item":"plank, 6\" wide"}`, `{"id":2,"item":"pole"}`, `{"id":null,"item":"a,b\\\n\\d\\"}`)},
+
+		{about: "another code page", input: polish, errors: list("f.csv:3: the text is not UTF-8; name its encoding, as in --encoding")},
+		{about: "another in the header", input: "a,\xf6\n1,2", errors: list("--encoding")},
+		{about: "UTF-16 with no mark", input: encoded(t, utf16LE, "a,b\n1,2\n"), errors: list("--encoding")},
+		{about: "backslashes unasked", input: planks, want: list(`{"id":2,"item":"pole"}`), errors: list("--backslash")},
+		{about: "only comments", input: "#,b\n#1,x\n", errors: list("--header-line")},
 		{about: "only numbers", input: "1,2\n3,4\n", errors: list("f.csv:1: this line holds numbers")},
 		{about: "short and long rows", input: "a,b\n2\n1,x\nz,y,3\n1,x,,\n1,x", want: list(ok, ok, ok),
 			errors: list("f.csv:2: the row has cells for only 1 of 2", "f.csv:4: the row has 3 cells")},
 		{about: "unclosed quote", input: "a,b\n2,\"y\n1,x\n", want: list(ok), errors: list("f.csv:2: a quote opens")},
 		{about: "quote closed by a later row", input: "a,b\n2,\"y\n1,\"x\"\n", want: list(ok), errors: list("f.csv:2: a quoted cell")},
 		{about: "large row", input: "a,b\n2," + strings.Repeat("y", 99) + "\n1,x\n", opts: Options{MaxRecord: 50}, want: list(ok), errors: list("f.csv:2: the record is larger")},
-		{about: "damaged UTF-8", input: "a,b\n1,é\n2,\xc3\n", want: list(`{"a":1,"b":"é"}`), errors: list("f.csv:3: the text is not UTF-8")},
+		{about: "damaged UTF-8", input: "a,b\n1,é\n2,\xc3\n", opts: Options{Encoding: "UTF-8"}, want: list(`{"a":1,"b":"é"}`), errors: list("f.csv:3: the text is not UTF-8")},
 		{about: "cell unfit for its chosen type", input: "a,b\nten,y\n1,x\n", opts: Options{Types: map[string]Type{"a": Number}}, want: list(ok), errors: list(`f.csv:2: column "a"`)},
 		{about: "cell unfit for an early guess", input: "a,b\n1,x\n007,y\n1.5,x", opts: Options{GuessRows: 1}, want: list(ok, `{"a":1.5,"b":"x"}`), errors: list(`f.csv:3: column "a"`)},
 		{about: "type for no column", input: "a,b\n1,x\n", opts: Options{Types: map[string]Type{"c": Text}}, errors: list("its columns are a, b")},

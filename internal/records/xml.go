@@ -20,38 +20,21 @@ type xmlReader struct {
 	ahead    int    // how much of the window the decoder has read
 	scopes   []map[string]string
 	found    int
+	exact    bool   // an element has been written just as Options.Element is
 	oneLiner string // how the last record opened, if it took one line
 }
 
 var (
-	declaredEncoding = regexp.MustCompile(`^<\?xml\s[^>]*encoding\s*=\s*["']([^"']+)["']`)
-	openingTag       = regexp.MustCompile(`^<[^\s/>]+`)
-	errXMLTooLarge   = errors.New("too large")
+	openingTag     = regexp.MustCompile(`^<[^\s/>]+`)
+	majorVersion   = regexp.MustCompile(`<\?xml\s+version\s*=\s*["']1\.$`)
+	errXMLTooLarge = errors.New("too large")
 )
 
-func newXMLReader(in *input) (*xmlReader, error) {
-	r := &xmlReader{input: in}
-	if in.skipSpace(); in.hasPrefix("<?xml") {
-		end := 0
-		for end < windowSize && in.at(end) != '>' && in.at(end) != endOfInput {
-			end++
-		}
-		if m := declaredEncoding.FindSubmatch(in.unread()[:end]); m != nil {
-			r.declared = string(m[1])
-		}
-	}
-	// A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-	if r.declared != "" && !in.encodingKnown && !strings.HasPrefix(strings.ToLower(r.declared), "utf-16") {
-		enc := lookupEncoding(r.declared)
-		if enc == nil {
-			return nil, fmt.Errorf("%s declares the encoding %q, which is not known; name it with --encoding", in.name, r.declared)
-		}
-		line := in.line
-		in.decode(enc)
-		in.line = line
-	}
+func newXMLReader(in *input) *xmlReader {
+	in.skipSpace()
+	r := &xmlReader{input: in, declared: in.declaredEncoding()}
 	r.startDecoder()
-	return r, nil
+	return r
 }
 
 func (r *xmlReader) startDecoder() {
@@ -73,6 +56,10 @@ func (r *xmlReader) ReadByte() (byte, error) {
 		return 0, r.err
 	}
 	r.ahead++
+	// The standard asks a reader of XML 1.0 to take any 1.x for that, which encoding/xml does not.
+	if before := r.unread()[max(r.ahead-40, 0) : r.ahead-1]; bytes.HasSuffix(before, []byte("1.")) && majorVersion.Match(before) {
+		return '0', nil
+	}
 	return r.unread()[r.ahead-1], nil
 }
 
@@ -93,7 +80,7 @@ func (r *xmlReader) next() (Record, error) {
 		}
 		switch t := token.(type) {
 		case xml.StartElement:
-			if r.opts.Element == "" || t.Name.Local == r.opts.Element {
+			if r.opts.Element == "" || r.isRecord(t) {
 				return r.element(t)
 			}
 			if len(r.scopes) == maxDepth {
@@ -103,7 +90,7 @@ func (r *xmlReader) next() (Record, error) {
 		case xml.EndElement:
 			r.scopes = r.scopes[:len(r.scopes)-1]
 		case xml.ProcInst:
-			stale := t.Target == "xml" && (r.transcoded || r.declared != "" && !strings.EqualFold(r.declared, "utf-8"))
+			stale := t.Target == "xml" && r.declared != "" && !strings.EqualFold(r.declared, "utf-8")
 			prolog = prolog || !stale && r.opts.Element == ""
 		case xml.CharData:
 			if text := bytes.Trim(t, " \t\r\n"+byteOrderMark); len(r.scopes) == 0 && len(text) > 0 {
@@ -116,6 +103,18 @@ func (r *xmlReader) next() (Record, error) {
 			r.tokens()
 		}
 	}
+}
+
+// isRecord takes a name with no prefix to mean the elements with none. Until one of those has come, any prefix will do.
+func (r *xmlReader) isRecord(start xml.StartElement) bool {
+	if string(openingTag.Find(r.unread()[:r.ahead])) != "<"+r.opts.Element {
+		return !r.exact && start.Name.Local == r.opts.Element
+	}
+	if !r.exact && r.found > 0 {
+		r.note("before line %d, each <%s> had a prefix; from there on only those with none are records", r.line, r.opts.Element)
+	}
+	r.exact = true
+	return true
 }
 
 // element reads to the end of the element that has just begun.
@@ -175,7 +174,7 @@ func (r *xmlReader) explain(err error) error {
 	case r.failed() && !r.has(r.ahead+1):
 		return r.end()
 	case errors.Is(err, io.EOF) && r.found == 0 && r.opts.Element != "":
-		return fmt.Errorf("%s has no <%s> element; give --element its name without a prefix", r.name, r.opts.Element)
+		return fmt.Errorf("%s has no <%s> element; check the spelling of --element", r.name, r.opts.Element)
 	case errors.Is(err, io.EOF):
 		return io.EOF
 	case errors.As(err, &syntax) && syntax.Msg == "invalid UTF-8":

@@ -55,6 +55,7 @@ type CSVOptions struct {
 	Types      map[string]string `yaml:"type"`
 	Nulls      []string          `yaml:"nulls"` // YAML has its own meaning for "null".
 	NoQuotes   bool              `yaml:"no-quotes"`
+	Backslash  bool              `yaml:"backslash"`
 	Trim       bool              `yaml:"trim"`
 	Ragged     bool              `yaml:"ragged"`
 }
@@ -66,7 +67,7 @@ func (o CSVOptions) options() records.Options {
 	}
 	return records.Options{
 		Encoding: o.Encoding, Delimiter: o.Delimiter, Decimal: o.Decimal, HeaderLine: o.HeaderLine, SkipLines: o.SkipLines,
-		Columns: o.Columns, Types: types, Nulls: o.Nulls, NoQuotes: o.NoQuotes, Trim: o.Trim, Ragged: o.Ragged,
+		Columns: o.Columns, Types: types, Nulls: o.Nulls, NoQuotes: o.NoQuotes, Backslash: o.Backslash, Trim: o.Trim, Ragged: o.Ragged,
 	}
 }
 

@@ -51,14 +51,14 @@ func (s *Site) parseBound(source string) (bound *filter.Filter, err error) {
 	if len(s.parsed) >= mostBounds {
 		clear(s.parsed)
 	}
-	s.parsed[source], err = s.config.Limits.Parse(source)
+	s.parsed[source], err = s.config.Limits.Again().Parse(source)
 	return s.parsed[source], err
 }
 
 // permitted returns the item of a proposal, cut down by bounds. That narrower item is what goes upstream, so the rest
 // never leaves the origin.
 func (s *Site) permitted(ask *proposal, bounds []string) (*Item, error) {
-	f, err := s.config.Limits.Parse(ask.Filter)
+	f, err := s.config.Limits.Again().Parse(ask.Filter)
 	if err != nil {
 		return nil, err
 	}

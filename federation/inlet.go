@@ -188,7 +188,7 @@ func (in *inlet) take(from core.Link, run []batch.Message) (tooMuch bool) {
 		in.sort(run)
 	case in.next:
 		for _, m := range run {
-			m.Message = cloneMessage(m.Message)
+			m.Message = m.Message.Clone()
 			in.kept, in.keptBytes = append(in.kept, m), in.keptBytes+batch.Size(m.Message)
 		}
 	}
@@ -273,7 +273,7 @@ func (in *inlet) deliverDirect(arrivals []*arrival) {
 			}
 		}
 		if a.Live && (len(in.untried) > 0 || slices.ContainsFunc(matched, func(r *recipient) bool { return r.durable })) {
-			in.toStore = append(in.toStore, cloneMessage(m))
+			in.toStore = append(in.toStore, m.Clone())
 		}
 	}
 	for id, messages := range replays {

@@ -110,7 +110,7 @@ func (in *intake) Note(text []byte, attached []filter.Message) error {
 	var n core.Note
 	err := json.Unmarshal(text, &n)
 	for i := 0; i < len(attached) && err == nil; i++ {
-		attached[i], err = clean(cloneMessage(attached[i]))
+		attached[i], err = clean(attached[i].Clone())
 	}
 	if err != nil {
 		return fmt.Errorf("an unreadable note: %w", err)

@@ -86,7 +86,3 @@ func (l *latest) drop(key string) {
 func (l *latest) keys() []string {
 	return slices.SortedFunc(maps.Keys(l.byKey), func(a, b string) int { return cmp.Compare(l.byKey[a].Sequence, l.byKey[b].Sequence) })
 }
-
-func cloneMessage(m filter.Message) filter.Message {
-	return filter.Message{Subject: m.Subject, Header: slices.Clone(m.Header), Payload: slices.Clone(m.Payload)}
-}

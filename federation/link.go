@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -99,6 +100,12 @@ func (l *link) queue(n core.Note) {
 		attached = n.Page.Messages
 		l.traffic.sent.Add(uint64(len(attached)))
 	}
+	if !l.Times() {
+		attached = slices.Clone(attached)
+		for i := range attached {
+			attached[i].Time = time.Time{}
+		}
+	}
 	text, _ := json.Marshal(n) // strings and finite numbers always encode
 	l.outlet.mu.Lock()
 	defer l.outlet.mu.Unlock()
@@ -120,6 +127,9 @@ func (l *link) put(m *batch.Message, now time.Time) bool {
 	sent := *m
 	if !l.places {
 		sent.Place = 0
+	}
+	if !l.Times() {
+		sent.Time = time.Time{}
 	}
 	out.add(now.Add(core.MostDelay), func(w *batch.Writer) { w.Message(&sent, l.memory) })
 	l.traffic.sent.Add(1)

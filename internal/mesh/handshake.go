@@ -38,10 +38,11 @@ type greeting struct {
 	Cap       int64  `json:"cap,omitempty"`
 	Refused   string `json:"refused,omitempty"`
 	Redundant bool   `json:"redundant,omitempty"`
+	Times     bool   `json:"times,omitempty"`
 }
 
 func (m *Mesh) greeting(shape Shape) greeting {
-	return greeting{Version: Version, Site: m.Site(), Instance: m.Topology().Instance(m.Site()), Cap: shape.Cap}
+	return greeting{Version: Version, Site: m.Site(), Instance: m.Topology().Instance(m.Site()), Cap: shape.Cap, Times: true}
 }
 
 func (g greeting) encode() []byte {

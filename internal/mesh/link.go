@@ -87,6 +87,9 @@ func (m *Mesh) newLink(ctx context.Context, id string, peer greeting, shape Shap
 // Site returns the neighbour's name.
 func (l *Link) Site() string { return l.peer.Site }
 
+// Times reports whether the neighbour can read the $time of messages. The first release cannot.
+func (l *Link) Times() bool { return l.peer.Times }
+
 // Done is closed when the link has ended.
 func (l *Link) Done() <-chan struct{} { return l.ctx.Done() }
 

@@ -6,6 +6,8 @@ package batch
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/mesh"
@@ -29,6 +31,8 @@ const (
 	recordThinned        // a message that only thinned feeds may use
 	recordNote           // a control message, with any messages attached to it
 	recordPlace          // the place of the next message
+	recordTime           // the time of the messages that follow
+	recordTimes          // those of the messages attached to the next note
 )
 
 // A Source is one run of an origin. Its messages are numbered from 1.
@@ -56,6 +60,7 @@ type Writer struct {
 	source *Source
 	last   uint64 // the sequence of the last message, from which the next is a step
 	place  uint64 // likewise
+	clock  clock
 }
 
 // Len returns the size so far.
@@ -76,6 +81,10 @@ func (w *Writer) Message(m *Message, memory *Memory) {
 		w.begin(recordPlace)
 		w.data, w.place = packed.Uint(w.data, m.Place-w.place), m.Place
 	}
+	if clockAt(m.Time) != w.clock {
+		w.begin(recordTime)
+		w.data = w.clock.write(w.data, m.Time)
+	}
 	if m.Live {
 		w.begin(recordLive)
 	} else {
@@ -87,6 +96,13 @@ func (w *Writer) Message(m *Message, memory *Memory) {
 
 // Note adds a control message.
 func (w *Writer) Note(note []byte, attached []filter.Message, memory *Memory) {
+	if slices.ContainsFunc(attached, func(m filter.Message) bool { return !m.Time.IsZero() }) {
+		w.begin(recordTimes)
+		w.data = packed.Int(w.data, len(attached))
+		for _, m := range attached {
+			w.data = w.clock.write(w.data, m.Time)
+		}
+	}
 	w.begin(recordNote)
 	w.data = packed.Int(packed.Bytes(w.data, note), len(attached))
 	for _, m := range attached {
@@ -111,16 +127,25 @@ func (r *Reader) Read(data []byte, visit Visitor) error {
 	data, err := r.open(data)
 	var source *Source
 	var last, place uint64
+	var taken clock
+	var times []time.Time
 	placed := false
 	for in := packed.NewReader(data); err == nil && len(in.Rest()) > 0; err = errors.Join(err, in.Err()) {
 		switch kind := in.Uint(); {
 		case kind == recordSource:
 			source = &Source{in.Text(), in.Text()}
 		case kind == recordNote:
-			err = r.note(&in, visit)
+			err, times = r.note(&in, times, visit), nil
+		case kind == recordTime:
+			taken.read(&in)
+		case kind == recordTimes:
+			times = make([]time.Time, min(in.Count(), MaxAttached))
+			for i := range times {
+				times[i] = taken.read(&in)
+			}
 		case kind == recordPlace:
 			place, placed = place+in.Uint(), true
-		case kind > recordPlace || source == nil:
+		case kind > recordTimes || source == nil:
 			err = fmt.Errorf("a record of kind %d is out of place", kind)
 		default:
 			m := Message{Source: source, Live: kind == recordLive}
@@ -133,7 +158,7 @@ func (r *Reader) Read(data []byte, visit Visitor) error {
 			last += in.Uint()
 			m.Sequence = last
 			m.Message, err = r.memory.read(&in)
-			if err == nil {
+			if m.Time = taken.time(); err == nil {
 				err = visit.Message(m)
 			}
 		}
@@ -141,7 +166,7 @@ func (r *Reader) Read(data []byte, visit Visitor) error {
 	return err
 }
 
-func (r *Reader) note(in *packed.Reader, visit Visitor) error {
+func (r *Reader) note(in *packed.Reader, times []time.Time, visit Visitor) error {
 	note, count := in.Bytes(), in.Count()
 	if in.Err() != nil || count > MaxAttached {
 		return errors.New("a note is cut short, or has too much attached")
@@ -152,7 +177,9 @@ func (r *Reader) note(in *packed.Reader, visit Visitor) error {
 		if err != nil {
 			return err
 		}
-		attached[i] = m
+		if attached[i] = m; i < len(times) {
+			attached[i].Time = times[i]
+		}
 	}
 	return visit.Note(note, attached)
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/testkit"
@@ -29,7 +30,7 @@ func (t *transcript) Note(note []byte, attached []filter.Message) error {
 }
 
 func spell(m filter.Message) string {
-	return m.Subject + "|" + string(m.Header) + "|" + string(m.Payload)
+	return m.Subject + "|" + string(m.Header) + "|" + string(m.Payload) + "|" + m.Time.String()
 }
 
 func TestBothEndsOfALinkStayInStep(t *testing.T) {
@@ -47,6 +48,9 @@ func TestBothEndsOfALinkStayInStep(t *testing.T) {
 			// Some bodies repeat at once, and some after they have been forgotten.
 			id := random.IntN(400)
 			body := filter.Message{Subject: []string{wire.Inbox, "x.y"}[id%2], Payload: bytes.Repeat(fmt.Append(nil, id, ","), id%4*id*100)}
+			if random.IntN(4) > 0 {
+				body.Time = time.Unix(1<<31, random.Int64N(3)<<random.IntN(50))
+			}
 			remember := []*Memory{&memory, &memory, &memory, nil}[random.IntN(4)]
 			m := Message{Message: body, Source: sources[random.IntN(2)], Sequence: random.Uint64() >> random.IntN(64), Live: id%3 == 0}
 			if !m.Live {

@@ -161,6 +161,7 @@ func (h *Hub) unpack(data []byte) {
 		}
 		m.Sequence = in.Uint()
 		m.Message = batch.ReadBody(&in)
+		m.Time = batch.ReadTime(&in)
 		if in.Err() == nil {
 			h.sink.Take(&m, feeds)
 		}

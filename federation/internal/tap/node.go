@@ -120,7 +120,7 @@ func (s *sender) Take(m *interest.Message, matched []*interest.Interest) {
 	for _, in := range matched {
 		s.backlog = packed.Bytes(s.backlog, in.ID)
 	}
-	s.backlog = batch.AppendBody(packed.Uint(s.backlog, m.Sequence), m.Message)
+	s.backlog = batch.AppendTime(batch.AppendBody(packed.Uint(s.backlog, m.Sequence), m.Message), m.Time)
 	loop.Ring(s.wake)
 }
 

@@ -165,7 +165,7 @@ func TestOneDocumentGivesOneVerdictInEveryEncoding(t *testing.T) {
 		filters, oracles := make([]*filter.Filter, 25), make([]expression, 25)
 		for i := range filters {
 			_, oracles[i] = drawFilter(t)
-			filters[i], _ = limits.Parse(oracles[i].src)
+			filters[i], _ = limits.Again().Parse(oracles[i].src)
 			ix.Add(filters[i], i)
 		}
 		for range 3 {

@@ -21,7 +21,7 @@ func field(t testing.TB, name string) filter.Field {
 
 func parse(t testing.TB, src string) *filter.Filter {
 	t.Helper()
-	f, err := filter.Parse(src)
+	f, err := filter.Limits{Lenient: true}.Parse(src) // chance makes terms that can never hold
 	testkit.Must(t, err)
 	return f
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/coppice-mq/coppice/federation/internal/batch"
 	"github.com/coppice-mq/coppice/filter"
@@ -44,6 +45,7 @@ func TestAHubTakesOnlyWholeRunsAndNoticesEachLossOnce(t *testing.T) {
 			h := &Hub{node: holder, sink: &got, members: map[string]*member{}}
 			for _, number := range c.arrive {
 				run := batch.AppendBody(packed.Uint(packed.Int(nil, 0), 0), filter.Message{Payload: []byte{"aabbcc"[number-1]}})
+				run = batch.AppendTime(run, time.Time{})
 				from, to := 0, 2
 				if number%2 == 0 {
 					from, to = 2, len(run)

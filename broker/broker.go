@@ -14,6 +14,7 @@ import (
 	"github.com/coppice-mq/coppice/broker/internal/console"
 	"github.com/coppice-mq/coppice/durable"
 	"github.com/coppice-mq/coppice/federation"
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/cluster"
 	"github.com/coppice-mq/coppice/internal/door"
@@ -74,6 +75,11 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 		Group: &b.group, Site: config.Site, Started: time.Now(), Log: config.Log, Metrics: b.registry, Limits: config.Limits.filter(),
 		Interests: new(interest.Table), Chain: config.chain(), HTTP: http.NewServeMux(),
 	}
+	payloads, err := config.loadPayloads()
+	if err != nil {
+		return err
+	}
+	k.Limits.Types = filter.NewTypes(payloads.Files())
 	if k.Data, err = lockData(k.Group, config.Data); err != nil {
 		return err
 	}
@@ -113,6 +119,7 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	}); err != nil {
 		return err
 	}
+	k.Door.SetRules(payloads)
 	b.door.Store(k.Door)
 	k.OnStop(k.Door.Close)
 	k.Go(subjects.Run)
@@ -152,6 +159,9 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 		return err
 	}
 	if err := serveStatus(n, config.From); err != nil {
+		return err
+	}
+	if err := servePayloads(n); err != nil {
 		return err
 	}
 	if config.HTTP != "" {

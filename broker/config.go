@@ -48,6 +48,7 @@ type Config struct {
 	AllowAnonymous bool `yaml:"allow_anonymous"`
 
 	Limits     Limits            `yaml:"limits"`
+	Payloads   PayloadsConfig    `yaml:"payloads"`
 	Reflection reflection.Config `yaml:"reflection"`
 	Retention  RetentionConfig   `yaml:"retention"`
 	Sites      SitesConfig       `yaml:"sites"`
@@ -138,7 +139,7 @@ func (c Config) Check() error {
 		return fmt.Errorf("the site name %q will not do: use up to 64 letters, digits, - and _", c.Site)
 	}
 	return errors.Join(c.Limits.check(), c.checkServer(), c.Reflection.Check(), c.Retention.Check(c.Retain),
-		c.checkSites(), c.Objects.Check(), c.Market.Check())
+		c.checkPayloads(), c.checkSites(), c.Objects.Check(), c.Market.Check())
 }
 
 var unknownKey = regexp.MustCompile(`field (.+) not found in type \S+`)

@@ -6,7 +6,7 @@ import (
 	"reflect"
 )
 
-// Reload applies what can change while the broker runs: the NATS configuration, logins, and the settings of reflection.
+// Reload applies what can change while the broker runs: the NATS configuration, logins, payloads, and the settings of reflection.
 // It refuses a config that differs in something that takes a restart.
 func (b *Broker) Reload(config Config) error {
 	if err := config.Check(); err != nil {
@@ -21,7 +21,7 @@ func (b *Broker) Reload(config Config) error {
 	if key := b.needsRestart(config); key != "" {
 		return fmt.Errorf("%s cannot change while the broker runs, so nothing was reloaded; restart it", key)
 	}
-	return errors.Join(b.reloadServer(config), b.reconfigureTrees(config.Reflection), b.reloadSites(config.Sites))
+	return errors.Join(b.reloadPayloads(config), b.reloadServer(config), b.reconfigureTrees(config.Reflection), b.reloadSites(config.Sites))
 }
 
 // needsRestart returns the key of a setting that differs from the running one and cannot be reloaded, or "".

@@ -152,6 +152,7 @@ func (e *engine) catchUp() {
 			}
 		}
 	}
+	e.compareTypes(e.view)
 	for _, id := range e.changes.take() {
 		e.site.Declare(id, n.Interests.Get(id))
 	}

@@ -32,6 +32,9 @@ type service struct {
 	// retained is nil if the site retains nothing.
 	retained node.Retained
 	policy   atomic.Pointer[policy]
+	// types is this site's, as its advert has them, and compared what was last found by comparing them with other sites'.
+	types    atomic.Pointer[string]
+	compared atomic.Pointer[comparison]
 	// limits apply to other sites' filters, which have grown by what each peer on the way may see.
 	limits filter.Limits
 	// nodes carries the messages between the nodes of a cluster, and is nil without one.
@@ -70,12 +73,14 @@ func (f *service) reconfigure(config Config) error {
 	if err != nil {
 		return err
 	}
+	types := f.noteTypes()
 	f.policy.Store(next)
 	if e, running := f.engines.Current(); running {
 		e.step(func() {}) // which takes the policy
 	}
 	text, _ := json.Marshal(core.Advert{ // strings and finite numbers always encode
 		Offers: next.digest, Retains: f.retained != nil, Priced: next.priced, Margin: next.Margin, Revision: core.Revision,
+		Types: types,
 	})
 	return f.node.Mesh.SetAttribute(core.AdvertKey, text)
 }

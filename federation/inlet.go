@@ -44,6 +44,8 @@ type inlet struct {
 	// and the keeper matches it.
 	untried    map[*recipient]struct{}
 	stragglers map[*recipient]*straggler
+	// unreadable spaces the notices of messages whose Protobuf type only the origin has.
+	unreadable time.Time
 	// arrived counts the messages.
 	arrived uint64
 	// These are room that each run of messages uses afresh.
@@ -219,6 +221,7 @@ func (in *inlet) sort(run []batch.Message) {
 		in.arrivals[i].Message, in.sortable[i].Message = m, m.Message
 	}
 	in.engine.events.Sort(in.sortable[:len(run)]...)
+	in.reportUnreadable(run)
 	if in.direct.Len()+len(in.untried)+len(in.stragglers) > 0 {
 		in.deliverDirect(in.arrivals[:len(run)])
 	}

@@ -50,6 +50,7 @@ func (e *engine) await(ctx context.Context, id string) (core.Verdict, error) {
 	})
 	select {
 	case v := <-answer:
+		v.Warnings = append(v.Warnings, e.typeWarnings(id, v.Agreed)...)
 		return v, nil
 	case <-ctx.Done():
 		return core.Verdict{}, ctx.Err()

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/filter/protofile"
 	"github.com/coppice-mq/coppice/internal/records"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -20,6 +21,7 @@ type grepCommand struct {
 	inputs
 	headers    []string
 	count, raw bool
+	typed      typedInputs
 
 	filter  *filter.Filter
 	header  filter.Header
@@ -38,7 +40,8 @@ matches as the broker does. The exit status is 0 whether or not anything matches
 and 1 if a record is bad.`,
 		Example: `  coppice grep 'origin == "SFO" && delay > 30' flights.jsonl
   coppice grep --count "state = 'CA'" airports.csv
-  coppice grep --element job 'job.weight < 10' jobs.xml.gz`,
+  coppice grep --element job 'job.weight < 10' jobs.xml.gz
+  coppice grep --proto shop.proto -H 'Content-Type: application/protobuf; proto=shop.Order' 'total > 100' *.pb`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return oneFilter(cmd, args)
@@ -49,27 +52,29 @@ and 1 if a record is bad.`,
 	cmd.Flags().BoolVarP(&g.count, "count", "c", false, "print only the number of matches")
 	cmd.Flags().StringArrayVarP(&g.headers, "header", "H", nil, "match as if each record had the header `NAME:VALUE`")
 	cmd.Flags().BoolVar(&g.raw, "raw", false, "print each record's bytes unchanged, line breaks and all")
+	g.typed.types.addFlags(cmd.Flags())
 	g.addFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 	return cmd
 }
 
 func (g *grepCommand) run(ctx context.Context, src string, files []string) error {
-	header, err := parseHeaderFlags(g.headers)
+	err := g.typed.prepare(g.headers, files)
 	if err != nil {
 		return err
 	}
-	g.header = filter.NewHeader(header)
-	if g.filter, err = parseFilterArgument(filter.Limits{PayloadBytes: g.options.MaxRecord}, src); err != nil {
+	g.header = filter.NewHeader(g.typed.header)
+	if g.filter, err = parseFilterArgument(filter.Limits{PayloadBytes: g.options.MaxRecord, Types: g.typed.types.local}, src); err != nil {
 		return err
 	}
-	if err := g.check(files); err != nil {
+	if err := cmp.Or(g.check(files), g.checkType()); err != nil {
 		return err
 	}
 	g.out = g.env.newPayloadPrinter(ctx, g.raw)
+	g.out.types, g.out.decodes = &g.typed.types, true
 	g.beforeRead = g.out.Flush
 
-	err = g.each(ctx, files, g.match)
+	err = g.typed.each(ctx, &g.inputs, files, func(name string, record records.Record, _ bool) error { return g.match(name, record) })
 	if g.count && err == nil {
 		_, err = fmt.Fprintln(g.out, g.matches)
 	}
@@ -77,6 +82,18 @@ func (g *grepCommand) run(ctx context.Context, src string, files []string) error
 		g.explainEmptyResult()
 	}
 	return errors.Join(cmp.Or(err, g.out.Flush()), g.skipped())
+}
+
+// checkType refuses to search files of Protobuf whose type is not at hand, where no field would ever match.
+func (g *grepCommand) checkType() error {
+	types, name := g.typed.types.local, g.typed.media.Proto
+	switch {
+	case name == "" && types != nil:
+		return usagef("a file does not say which type it holds; add -H 'Content-Type: application/protobuf; proto=PACKAGE.TYPE'")
+	case name != "" && types.Find(name) == nil:
+		return usageError{protofile.NotFound(types.Files(), name)}
+	}
+	return nil
 }
 
 func (g *grepCommand) message(payload []byte) filter.Message {
@@ -101,7 +118,7 @@ func (g *grepCommand) match(name string, record records.Record) error {
 	if g.out.terminal && g.out.Buffered() == 0 {
 		g.clearProgress()
 	}
-	return g.out.print(record.Data, printedMessage{File: name, Line: record.Line})
+	return g.out.print(record.Data, printedMessage{File: name, Line: record.Line, unlisted: g.header})
 }
 
 // explainEmptyResult tells of the terms that could not be decided, since a

@@ -10,20 +10,38 @@ import (
 	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/filter"
 )
 
 // payloadPrinter writes messages to standard output, one a line.
 type payloadPrinter struct {
 	*bufio.Writer
 	json, raw, terminal bool
+	// decodes says that a binary or packed payload is printed as JSON even without --json.
+	decodes bool
+	types   *protoTypes
+	decode  func(filter.Message) []byte
 }
 
 func (env *environment) newPayloadPrinter(ctx context.Context, raw bool) *payloadPrinter {
 	out := abandonable{ctx, 2 * time.Second, env.stdout.Write} // a reader that has stalled must not make Ctrl-C hang
-	return &payloadPrinter{bufio.NewWriterSize(out, 64<<10), env.json, raw, isTerminal(env.stdout)}
+	p := &payloadPrinter{Writer: bufio.NewWriterSize(out, 64<<10), json: env.json, raw: raw, terminal: isTerminal(env.stdout), types: new(protoTypes)}
+	p.decodes = p.terminal
+	told := map[string]bool{}
+	p.decode = func(m filter.Message) []byte {
+		const mostTold = 10
+		text, err := p.types.decode(ctx, m)
+		if err != nil && len(told) < mostTold && !told[err.Error()] && ctx.Err() == nil {
+			told[err.Error()] = true
+			env.notef("warning: a payload is not decoded: %s", harmless(err.Error()))
+		}
+		return text
+	}
+	return p
 }
 
-// printedMessage is a line of --json. It has one of Payload, Text and Base64.
+// printedMessage is a line of --json. It has one of Payload, Text and Base64, and Payload as well if one of the others can be decoded.
 type printedMessage struct {
 	File    string          `json:"file,omitempty"`
 	Line    int             `json:"line,omitempty"`
@@ -31,10 +49,21 @@ type printedMessage struct {
 	Payload json.RawMessage `json:"payload,omitempty"`
 	Text    *string         `json:"text,omitempty"`
 	Base64  []byte          `json:"base64,omitempty"`
+
+	// unlisted are headers that say how to read the payload, but are not printed.
+	unlisted filter.Header
 }
 
 // print writes a payload; about is what --json says beside it.
 func (p *payloadPrinter) print(payload []byte, about printedMessage) error {
+	if header := about.unlisted; p.json || p.decodes && !p.raw {
+		if header == nil {
+			header = filter.NewHeader(about.Headers)
+		}
+		if about.Payload = p.decode(filter.Message{Header: header, Payload: payload}); about.Payload != nil && !p.json {
+			payload = about.Payload
+		}
+	}
 	switch {
 	case p.json:
 		return p.printJSON(payload, about)
@@ -52,7 +81,7 @@ func (p *payloadPrinter) printJSON(payload []byte, m printedMessage) error {
 	switch {
 	case !utf8.Valid(payload):
 		m.Base64 = payload
-	case json.Valid(payload):
+	case m.Payload == nil && json.Valid(payload):
 		m.Payload = payload
 	default:
 		m.Text = new(string(payload))

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/records"
 )
 
@@ -33,9 +34,9 @@ type pubCommand struct {
 	inputs
 	headers []string
 	rate    float64
+	typed   typedInputs
 
 	client   *client.Client
-	header   nats.Header
 	limiter  *rate.Limiter
 	sent     int
 	lastName string // where the last one sent came from
@@ -52,15 +53,23 @@ func newPubCommand(env *environment) *cobra.Command {
 		Short: "Publish files, standard input or one message",
 		Long: `Publish each record of JSON Lines, a JSON array, JSON or XML documents, or CSV
 (each row as a JSON object), gzipped or not. It returns when the broker has them all.
-A bad record is reported with its file and line and skipped, and the exit status is 1.`,
+A bad record is reported with its file and line and skipped, and the exit status is 1.
+
+--encode turns each record into CBOR, MessagePack or Protobuf. A file that is one of
+those already is published as one message, if -H gives its Content-Type.`,
 		Example: `  coppice pub flights.jsonl
   coppice pub '{"origin":"SFO","delay":45}' -H X-Type:flight
   coppice pub --rate 100 --type zip=text customers.csv
+  coppice pub --encode shop.Order --compress zstd orders.jsonl
+  coppice pub -H 'Content-Type: application/protobuf; proto=shop.Order' order.pb
   tail -f events.jsonl | coppice pub`,
 		RunE: func(cmd *cobra.Command, args []string) error { return p.run(cmd.Context(), args) },
 	}
 	cmd.Flags().StringArrayVarP(&p.headers, "header", "H", nil, "give each message the header `NAME:VALUE`")
 	cmd.Flags().Float64Var(&p.rate, "rate", 0, "publish at most `N` messages a second")
+	cmd.Flags().StringVar(&p.typed.encode, "encode", "", "encode each record as `KIND`: cbor, msgpack, or a Protobuf type such as shop.Order")
+	cmd.Flags().StringVar(&p.typed.compress, "compress", "", "pack each payload with `gzip|zstd`")
+	p.typed.types.addFlags(cmd.Flags())
 	p.addFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 	return cmd
@@ -74,6 +83,7 @@ func (p *pubCommand) run(ctx context.Context, args []string) (err error) {
 		return err
 	}
 	defer p.client.Close()
+	p.typed.types.broker = p.client
 
 	err = p.publishAll(ctx, args)
 	if ctx.Err() != nil {
@@ -97,7 +107,14 @@ func (p *pubCommand) publishAll(ctx context.Context, args []string) error {
 		defer stop()
 		p.confirm(reading)
 	})
-	err := p.each(reading, args, func(name string, record records.Record) error { return p.publish(reading, name, record) })
+	err := p.typed.each(reading, &p.inputs, args, func(name string, record records.Record, asGiven bool) error {
+		if asGiven {
+			if err := p.checkPayload(reading, name, record); err != nil {
+				return err
+			}
+		}
+		return p.publish(reading, name, record)
+	})
 	if errors.Is(err, errUnconfirmed) || errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		return fmt.Errorf("stopped after sending %s:%d", p.lastName, p.lastLine)
 	}
@@ -139,11 +156,11 @@ func (p *pubCommand) count(err error) bool {
 	return ok
 }
 
-func (p *pubCommand) checkUsage(args []string) (err error) {
-	if p.header, err = parseHeaderFlags(p.headers); err != nil {
+func (p *pubCommand) checkUsage(args []string) error {
+	if err := p.typed.prepare(p.headers, args); err != nil {
 		return err
 	}
-	for name := range p.header {
+	for name := range p.typed.header {
 		if strings.HasPrefix(strings.ToLower(name), "coppice-") {
 			return usagef("-H %s: the broker sets the Coppice-* headers itself, and would remove this one", name)
 		}
@@ -158,8 +175,21 @@ func (p *pubCommand) checkUsage(args []string) (err error) {
 	return p.check(args)
 }
 
+// checkPayload refuses a file that is not what its headers say, since a broker that retains nothing would not tell of that.
+func (p *pubCommand) checkPayload(ctx context.Context, name string, record records.Record) error {
+	_, err := p.typed.types.decode(ctx, filter.Message{Header: filter.NewHeader(p.typed.header), Payload: record.Data})
+	if unknown, is := errors.AsType[unknownType](err); is {
+		if p.sent == 0 {
+			p.env.notef("warning: filters will find no fields: %v", unknown)
+		}
+	} else if err != nil {
+		return &records.BadRecord{Name: name, Line: record.Line, Reason: err.Error() + " (to convert records, use --encode or --compress)"}
+	}
+	return nil
+}
+
 func (p *pubCommand) publish(ctx context.Context, name string, record records.Record) error {
-	if p.sent == 1 && p.header.Get(nats.MsgIdHdr) != "" {
+	if p.sent == 1 && p.typed.header.Get(nats.MsgIdHdr) != "" {
 		p.env.notef("warning: every message has the same %s, so a broker that retains messages keeps only the first", nats.MsgIdHdr)
 	}
 	if p.limiter != nil {
@@ -167,7 +197,7 @@ func (p *pubCommand) publish(ctx context.Context, name string, record records.Re
 			return err
 		}
 	}
-	switch err := p.client.Publish(ctx, record.Data, p.header); {
+	switch err := p.client.Publish(ctx, record.Data, p.typed.header); {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return &records.BadRecord{Name: name, Line: record.Line, Reason: err.Error()}
 	case p.count(err):

@@ -62,6 +62,7 @@ func printKept(ctx context.Context, env *environment, payloads bool,
 	}
 	defer c.Close()
 	out := env.newPayloadPrinter(ctx, false)
+	out.types.broker = c
 	for after := uint64(0); ; {
 		messages, err := page(c, ctx, after)
 		if len(messages) == 0 {

@@ -60,6 +60,7 @@ again. The log goes to standard error, as JSON with --json.`,
 	lengthVar(s.flags, &s.given.Retain, "retain", 0, "keep messages for `DUR`, for durable interests and replays")
 	s.flags.StringVar(&s.given.Attach, "attach", "", "join the existing NATS at `URL` as a leaf node")
 	s.flags.StringArrayVar(&s.given.From, "from", nil, "also sort what is published on `SUBJECT`")
+	addProtoFlags(s.flags, &s.given.Payloads.Proto, &s.given.Payloads.ProtoPath)
 	s.flags.BoolVar(&s.given.AllowAnonymous, "allow-anonymous", false, "listen beyond loopback even with no login")
 	s.flags.BoolVar(&s.check, "check", false, "check the config and exit")
 	s.flags.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "log from `LEVEL` up: debug, info, warn or error")
@@ -95,6 +96,8 @@ func (s *serveCommand) load() (config broker.Config, err error) {
 	override(s.flags, "retain", &config.Retain, s.given.Retain)
 	override(s.flags, "attach", &config.Attach, s.given.Attach)
 	override(s.flags, "from", &config.From, s.given.From)
+	override(s.flags, "proto", &config.Payloads.Proto, s.given.Payloads.Proto)
+	override(s.flags, "proto-path", &config.Payloads.ProtoPath, s.given.Payloads.ProtoPath)
 	override(s.flags, "allow-anonymous", &config.AllowAnonymous, s.given.AllowAnonymous)
 	config.Data = cmp.Or(config.Data, defaultDataFolder)
 	config.Log = s.log

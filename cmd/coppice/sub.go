@@ -18,8 +18,9 @@ func init() { register(newSubCommand) }
 
 type subCommand struct {
 	subFlags
-	env *environment
-	out *payloadPrinter
+	env   *environment
+	out   *payloadPrinter
+	types protoTypes
 }
 
 func newSubCommand(env *environment) *cobra.Command {
@@ -33,7 +34,10 @@ the filter, the terms agreed with other sites, and each gap.
 
 If the broker retains messages, "caught up" follows a replay, --json shows each message's
 Coppice-Sequence, and a restart or failover is no gap. FILTER may be left out for a
-durable interest that exists.`,
+durable interest that exists.
+
+Protobuf, MessagePack, CBOR, gzip and zstd are shown as JSON with --json, and on a terminal.
+Protobuf's types come from the broker, unless --proto gives them.`,
 		Example: `  coppice sub 'origin == "SFO" && delay > 30'
   coppice sub true --count 10
   coppice sub 'speed > 0' --rate 1 --per vehicle
@@ -61,16 +65,21 @@ durable interest that exists.`,
 		},
 	}
 	s.addFlags(cmd.Flags())
+	s.types.addFlags(cmd.Flags())
 	return cmd
 }
 
 func (s *subCommand) run(ctx context.Context, filter string, options []client.Option) error {
+	if err := s.types.load(); err != nil {
+		return err
+	}
 	c, err := s.env.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 	s.out = s.env.newPayloadPrinter(ctx, s.raw)
+	s.out.types, s.types.broker = &s.types, c
 	if s.durable != "" {
 		return s.runDurable(ctx, c, filter)
 	}

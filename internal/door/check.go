@@ -35,7 +35,7 @@ type entry struct {
 // The subjects of the sources leave room for the long reply subject with which they are read.
 const mostStoredSubject = wire.MaxSubject - 200
 
-// check refuses all that the sorter would, and all that JetStream would drop.
+// check refuses all that the sorter would, all that fails a schema, and all that JetStream would drop.
 func (s *store) check(at *desk, f *raw.Frame) (entry, error) {
 	e := entry{subject: s.inbox, payload: f.Payload, reply: f.Reply, receipt: receipt{silent: len(f.Reply) == 0, mqtt: mqttKey(f)}}
 	m := published(f)
@@ -59,6 +59,9 @@ func (s *store) check(at *desk, f *raw.Frame) (entry, error) {
 		return e, errors.New("nobody hears the reply subject, so a retry would be stored twice; set the client's inbox prefix to _REPLIES.USER")
 	}
 	if err := s.Store.Fits(e.lines, e.payload); err != nil {
+		return e, err
+	}
+	if err := at.rules.Check(m); err != nil {
 		return e, err
 	}
 	if err := s.Chain.Intercept(&m); err != nil {

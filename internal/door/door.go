@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/door/rules"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/sorter"
@@ -65,6 +66,7 @@ type Door struct {
 	near, far []raw.Frame
 	own       desk
 
+	rules   atomic.Pointer[rules.Set]
 	refused atomic.Uint64
 	losses  losses
 }
@@ -220,6 +222,8 @@ func (d *Door) runQueue(ctx context.Context) {
 func (d *Door) take(at *desk, frames []raw.Frame, waiting queueCounts) {
 	d.config.Subjects.Recheck()
 	at.policy, at.answers = d.config.Rights.Policy(), at.answers[:0]
+	at.rules = d.Rules()
+	label(at.rules, frames)
 	if d.store != nil {
 		d.store.take(at, frames)
 	} else {

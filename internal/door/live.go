@@ -3,6 +3,7 @@ package door
 import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
+	"github.com/coppice-mq/coppice/internal/door/rules"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
@@ -11,6 +12,7 @@ import (
 // A desk is the room of one goroutine that takes messages in.
 type desk struct {
 	policy   *access.Policy
+	rules    *rules.Set
 	messages []interest.Message
 	answers  []byte
 }
@@ -31,12 +33,13 @@ func published(f *raw.Frame) filter.Message {
 	return m
 }
 
-// sort has messages sorted where they lie. The sorter checks them as it goes.
+// sort has messages sorted where they lie. The sorter checks them as it goes, but for their schemas.
 func (d *Door) sort(at *desk, frames []raw.Frame) {
 	at.messages = at.messages[:0]
 	for i := range frames {
 		if f := &frames[i]; f.Subscription != kindCredit {
-			at.messages = append(at.messages, interest.Message{Message: published(f), Published: true})
+			m := published(f)
+			at.messages = append(at.messages, interest.Message{Message: m, Published: true, Rejected: at.rules.Check(m)})
 		}
 	}
 	d.config.Events.Sort(at.messages...)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
@@ -31,6 +32,10 @@ type Catalogue struct {
 	weight  float64
 	// forgot says that there have been too many fields to keep, so an absent one may have been seen.
 	forgot bool
+	// aliases holds the JSON names of Protobuf's fields and of what holds them, to which they answer too.
+	aliases map[string]bool
+	// unknownType is the latest Protobuf type that could not be read.
+	unknownType string
 }
 
 type entry struct {
@@ -39,17 +44,19 @@ type entry struct {
 	// kinds has a bit for each kind that the field has had, and readsAs for each with which it could be compared.
 	kinds, readsAs uint
 	example        filter.Value
+	aliased        bool
 }
 
 // New returns an empty catalogue.
 func New(limits filter.Limits) *Catalogue {
-	return &Catalogue{limits: limits, entries: map[filter.Field]*entry{}, containers: map[string]bool{}}
+	return &Catalogue{limits: limits, entries: map[filter.Field]*entry{}, containers: map[string]bool{}, aliases: map[string]bool{}}
 }
 
 // Clone returns a copy. Any number of goroutines may read one that none of them adds to.
 func (c *Catalogue) Clone() *Catalogue {
 	clone := *c
 	clone.entries, clone.containers = make(map[filter.Field]*entry, len(c.entries)), maps.Clone(c.containers)
+	clone.aliases = maps.Clone(c.aliases)
 	entries := make([]entry, 0, len(c.entries))
 	for field, e := range c.entries {
 		entries = append(entries, *e)
@@ -63,6 +70,10 @@ func (c *Catalogue) Add(m filter.Message, weight float64) {
 	if len(c.entries) >= maxFields {
 		c.forgetRarest()
 	}
+	media := m.Header.MediaType()
+	if media.Format == filter.FormatProtobuf && c.limits.Types.Find(media.Proto) == nil {
+		c.unknownType = wire.HeaderValue(wire.Clip(strings.Clone(cmp.Or(media.Proto, "(not named)")), 200))
+	}
 	err := c.limits.Walk(m, func(field filter.Field, value filter.Value) {
 		e := c.entries[field]
 		if e == nil {
@@ -70,6 +81,9 @@ func (c *Catalogue) Add(m filter.Message, weight float64) {
 			if e == nil {
 				return
 			}
+		}
+		if media.Format == filter.FormatProtobuf && !e.aliased {
+			c.addAliases(e)
 		}
 		e.weight += weight
 		e.kinds |= 1 << value.Kind()
@@ -100,6 +114,27 @@ func (c *Catalogue) enter(field filter.Field) *entry {
 		}
 	}
 	return e
+}
+
+func (c *Catalogue) addAliases(e *entry) {
+	e.aliased = true
+	alias := jsonName(e.spelling)
+	for i := range len(alias) + 1 {
+		if (i == len(alias) || strings.IndexByte(".[", alias[i]) >= 0) && len(c.aliases) < 4*maxFields {
+			c.aliases[alias[:i]] = true
+		}
+	}
+}
+
+// jsonName spells a path as Protobuf's JSON mapping does: in lower camel case.
+func jsonName(path string) string {
+	words := strings.Split(path, "_")
+	for i := 1; i < len(words); i++ {
+		if w := words[i]; w != "" && w[0]-'a' < 26 {
+			words[i] = strings.ToUpper(w[:1]) + w[1:]
+		}
+	}
+	return strings.Join(words, "")
 }
 
 // forgetRarest makes room, for traffic that uses ids as keys.

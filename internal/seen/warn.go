@@ -32,6 +32,9 @@ func (c *Catalogue) Warnings(f *filter.Filter) []string {
 			warnings = append(warnings, warning)
 		}
 	}
+	if len(warnings) > 0 && c.unknownType != "" {
+		warnings = append(warnings, "Protobuf of the type "+c.unknownType+" has no fields, since that type is not known; name it in the Content-Type, and give its file with --proto")
+	}
 	advised := map[filter.Field]bool{}
 	for _, use := range f.Uses() {
 		if e := c.entries[use.Field]; e != nil && !advised[use.Field] && len(warnings) < maxWarnings {
@@ -73,7 +76,7 @@ var unsampled = regexp.MustCompile(`^\$(ce|time)\b|^\$env$|\[(-\d+|1[6-9]|[2-9]\
 
 func (c *Catalogue) neverSeen(field filter.Field) bool {
 	name := field.String()
-	return !c.forgot && c.entries[field] == nil && !c.containers[name] && !unsampled.MatchString(name)
+	return !c.forgot && c.entries[field] == nil && !c.containers[name] && !c.aliases[jsonName(name)] && !unsampled.MatchString(name)
 }
 
 func (c *Catalogue) mismatch(axis region.Axis) string {

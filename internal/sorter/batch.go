@@ -132,6 +132,9 @@ func (s *Sorter) prepare(j *job) error {
 			m.Header = slices.Clip(s.scratch.headers[len(s.scratch.headers)-len(header):])
 			j.header = m.Header
 		}
+		if m.Rejected != nil { // by the door
+			return m.Rejected
+		}
 		if err := s.config.Chain.Intercept(&m.Message); err != nil {
 			return err
 		}

@@ -34,6 +34,9 @@ type verdict struct {
 	matched []*entry
 	// keys are the thinning keys, by place in matched. If nil, the sorter's own matcher still holds the message.
 	keys [][]byte
+	// opaque says that the payload has no fields, and unpacked is the message's size once it is unpacked.
+	opaque   bool
+	unpacked int
 	placement
 }
 
@@ -99,6 +102,8 @@ func (s *Sorter) judge(w *worker, j *job) bool {
 	if j.matched, j.err = w.matcher.Match(j.message.Message); j.err != nil {
 		return false
 	}
+	_, j.opaque = w.matcher.Opaque()
+	j.unpacked = w.matcher.Size()
 	j.placement = s.place(w, j.matched)
 	return true
 }

@@ -15,7 +15,8 @@ var errBadHeader = errors.New("the headers are malformed: they must start with N
 // CleanHeader returns the headers with which a published message is delivered, using the room of buffer.
 //
 // It drops those by which a publisher could pass for the broker (Coppice-*) or instruct a server (Nmqtt-*, and Nats-* bar
-// the message's ID), and notes the subject of a message that did not come through the inbox.
+// the message's ID), and notes the subject of a message that did not come through the inbox. It keeps the media type that
+// a door has given the message: the door has removed the publisher's own.
 func CleanHeader(buffer []byte, m filter.Message) (filter.Header, error) {
 	out := buffer[:0]
 	out = append(out, raw.HeaderStart...)
@@ -45,7 +46,7 @@ func CleanHeader(buffer []byte, m filter.Message) (filter.Header, error) {
 }
 
 func reserved(name []byte) bool {
-	return raw.NameHasPrefix(name, "coppice-") || raw.NameHasPrefix(name, "nmqtt-") ||
+	return raw.NameHasPrefix(name, "coppice-") && string(name) != filter.HeaderContentType || raw.NameHasPrefix(name, "nmqtt-") ||
 		raw.NameHasPrefix(name, "nats-") && !bytes.EqualFold(name, []byte("nats-msg-id"))
 }
 

@@ -167,6 +167,9 @@ func (s *Sorter) inTurn(e *entry, notice wire.Notice) {
 func (s *Sorter) finish(j *job) {
 	g, unmatched := &s.lag, s.counts.Unmatched
 	j.message.Serial = s.counts.Sorted + 1
+	if j.err == nil && j.opaque {
+		s.countOpaque(&j.message.Message)
+	}
 	if s.send(j); len(g.lanes) == 0 || j.err != nil {
 		return
 	}

@@ -77,6 +77,7 @@ type Sorter struct {
 	bypassed   time.Time // until when no channel is used for covers
 	samples    reservoir
 	counts     Counts
+	opaque     map[string]*uint64
 	losses     losses
 	scratch    scratch
 	rested     time.Time // the end of the last batch
@@ -92,6 +93,7 @@ func Start(config Config) (*Sorter, error) {
 		index:      filter.NewIndex[*entry](config.Limits),
 		entries:    map[string]*entry{},
 		thinned:    map[*entry]struct{}{},
+		opaque:     map[string]*uint64{},
 		plain:      newListeners(),
 		batchPages: 1,
 	}

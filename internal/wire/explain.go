@@ -10,21 +10,23 @@ import (
 // ExplainSubject takes an ExplainRequest and answers with an Explanation.
 const ExplainSubject = APIPrefix + "explain"
 
-// ExplainRequest asks about a filter and, if Payload or Headers is given, about one message.
+// ExplainRequest asks about a filter and, if Payload, Base64 or Headers is given, about one message.
 type ExplainRequest struct {
-	Space   Space               `json:"space,omitempty"`
-	Filter  string              `json:"filter"`
-	Payload *string             `json:"payload,omitempty"`
+	Space   Space   `json:"space,omitempty"`
+	Filter  string  `json:"filter"`
+	Payload *string `json:"payload,omitempty"`
+	// Base64 is the payload instead, if that is not text.
+	Base64  []byte              `json:"base64,omitempty"`
 	Headers map[string][]string `json:"headers,omitempty"`
 }
 
 // Explained returns the message that r asks about, as if it had just been published to the inbox.
 func Explained(r ExplainRequest) (m filter.Message, given bool) {
 	m = filter.Message{Subject: Inbox, Header: filter.NewHeader(r.Headers), Time: time.Now()}
-	if r.Payload != nil {
+	if m.Payload = r.Base64; r.Payload != nil {
 		m.Payload = []byte(*r.Payload)
 	}
-	return m, r.Payload != nil || len(r.Headers) > 0
+	return m, r.Payload != nil || len(r.Base64) > 0 || len(r.Headers) > 0
 }
 
 // Explanation says what a filter means for the broker, and for a message.

@@ -183,6 +183,8 @@ type Advert struct {
 	Margin float64 `json:"margin,omitempty"`
 	// Revision says which notes and records the site can read.
 	Revision int `json:"revision,omitempty"`
+	// Types has PACKAGE=DIGEST for each of its Protobuf packages, with spaces between.
+	Types string `json:"types,omitempty"`
 }
 
 // Revision is this release's. Sites before 1 take no replays, places or new prices.

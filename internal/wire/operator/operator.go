@@ -38,6 +38,12 @@ func Explain(ctx context.Context, c Caller, request wire.ExplainRequest) (wire.E
 	return call[wire.Explanation](ctx, c, wire.ExplainSubject, request)
 }
 
+// Type returns an encoded descriptor set that has a Protobuf type of the broker's.
+func Type(ctx context.Context, c Caller, name string) ([]byte, error) {
+	reply, err := call[wire.TypeReply](ctx, c, wire.TypeSubject, wire.TypeRequest{Name: name})
+	return reply.DescriptorSet, err
+}
+
 // Agreement returns a commitment between sites as a WS-Agreement document.
 func Agreement(ctx context.Context, c Caller, id string) (string, error) {
 	agreement, err := call[wire.Agreement](ctx, c, wire.AgreementSubject, wire.Named{ID: id})

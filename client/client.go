@@ -30,6 +30,7 @@ type Client struct {
 	workers   sync.WaitGroup
 	publisher publisher
 	receiver
+	watcher watcher
 
 	onlineMu sync.Mutex
 	// online ends when the connection breaks, or the server refuses something on it. Another then takes its place.
@@ -115,6 +116,7 @@ func (c *Client) Close() {
 		c.end(s, ErrClosed)
 	}
 	c.mu.Unlock()
+	c.watcher.closeAll()
 	c.cancel(ErrClosed)
 	c.nc.Close()
 	c.workers.Wait()

@@ -46,6 +46,9 @@ func InSpace(space Space) Option {
 // Local keeps the interest from other sites.
 func Local() Option { return func(s *Subscription) { s.request.Local = true } }
 
+// Select has only these fields of each payload sent, as JSON of the same shape, with numbers spelled as they were.
+func Select(fields ...string) Option { return func(s *Subscription) { s.request.Select = fields } }
+
 // Handle has messages passed to onMessage, and gaps to onGap, so that many subscriptions need no goroutine each. Next
 // then returns only when the subscription ends. One goroutine calls the handlers of the whole client, so they must be
 // quick, and must not close the client.

@@ -18,7 +18,7 @@ import (
 var layers = [][]string{
 	{"cmd", "examples", "e2e"},
 	{"broker"},
-	{"reflection", "durable", "federation", "odn", "market"},
+	{"reflection", "durable", "view", "federation", "odn", "market"},
 	{"internal/node"},
 	{"internal/door"},
 	{"internal/cluster"},
@@ -94,7 +94,7 @@ var (
 	pure = []string{
 		"filter", "hierarchy", "negotiation", "interceptors/migration", "reflection", "odn/internal/routing", "federation/internal/core",
 		"market/internal/board", "market/internal/circle", "market/internal/auction", "market/internal/mql", "market/internal/catalogue",
-		"market/internal/value", "market/internal/rowset", "market/internal/cover",
+		"market/internal/value", "market/internal/rowset", "market/internal/cover", "view/internal/table",
 		"filter/internal/boxes", "filter/internal/geo", "filter/internal/jsonscan", "filter/internal/xmldoc", "internal/region",
 	}
 	// edge is the files of reflection that are no policy: its service, and the guard around a program's own policy, which may hang.

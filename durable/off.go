@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -22,7 +24,7 @@ func startOff(ctx context.Context, n *node.Node, discard bool) error {
 	}
 	if found && !discard {
 		info := inbox.CachedInfo()
-		return fmt.Errorf("this store was run with --retain %v, and holds %d retained messages and any durable interests; "+
+		return fmt.Errorf("this store was run with --retain %v, and holds %d retained messages and any durable interests and views; "+
 			"start it with --retain again, or set retention.discard: true in the config to delete them", info.Config.MaxAge, info.State.Msgs)
 	}
 	if found {
@@ -30,12 +32,17 @@ func startOff(ctx context.Context, n *node.Node, discard bool) error {
 		if err != nil {
 			return err
 		}
+		views, err := n.Store.Names(ctx)
+		if err != nil {
+			return err
+		}
+		owned = append(owned, slices.DeleteFunc(views, func(name string) bool { return !strings.HasPrefix(name, wire.ViewStreamPrefix) })...)
 		for _, name := range append(owned, wire.DeadStream, wire.RejectedStream, wire.InboxStream) {
 			if err := js.DeleteStream(ctx, name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 				return fmt.Errorf("delete stream %s: %w", name, err)
 			}
 		}
-		n.Log.Warn("deleted the retained messages and the durable interests, as retention.discard asks")
+		n.Log.Warn("deleted the retained messages, the durable interests and the views, as retention.discard asks")
 	}
 
 	refuse := func(what string) func(context.Context, access.Caller, []byte) (any, error) {

@@ -24,7 +24,7 @@ var (
 	// shared subjects carry messages whoever they are for, so a bounded user is denied them.
 	shared = []string{
 		wire.WherePrefix + ">", wire.Rejected, wire.Beneath(wire.Events, ""), wire.Beneath(wire.Objects, ""), wire.Beneath(wire.Bids, ""),
-		namedChannels,
+		namedChannels, wire.WatchPrefix + ">",
 	}
 	// outputs are what only the broker publishes.
 	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">"}, shared...)

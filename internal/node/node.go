@@ -25,6 +25,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
+	"github.com/coppice-mq/coppice/internal/sorter/plain"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -46,6 +47,7 @@ type Kernel struct {
 	Interests *interest.Table
 	Chain     *sorter.Chain
 	Sorters   map[wire.Space]*sorter.Sorter
+	Subjects  *plain.Tracker
 	Door      *door.Door
 	// Relay is nil unless the broker retains messages.
 	Relay *door.Relay
@@ -71,26 +73,6 @@ type Node struct {
 	books    chan Books
 	sections map[string]Section
 	checks   []func(context.Context) error
-}
-
-// Retained is a site's retained stream, as the part that keeps it shows it to the others.
-type Retained interface {
-	// Stream returns its name.
-	Stream() string
-	// End returns its last sequence for certain, where its description may lag. That can cost a write.
-	End(ctx context.Context) (uint64, error)
-	// Decode returns a stored message as subscribers see it, or false if it was rejected or came from another site.
-	Decode(msg *nats.Msg) (filter.Message, bool)
-}
-
-// A RemoteLoss is stored among another site's messages, in the place of some that this site will never have. The header
-// wire.HeaderLost tells it from them.
-type RemoteLoss struct {
-	Reason string `json:"reason"`
-	// Count is 0 if it is not known.
-	Count uint64 `json:"count,omitempty"`
-	// Interests are the IDs of the durable interests that wanted them. With none, any that is not local may have.
-	Interests []string `json:"interests,omitempty"`
 }
 
 // Start returns a node that takes requests, once its cluster, if it has one, can store state.

@@ -1,6 +1,9 @@
 package node
 
-import "github.com/coppice-mq/coppice/internal/wire"
+import (
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
 
 // The room for a list in a reply. The server takes messages of a little over 1 MiB however it is configured.
 const (
@@ -45,3 +48,11 @@ func (p *Page[T]) Full() bool { return p.full || p.most > 0 && len(p.Items) >= p
 
 // ClipFilter keeps a long filter from crowding the rest of a status out of its message.
 func ClipFilter(source string) string { return wire.Clip(source, 2000) }
+
+// PublicTerms returns the terms agreed with other sites, for a reply that is a type of package client.
+func PublicTerms(agreed []wire.Agreed) (public []client.Agreed) {
+	for _, terms := range agreed {
+		public = append(public, client.Agreed{Site: terms.Site, Rate: terms.Rate, Delay: client.Duration(terms.Delay), Price: terms.Price, Bound: terms.Bound})
+	}
+	return public
+}

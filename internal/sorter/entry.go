@@ -15,10 +15,11 @@ import (
 type entry struct {
 	// subject and counters repeat the Interest's. With them a delivery does not read the Interest, which among many
 	// is seldom in the processor's cache. subject is empty for a sink.
-	subject  string
-	counters *interest.Counters
-	thinner  *thinner
-	sender   migration.Sender
+	subject   string
+	counters  *interest.Counters
+	thinner   *thinner
+	selection *filter.Selection
+	sender    migration.Sender
 	// needs are the levels that a channel must have to be in the cover.
 	needs hierarchy.Levels
 	// named says that it is a named channel, which is published only while someone listens.
@@ -45,6 +46,9 @@ func (s *Sorter) put(in *interest.Interest) {
 	e := s.entries[in.ID]
 	if e == nil {
 		e = &entry{Interest: new(interest.Interest)}
+		if len(in.Select) > 0 {
+			e.selection, _ = s.config.Limits.Select(in.Select...) // Compile has checked it
+		}
 		s.entries[in.ID] = e
 	}
 	before := e.Interest

@@ -121,6 +121,9 @@ func (m *Matcher[T]) MatchAt(message filter.Message, arrived time.Time) ([]T, er
 	return m.Match(message)
 }
 
+// Read is Match for the sake of Value alone.
+func (m *Matcher[T]) Read(message filter.Message) error { return m.matcher.Read(message) }
+
 // Watch has each match read a field, for Value.
 func (m *Matcher[T]) Watch(field filter.Field) filter.Slot { return m.index.Watch(field) }
 

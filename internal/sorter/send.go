@@ -72,7 +72,14 @@ func (s *Sorter) deliver(e *entry, m *interest.Message) {
 		s.scratch.sunk = append(s.scratch.sunk, e.Interest)
 		return
 	}
-	s.out.publish(e.subject, s.headerOf(m), m.Payload)
+	header, payload := s.headerOf(m), m.Payload
+	if e.selection != nil {
+		if header, payload = header.ForJSON(), e.selection.Append(nil, m.Message); !s.out.fits(header, payload) {
+			s.lose(e, "the selected fields of a message were larger, as JSON, than the server's max_payload")
+			return
+		}
+	}
+	s.out.publish(e.subject, header, payload)
 	s.counts.PrivatePublishes++
 }
 

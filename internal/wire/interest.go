@@ -17,6 +17,8 @@ type Declare struct {
 	Name string `json:"name,omitempty"`
 	// Lease is how long the interest lasts without a renewal.
 	Lease Duration `json:"lease,omitempty"`
+	// Select has only these fields of each payload sent, as JSON.
+	Select []string `json:"select,omitempty"`
 	// Local keeps the interest from other sites.
 	Local bool `json:"local,omitempty"`
 	// Start has retained messages replayed first. The replay waits for StartSubject.

@@ -23,15 +23,17 @@ func Where(filter string) string {
 
 // IsWhere reports whether a subscription to subject declares an interest. One with a wildcard token never does.
 func IsWhere(subject string) bool {
-	if !strings.HasPrefix(subject, WherePrefix) {
-		return false
-	}
+	return strings.HasPrefix(subject, WherePrefix) && !HasWildcard(subject)
+}
+
+// HasWildcard reports whether a subscription to subject gets the messages of other subjects.
+func HasWildcard(subject string) bool {
 	for token := range strings.SplitSeq(subject, ".") {
 		if token == "*" || token == ">" {
-			return false
+			return true
 		}
 	}
-	return true
+	return false
 }
 
 // ParseWhere returns the filter that a where subject spells.

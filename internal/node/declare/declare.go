@@ -16,13 +16,7 @@ import (
 )
 
 const (
-	defaultLease = time.Minute
-	leastLease   = 100 * time.Millisecond
-	mostLease    = 24 * time.Hour
-	maxName      = 200
-	// mostRenewed bounds the interests of one renewal, and idBytes is room for one's ID in a request.
-	mostRenewed = 10_000
-	idBytes     = 64
+	maxName = 200
 	// optionBytes is room for all of a request but its filter, each byte of which JSON may spell with six.
 	optionBytes = 64 << 10
 	// A longer filter takes the sorter long enough to file that its request waits for that.
@@ -55,7 +49,7 @@ func Start(n *node.Node, config Config) error {
 		node.Handle(wire.DeclareSubject, access.Subscriber, s.declare).AtMost(withFilter),
 		node.Handle(wire.StartSubject, access.Subscriber, s.start).AtMost(optionBytes),
 		node.Handle(wire.ChangeSubject, access.Subscriber, s.change).AtMost(withFilter),
-		node.Handle(wire.RenewSubject, access.Subscriber, s.renew).AtMost(mostRenewed*idBytes),
+		node.Handle(wire.RenewSubject, access.Subscriber, s.renew).AtMost(interest.RenewBytes),
 		node.Handle(wire.EndSubject, access.Subscriber, s.end).AtMost(optionBytes))
 }
 
@@ -88,14 +82,15 @@ func (s *service) specify(caller access.Caller, request wire.Declare) (interest.
 		Resumes: request.Resumes && s.Replays && space == wire.Events && request.Rate == 0,
 		Notices: request.Notices || request.Migrate || request.Resumes, Migrate: request.Migrate,
 		Foreign: request.Cluster != "" && request.Cluster != s.node.Server.ClusterName(),
-		Lease:   cmp.Or(time.Duration(request.Lease), defaultLease),
+		Select:  request.Select,
 	}
 	spec.Subject = wire.Delivery(spec.Owner, spec.ID)
 	spec.Bound = caller.BoundSource()
+	if err == nil {
+		spec.Lease, err = interest.LeaseOf(request.Lease)
+	}
 	switch {
 	case err != nil:
-	case spec.Lease < leastLease || spec.Lease > mostLease:
-		err = wire.Errorf(wire.CodeBadRequest, "the lease is %v; it must be from %v to %v", spec.Lease, leastLease, mostLease)
 	case len(spec.Name) > maxName:
 		err = wire.Errorf(wire.CodeBadRequest, "the name has %d bytes; it may have %d", len(spec.Name), maxName)
 	case !spec.Replay.IsZero() && space != wire.Events:
@@ -136,7 +131,7 @@ func owns(caller access.Caller, in *interest.Interest) bool {
 }
 
 func unknown(id string) error {
-	return wire.Errorf(wire.CodeNotFound, "there is no interest %q: it has ended or its lease has run out, so declare it again", wire.Clip(id, idBytes))
+	return wire.Errorf(wire.CodeNotFound, "there is no interest %q: it has ended or its lease has run out, so declare it again", wire.Clip(id, interest.IDBytes))
 }
 
 func (s *service) start(ctx context.Context, caller access.Caller, request wire.Named) (wire.Empty, error) {
@@ -184,23 +179,12 @@ func (s *service) change(ctx context.Context, caller access.Caller, request wire
 }
 
 func (s *service) renew(_ context.Context, caller access.Caller, request wire.Renew) (wire.Renewed, error) {
-	var reply wire.Renewed
-	if len(request.IDs) > mostRenewed {
-		return reply, wire.Errorf(wire.CodeBadRequest, "the request names %d interests; renew at most %d at a time", len(request.IDs), mostRenewed)
-	}
-	if request.ID != "" && !s.renewOne(caller, request.ID) {
-		return reply, unknown(request.ID)
-	}
-	for _, id := range request.IDs {
-		if !s.renewOne(caller, id) {
-			reply.Unknown = append(reply.Unknown, id)
+	return interest.Renew(request, func(id string) error {
+		if !owns(caller, s.node.Interests.Get(id)) || s.node.Interests.Update(id, func(in *interest.Interest) { in.Renewals++ }) == nil {
+			return unknown(id)
 		}
-	}
-	return reply, nil
-}
-
-func (s *service) renewOne(caller access.Caller, id string) bool {
-	return owns(caller, s.node.Interests.Get(id)) && s.node.Interests.Update(id, func(in *interest.Interest) { in.Renewals++ }) != nil
+		return nil
+	})
 }
 
 func (s *service) end(_ context.Context, caller access.Caller, request wire.Named) (wire.Empty, error) {

@@ -42,6 +42,9 @@ type Spec struct {
 	// Subscribers is how many share the interest: 1, but for a where subject.
 	Subscribers int `json:"subscribers"`
 
+	// Select, if set, is the only fields of a payload that are delivered.
+	Select []string `json:"select,omitempty"`
+
 	Local bool       `json:"local,omitempty"`
 	Terms wire.Terms `json:"terms,omitzero"`
 	// Replay, if set, keeps the interest out of the sorter's index: a replay serves it, through the sorter's Deliver. It
@@ -144,6 +147,11 @@ func Compile(spec Spec, limits filter.Limits) (*Interest, error) {
 	if err := checkTerms(spec.Terms); err != nil {
 		return nil, err
 	}
+	if len(spec.Select) > 0 {
+		if _, err := limits.Select(spec.Select...); err != nil {
+			return nil, wire.Errorf(wire.CodeBadRequest, "%v", err)
+		}
+	}
 	for _, name := range spec.Terms.Per {
 		field, err := filter.ParseField(name)
 		if err != nil {
@@ -178,9 +186,9 @@ func (in *Interest) ChargedTo() string { return cmp.Or(in.Payer, in.Owner) }
 // Live reports whether the sorter matches messages against the interest.
 func (in *Interest) Live() bool { return in.Replay.IsZero() && in.Suspended == "" }
 
-// CanMigrate reports whether the subscriber can be served through channels. A thinned interest cannot, since a channel
+// CanMigrate reports whether the subscriber can be served through channels. One that thins or selects cannot, since a channel
 // carries everything, and a bounded owner may not subscribe to one. No sorter can see whether a cover has crossed
 // the routes of a foreign cluster.
 func (in *Interest) CanMigrate() bool {
-	return in.Migrate && !in.Foreign && in.Live() && in.Sink == nil && in.Bound == "" && in.Terms.Rate == 0
+	return in.Migrate && !in.Foreign && in.Live() && in.Sink == nil && in.Bound == "" && in.Terms.Rate == 0 && len(in.Select) == 0
 }

@@ -1,5 +1,5 @@
 // Package plain turns plain NATS subscriptions into work for the sorters: a where subject into an interest, and a
-// subscription to channels into the duty to publish on them.
+// subscription to channels into the duty to publish on them. It also says who subscribes to each watch subject.
 //
 // The server tells the door when a subject gets its first subscriber anywhere in the site, and when it loses its last. That
 // comes in order with the messages, so it alone decides whether a subject is served. Who the subscribers are is looked up
@@ -62,6 +62,8 @@ type Subscribers struct {
 	MQTT bool `json:"mqtt,omitempty"`
 	// Refused says that there are some, and none is to be served.
 	Refused bool `json:"refused,omitempty"`
+	// Crowd, for a watch subject, changes when one of them comes or goes.
+	Crowd uint64 `json:"crowd,omitempty"`
 }
 
 // A Tracker follows the subjects that have subscribers.
@@ -79,6 +81,7 @@ type Tracker struct {
 	watched  map[string]*subject
 	remote   map[string]map[string]Subscribers // by node, then subject
 	onChange func(subject string, present Subscribers)
+	onWatch  func(subject string, present Watchers)
 }
 
 // A subject is one that has subscribers.
@@ -92,6 +95,7 @@ type subject struct {
 	// reported is what the other nodes know, and plain what the sorters do.
 	reported Subscribers
 	plain    int
+	watchers Watchers
 }
 
 // New returns a Tracker that knows of no subject.
@@ -101,7 +105,7 @@ func New(config Config) *Tracker {
 
 // Ignores reports whether a subject that the server has told of is no business of the Tracker's. Otherwise call Heard.
 func (t *Tracker) Ignores(name []byte) bool {
-	if subject := string(name); strings.HasPrefix(subject, wire.WherePrefix) || reachesChannels(subject) {
+	if subject := string(name); strings.HasPrefix(subject, wire.WherePrefix) || isWatch(subject) || reachesChannels(subject) {
 		return false
 	}
 	t.explained.Add(1)
@@ -149,6 +153,7 @@ func (t *Tracker) forget(s *subject) {
 	t.watch(s, false)
 	t.report(s, Subscribers{})
 	t.setPlain(s, 0)
+	t.setWatchers(s, Watchers{})
 	if wire.IsWhere(s.name) {
 		t.config.Interests.Remove(whereID(s.name))
 	}
@@ -156,12 +161,14 @@ func (t *Tracker) forget(s *subject) {
 
 var crowdSeed = maphash.MakeSeed()
 
+// An identity tells a subscription from all others on this node.
+type identity struct {
+	connection uint64
+	id         string
+}
+
 // review looks up a subject's subscribers, and acts if they have changed, or if anyway says so.
 func (t *Tracker) review(s *subject, anyway bool) {
-	type identity struct {
-		connection uint64
-		id         string
-	}
 	local, routes, crowd := t.config.Server.Subscribers(s.name), map[uint64]bool{}, uint64(0)
 	local = slices.DeleteFunc(local, func(sub natsd.Subscriber) bool {
 		if crowd += maphash.Comparable(crowdSeed, identity{sub.Connection, sub.ID}); sub.Way == natsd.ByRoute {
@@ -177,8 +184,10 @@ func (t *Tracker) review(s *subject, anyway bool) {
 	switch {
 	case wire.IsWhere(s.name):
 		t.serveWhere(s, local, len(routes), joined)
-	case strings.HasPrefix(s.name, wire.WherePrefix):
-		t.guardWhere(s, local)
+	case isWatch(s.name) && !wire.HasWildcard(s.name):
+		t.serveWatch(s, local)
+	case strings.HasPrefix(s.name, wire.WherePrefix) || isWatch(s.name):
+		t.guardWildcard(s, local)
 	default:
 		t.serveChannels(s, local, len(routes))
 	}

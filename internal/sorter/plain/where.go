@@ -73,10 +73,7 @@ func (t *Tracker) parties(subject string, local []natsd.Subscriber, routes int) 
 	var all []party
 	for _, sub := range local {
 		login := t.login(sub)
-		p := party{Subscribers: Subscribers{Count: 1, User: login.User, Payer: login.User, MQTT: sub.Way == natsd.ByMQTT}, quota: login.Quota, connection: sub.Connection}
-		if p.Payer == "" {
-			p.Payer = fmt.Sprint(t.config.Server.Name(), " ", sub.Connection)
-		}
+		p := party{Subscribers: Subscribers{Count: 1, User: login.User, Payer: t.payerOf(sub, login), MQTT: sub.Way == natsd.ByMQTT}, quota: login.Quota, connection: sub.Connection}
 		if sub.Way == natsd.ByLeaf {
 			p.err = wire.CheckNoTopic(subject)
 		}
@@ -108,6 +105,14 @@ func (t *Tracker) login(sub natsd.Subscriber) Login {
 		return Login{}
 	}
 	return t.config.Login(sub.Connection)
+}
+
+// payerOf returns who is charged for what a subscription costs: its login, or else its connection.
+func (t *Tracker) payerOf(sub natsd.Subscriber, login Login) string {
+	if login.User != "" {
+		return login.User
+	}
+	return fmt.Sprint(t.config.Server.Name(), " ", sub.Connection)
 }
 
 // admit adds the interest for the first party that may have it. Failing that, it returns the reason of the first.
@@ -147,14 +152,14 @@ func (t *Tracker) refuse(s *subject, reason error, joined bool) {
 	}
 }
 
-// guardWhere ends the subscriptions of confined users to a where subject with a wildcard. It would show them the filters
+// guardWildcard ends the subscriptions of confined users to a where or watch subject with a wildcard. It would show them the filters
 // of others and, in a queue group, take their messages. No NATS permission can forbid just a wildcard.
-func (t *Tracker) guardWhere(s *subject, local []natsd.Subscriber) {
-	const reason = "only an admin may use a wildcard beneath coppice.where; write %2A and %3E for the signs themselves"
+func (t *Tracker) guardWildcard(s *subject, local []natsd.Subscriber) {
+	const reason = "only an admin may use a wildcard beneath coppice.where or coppice.watch; write %2A and %3E for the signs themselves"
 	t.watch(s, t.config.Login != nil)
 	for _, sub := range local {
 		if login := t.login(sub); sub.Way != natsd.ByLeaf && login.Confined && t.config.Server.Revoke(sub, reason) {
-			t.config.Log.Warn("refused a where subject", "subject", wire.HeaderValue(s.name), "user", login.User, "reason", reason)
+			t.config.Log.Warn("refused a wildcard", "subject", wire.HeaderValue(s.name), "user", login.User, "reason", reason)
 		}
 	}
 }

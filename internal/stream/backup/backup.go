@@ -36,6 +36,8 @@ const (
 	mostAttempts = 6
 )
 
+var errRewritten = errors.New("it was rewritten while it was being copied")
+
 // A Manifest says what a backup holds.
 type Manifest struct {
 	Format  int       `json:"format"`
@@ -167,6 +169,15 @@ func (w *writer) attempt(ctx context.Context, opened jetstream.Stream, saved *St
 			return err
 		})
 	}
+	if own && strings.HasPrefix(config.Name, wire.ViewStreamPrefix) {
+		return w.hold.during(ctx, func() error {
+			had, err := snapshot(ctx, nc, saved, false, entry)
+			if err == nil && saved.Messages < had { // a purge was on its way when the hold began
+				err = errRewritten
+			}
+			return err
+		})
+	}
 	consumers, err := w.needsConsumers(ctx, opened, own || strings.HasPrefix(config.Name, "KV_") || strings.HasPrefix(config.Name, "OBJ_"))
 	if err != nil {
 		return err
@@ -178,7 +189,7 @@ func (w *writer) attempt(ctx context.Context, opened jetstream.Stream, saved *St
 	case replaces && len(config.Subjects) > 0:
 		saved.Tail = true
 	case replaces, config.Name == ledgerStream:
-		err = errors.New("it was rewritten while it was being copied")
+		err = errRewritten
 	}
 	return err
 }

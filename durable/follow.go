@@ -1,0 +1,75 @@
+package durable
+
+import (
+	"context"
+	"time"
+
+	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/wire"
+)
+
+// These make the service a node.Retained, for the parts that keep state of their own from the stream.
+
+func (svc *service) Length() time.Duration { return svc.retain }
+func (svc *service) Starved() bool         { return svc.disk.exhausted() }
+func (svc *service) BackingUp() bool       { return svc.holds.active() }
+
+func (svc *service) Locate(ctx context.Context, start wire.Start) (uint64, []string, error) {
+	after, err := svc.locate(ctx, start)
+	return after, svc.doubt(start), err
+}
+
+func (svc *service) Follow(after uint64) node.Follower {
+	return &follower{reader: svc.readAfter(after), through: after}
+}
+
+type follower struct {
+	*reader
+	// through is the last sequence of the last lot, and flowing says that this came without a long wait.
+	through uint64
+	flowing bool
+}
+
+// silentFor is how long a follower waits before it asks whether what it waits for has left the stream. That is longer
+// than a cursor takes to find its own faults.
+const silentFor = 10 * time.Second
+
+func (f *follower) Read(ctx context.Context) (*node.Lot, error) {
+	for ctx.Err() == nil {
+		if !f.flowing {
+			if gone, err := f.service.gone(ctx); err == nil && gone > f.through {
+				f.After = gone
+				return f.lot(gone, gone-f.through), nil
+			}
+		}
+		waiting, cancel := context.WithTimeout(ctx, silentFor)
+		b, err := f.read(waiting)
+		cancel()
+		if f.flowing = err == nil || ctx.Err() != nil && f.flowing; err == nil {
+			return f.decodeAll(b), nil
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func (f *follower) lot(last, missed uint64) *node.Lot {
+	lot := &node.Lot{After: f.through, Last: last, Missed: missed, Behind: f.behind}
+	f.through = last
+	return lot
+}
+
+func (f *follower) decodeAll(b batch) *node.Lot {
+	lot := f.lot(b.last(), b.expired)
+	lot.Messages = make([]node.Stored, 0, len(b.messages))
+	for _, s := range b.messages {
+		stored, readable := node.Stored{Sequence: s.sequence, At: time.Unix(0, stream.DeliveryOf(s.Msg).Stored), Remote: isRemote(s.Subject)}, false
+		if stored.Message, readable = f.service.decode(s.Msg); !readable && isRemoteLoss(s.Msg) {
+			stored.Loss = readLoss(s)
+		}
+		if readable || stored.Loss != nil {
+			lot.Messages = append(lot.Messages, stored)
+		}
+	}
+	return lot
+}

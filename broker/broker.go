@@ -28,6 +28,7 @@ import (
 	"github.com/coppice-mq/coppice/market"
 	"github.com/coppice-mq/coppice/odn"
 	"github.com/coppice-mq/coppice/reflection"
+	"github.com/coppice-mq/coppice/view"
 )
 
 // A Broker is a running node.
@@ -107,14 +108,14 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	if k.Sorters, err = b.startSorters(k); err != nil {
 		return err
 	}
-	subjects := b.newTracker(k)
+	k.Subjects = b.newTracker(k)
 	if k.Cluster != nil {
-		if err := k.Cluster.Start(k.Group, k.Sorters, subjects); err != nil {
+		if err := k.Cluster.Start(k.Group, k.Sorters, k.Subjects); err != nil {
 			return err
 		}
 	}
 	if k.Door, err = door.Start(door.Config{
-		Server: k.Server, Rights: k.Rights, Events: k.Sorters[wire.Events], Subjects: subjects, Sources: config.From,
+		Server: k.Server, Rights: k.Rights, Events: k.Sorters[wire.Events], Subjects: k.Subjects, Sources: config.From,
 		Retained: config.Retain > 0, QueueBytes: int(config.Limits.Queue), Log: k.Log,
 	}); err != nil {
 		return err
@@ -122,7 +123,7 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	k.Door.SetRules(payloads)
 	b.door.Store(k.Door)
 	k.OnStop(k.Door.Close)
-	k.Go(subjects.Run)
+	k.Go(k.Subjects.Run)
 	if config.Retain > 0 {
 		if k.Relay, err = door.StartRelay(ctx, k.Server, policy, k.Log); err != nil {
 			return err
@@ -144,6 +145,9 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 	}
 	retained, err := durable.Start(ctx, n, config.Retention, config.Retain)
 	if err != nil {
+		return err
+	}
+	if err := view.Start(n, retained, config.Views, config.Limits.Interests); err != nil {
 		return err
 	}
 	holdLinks(n)

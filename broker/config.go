@@ -19,6 +19,7 @@ import (
 	"github.com/coppice-mq/coppice/market"
 	"github.com/coppice-mq/coppice/odn"
 	"github.com/coppice-mq/coppice/reflection"
+	"github.com/coppice-mq/coppice/view"
 )
 
 // Config describes a broker. Its zero value is a working one. The tags are the keys of the config file.
@@ -51,6 +52,7 @@ type Config struct {
 	Payloads   PayloadsConfig    `yaml:"payloads"`
 	Reflection reflection.Config `yaml:"reflection"`
 	Retention  RetentionConfig   `yaml:"retention"`
+	Views      view.Config       `yaml:"views"`
 	Sites      SitesConfig       `yaml:"sites"`
 	Objects    odn.Config        `yaml:"objects"`
 	Market     market.Config     `yaml:"market"`
@@ -139,7 +141,7 @@ func (c Config) Check() error {
 		return fmt.Errorf("the site name %q will not do: use up to 64 letters, digits, - and _", c.Site)
 	}
 	return errors.Join(c.Limits.check(), c.checkServer(), c.Reflection.Check(), c.Retention.Check(c.Retain),
-		c.checkPayloads(), c.checkSites(), c.Objects.Check(), c.Market.Check())
+		c.checkPayloads(), c.Views.Check(), c.checkSites(), c.Objects.Check(), c.Market.Check())
 }
 
 var unknownKey = regexp.MustCompile(`field (.+) not found in type \S+`)

@@ -37,7 +37,8 @@ func (b *Broker) needsRestart(next Config) string {
 		{"listen", now.Listen, next.Listen}, {"http", now.HTTP, next.HTTP}, {"data", now.Data, next.Data},
 		{"site", now.Site, next.Site}, {"peers", now.Peers, next.Peers}, {"retain", now.Retain, next.Retain},
 		{"attach", now.Attach, next.Attach}, {"from", now.From, next.From}, {"limits", now.Limits, next.Limits},
-		{"retention", now.Retention, next.Retention}, {"objects", now.Objects, next.Objects}, {"market", now.Market, next.Market},
+		{"retention", now.Retention, next.Retention}, {"views", now.Views, next.Views},
+		{"objects", now.Objects, next.Objects}, {"market", now.Market, next.Market},
 	} {
 		if !reflect.DeepEqual(setting.now, setting.next) {
 			return setting.key

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -39,6 +40,8 @@ type crossingMessage struct {
 	fate    fate
 	// lists says that it has the lists which the costly filter reads.
 	lists bool
+	// placed says that it lies where and when the filter of functions asks.
+	placed bool
 }
 
 func jsonList(items int) string { return "[" + strings.Repeat("1,", items-1) + "1]" }
@@ -56,6 +59,10 @@ func manyHeaders(count int) nats.Header {
 // padded returns JSON of exactly so many bytes.
 func padded(bytes int) string {
 	return `{"pad":"` + strings.Repeat("x", bytes-len(`{"pad":""}`)) + `"}`
+}
+
+func placedAt(lon float64, id uint64) string {
+	return fmt.Sprintf(`{"lat":"-16.3","lon":%v,"id":%d,"ip":"10.1.2.3","ms":1577836800000}`, lon, id)
 }
 
 // crossingPayload is the limit of a payload: the default, but for the race detector.
@@ -84,6 +91,9 @@ var crossingMessages = []crossingMessage{
 		"Nats-TTL": {"1h"}, "Nats-Rollup": {"all"}, "Nats-Batch-Id": {"b"}, "Nats-Batch-Sequence": {"2"}, "Nmqtt-Pub": {"1"},
 	}},
 	{name: "a condition for another stream", header: nats.Header{"Nats-Expected-Stream": {"ORDERS"}}, payload: "{}", fate: unmet},
+	{name: "a place across longitude 180", payload: placedAt(-179.95, math.MaxUint64), placed: true},
+	{name: "a place too far away", payload: placedAt(-179.5, math.MaxUint64)},
+	{name: "an unsigned id that is one less", payload: placedAt(179.95, math.MaxUint64-1)},
 	{name: "long lists", payload: fmt.Sprintf(`{"a":%s,"b":%[1]s}`, jsonList(150)), lists: true},
 }
 
@@ -115,6 +125,9 @@ var crossingFilters = []crossingFilter{
 	{name: "all", source: "true", user: "subscriber", matches: func(sent) bool { return true }},
 	{name: "bounded", source: "true", user: "bounded", matches: func(m sent) bool { return m.header.Get("Region") == "eu" }},
 	{name: "thinned", source: `$header["Case"] != nil`, user: "subscriber", thinned: true, matches: func(sent) bool { return true }},
+	{name: "functions", user: "subscriber", matches: func(m sent) bool { return m.placed || m.lists }, source: `$time > date("1 Jan 2020") && (has(b) ||
+		distance(number(lat), lon, -16.3, 179.99) < 9000 && within(number(lat), lon, '{"type":"Polygon","coordinates":[[[170,-10],[190,-10],[180,-20]]]}') &&
+		id == 18446744073709551615 && cidr(ip, "10.0.0.0/8") && unixMilli(ms) < $time)`},
 	// On the long lists it takes more than its share, so from there on it lags.
 	{name: "costly", source: "none(a, any(b, # == -1 || # == -2 || # == -3 || # == -4 || # + 1 == 0 || # + 2 == 0 || # + 3 == 0 || # + 4 == 0))", user: "subscriber", matches: func(m sent) bool { return m.lists }},
 }

@@ -1,12 +1,14 @@
 package filter_test
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
 // manualRows returns the cells of each row of docs/filters.md's tables whose
@@ -64,5 +66,19 @@ func TestTheManualsExamples(t *testing.T) {
 	m.Header = filter.NewHeader(map[string][]string{"region": {"eu"}, "JMSType": {"car"}, "flag": {"true"}})
 	for _, row := range manualRows(t, "Selector") {
 		check(t, code(row[1] + row[0])[0], m, true)
+	}
+}
+
+func TestTheManualAndTheConsoleKnowEveryFunction(t *testing.T) {
+	_, err := filter.Parse("xyzzy(a)")
+	_, names, _ := strings.Cut(fmt.Sprint(err), "the functions are ")
+	for file, spellings := range map[string]string{"../docs/filters.md": "%s[(`]", "../broker/internal/console/web/views/filter-box.js": `["']%s\(`} {
+		text, err := os.ReadFile(file)
+		testkit.Must(t, err)
+		for name := range strings.SplitSeq(names, ", ") {
+			if name == "" || !regexp.MustCompile(fmt.Sprintf(spellings, name)).Match(text) {
+				t.Errorf("%s lacks %q", file, name)
+			}
+		}
 	}
 }

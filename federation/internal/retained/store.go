@@ -166,7 +166,7 @@ func (s *Store) entries(messages []filter.Message) []entry {
 	for _, m := range messages {
 		refusal := s.Node.Store.Fits(m.Header, m.Payload)
 		if refusal == nil {
-			lines := stream.AppendCarried(nil, m.Header)
+			lines := wire.AppendTime(stream.AppendCarried(nil, m.Header), m.Time)
 			if id := m.Header.Get(jetstream.MsgIDHeader); id != "" { // each origin has dealt with its own publishers' repeats
 				lines = raw.AppendHeader(lines, wire.HeaderMsgID, id)
 			}

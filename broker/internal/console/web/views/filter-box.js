@@ -1,4 +1,4 @@
-// The box in which a filter is typed. It completes the fields and values that the broker has seen.
+// The box in which a filter is typed. It completes functions, and the fields and values that the broker has seen.
 import { fill, h } from "../lib/dom.js";
 import { clip, percent } from "../lib/format.js";
 
@@ -6,7 +6,28 @@ import { clip, percent } from "../lib/format.js";
 
 const mostCompletions = 8;
 const comparison = /\s*(?:==?|!=|<>|[<>]=?)\s*("[^"]*|'[^']*|[\w.-]*)$/;
-const fieldBegun = /(?:^|[(!]|&&|\|\||\b(?:and|or|not)\s)\s*([\p{L}\p{N}_$.`["\]@-]*)$/iu;
+const fieldBegun = /(?:^|[(!,]|&&|\|\||\b(?:and|or|not)\s)\s*([\p{L}\p{N}_$.`["\]@-]*)$/iu;
+const wordBegun = /(?:^|[^\p{L}\p{N}_$.`"'])(\$?[a-z]+|\$)$/iu;
+const quoted = /"(?:[^"\\]|\\.)*"|'[^']*'|`[^`]*`/g;
+
+/** What the language has besides fields. A function is completed up to its bracket. */
+const builtIns = [
+  "$time", "$subject", "abs(number)", "all(array, condition)", "any(array, condition)", "ceil(number)", 'cidr(ip, "10.0.0.0/8")',
+  "count(array, condition)", "date(text)", "distance(lat1, lon1, lat2, lon2)", "floor(number)", "has(field)", "len(value)", "lower(text)",
+  "none(array, condition)", "number(text)", "one(array, condition)", "round(number)", "trim(text)", "unix(seconds)", "unixMilli(ms)",
+  "upper(text)", "within(lat, lon, GeoJSON)",
+];
+
+/**
+ * @param {string} before The text before the caret.
+ * @returns {Completion[]}
+ */
+function completeBuiltIn(before) {
+  const typed = wordBegun.exec(before)?.[1];
+  if (!typed || /["'`]/.test(before.replace(quoted, ""))) return [];
+  return builtIns.filter((each) => each !== typed && each.toLowerCase().startsWith(typed.toLowerCase()))
+    .map((each) => ({ text: each.replace(/\(.*/, "("), note: each.includes("(") ? each : "", start: before.length - typed.length }));
+}
 
 /**
  * @param {string} before The text before the caret.
@@ -62,7 +83,9 @@ export class FilterBox {
   }
 
   #suggest() {
-    this.#offer(complete(this.input.value.slice(0, this.input.selectionStart ?? 0), this.fields).slice(0, mostCompletions));
+    const before = this.input.value.slice(0, this.input.selectionStart ?? 0);
+    const builtIn = completeBuiltIn(before).slice(0, mostCompletions / 2);
+    this.#offer([...complete(before, this.fields).slice(0, mostCompletions - builtIn.length), ...builtIn]);
   }
 
   /**

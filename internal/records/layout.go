@@ -91,11 +91,11 @@ func (in *input) firstWord() string {
 
 // heads reports whether a row that begins with # is the header of some others, as in "#,name", and not a comment.
 func (r sampleRow) heads(rows []sampleRow) bool {
-	if len(rows) == 0 || r.filled() != len(rows[0].cells) || r.isPadded() && !rows[0].isPadded() {
+	if len(rows) == 0 || len(r.cells) < len(rows[0].cells) || r.filled() < rows[0].filled() || r.isPadded() && !rows[0].isPadded() {
 		return false
 	}
 	numbersBelow := slices.ContainsFunc(rows, func(r sampleRow) bool { return r.numbers() > 0 })
-	return len(r.cells) > 1 && rows[0].numbers() > 0 || !numbersBelow && !strings.HasPrefix(r.cells[0], "# ")
+	return len(r.cells) > 1 && (r.cells[0] == "#" || rows[0].numbers() > 0) || !numbersBelow && !strings.HasPrefix(r.cells[0], "# ")
 }
 
 func (in *input) skipToLine(line int) {
@@ -183,8 +183,9 @@ func findHeader(rows []sampleRow) int {
 			names++ // the corner above row labels is often left empty
 		}
 		isLabel := strings.HasSuffix(strings.TrimSpace(row.cells[0]), ":") && row.filled() == 2 && !strings.HasSuffix(row.cells[1], ":")
+		isComment := strings.HasPrefix(row.cells[0], "# ") && !row.heads(rows[i+1:]) // in quotes, or below a title
 		switch {
-		case isLabel || 2*names <= used || isPreface(rows[i:], used):
+		case isLabel || isComment || 2*names <= used || isPreface(rows[i:], used):
 		case names >= used || !betterHeaderFollows(rows[i:], used):
 			return i
 		}

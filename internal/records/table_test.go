@@ -146,6 +146,8 @@ func TestOddTables(t *testing.T) {
 
 		{about: "Windows-1250", input: polish, opts: Options{Encoding: "windows-1250"}, want: list(`{"id":1,"miasto":"Radom"}`, `{"id":2,"miasto":"Łódź"}`)},
 		{about: "a header that begins with #", input: "# a comment\n#,b\n1,x\n", want: list(`{"#":1,"b":"x"}`), notes: list("line 2")},
+		{about: "one above a gap", input: "#,b,\nA,,\nB,4,\n", want: list(`{"#":"A","b":null}`, `{"#":"B","b":4}`)},
+		{about: "a comment below a title", input: "Title\n# by Ann, today\na,b\n1,x\n", want: list(ok), notes: list("line 3")},
 		{about: "one above words", input: "#name,city\nAnn,Cork\n", want: list(`{"#name":"Ann","city":"Cork"}`)},
 		{about: "cells that begin with #", input: "# palette\nhex,name\n#fff,white\n", want: list(`{"hex":"#fff","name":"white"}`), notes: list("line 2")},
 		{about: "a comment as wide as words", input: "# a,b\nname,city\nAnn,Cork\n", want: list(`{"name":"Ann","city":"Cork"}`), notes: list("line 2")},

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -59,7 +60,7 @@ and 1 if a record is bad.`,
 }
 
 func (g *grepCommand) run(ctx context.Context, src string, files []string) error {
-	err := g.typed.prepare(g.headers, files)
+	err := g.typed.prepare(g.headers, files, g.options.Format)
 	if err != nil {
 		return err
 	}
@@ -97,7 +98,7 @@ func (g *grepCommand) checkType() error {
 }
 
 func (g *grepCommand) message(payload []byte) filter.Message {
-	return filter.Message{Subject: wire.Inbox, Header: g.header, Payload: payload}
+	return filter.Message{Subject: wire.Inbox, Header: g.header, Payload: payload, Time: time.Now()}
 }
 
 func (g *grepCommand) match(name string, record records.Record) error {

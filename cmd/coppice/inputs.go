@@ -30,7 +30,7 @@ type inputs struct {
 
 func (in *inputs) addFlags(flags *pflag.FlagSet) {
 	o := &in.options
-	flags.StringVar((*string)(&o.Format), "format", "", "read the input as `FORMAT`: json, xml, csv, lines (opaque) or raw (one opaque message)")
+	flags.StringVar((*string)(&o.Format), "format", "", "read the input as `FORMAT`: json, xml, csv, lines (plain text) or raw (one opaque message)")
 	flags.StringVar(&o.Encoding, "encoding", "", "read text that is not UTF-8 in the encoding `NAME`, such as windows-1252 or shift_jis")
 	flags.IntVar(&o.MaxRecord, "max-record", records.DefaultMaxRecord, "refuse a record of more than `BYTES`")
 	flags.StringVar(&o.Arrays, "arrays", "", "JSON: `split|keep` an array at the top")

@@ -24,14 +24,19 @@ type typedInputs struct {
 }
 
 // prepare works out the headers, given those of -H.
-func (t *typedInputs) prepare(flags, args []string) (err error) {
+func (t *typedInputs) prepare(flags, args []string, format records.Format) (err error) {
 	if t.header, err = parseHeaderFlags(flags); err != nil {
 		return err
 	}
 	if t.header, err = labelHeader(t.header, t.encode, t.compress); err != nil {
 		return err
 	}
-	if filter.NewHeader(t.header).MediaType().Name == "" {
+	if named := filter.NewHeader(t.header).MediaType().Name != ""; !named && format == records.Lines {
+		if t.header == nil {
+			t.header = nats.Header{}
+		}
+		t.header.Set("Content-Type", "text/plain") // or a line that begins as JSON or XML does would be rejected as broken
+	} else if !named {
 		for _, format := range []string{"cbor", "msgpack"} {
 			if len(args) > 0 && !slices.ContainsFunc(args, func(arg string) bool { return extensionOf(arg) != "."+format }) {
 				t.header, _ = labelHeader(t.header, format, "") // which nothing contradicts

@@ -157,7 +157,7 @@ func (p *pubCommand) count(err error) bool {
 }
 
 func (p *pubCommand) checkUsage(args []string) error {
-	if err := p.typed.prepare(p.headers, args); err != nil {
+	if err := p.typed.prepare(p.headers, args, p.options.Format); err != nil {
 		return err
 	}
 	for name := range p.typed.header {

@@ -91,7 +91,9 @@ func (in *input) firstWord() string {
 
 // heads reports whether a row that begins with # is the header of some others, as in "#,name", and not a comment.
 func (r sampleRow) heads(rows []sampleRow) bool {
-	if len(rows) == 0 || len(r.cells) < len(rows[0].cells) || r.filled() < rows[0].filled() || r.isPadded() && !rows[0].isPadded() {
+	if len(rows) == 0 || r.filled() < rows[0].filled() || r.isPadded() && !rows[0].isPadded() {
+		return false
+	} else if last := len(rows[0].cells) - 1; rows[0].has(last) && !r.has(last) {
 		return false
 	}
 	numbersBelow := slices.ContainsFunc(rows, func(r sampleRow) bool { return r.numbers() > 0 })

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 
+	"github.com/nats-io/jsm.go/natscontext"
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 )
@@ -19,21 +21,11 @@ type connection struct {
 	noContext bool
 }
 
-// connectSettings is one source's view of a connection, in the format of a nats context file.
+// connectSettings is what the flags, or the variables, say of a connection.
 type connectSettings struct {
-	URL         string `json:"url"`
-	User        string `json:"user"`
-	Password    string `json:"password"`
-	Token       string `json:"token"`
-	Creds       string `json:"creds"`
-	NKey        string `json:"nkey"`
-	JWT         string `json:"user_jwt"`
-	Seed        string `json:"user_seed"`
-	Cert        string `json:"cert"`
-	Key         string `json:"key"`
-	CA          string `json:"ca"`
-	TLSFirst    bool   `json:"tls_first"`
-	InboxPrefix string `json:"inbox_prefix"`
+	URL, User, Password, Token, Creds, NKey, JWT, Seed string
+	Cert, Key, CA, InboxPrefix                         string
+	TLSFirst                                           bool
 }
 
 // connectSetting ties a text setting to its flag and its variable.
@@ -65,26 +57,56 @@ func (c *connection) addFlags(flags *pflag.FlagSet) {
 		flags.StringVarP(s.value, s.flag, s.short, "", fmt.Sprintf("%s ($%s)", s.usage, s.variable))
 	}
 	flags.BoolVar(&c.flags.TLSFirst, "tlsfirst", false, "shake hands over TLS before the server's greeting ($NATS_TLSFIRST)")
-	flags.StringVar(&c.context, "context", "", "use the nats CLI's context `NAME` instead of the selected one ($NATS_CONTEXT)")
+	flags.StringVar(&c.context, "context", "", "use the nats CLI's context `NAME`, or that .json file, instead of the selected one ($NATS_CONTEXT)")
 	flags.BoolVar(&c.noContext, "no-context", false, "ignore the nats CLI's selected context")
 }
 
 // options returns the URL to dial and the options to dial it with.
 func (c *connection) options() (url string, opts []nats.Option, err error) {
-	settings := c.flags
-	settings.fillFrom(connectVariables())
-	if !c.noContext {
-		saved, err := loadNATSContext(cmp.Or(c.context, os.Getenv("NATS_CONTEXT")))
-		if err != nil {
-			return "", nil, err
-		}
-		if settings.hasLogin() {
-			saved.dropLogin() // or the server would be offered two logins
-		}
-		settings.fillFrom(saved)
+	saved, opts, err := c.resolve()
+	if err != nil {
+		return "", nil, err
 	}
-	opts, err = settings.options()
-	return cmp.Or(settings.URL, nats.DefaultURL), opts, err
+	return saved.ServerURL(), opts, nil
+}
+
+// resolve returns the context with the flags and variables laid over it, and the options that come of all three.
+func (c *connection) resolve() (saved *natscontext.Context, opts []nats.Option, err error) {
+	given := c.flags
+	given.fillFrom(connectVariables())
+	over := []natscontext.Option{
+		natscontext.WithServerURL(given.URL), natscontext.WithInboxPrefix(given.InboxPrefix),
+		natscontext.WithCertificate(given.Cert), natscontext.WithKey(given.Key), natscontext.WithCA(given.CA),
+	}
+	if given.TLSFirst {
+		over = append(over, natscontext.WithTLSHandshakeFirst())
+	}
+	if !given.hasLogin() { // these complete the context's
+		over = append(over, natscontext.WithPassword(given.Password), natscontext.WithUserSeed(given.Seed))
+	}
+	if c.noContext {
+		saved, err = natscontext.New("", false, over...)
+	} else { // a login takes the place of the context's, or the server would be offered two
+		saved, err = loadNATSContext(cmp.Or(c.context, os.Getenv("NATS_CONTEXT")), !given.hasLogin(), over...)
+	}
+	if err == nil {
+		err = given.check(saved)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if given.hasLogin() {
+		opts, err = given.login()
+	} else if saved.User() != "" && saved.Password() == "" {
+		opts = []nats.Option{nats.UserInfo("", ""), nats.Token(cmp.Or(saved.Token(), saved.User()))} // as with --user
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if opts, err = saved.NATSOptions(opts...); err != nil {
+		return nil, nil, fmt.Errorf("nats context %q: %w", saved.Name, err)
+	}
+	return saved, opts, nil
 }
 
 func connectVariables() connectSettings {
@@ -109,37 +131,27 @@ func (s *connectSettings) hasLogin() bool {
 	return cmp.Or(s.User, s.Token, s.Creds, s.NKey, s.JWT) != ""
 }
 
-func (s *connectSettings) dropLogin() {
-	s.User, s.Password, s.Token, s.Creds, s.NKey, s.JWT, s.Seed = "", "", "", "", "", "", ""
-}
-
-func (s *connectSettings) options() ([]nats.Option, error) {
-	for _, file := range [][2]string{{"creds", s.Creds}, {"nkey", s.NKey}, {"tlscert", s.Cert}, {"tlskey", s.Key}, {"tlsca", s.CA}} {
-		if _, err := os.Stat(file[1]); file[1] != "" && err != nil {
+// check refuses settings that lack their other half, or name a file that is not there.
+func (s *connectSettings) check(saved *natscontext.Context) error {
+	for _, file := range [][2]string{
+		{"creds", cmp.Or(s.Creds, saved.Creds())}, {"nkey", cmp.Or(s.NKey, saved.NKey())},
+		{"tlscert", saved.Certificate()}, {"tlskey", saved.Key()}, {"tlsca", saved.CA()},
+	} {
+		isReference := strings.Contains(file[1], "://") || strings.HasPrefix(file[1], "data:")
+		if _, err := os.Stat(file[1]); err != nil && file[1] != "" && (!isReference || file[1] == s.Creds || file[1] == s.NKey) {
 			// The path is left out: people put the secret itself where its file belongs.
-			return nil, fmt.Errorf("cannot read the file that --%s, its variable or the nats context names: %w", file[0], errors.Unwrap(err))
+			return fmt.Errorf("cannot read the file that --%s, its variable or the nats context names: %w", file[0], errors.Unwrap(err))
 		}
 	}
-	opts, err := s.login()
-	if err != nil {
-		return nil, err
+	switch {
+	case (saved.Certificate() == "") != (saved.Key() == ""):
+		return usagef("--tlscert and --tlskey go together: give both")
+	case s.Password != "" && s.User == "" && saved.User() == "":
+		return usagef("a password needs a user: add --user or set NATS_USER")
+	case s.Seed != "" && s.JWT == "" && saved.UserJWT() == "":
+		return usagef("--jwt and --seed go together: give both")
 	}
-	if (s.Cert == "") != (s.Key == "") {
-		return nil, usagef("--tlscert and --tlskey go together: give both")
-	}
-	if s.Cert != "" {
-		opts = append(opts, nats.ClientCert(s.Cert, s.Key))
-	}
-	if s.CA != "" {
-		opts = append(opts, nats.RootCAs(s.CA))
-	}
-	if s.TLSFirst {
-		opts = append(opts, nats.TLSHandshakeFirst())
-	}
-	if s.InboxPrefix != "" {
-		opts = append(opts, nats.CustomInboxPrefix(s.InboxPrefix))
-	}
-	return opts, nil
+	return nil
 }
 
 func (s *connectSettings) login() ([]nats.Option, error) {
@@ -147,8 +159,6 @@ func (s *connectSettings) login() ([]nats.Option, error) {
 	switch {
 	case s.User != "" && s.Password != "":
 		opts = append(opts, nats.UserInfo(s.User, s.Password))
-	case s.Password != "":
-		return nil, usagef("a password needs a user: add --user or set NATS_USER")
 	case s.User != "" || s.Token != "":
 		// The nats CLI sends a user that has no password as a token.
 		opts = append(opts, nats.Token(cmp.Or(s.Token, s.User)))

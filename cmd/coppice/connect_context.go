@@ -1,57 +1,47 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/nats-io/jsm.go/natscontext"
 )
 
-// loadNATSContext reads a context that the nats CLI saved: the one named, or else the one
-// selected. With neither, it returns empty settings.
-func loadNATSContext(name string) (connectSettings, error) {
-	home, _ := os.UserHomeDir() // without a home there are no contexts, which the reads below find out
-	dir := filepath.Join(home, ".config", "nats")
-	if xdg := os.Getenv("XDG_CONFIG_HOME"); xdg != "" {
-		dir = filepath.Join(xdg, "nats")
+// loadNATSContext reads a context as the nats CLI does: the file that name is, the one of that name, or else the one
+// selected. With none, it returns an empty one. The options override what it says.
+func loadNATSContext(name string, withLogin bool, options ...natscontext.Option) (*natscontext.Context, error) {
+	var backend natscontext.Backend = natscontext.NewDefaultFileBackend()
+	stored := name
+	if _, err := os.Stat(name); err == nil && strings.HasSuffix(name, ".json") || filepath.IsAbs(name) {
+		file := natscontext.NewSingleFileBackend(name)
+		backend, stored = file, file.Name()
 	}
+	saved, err := natscontext.NewRegistry(backend, natscontext.WithDefaultResolvers(), natscontext.WithLocalSelector()).Load(context.Background(), stored, options...)
 	if name == "" {
-		selected, _ := os.ReadFile(filepath.Join(dir, "context.txt")) // absent unless one was selected
-		name = strings.TrimSpace(string(selected))
-		if name == "" {
-			return connectSettings{}, nil
-		}
+		name = natscontext.SelectedContext()
 	}
-	path := name
-	if !filepath.IsAbs(name) {
-		path = filepath.Join(dir, "context", name+".json")
+	_, unreadable := errors.AsType[*json.SyntaxError](err)
+	switch {
+	case errors.Is(err, natscontext.ErrNotFound), errors.Is(err, natscontext.ErrInvalidName):
+		return nil, fmt.Errorf("there is no nats context %q: `nats context ls` lists them, and --no-context uses none", name)
+	case unreadable:
+		return nil, fmt.Errorf("nats context %q is damaged: %w; mend it, or use --no-context", name, err)
+	case err != nil:
+		return nil, fmt.Errorf("nats context %q: %w; mend it, or use --no-context", name, err)
+	case withLogin:
+		return saved, nil
 	}
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return connectSettings{}, fmt.Errorf("there is no nats context %q: `nats context ls` lists them, and --no-context uses none", name)
-	} else if err != nil {
-		return connectSettings{}, fmt.Errorf("nats context %q: %w", name, err)
+	var keys map[string]any
+	text, _ := saved.MarshalJSON() // it was read from JSON, so all these work
+	_ = json.Unmarshal(text, &keys)
+	for _, key := range []string{"user", "password", "token", "creds", "nkey", "user_jwt", "user_seed", "nsc"} {
+		delete(keys, key)
 	}
-
-	var saved struct {
-		connectSettings
-		NSC   string `json:"nsc"`
-		Proxy string `json:"socks_proxy"`
-	}
-	if err := json.Unmarshal(data, &saved); err != nil {
-		return connectSettings{}, fmt.Errorf("nats context %s is damaged: %w; mend it, or use --no-context", path, err)
-	}
-	if saved.NSC != "" || saved.Proxy != "" {
-		return connectSettings{}, fmt.Errorf("nats context %q uses nsc or socks_proxy, which coppice does not support: use --no-context with --server and --creds", name)
-	}
-	for _, file := range []*string{&saved.Creds, &saved.NKey, &saved.Cert, &saved.Key, &saved.CA} {
-		*file = os.ExpandEnv(*file)
-		if rest, ok := strings.CutPrefix(*file, "~/"); ok {
-			*file = filepath.Join(home, rest)
-		}
-	}
-	return saved.connectSettings, nil
+	text, _ = json.Marshal(keys)
+	return natscontext.NewFromBytes(text, natscontext.WithServerURL(saved.ServerURL()))
 }

@@ -14,7 +14,8 @@ func TestConnectionTakesFlagsThenVariablesThenContext(t *testing.T) {
 	contexts := map[string]string{
 		"work":    `{"url":"nats://127.0.0.1:1","user":"wendy","password":"w","description":"ignored"}`,
 		"lab":     `{"url":"nats://127.0.0.1:2","token":"t","inbox_prefix":"_LAB"}`,
-		"proxied": `{"socks_proxy":"127.0.0.1:3"}`,
+		"proxied": `{"socks_proxy":"127.0.0.1:3","url":"nats://127.0.0.1:4"}`,
+		"secret":  `{"url":"nats://127.0.0.1:5","user":"sam","password":"env://PW"}`,
 		"broken":  `{"url":`,
 	}
 	for _, c := range []struct{ name, selected, env, args, want string }{
@@ -28,13 +29,19 @@ func TestConnectionTakesFlagsThenVariablesThenContext(t *testing.T) {
 		{name: "one login only", selected: "lab", env: "NATS_PASSWORD=p", args: "--user ann", want: "nats://127.0.0.1:2 ann:p  _LAB"},
 		{name: "user as token", args: "-s f --user s3", want: "f : s3 "},
 		{name: "unknown context", args: "--context nope", want: `no nats context "nope"`},
-		{name: "unsupported context", selected: "proxied", want: "socks_proxy"},
+		{name: "context with a proxy", selected: "proxied", want: "nats://127.0.0.1:4 :   through a proxy"},
+		{name: "password in a variable", selected: "secret", env: "PW=hush", want: "nats://127.0.0.1:5 sam:hush  "},
+		{name: "that variable unset", selected: "secret", want: "PW"},
+		{name: "a login in place of that", selected: "secret", args: "--token t", want: "nats://127.0.0.1:5 : t "},
+		{name: "password over context", selected: "work", args: "--password p", want: "nats://127.0.0.1:1 wendy:p  "},
+		{name: "context by a relative path", args: "--context nats/context/work.json", want: "nats://127.0.0.1:1 wendy:w  "},
 		{name: "damaged context", selected: "broken", want: "is damaged"},
 		{name: "password alone", args: "--password p", want: "needs a user"},
 		{name: "missing file", args: "--creds /nowhere", want: "--creds"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			dir := t.TempDir()
+			t.Chdir(dir)
 			t.Setenv("XDG_CONFIG_HOME", dir)
 			t.Setenv("NATS_CONTEXT", "")
 			for _, s := range new(connectSettings).texts() {
@@ -80,5 +87,9 @@ func connectOutcome(args []string) string {
 			return err.Error()
 		}
 	}
-	return url + " " + o.User + ":" + o.Password + " " + o.Token + " " + o.InboxPrefix
+	outcome := url + " " + o.User + ":" + o.Password + " " + o.Token + " " + o.InboxPrefix
+	if o.CustomDialer != nil {
+		outcome += " through a proxy"
+	}
+	return outcome
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 
 // configTree is a NATS configuration as written, for the few facts that server.Options hides.
 type configTree map[string]any
+
+var notText = regexp.MustCompile(`interface conversion: .* is \S+, not string`)
 
 func parse(cfg Config) (*server.Options, configTree, error) {
 	var (
@@ -37,9 +40,9 @@ func parse(cfg Config) (*server.Options, configTree, error) {
 	if errors.As(err, &findings) {
 		err = errors.Join(findings.Errors()...)
 	}
-	if err != nil && strings.Contains(err.Error(), "is int64, not string") {
-		return nil, nil, errors.New(`NATS configuration: a value that must be text reads as a number: put quotes round a time, ` +
-			`as in duplicate_window: "2m", and round a password of digits`)
+	if err != nil && notText.MatchString(err.Error()) {
+		return nil, nil, errors.New(`NATS configuration: a value that must be text reads as a number or a switch: put quotes round a time, ` +
+			`as in duplicate_window: "2m", and round a password such as 1234; if that is in a $VARIABLE, the quotes go into its value, as in PW='"1234"'`)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("NATS configuration: %s", Redact(strings.TrimSpace(err.Error())))

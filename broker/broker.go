@@ -143,7 +143,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 	if b.reconfigureTrees, err = reflection.Start(ctx, n, config.Reflection); err != nil {
 		return err
 	}
-	retained, err := durable.Start(ctx, n, config.Retention, config.Retain)
+	retained, err := durable.Start(ctx, n, config.Retention, config.Retain, config.FromStream...)
 	if err != nil {
 		return err
 	}
@@ -179,11 +179,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 		return err
 	}
 	n.Server.Admit()
-	if n.Policy().Attached() {
-		door.AwaitAttachment(ctx, n.Server, n.Log)
-		n.Go(func(ctx context.Context) { door.FollowAttachment(ctx, n.Server, n.Sorters, n.Log) })
-	}
-	return nil
+	return watchAttachment(ctx, n, config.From)
 }
 
 // URL is where NATS clients connect.

@@ -40,6 +40,10 @@ type Config struct {
 	Attach string `yaml:"attach"`
 	// From lists subjects to sort besides the inbox.
 	From []string `yaml:"from"`
+	// FromStream lists streams to sort, of this broker or of the attached NATS. A bucket's is KV_ and its name. It needs Retain.
+	FromStream []string `yaml:"from_stream"`
+	// Share lists the subjects that cross to and from the attached NATS, besides Coppice's own and those of From.
+	Share []string `yaml:"share"`
 
 	// NATS configures the embedded server: TLS, logins, accounts, clustering, WebSocket and MQTT.
 	NATS NATSConfig `yaml:"nats"`
@@ -141,7 +145,7 @@ func (c Config) Check() error {
 		return fmt.Errorf("the site name %q will not do: use up to 64 letters, digits, - and _", c.Site)
 	}
 	return errors.Join(c.Limits.check(), c.checkServer(), c.Reflection.Check(), c.Retention.Check(c.Retain),
-		c.checkPayloads(), c.Views.Check(), c.checkSites(), c.Objects.Check(), c.Market.Check())
+		durable.CheckStreams(c.FromStream, c.Retain > 0), c.checkPayloads(), c.Views.Check(), c.checkSites(), c.Objects.Check(), c.Market.Check())
 }
 
 var unknownKey = regexp.MustCompile(`field (.+) not found in type \S+`)

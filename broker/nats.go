@@ -36,7 +36,7 @@ func (c Config) server(data string) (natsd.Config, *access.Policy, error) {
 		users[name] = access.User(user)
 	}
 	policy, err := access.New(access.Config{
-		Users: users, Attach: c.Attach, Sources: c.From, Retained: c.Retain > 0,
+		Users: users, Attach: c.Attach, Sources: c.From, Shared: c.Share, Retained: c.Retain > 0,
 		Limits: c.Limits.filter(), AllowAnonymous: c.AllowAnonymous,
 	})
 	return natsd.Config{

@@ -37,6 +37,7 @@ func (b *Broker) needsRestart(next Config) string {
 		{"listen", now.Listen, next.Listen}, {"http", now.HTTP, next.HTTP}, {"data", now.Data, next.Data},
 		{"site", now.Site, next.Site}, {"peers", now.Peers, next.Peers}, {"retain", now.Retain, next.Retain},
 		{"attach", now.Attach, next.Attach}, {"from", now.From, next.From}, {"limits", now.Limits, next.Limits},
+		{"from_stream", now.FromStream, next.FromStream}, {"share", now.Share, next.Share},
 		{"retention", now.Retention, next.Retention}, {"views", now.Views, next.Views},
 		{"objects", now.Objects, next.Objects}, {"market", now.Market, next.Market},
 	} {

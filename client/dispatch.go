@@ -23,8 +23,8 @@ const (
 type receiver struct {
 	// incoming is fed by every NATS subscription. Being one channel, it keeps the order in which the server sent.
 	incoming chan *nats.Msg
-	// attention wakes dispatch, and undeclared wakes keep.
-	attention, undeclared chan struct{}
+	// attention wakes dispatch, and undeclared and reattached wake keep.
+	attention, undeclared, reattached chan struct{}
 
 	mu            sync.Mutex
 	epoch         uint64
@@ -35,12 +35,14 @@ type receiver struct {
 	resumed []*session
 	// mark is the one that is on its way through incoming.
 	mark *mark
+	// hearsAttached says that the client has subscribed to wire.Attached.
+	hearsAttached bool
 }
 
 func newReceiver() receiver {
 	return receiver{
 		incoming:  make(chan *nats.Msg, incomingMessages),
-		attention: make(chan struct{}, 1), undeclared: make(chan struct{}, 1),
+		attention: make(chan struct{}, 1), undeclared: make(chan struct{}, 1), reattached: make(chan struct{}, 1),
 		subscriptions: map[*Subscription]struct{}{}, routes: map[*nats.Subscription]*route{}, covers: map[string]*route{},
 	}
 }

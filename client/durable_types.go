@@ -12,6 +12,10 @@ type Durable struct {
 	Owner  string `json:"owner,omitempty"`
 	Filter string `json:"filter,omitempty"`
 
+	// To, if set, is a subject of one of the user's own streams. The broker forwards the messages there, in order and each
+	// once, and no worker reads the interest itself.
+	To string `json:"to,omitempty"`
+
 	// MaxMessages and MaxBytes are the quota on messages that await acknowledgement.
 	MaxMessages int64 `json:"max_messages,omitempty"`
 	MaxBytes    int64 `json:"max_bytes,omitempty"`
@@ -55,6 +59,13 @@ type DurableInfo struct {
 	Dead    uint64 `json:"dead"`
 	// Suspended says why nothing is being sorted into the interest.
 	Suspended string `json:"suspended,omitempty"`
+	// Gap says that it may have missed messages since the last that it stored. The next one tells its worker.
+	Gap bool `json:"gap,omitempty"`
+	// ToStream is the stream that takes To, and Blocked says why nothing is being forwarded to it.
+	ToStream string `json:"to_stream,omitempty"`
+	Blocked  string `json:"blocked,omitempty"`
+	// Cluster is set by a broker that has joined another NATS. Only the clients of the NATS cluster of that name can be workers.
+	Cluster string `json:"cluster,omitempty"`
 
 	// Existed says that an addition found the interest there already.
 	Existed bool `json:"existed,omitempty"`

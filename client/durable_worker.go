@@ -41,6 +41,13 @@ type Delivery struct {
 
 // Work returns a Worker on a durable interest that AddDurable, UpdateDurable or Durables described.
 func (c *Client) Work(durable DurableInfo) (*Worker, error) {
+	if durable.To != "" {
+		return nil, fmt.Errorf("the durable interest %q forwards its messages to %s; read them from stream %s", durable.Name, durable.To, durable.ToStream)
+	}
+	if here := c.nc.ConnectedClusterName(); durable.Cluster != "" && here != durable.Cluster && c.nc.IsConnected() {
+		return nil, fmt.Errorf("the durable interest %q is stored in the broker, and cannot be read through server %s, which is only joined to it; "+
+			"connect to the broker's own port, or have an interest forward into a stream there with 'coppice interest add --to'", durable.Name, c.nc.ConnectedServerName())
+	}
 	puller, err := stream.NewPuller(c.nc, durable.Stream, durable.Consumer)
 	if err != nil {
 		return nil, err

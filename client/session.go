@@ -72,10 +72,10 @@ func (c *Client) request(ctx context.Context, s *Subscription) (declared wire.De
 	request := s.request
 	request.Cluster = c.nc.ConnectedClusterName()
 	c.mu.Lock()
-	place, after := s.place, s.resumeFrom()
+	place, after, declaredLive := s.place, s.resumeFrom(), !s.awaitsReplay
 	c.mu.Unlock()
 	if after != nil {
-		request.Start = wire.Start{After: after}
+		request.Start = wire.Start{After: after, NoHistory: declaredLive}
 		err = c.Call(ctx, wire.DeclareSubject, request, &declared)
 		if refusal, refused := errors.AsType[*Error](err); err != nil && (!refused || refusal.Code != wire.CodeBadRequest) {
 			return declared, request.Start, err
@@ -108,6 +108,10 @@ func (c *Client) attach(s *Subscription, declared wire.Declared, start wire.Star
 	private, err := c.nc.ChanSubscribe(declared.Subject, c.incoming)
 	if err != nil {
 		return nil, err
+	}
+	if declared.Attached && !c.hearsAttached {
+		_, err := c.nc.Subscribe(wire.Attached, func(*nats.Msg) { loop.Ring(c.reattached) })
+		c.hearsAttached = err == nil // without it, the next renewal finds out
 	}
 	s.session, s.declared = &session{subscription: s, id: declared.ID, private: private}, declared
 	s.settle(declared, start)
@@ -189,10 +193,13 @@ func (c *Client) keep() {
 	for {
 		select {
 		case <-renewal.C:
-			c.renew()
+			c.renew(renewEvery)
 			asking, cancel := context.WithTimeout(c.ctx, 2*time.Second)
 			last = c.askPosition(asking, last)
 			cancel()
+			continue
+		case <-c.reattached:
+			c.renew(firstPatience)
 			continue
 		case <-undeclared:
 		case <-retry:
@@ -243,7 +250,7 @@ func (c *Client) redeclare(patience time.Duration) error {
 	return group.Wait()
 }
 
-func (c *Client) renew() {
+func (c *Client) renew(patience time.Duration) {
 	sessions := map[string]*session{}
 	var ids []string
 	c.mu.Lock()
@@ -253,7 +260,7 @@ func (c *Client) renew() {
 		}
 	}
 	c.mu.Unlock()
-	ctx, cancel := context.WithTimeout(c.ctx, renewEvery)
+	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
 	for some := range slices.Chunk(ids, 1000) {
 		var renewed wire.Renewed

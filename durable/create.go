@@ -12,7 +12,7 @@ import (
 
 // create stores a new interest. Until its record is stored it does not exist, and a crash leaves only what repair clears.
 // One that begins in the past is behind from the start.
-func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, start wire.Start) (err error) {
+func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, start wire.Start, to forwardMark) (err error) {
 	if refusal := k.service.disk.refusal(); refusal != nil {
 		return refusal
 	}
@@ -45,6 +45,7 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, st
 		if !start.IsZero() {
 			s.Behind[r.Name] = after
 		}
+		s.note(r.Name, func(t *losses) { t.Forwarded = to })
 		if err := s.put(ctx, k.writer, r); err != nil {
 			return err
 		}
@@ -62,6 +63,9 @@ func (k *keeper) create(ctx context.Context, r record, in *interest.Interest, st
 func (k *keeper) checkNew(p *snapshot, r record) error {
 	if most := k.service.config.MaxDurables; p.members >= most {
 		return wire.Errorf(wire.CodeLimit, "the site has its limit of %d durable interests; remove some, or raise retention.max_durables", most)
+	}
+	if r.To != "" && len(k.forwarders) >= mostForwarders {
+		return wire.Errorf(wire.CodeLimit, "the site has its limit of %d durable interests that forward; remove some, or read this one with a worker", mostForwarders)
 	}
 	own := p.streams[r.Owner]
 	if own == nil {

@@ -64,7 +64,7 @@ func (f *follower) decodeAll(b batch) *node.Lot {
 	lot.Messages = make([]node.Stored, 0, len(b.messages))
 	for _, s := range b.messages {
 		stored, readable := node.Stored{Sequence: s.sequence, At: time.Unix(0, stream.DeliveryOf(s.Msg).Stored), Remote: isRemote(s.Subject)}, false
-		if stored.Message, readable = f.service.decode(s.Msg); !readable && isRemoteLoss(s.Msg) {
+		if stored.Message, readable = f.service.decode(s.Msg); !readable && isLoss(s.Msg) {
 			stored.Loss = readLoss(s)
 		}
 		if readable || stored.Loss != nil {

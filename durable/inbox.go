@@ -8,24 +8,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/door"
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/node"
-	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 const (
@@ -41,7 +36,7 @@ const (
 )
 
 // inboxSubjects are those that the stream takes.
-var inboxSubjects = []string{probeSubject, wire.Inbox, wire.Inbox + ".*", wire.FromPrefix + ">", wire.RemotePrefix + "*"}
+var inboxSubjects = []string{probeSubject, wire.Inbox, wire.Inbox + ".*", wire.FromPrefix + ">", wire.RemotePrefix + "*", wire.StreamPrefix + "*.*"}
 
 // A service is one node's part in keeping the stream behind the inbox.
 type service struct {
@@ -55,13 +50,17 @@ type service struct {
 	disk   *diskGuard
 	keeper *node.Duty[*keeper]
 	holds  holds
+	hosts  hosts
+	// sources is nil unless the site sorts users' streams.
+	sources *sources
 
 	expired, copied, dropped, dead atomic.Uint64
 }
 
 // Start is how package broker runs this part. It keeps what is published on the inbox and the sources for the time to
-// retain. If that is 0 it keeps nothing, refuses what would need it, and returns nil.
-func Start(ctx context.Context, n *node.Node, config Config, retain time.Duration) (node.Retained, error) {
+// retain, and what is in the user's streams of these names. If that time is 0 it keeps nothing, refuses what would need it,
+// and returns nil.
+func Start(ctx context.Context, n *node.Node, config Config, retain time.Duration, streams ...string) (node.Retained, error) {
 	if retain == 0 {
 		return nil, startOff(ctx, n, config.Discard)
 	}
@@ -72,6 +71,9 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 	n.OnStop(conn.Close)
 	svc := &service{config: config.withDefaults(), retain: retain, node: n, js: n.Store.JS, conn: conn}
 	if err := svc.openStreams(ctx); err != nil {
+		return nil, err
+	}
+	if svc.hosts, err = openHosts(n, streams); err != nil {
 		return nil, err
 	}
 	if n.Cluster == nil {
@@ -87,6 +89,7 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 		return nil, err
 	}
 	svc.addKeeper()
+	svc.addSources(streams)
 	n.AddHealth(svc.health)
 	if err := n.Door.Retain(ctx, n.Group, door.Retention{
 		Store: n.Store, Chain: n.Chain, Limits: n.Limits, Duplicates: min(svc.config.Duplicates, retain),
@@ -189,54 +192,4 @@ func (svc *service) End(ctx context.Context) (uint64, error) {
 		return 0, fmt.Errorf("find the end of stream %s: %w", wire.InboxStream, err)
 	}
 	return ack.Sequence - 1, nil
-}
-
-// Decode returns a stored message as subscribers see it. It reports false for one that came from another site, or that
-// is rejected before its payload is read.
-func (svc *service) Decode(msg *nats.Msg) (filter.Message, bool) {
-	if isRemote(msg.Subject) {
-		return filter.Message{}, false
-	}
-	return svc.decode(msg)
-}
-
-// decode cleans and intercepts a stored message, as the sorter does. Another site has intercepted its own already.
-func (svc *service) decode(msg *nats.Msg) (filter.Message, bool) {
-	if msg.Subject == probeSubject || isRemoteLoss(msg) {
-		return filter.Message{}, false
-	}
-	m, remote := published(msg), isRemote(msg.Subject)
-	if remote {
-		m.Subject = cmp.Or(msg.Header.Get(wire.HeaderSubject), wire.Inbox)
-		if id := msg.Header.Get(wire.HeaderMsgID); id != "" {
-			m.Header = append(raw.AppendHeader(m.Header[:len(m.Header)-len(raw.HeaderEnd)], jetstream.MsgIDHeader, id), raw.HeaderEnd...)
-		}
-	}
-	if len(m.Header) > 0 || m.Subject != wire.Inbox {
-		var err error
-		if m.Header, err = sorter.CleanHeader(nil, m); err != nil {
-			return m, false
-		}
-	}
-	return m, remote || svc.node.Chain.Intercept(&m) == nil
-}
-
-// published returns a stored message as its publisher sent it.
-func published(msg *nats.Msg) filter.Message {
-	// Most messages have no headers but the door's own, and then need no header block.
-	maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, stream.BatchHeaders) })
-	m := filter.Message{Subject: wire.Inbox, Header: filter.NewHeader(msg.Header), Payload: msg.Data}
-	if m.Time = wire.ParseTime(msg.Header.Get(wire.HeaderTime)); m.Time.IsZero() {
-		m.Time = time.Unix(0, stream.DeliveryOf(msg).Stored)
-	}
-	if nodeAndSubject, is := strings.CutPrefix(msg.Subject, wire.FromPrefix); is {
-		_, m.Subject, _ = strings.Cut(nodeAndSubject, ".")
-	}
-	return m
-}
-
-func isRemote(subject string) bool { return strings.HasPrefix(subject, wire.RemotePrefix) }
-
-func isRemoteLoss(msg *nats.Msg) bool {
-	return isRemote(msg.Subject) && msg.Header.Get(wire.HeaderLost) != ""
 }

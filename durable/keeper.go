@@ -42,6 +42,9 @@ type keeper struct {
 	snapshot *snapshot
 	// listed is what the keeper has put in the table of interests.
 	listed map[string]bool
+	// forwarders are by the IDs of their interests. unstarted is signalled when there is a new one.
+	forwarders map[string]*forwarder
+	unstarted  chan struct{}
 }
 
 func (svc *service) addKeeper() {
@@ -82,7 +85,7 @@ func (svc *service) keep(ctx context.Context, ready func(*keeper) func()) error 
 	defer letters.Close()
 	k := &keeper{
 		service: svc, writer: writer, letters: letters, added: make(chan struct{}, 1), stirred: make(chan struct{}, 1),
-		listed: map[string]bool{},
+		listed: map[string]bool{}, forwarders: map[string]*forwarder{}, unstarted: make(chan struct{}, 1),
 	}
 	if err := k.with(ctx, k.recall); err != nil {
 		return err
@@ -91,7 +94,7 @@ func (svc *service) keep(ctx context.Context, ready func(*keeper) func()) error 
 	defer k.putDown()
 	defer ready(k)()
 	var workers sync.WaitGroup
-	for _, work := range []func(context.Context){k.run, k.catchUp, k.tend, k.buryDead} {
+	for _, work := range []func(context.Context){k.run, k.catchUp, k.tend, k.buryDead, k.forward} {
 		workers.Go(func() { work(ctx) })
 	}
 	workers.Wait()
@@ -197,6 +200,7 @@ func (k *keeper) install(r *openStream, stored record, in *interest.Interest) *m
 	k.service.node.Interests.Put(&listed)
 	k.listed[stored.ID] = true
 	m.record, m.interest, m.stall, m.usage.fullAt = stored, &listed, nil, time.Time{}
+	m.forwarder = k.forwarderOf(stored)
 	p.matcher.Remove(m.pattern)
 	if m.isBehind() {
 		loop.Ring(k.stirred)

@@ -34,7 +34,7 @@ func startLiveReader(ctx context.Context, svc *service) (*liveReader, error) {
 	n := svc.node
 	f := &liveReader{service: svc, sorter: n.Sorters[wire.Events], joining: map[uint64][]string{}}
 	if svc.node.Cluster != nil {
-		f.subjects = []string{wire.OnNode(wire.Inbox, n.Name), wire.From(n.Name, ">")}
+		f.subjects = []string{wire.OnNode(wire.Inbox, n.Name), wire.From(n.Name, ">"), wire.StreamPrefix + "*." + wire.OwnerToken(n.Name)}
 	}
 	r, err := svc.readSince(ctx, svc.node.Started, f.subjects...)
 	if err != nil {
@@ -120,7 +120,17 @@ func (f *liveReader) sort(b batch) {
 			messages = messages[:0]
 			f.admitBefore(s.sequence)
 		}
-		if !isRemote(s.Subject) && !f.predates(s) {
+		switch {
+		case isRemote(s.Subject) || wire.IsHistory(s.Subject) || f.predates(s):
+		case isLoss(s.Msg):
+			f.sorter.Sort(messages...)
+			messages = messages[:0]
+			f.sorter.NotifyAll(lossNotice(s))
+		case wire.IsFromStream(s.Subject):
+			if m, ok := f.service.decode(s.Msg); ok {
+				messages = append(messages, interest.Message{Message: m, Sequence: s.sequence})
+			}
+		default:
 			messages = append(messages, interest.Message{Message: published(s.Msg), Published: true, Sequence: s.sequence})
 		}
 	}
@@ -132,6 +142,11 @@ func (f *liveReader) sort(b batch) {
 	}
 	f.admitBefore(b.last() + 1)
 	f.sorted.set(b.last())
+}
+
+func lossNotice(s stored) wire.Notice {
+	loss := readLoss(s)
+	return wire.Notice{Kind: wire.NoticeGap, Reason: loss.Reason, Lost: loss.Count}
 }
 
 // storedBefore counts the sorted messages of a batch that were stored before a time. Those from before a break in the

@@ -198,13 +198,23 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request definiti
 	if r, err = k.amend(caller, r, request); err != nil {
 		return client.DurableInfo{}, err
 	}
+	var to forwardMark
+	if r.To = request.To; r.To != "" {
+		if to, err = k.service.aim(ctx, caller, &r); err != nil {
+			return client.DurableInfo{}, err
+		}
+	}
+	var history []string
+	if start.IsZero() {
+		r.Skips, history = k.service.sources.pastHistory(ctx)
+	}
 	declared, err := k.declare(ctx, r, owner.MaxInterests, func(in *interest.Interest) error {
-		return k.create(ctx, r, in, start)
+		return k.create(ctx, r, in, start, to)
 	})
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
-	declared.Warnings = append(declared.Warnings, k.service.doubt(start)...)
+	declared.Warnings = slices.Concat(declared.Warnings, k.service.doubt(start), history)
 	k.awaitCaughtUp(ctx, r)
 	return k.describe(ctx, r, declared)
 }
@@ -235,7 +245,7 @@ func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing re
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
-	if amended.Durable != existing.Durable || request.Local && !existing.Local {
+	if amended.Durable != existing.Durable || request.Local && !existing.Local || cmp.Or(request.To, existing.To) != existing.To {
 		return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
 			"the durable interest %q has other settings; leave them out, or change them with 'coppice interest update'", existing.Name)
 	}
@@ -278,6 +288,9 @@ func (k *keeper) update(ctx context.Context, caller access.Caller, request defin
 	defer release()
 	if !request.start().IsZero() || request.Local && !r.Local {
 		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "since, after and local apply only when an interest is added; 'coppice interest rewind' takes one back")
+	}
+	if cmp.Or(request.To, r.To) != r.To {
+		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "where an interest forwards to is set when it is added; add another, and remove this one")
 	}
 	if r, err = k.amend(caller, r, request); err != nil {
 		return client.DurableInfo{}, err

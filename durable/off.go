@@ -37,7 +37,7 @@ func startOff(ctx context.Context, n *node.Node, discard bool) error {
 			return err
 		}
 		owned = append(owned, slices.DeleteFunc(views, func(name string) bool { return !strings.HasPrefix(name, wire.ViewStreamPrefix) })...)
-		for _, name := range append(owned, wire.DeadStream, wire.RejectedStream, wire.InboxStream) {
+		for _, name := range append(owned, "KV_"+placesBucket, wire.DeadStream, wire.RejectedStream, wire.InboxStream) {
 			if err := js.DeleteStream(ctx, name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 				return fmt.Errorf("delete stream %s: %w", name, err)
 			}

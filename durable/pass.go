@@ -116,7 +116,7 @@ func (k *keeper) sort(ctx context.Context, p *snapshot, b batch) error {
 		if m, ok := k.service.decode(s.Msg); ok {
 			decoded[i] = m
 			k.match(p, s, &decoded[i])
-		} else if isRemoteLoss(s.Msg) {
+		} else if isLoss(s.Msg) {
 			p.queueLoss(s)
 		}
 	}
@@ -144,7 +144,7 @@ func (k *keeper) sort(ctx context.Context, p *snapshot, b batch) error {
 func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
 	var matched []*member
 	var err error
-	if isRemote(s.Subject) { // a link's messages are stored in pages, so their times say nothing of their pace
+	if isPaged(s.Subject) {
 		matched, err = p.matcher.Match(*m)
 	} else {
 		matched, err = p.matcher.MatchAt(*m, time.Unix(0, stream.DeliveryOf(s.Msg).Stored))
@@ -174,10 +174,15 @@ func (k *keeper) match(p *snapshot, s stored, m *filter.Message) {
 
 // awaits reports whether a stored message is for an interest, if it matches.
 func (m *member) awaits(s stored) bool {
-	return s.sequence > m.After && !m.stream.covers(s.sequence, m.Name) && (!m.Local || !isRemote(s.Subject))
+	return s.sequence > m.After && !m.stream.covers(s.sequence, m.Name) && m.takes(s.Subject)
 }
 
-// queueLoss gives a loss of another site's messages its place among the copies of the interests that it names.
+// takes reports whether an interest is for what the inbox stream has on a subject.
+func (r *record) takes(subject string) bool {
+	return (!r.Local || !isRemote(subject)) && !slices.Contains(r.Skips, subject)
+}
+
+// queueLoss gives a loss of another site's or a source's messages its place among the copies of the interests that it names.
 func (p *snapshot) queueLoss(s stored) {
 	loss := readLoss(s)
 	for _, r := range p.streams {
@@ -240,6 +245,9 @@ func (k *keeper) store(ctx context.Context, r *openStream, copies []pendingCopy,
 		w.Add(m.subject, p.lines, c.Payload)
 		k.service.copied.Add(1)
 		m.usage.add(size(c.Message), w.ID())
+		if m.forwarder != nil {
+			r.fed[m.forwarder] = true
+		}
 		disk.spend(size(c.Message) + copyOverhead)
 		if batched += size(c.Message) + copyOverhead; w.Full() || batched >= disk.batchBytes() {
 			if batched = 0; inPass {
@@ -303,6 +311,9 @@ func (r *openStream) appendLines(out []byte, c pendingCopy) []byte {
 	}
 	out = append(strconv.AppendUint(append(out, wire.HeaderSequence+": "...), c.sequence, 10), "\r\n"...)
 	out = c.to.usage.appendOffset(out)
+	if c.to.To != "" {
+		out = raw.AppendHeader(out, headerForwardID, forwardID(c))
+	}
 	if len(r.Losses) == 0 {
 		return out
 	}

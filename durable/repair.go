@@ -19,11 +19,15 @@ const mostUnacknowledged = 10_000
 // A user stream's consumers, and the deletion of its messages, lie outside the atomic batches. The records decide what they should be.
 
 func (s *userStream) consumerConfig(r record) jetstream.ConsumerConfig {
-	return jetstream.ConsumerConfig{
+	config := jetstream.ConsumerConfig{
 		Durable: r.Name, FilterSubject: s.copySubject(r.Name), Description: "A durable interest of Coppice",
 		AckPolicy: jetstream.AckExplicitPolicy, AckWait: time.Duration(r.AckWait), MaxDeliver: r.MaxDeliver,
 		MaxAckPending: mostUnacknowledged,
 	}
+	if r.To != "" { // the consumer only counts, as a worker would take messages from the forwarder
+		config.PauseUntil = new(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
+	}
+	return config
 }
 
 // consumers returns the stream's consumers by name.

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -50,6 +51,8 @@ type replay struct {
 	pacer  *sorter.Pacer
 	// unpaced is the bytes of the present stretch.
 	unpaced int
+	// noHistory is that of its wire.Start.
+	noHistory bool
 }
 
 func startReplays(svc *service) error {
@@ -168,6 +171,11 @@ func (r *replay) run(ctx context.Context) error {
 		r.reportExpired(gone - r.source.After)
 		r.source.After = gone
 	}
+	if r.noHistory = in.Replay.NoHistory; !r.noHistory {
+		if err := r.awaitHistory(ctx); err != nil {
+			return err
+		}
+	}
 	if r.service.node.Cluster != nil {
 		return r.runInCluster(ctx, in.Resumes)
 	}
@@ -177,6 +185,26 @@ func (r *replay) run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// awaitHistory goes on reading while the history of a user's stream is being taken in, since no live reader passes that on.
+func (r *replay) awaitHistory(ctx context.Context) error {
+	for r.service.sources.inHistory(ctx) {
+		reading, cancel := context.WithTimeout(ctx, time.Second)
+		b, _ := r.source.read(reading) // it fails only if nothing came
+		cancel()
+		if err := cmp.Or(ctx.Err(), r.take(ctx, b, math.MaxUint64)); err != nil {
+			return err
+		}
+	}
+	if r.service.sources == nil {
+		return nil
+	}
+	end, err := r.service.newest(ctx)
+	for err == nil && r.source.After < end { // the live reader may be behind the end of the history
+		err = r.step(ctx, math.MaxUint64)
+	}
+	return err
 }
 
 // runInCluster has no one live reader to hand over to, since each node's stands somewhere else. So the replay goes on for
@@ -237,10 +265,25 @@ func (r *replay) step(ctx context.Context, through uint64) error {
 	if err != nil {
 		return err
 	}
+	return r.take(ctx, b, through)
+}
+
+func (r *replay) take(ctx context.Context, b batch, through uint64) error {
 	if b.expired > 0 {
 		r.reportExpired(b.expired)
 	}
-	return r.deliver(ctx, slices.DeleteFunc(b.messages, func(s stored) bool { return s.sequence > through }))
+	messages := slices.DeleteFunc(b.messages, func(s stored) bool { return s.sequence > through || r.noHistory && wire.IsHistory(s.Subject) })
+	for {
+		i := slices.IndexFunc(messages, func(s stored) bool { return isLoss(s.Msg) && !isRemote(s.Subject) })
+		if i < 0 {
+			return r.deliver(ctx, messages)
+		}
+		if err := r.deliver(ctx, messages[:i]); err != nil {
+			return err
+		}
+		r.service.live.sorter.Notify(r.id, lossNotice(messages[i]))
+		messages = messages[i+1:]
+	}
 }
 
 func (r *replay) reportExpired(count uint64) {

@@ -91,7 +91,7 @@ func (k *keeper) rewind(ctx context.Context, caller access.Caller, request wire.
 		if k.service.holds.active() {
 			return errBackingUp
 		}
-		r.Earlier = nil
+		r.Earlier, r.Skips, r.Rewinds = nil, nil, r.Rewinds+1
 		k.setBehind(m, after)
 		if err := s.put(ctx, k.writer, r); err != nil {
 			return err

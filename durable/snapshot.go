@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/stream"
@@ -39,6 +40,8 @@ type openStream struct {
 	// turnApart says that its overspent interests are having a turn.
 	turnApart atomic.Bool
 	copies    []pendingCopy
+	// fed are the forwarders that the next batch has copies for.
+	fed map[*forwarder]bool
 	// saved is the cursor's sequence as it is stored, and noted says that its losses have changed since.
 	saved   uint64
 	savedAt time.Time
@@ -55,6 +58,8 @@ type member struct {
 	subject  string
 	interest *interest.Interest
 	pattern  *sorter.Pattern[*member]
+	// forwarder is set if it has a To.
+	forwarder *forwarder
 	// overspent says that it is behind for what it costs to match.
 	overspent bool
 	usage     usage
@@ -150,7 +155,7 @@ func (k *keeper) retreat(ctx context.Context, s *userStream, end uint64) error {
 }
 
 func (p *snapshot) open(s *userStream) *openStream {
-	r := &openStream{userStream: s, members: map[string]*member{}, saved: s.Sequence}
+	r := &openStream{userStream: s, members: map[string]*member{}, saved: s.Sequence, fed: map[*forwarder]bool{}}
 	p.streams[s.owner] = r
 	return r
 }
@@ -186,7 +191,12 @@ func (r *openStream) note(name string, change func(*losses)) {
 
 func (r *openStream) commit(ctx context.Context, w *stream.Writer) error {
 	r.saved, r.savedAt, r.noted = r.Sequence, time.Now(), false
-	return r.userStream.commit(ctx, w)
+	err := r.userStream.commit(ctx, w)
+	for f := range r.fed {
+		loop.Ring(f.fed)
+	}
+	clear(r.fed)
+	return err
 }
 
 func (p *snapshot) has(owner, name string) bool {

@@ -41,6 +41,10 @@ func (svc *service) describe(ctx context.Context, inbox jetstream.Stream, l list
 	info := client.DurableInfo{
 		Durable: l.Durable, Stream: l.stream.name(), Consumer: l.Name, DeadLetter: wire.DeadLetter(l.Owner, l.Name),
 		Created: l.Created, Dropped: l.Dropped, Dead: l.Dead, Expired: l.Expired, Behind: l.lag(inbox), Suspended: l.Suspended,
+		Gap: l.Vague || l.Untold > 0, ToStream: l.Forwarded.Stream, Blocked: l.Blocked,
+	}
+	if svc.node.Policy().Attached() {
+		info.Cluster = svc.node.Server.ClusterName()
 	}
 	consumer, err := stream.Persist(ctx, l.stream.store, func(ctx context.Context) (jetstream.Consumer, error) {
 		return l.stream.js.Consumer(ctx, l.Name)

@@ -36,6 +36,7 @@ type turn struct {
 // A runner is an interest as it stood when a turn began.
 type runner struct {
 	member *member
+	record record
 	// interest is replaced in the member by any change, after which the turn is of no use to it.
 	interest *interest.Interest
 	// earlier, if set, is the filter that decides on these messages.
@@ -50,7 +51,7 @@ type runner struct {
 }
 
 func (r *runner) awaits(s stored) bool {
-	return s.sequence > r.after && s.sequence <= r.until && (!r.interest.Local || !isRemote(s.Subject))
+	return s.sequence > r.after && s.sequence <= r.until && r.record.takes(s.Subject)
 }
 
 // nextTurn is for the interest that has waited longest for one, and those of its owner's that lie ahead of it. It is nil
@@ -78,7 +79,7 @@ func (k *keeper) nextTurn(p *snapshot) *turn {
 	t := &turn{keeper: k, snapshot: p, stream: first.stream, after: first.stream.Behind[first.Name], overspent: first.overspent}
 	for name, after := range t.stream.Behind {
 		if m := t.stream.members[name]; ready(m) && m.overspent == t.overspent && after >= t.after {
-			r := &runner{member: m, interest: m.interest, after: after, until: math.MaxUint64}
+			r := &runner{member: m, record: m.record, interest: m.interest, after: after, until: math.MaxUint64}
 			if i := slices.IndexFunc(m.Earlier, func(e earlierFilter) bool { return e.Through > after }); i >= 0 {
 				r.earlier, r.until = m.Earlier[i].Filter, m.Earlier[i].Through
 			}
@@ -179,7 +180,7 @@ func (t *turn) sort(messages []stored, match func(stored, filter.Message) []*run
 					copies = append(copies, pendingCopy{to: r.member, sequence: s.sequence, Message: &decoded[i]})
 				}
 			}
-		} else if isRemoteLoss(s.Msg) {
+		} else if isLoss(s.Msg) {
 			loss := readLoss(s)
 			for _, r := range t.runners {
 				if r.awaits(s) && concerns(loss, r.interest.ID) {

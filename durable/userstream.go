@@ -81,6 +81,9 @@ type losses struct {
 	Untold    uint64 `json:"untold,omitempty"`
 	Vague     bool   `json:"vague,omitempty"`
 	Suspended string `json:"suspended,omitempty"`
+	// Forwarded and Blocked are for an interest that has a To.
+	Forwarded forwardMark `json:"forwarded,omitzero"`
+	Blocked   string      `json:"blocked,omitempty"`
 }
 
 // A record defines a durable interest.
@@ -96,6 +99,12 @@ type record struct {
 	Began string `json:"began,omitempty"`
 	// Earlier are the filters that it had while it was behind, oldest first.
 	Earlier []earlierFilter `json:"earlier,omitempty"`
+	// Skips are the subjects of the histories that were being taken in when it was added with no start. It would get only
+	// their ends.
+	Skips []string `json:"skips,omitempty"`
+	// ToAttached says that To is a subject of the attached NATS. Rewinds counts those, as each makes its messages new again.
+	ToAttached bool `json:"to_attached,omitempty"`
+	Rewinds    int  `json:"rewinds,omitempty"`
 }
 
 // An earlierFilter decides on the messages up to a sequence of the inbox.

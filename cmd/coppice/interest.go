@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -99,6 +100,10 @@ func (f *interestFlags) send(ctx context.Context, env *environment, args []strin
 	if info.Existed {
 		done = "nothing changed in"
 	}
+	if info.To != "" {
+		env.notef("%s %s; its messages go to %s, in stream %s", done, info.Name, harmless(info.To), harmless(info.ToStream))
+		return nil
+	}
 	env.notef("%s %s; workers read consumer %s of stream %s", done, info.Name, info.Consumer, info.Stream)
 	return nil
 }
@@ -109,7 +114,8 @@ func newInterestAddCommand(env *environment) *cobra.Command {
 		Use:   "add NAME FILTER",
 		Short: "Add a durable interest",
 		Example: `  coppice interest add billing 'type == "order"'
-  coppice interest add alerts 'level >= 3' --since 1h --max-messages 5000 --when-full drop-old`,
+  coppice interest add alerts 'level >= 3' --since 1h --max-messages 5000 --when-full drop-old
+  coppice interest add large 'total > 1000' --after 0 --to billing.large`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return f.send(cmd.Context(), env, args, "added", (*client.Client).AddDurable)
@@ -117,6 +123,7 @@ func newInterestAddCommand(env *environment) *cobra.Command {
 	}
 	f.add(cmd.Flags())
 	f.from.add(cmd.Flags(), "begin with")
+	cmd.Flags().StringVar(&f.To, "to", "", "forward the matches to `SUBJECT`, which a stream of yours takes")
 	cmd.Flags().BoolVar(&f.Local, "local", false, "take nothing from other sites")
 	return cmd
 }
@@ -204,12 +211,15 @@ func printDurables(env *environment, all []client.DurableInfo) error {
 		if !d.Oldest.IsZero() {
 			oldest = max(time.Since(d.Oldest), 0).Round(time.Second).String()
 		}
-		t.row(d.Name, d.Stream, d.Waiting, d.Unacked, d.Behind, oldest, d.Dropped, d.Dead, quota, d.WhenFull, clip(d.Filter, 80))
+		t.row(d.Name, cmp.Or(d.ToStream, d.Stream), d.Waiting, d.Unacked, d.Behind, oldest, d.Dropped, d.Dead, quota, d.WhenFull, clip(d.Filter, 80))
 	}
 	err := t.flush()
 	for _, d := range all {
 		if d.Expired > 0 {
 			env.printf("%s: %d messages left the retained stream while it was behind\n", d.Name, d.Expired)
+		}
+		if d.Blocked != "" {
+			env.printf("%s: not forwarding to %s: %s\n", d.Name, harmless(d.To), harmless(d.Blocked))
 		}
 		if d.Suspended != "" {
 			env.printf("%s: %s\n", d.Name, harmless(d.Suspended))

@@ -40,6 +40,7 @@ again. The log goes to standard error, as JSON with --json.`,
 		Example: `  coppice serve
   coppice serve --http 127.0.0.1:8222 --retain 24h
   coppice serve --site b --listen 127.0.0.1:4223 --data b --peer nats://127.0.0.1:4222
+  coppice serve --listen 127.0.0.1:4333 --attach nats://127.0.0.1:7422 --retain 24h --from-stream ORDERS
   coppice serve --config coppice.yaml --check`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -60,6 +61,7 @@ again. The log goes to standard error, as JSON with --json.`,
 	lengthVar(s.flags, &s.given.Retain, "retain", 0, "keep messages for `DUR`, for durable interests and replays")
 	s.flags.StringVar(&s.given.Attach, "attach", "", "join the existing NATS at `URL` as a leaf node")
 	s.flags.StringArrayVar(&s.given.From, "from", nil, "also sort what is published on `SUBJECT`")
+	s.flags.StringArrayVar(&s.given.FromStream, "from-stream", nil, "also sort all of the stream `NAME`, here or on the attached NATS; needs --retain")
 	addProtoFlags(s.flags, &s.given.Payloads.Proto, &s.given.Payloads.ProtoPath)
 	s.flags.BoolVar(&s.given.AllowAnonymous, "allow-anonymous", false, "listen beyond loopback even with no login")
 	s.flags.BoolVar(&s.check, "check", false, "check the config and exit")
@@ -96,6 +98,7 @@ func (s *serveCommand) load() (config broker.Config, err error) {
 	override(s.flags, "retain", &config.Retain, s.given.Retain)
 	override(s.flags, "attach", &config.Attach, s.given.Attach)
 	override(s.flags, "from", &config.From, s.given.From)
+	override(s.flags, "from-stream", &config.FromStream, s.given.FromStream)
 	override(s.flags, "proto", &config.Payloads.Proto, s.given.Payloads.Proto)
 	override(s.flags, "proto-path", &config.Payloads.ProtoPath, s.given.Payloads.ProtoPath)
 	override(s.flags, "allow-anonymous", &config.AllowAnonymous, s.given.AllowAnonymous)

@@ -81,6 +81,9 @@ func (env *environment) noteDurable(info client.DurableInfo) {
 	if info.Expired > 0 {
 		env.notef("warning: %d messages have left the retained stream while %s was behind", info.Expired, info.Name)
 	}
+	if info.Gap {
+		env.notef("warning: gap: %s may have missed messages since the last that it stored; the broker's log says why", info.Name)
+	}
 	if info.Dropped > 0 {
 		env.notef("warning: %s has dropped %d messages since it was added", info.Name, info.Dropped)
 	}

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -11,7 +12,8 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-// attach adds the leaf node connection that Config.Attach asks for, and fences every such connection of Coppice's account.
+// attach adds the leaf node connection that Config.Attach asks for. Over every such connection of Coppice's account, only
+// Coppice's subjects cross, and those that the config names.
 func (p *Policy) attach(setup *natsd.Setup) error {
 	if p.config.Attach != "" {
 		urls, err := parseAttach(p.config.Attach)
@@ -21,6 +23,9 @@ func (p *Policy) attach(setup *natsd.Setup) error {
 		setup.Attach(urls)
 	}
 	p.attached = setup.Attached()
+	if !p.attached && len(p.config.Shared) > 0 {
+		return errors.New("share names subjects of an attached NATS, and there is none: add attach, or remove share")
+	}
 	if !p.attached {
 		return nil
 	}
@@ -28,7 +33,10 @@ func (p *Policy) attach(setup *natsd.Setup) error {
 	if !found {
 		return fmt.Errorf("the clients of the attached NATS have no roles: list them under users, as the one user %q", Attached)
 	}
-	setup.DenyAttached(p.fence(caller))
+	named := slices.Concat([]string{"coppice.>"}, p.config.Sources, p.config.Shared)
+	crossing := natsd.Crossing{Inward: append(slices.Clone(named), discovery), Outward: named}
+	crossing.NotInward, crossing.NotOutward = p.fence(caller)
+	setup.LetCross(crossing)
 	return nil
 }
 
@@ -48,7 +56,7 @@ func parseAttach(list string) ([]*url.URL, error) {
 	return urls, nil
 }
 
-// fence returns what must not cross a leaf node connection inward and outward, if its clients are to act as caller.
+// fence returns which of those must not cross inward and outward, if the clients beyond are to act as caller.
 func (p *Policy) fence(caller Caller) (imports, exports []string) {
 	imports = slices.Concat(private, outputs, []string{links, relayed, wire.Inbox + ".*"})
 	exports = slices.Concat(private, []string{links, relayed, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Inbox + ".*", wire.Credit})
@@ -80,7 +88,7 @@ func (p *Policy) fence(caller Caller) (imports, exports []string) {
 // checkSources refuses a source that would hear the broker's own output, or a message that another source hears too.
 func checkSources(sources []string) error {
 	for i, source := range sources {
-		if !natsd.ValidSubject(source) || strings.ContainsAny(source, " \t\r\n") || len(source) > wire.MaxWhere {
+		if !isPattern(source) {
 			return fmt.Errorf("--from %q is not a subject: write it like orders.> or orders.*.created", source)
 		}
 		if hit := overlapping(source, append([]string{discovery, "$NRG.>"}, governed...)); hit != "" {
@@ -88,6 +96,19 @@ func checkSources(sources []string) error {
 		}
 		if hit := overlapping(source, sources[:i]); hit != "" {
 			return fmt.Errorf("--from %q and --from %q overlap, so some messages would be sorted twice: keep the wider one", hit, source)
+		}
+	}
+	return nil
+}
+
+func isPattern(subject string) bool {
+	return natsd.ValidSubject(subject) && !strings.ContainsAny(subject, " \t\r\n") && len(subject) <= wire.MaxWhere
+}
+
+func checkShared(subjects []string) error {
+	for _, subject := range subjects {
+		if !isPattern(subject) {
+			return fmt.Errorf("share has %q, which is not a subject: write it like audit.> or prices.*.eu", subject)
 		}
 	}
 	return nil

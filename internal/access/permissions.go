@@ -27,7 +27,7 @@ var (
 		namedChannels, wire.WatchPrefix + ">",
 	}
 	// outputs are what only the broker publishes.
-	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">"}, shared...)
+	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">", wire.Attached}, shared...)
 	// governed subjects are open to a user only through its roles.
 	governed = []string{
 		"coppice.>", wire.RepliesPrefix + ">", relayed, "_INBOX.>", "_R_.>", "$JS.>", "$JSC.>", "$KV.>", "$O.>", "$SYS.>", "$MQTT.>",
@@ -39,7 +39,7 @@ func (p *Policy) rights(caller Caller) (publish, subscribe []string) {
 	if caller.Roles != 0 {
 		// Each handler checks the role for itself, so that a refusal is an answer and not a timeout.
 		publish = []string{wire.APIPrefix + ">", wire.AdminPrefix + ">"}
-		subscribe = []string{wire.HelloInbox + "*"}
+		subscribe = []string{wire.HelloInbox + "*", wire.Attached}
 	}
 	// These carry only what is the user's own, such as the word that it is a subscriber no more.
 	subscribe = append(subscribe, wire.Replies(caller.User)+".>", wire.Delivery(caller.User, ">"))

@@ -33,6 +33,8 @@ type Config struct {
 	// Attach is the URL of the leaf node port of a NATS to join, and Sources are the subjects to sort beside the inbox.
 	Attach  string
 	Sources []string
+	// Shared are further subjects that cross to and from that NATS.
+	Shared []string
 	// Retained says that a stream stands behind the inbox.
 	Retained bool
 	Limits   filter.Limits
@@ -46,6 +48,8 @@ type Policy struct {
 	callers map[string]Caller
 	// hearing holds what each login that is no admin may subscribe to.
 	hearing map[string]natsd.Rule
+	// writing holds what each login may publish on.
+	writing map[string]natsd.Rule
 
 	// What Prepare learns of the server.
 	node      string
@@ -59,10 +63,10 @@ type Policy struct {
 
 // New checks the users and sources of config.
 func New(config Config) (*Policy, error) {
-	if err := checkSources(config.Sources); err != nil {
+	if err := errors.Join(checkSources(config.Sources), checkShared(config.Shared)); err != nil {
 		return nil, err
 	}
-	p := &Policy{config: config, callers: map[string]Caller{}}
+	p := &Policy{config: config, callers: map[string]Caller{}, writing: map[string]natsd.Rule{}}
 	for _, name := range slices.Sorted(maps.Keys(config.Users)) {
 		caller, err := compile(name, config.Users[name], config.Limits)
 		if err != nil {
@@ -163,6 +167,7 @@ func (p *Policy) grant(setup *natsd.Setup) error {
 		if err != nil {
 			return own, fmt.Errorf("the NATS user %q: %w", name, err)
 		}
+		p.writing[name] = granted.Publish
 		return granted, nil
 	})
 }

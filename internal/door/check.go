@@ -77,6 +77,7 @@ func (s *store) storedLines(e *entry, f *raw.Frame, clean filter.Header) []byte 
 	start := len(s.lines)
 	if f.Subscription == kindSource {
 		s.lines = stream.AppendCarried(s.lines, clean)
+		s.addSourceID(e, f.Subject, clean.Get(jetstream.MsgIDHeader))
 		return slices.Clip(s.lines[start:])
 	}
 	for _, line := range raw.HeaderLines(clean) {

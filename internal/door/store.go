@@ -61,6 +61,8 @@ type store struct {
 	refusingMQTT atomic.Bool
 	// used says that something has been stored since the last Drain.
 	used atomic.Bool
+	// ofStream says that this is a Checker's, and stores nothing itself.
+	ofStream bool
 
 	mu      sync.Mutex
 	checker *sorter.Matcher[struct{}]
@@ -75,7 +77,7 @@ type store struct {
 func (d *Door) Retain(ctx context.Context, owner *loop.Group, retention Retention) (err error) {
 	s := &store{
 		Retention: retention, door: d, inbox: wire.OnNode(wire.Inbox, d.config.Server.Name()),
-		checker: sorter.NewMatcher(retention.Limits, func(struct{}) sorter.Remedy { return sorter.Suspend }),
+		checker: newChecker(retention.Limits),
 	}
 	if s.pipe, err = openPipe(d.config.Server, s.inbox, d.config.Log, s.settle); err != nil {
 		return err
@@ -96,6 +98,11 @@ func (d *Door) Retain(ctx context.Context, owner *loop.Group, retention Retentio
 		owner.Go(net)
 	}
 	return err
+}
+
+// newChecker returns a matcher with no filters, which only reads.
+func newChecker(limits filter.Limits) *sorter.Matcher[struct{}] {
+	return sorter.NewMatcher(limits, func(struct{}) sorter.Remedy { return sorter.Suspend })
 }
 
 func (s *store) report(ctx context.Context) {

@@ -61,21 +61,6 @@ func (s *Server) AwaitWritten(ctx context.Context) {
 	}
 }
 
-// Hubs names the servers that this one has joined as a leaf node.
-func (s *Server) Hubs() []string {
-	names := []string{}
-	leaves, err := s.nats.Leafz(&server.LeafzOptions{Account: s.account.Name})
-	if err != nil {
-		return names
-	}
-	for _, leaf := range leaves.Leafs {
-		if leaf.IsSpoke {
-			names = append(names, leaf.Name)
-		}
-	}
-	return names
-}
-
 // Subscribed reports whether anyone, on any node, would get what is published on subject.
 func (s *Server) Subscribed(subject string) bool { return s.account.SubscriptionInterest(subject) }
 

@@ -72,9 +72,7 @@ func (s *Server) Connect(name string, opts ...nats.Option) (*nats.Conn, error) {
 func (s *Server) Dial(name string) (net.Conn, error) {
 	conn, err := s.open()
 	if err == nil {
-		if err = s.shakeHands(conn, name); err != nil {
-			_ = conn.Close()
-		}
+		err = shakeHands(conn, name, s.logIn)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("opening the broker's connection %q: %w", name, err)
@@ -85,7 +83,22 @@ func (s *Server) Dial(name string) (net.Conn, error) {
 	return conn, nil
 }
 
-func (s *Server) shakeHands(conn net.Conn, name string) error {
+func (s *Server) logIn(hello map[string]any, nonce string) error {
+	if !s.setup.Load().Logins {
+		return nil
+	}
+	signature, err := s.key.Sign([]byte(nonce))
+	hello["nkey"], hello["sig"] = s.key.public, base64.RawURLEncoding.EncodeToString(signature)
+	return err
+}
+
+// shakeHands closes the connection if it fails.
+func shakeHands(conn net.Conn, name string, logIn func(hello map[string]any, nonce string) error) (err error) {
+	defer func() {
+		if err != nil {
+			_ = conn.Close()
+		}
+	}()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout)) // fails only if closed, as the read then does
 	lines := bufio.NewReader(bytewise{conn})
 	line, err := lines.ReadString('\n')
@@ -97,13 +110,8 @@ func (s *Server) shakeHands(conn net.Conn, name string) error {
 		return fmt.Errorf("reading the server's greeting: %w", err)
 	}
 	hello := map[string]any{"name": name, "lang": "go", "verbose": false, "pedantic": false, "headers": true, "echo": true}
-	if s.setup.Load().Logins {
-		signature, err := s.key.Sign([]byte(info.Nonce))
-		if err != nil {
-			return err
-		}
-		hello["nkey"] = s.key.public
-		hello["sig"] = base64.RawURLEncoding.EncodeToString(signature)
+	if err := logIn(hello, info.Nonce); err != nil {
+		return err
 	}
 	text, _ := json.Marshal(hello) // only strings and booleans
 	if _, err := fmt.Fprintf(conn, "CONNECT %s\r\nPING\r\n", text); err != nil {

@@ -15,6 +15,8 @@ import (
 type logger struct {
 	log    *slog.Logger
 	alarms *Alarms
+	// hear, if set, is given each warning and error too.
+	hear func(text string)
 
 	mu    sync.Mutex
 	fatal error
@@ -54,6 +56,9 @@ func (l *logger) write(level slog.Level, format string, v []any) {
 	text := strings.TrimSpace(fmt.Sprintf(format, v...))
 	if level >= slog.LevelWarn {
 		l.alarms.hear(text)
+		if l.hear != nil {
+			l.hear(text)
+		}
 	}
 	if routine.MatchString(text) {
 		level = slog.LevelDebug
@@ -65,8 +70,9 @@ func (l *logger) write(level slog.Level, format string, v []any) {
 
 var (
 	portInUse = regexp.MustCompile(`listen tcp (\S+): bind: (?:address already in use|Only one usage)`)
-	// routine matches what the server warns of whenever a cluster starts or stops. The broker reports a missing node itself.
-	routine  = regexp.MustCompile(`^(Metalayer blocking snapshot|Waiting for routing|JetStream has not established contact|Error trying to connect to route)`)
+	// routine matches what the server warns of whenever a cluster or an outpost starts or stops. The broker reports a missing node itself.
+	routine = regexp.MustCompile(`^(Metalayer blocking snapshot|Waiting for routing|JetStream has not established contact|Error trying to connect to route|` +
+		"Maximum payloads over 8|The option .default_js_domain|Plaintext passwords detected)")
 	urlLogin = regexp.MustCompile(`(://)[^\s,]*@`)
 )
 

@@ -124,10 +124,5 @@ func (s *Setup) remotes() []*server.RemoteLeafOpts {
 // Attached reports whether Coppice's account joins another NATS, by Attach or by the configuration.
 func (s *Setup) Attached() bool { return len(s.remotes()) > 0 }
 
-// DenyAttached keeps subjects from coming in from that NATS, and from going out to it.
-func (s *Setup) DenyAttached(imports, exports []string) {
-	for _, remote := range s.remotes() {
-		remote.DenyImports = append(remote.DenyImports, imports...)
-		remote.DenyExports = append(remote.DenyExports, exports...)
-	}
-}
+// LetCross says what may pass to and from that NATS. Without it, nothing does.
+func (s *Setup) LetCross(crossing Crossing) { s.crossing = crossing }

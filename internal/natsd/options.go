@@ -43,6 +43,8 @@ type Setup struct {
 	routeTimeout time.Duration
 	imports      [][2]string
 	claims       []Claim
+	crossing     Crossing
+	opaque       bool // the attached NATS does not greet a bare TCP connection
 	mqtt         bool
 	grace        time.Duration // how long clients have to leave at a stop
 }

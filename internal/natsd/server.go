@@ -58,6 +58,8 @@ type Server struct {
 	Alarms Alarms
 	// Intake is nil unless Prepare made a Claim.
 	Intake *Intake
+	// Outpost is nil unless Coppice's account joins another NATS.
+	Outpost *Outpost
 
 	nats     *server.Server
 	log      *slog.Logger
@@ -128,6 +130,11 @@ func Start(cfg Config) (*Server, error) {
 
 func (s *Server) start() (err error) {
 	setup := s.setup.Load()
+	if setup.Attached() {
+		if s.Outpost, err = startOutpost(s, setup); err != nil {
+			return err
+		}
+	}
 	if len(setup.claims) > 0 {
 		if s.Intake, err = newIntake(s, setup.claims); err != nil {
 			return err
@@ -162,7 +169,7 @@ func (s *Server) start() (err error) {
 	return err
 }
 
-// Reload applies cfg to the running server. If it fails, nothing has changed.
+// Reload applies cfg to the running server. If it fails, nothing has changed, unless the error says so.
 func (s *Server) Reload(cfg Config) error {
 	setup, err := load(cfg, s.key)
 	if err != nil {
@@ -175,9 +182,13 @@ func (s *Server) Reload(cfg Config) error {
 	case setup.Logins != old.Logins:
 		// The broker's own connections would be thrown out with everyone else's.
 		return errors.New("adding the first login, or removing the last, takes a restart")
-	case !slices.EqualFunc(setup.claims, old.claims, func(a, b Claim) bool { return a.Subject == b.Subject }):
+	case setup.Attached() != (s.Outpost != nil) || !slices.EqualFunc(setup.claims, old.claims, func(a, b Claim) bool { return a.Subject == b.Subject }):
 		// The inbox would arrive where the intake does not listen.
 		return errors.New("joining the first other server as a leaf node, or leaving the last, takes a restart")
+	}
+	var outpost *server.Options
+	if s.Outpost != nil {
+		outpost = s.Outpost.takeOver(setup)
 	}
 	if s.Intake != nil {
 		s.Intake.offer(setup)
@@ -186,6 +197,9 @@ func (s *Server) Reload(cfg Config) error {
 		return fmt.Errorf("NATS configuration: %w", err)
 	}
 	s.setup.Store(setup)
+	if outpost != nil {
+		return s.Outpost.reload(outpost)
+	}
 	return nil
 }
 
@@ -235,5 +249,8 @@ func (s *Server) shutDown() {
 	}
 	if s.Intake != nil {
 		s.Intake.close()
+	}
+	if s.Outpost != nil {
+		s.Outpost.close()
 	}
 }

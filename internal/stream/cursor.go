@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,6 +14,9 @@ import (
 
 // CursorPrefix starts the names of the consumers that cursors make.
 const CursorPrefix = "coppice-"
+
+// Lapse is how long a cursor's consumer usually outlasts a reader that has died.
+const Lapse = 30 * time.Second
 
 const (
 	// createTime bounds one request for a consumer.
@@ -41,6 +45,8 @@ type Cursor struct {
 	Subjects []string
 	// After is the sequence up to which the stream has been read.
 	After uint64
+	// Lapse is how long the consumer outlasts a reader that has died, if not the usual time.
+	Lapse time.Duration
 
 	consumer  string
 	puller    *Puller
@@ -62,29 +68,45 @@ func (c *Cursor) Since(ctx context.Context, since time.Time) error {
 	return err
 }
 
+// Open makes the consumer now, where Next would do so when it needs one. It returns how many messages there are to read.
+func (c *Cursor) Open(ctx context.Context) (pending uint64, _ error) {
+	info, err := c.open(ctx, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: c.After + 1})
+	if err != nil {
+		return 0, err
+	}
+	return info.NumPending, nil
+}
+
 func (c *Cursor) open(ctx context.Context, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	c.Close()
 	config.FilterSubjects = c.Subjects
 	config.AckPolicy, config.MemoryStorage, config.Replicas = jetstream.AckNonePolicy, true, 1
-	config.InactiveThreshold = 30 * time.Second
+	config.InactiveThreshold = cmp.Or(c.Lapse, Lapse)
 	consumer, err := Persist(ctx, c.Store, func(ctx context.Context) (jetstream.Consumer, error) {
 		ctx, cancel := context.WithTimeout(ctx, createTime)
 		defer cancel()
 		config.Name = CursorPrefix + rand.Text()[:12] // a name stays with the node first chosen for it, which may be dead
 		return c.Store.JS.CreateConsumer(ctx, c.Stream, config)
 	})
+	c.consumer, c.delivered = config.Name, 0
 	if err != nil {
+		if ctx.Err() != nil { // it may have been made all the same
+			c.deleteConsumer()
+		}
 		return nil, fmt.Errorf("read stream %s: %w", c.Stream, err)
 	}
-	c.consumer, c.delivered = config.Name, 0
-	c.puller, err = NewPuller(c.Conn, c.Stream, config.Name)
-	return consumer.CachedInfo(), err
+	if c.puller, err = newPuller(c.Conn, c.Store.api(), c.Stream, config.Name); err != nil {
+		return nil, err
+	}
+	info := consumer.CachedInfo()
+	c.puller.mostBatch = min(cmp.Or(info.Config.MaxRequestBatch, MostPulled), MostPulled)
+	return info, nil
 }
 
 // Next waits for the next message.
 func (c *Cursor) Next(ctx context.Context) (Stored, error) {
 	if c.puller == nil {
-		from := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: c.After + 1}
-		if _, err := c.open(ctx, from); err != nil {
+		if _, err := c.Open(ctx); err != nil {
 			return Stored{}, err
 		}
 	}
@@ -110,14 +132,14 @@ func (c *Cursor) advance(take func() (*nats.Msg, error)) (Stored, error) {
 		msg, err := take()
 		if msg == nil {
 			if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) {
-				c.abandon()
+				c.Close()
 			}
 			return Stored{}, err
 		}
 		delivery := DeliveryOf(msg)
 		c.delivered++
 		if delivery.ConsumerSequence != c.delivered {
-			c.abandon()
+			c.Close()
 			return Stored{}, errMissedDelivery
 		}
 		if delivery.StreamSequence > c.After {
@@ -157,18 +179,26 @@ func (c *Cursor) await(ctx context.Context) (*nats.Msg, error) {
 	}
 }
 
-// abandon leaves the consumer to lapse.
-func (c *Cursor) abandon() {
-	c.puller.Close()
-	c.puller = nil
-}
-
 // Close lets go of the consumer.
 func (c *Cursor) Close() {
 	if c.puller != nil {
-		c.abandon()
-		_ = c.Conn.PublishRequest("$JS.API.CONSUMER.DELETE."+c.Stream+"."+c.consumer, nats.NewInbox(), nil) // or it lapses
+		c.puller.Close()
+		c.puller = nil
+		c.deleteConsumer()
 	}
+}
+
+// Delete is Close, and waits until the consumer has gone.
+func (c *Cursor) Delete(ctx context.Context) {
+	if c.puller != nil {
+		c.puller.Close()
+		c.puller = nil
+		_ = c.Store.JS.DeleteConsumer(ctx, c.Stream, c.consumer) // or it lapses
+	}
+}
+
+func (c *Cursor) deleteConsumer() {
+	_ = c.Conn.PublishRequest(c.Store.api()+"CONSUMER.DELETE."+c.Stream+"."+c.consumer, nats.NewInbox(), nil) // or it lapses
 }
 
 // Newest returns the sequence of the last message that a stream holds on any of the subjects, or on any at all if none

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -35,6 +36,9 @@ type Puller struct {
 	sub      *nats.Subscription
 	arrivals chan *nats.Msg
 
+	// mostBatch is under MostPulled on a server that has a max_request_batch.
+	mostBatch int
+
 	requests int
 	// reply is the open request's, and owed how many more messages that can bring.
 	reply string
@@ -47,8 +51,12 @@ type Puller struct {
 
 // NewPuller returns a Puller that has asked for nothing yet.
 func NewPuller(nc *nats.Conn, stream, consumer string) (*Puller, error) {
+	return newPuller(nc, jetstream.DefaultAPIPrefix, stream, consumer)
+}
+
+func newPuller(nc *nats.Conn, api, stream, consumer string) (*Puller, error) {
 	p := &Puller{
-		nc: nc, subject: "$JS.API.CONSUMER.MSG.NEXT." + stream + "." + consumer,
+		nc: nc, subject: api + "CONSUMER.MSG.NEXT." + stream + "." + consumer, mostBatch: MostPulled,
 		inbox: nc.NewInbox(), arrivals: make(chan *nats.Msg, 4*MostPulled),
 	}
 	var err error
@@ -63,7 +71,7 @@ func (p *Puller) Ask(n int) error {
 	if p.owed > 0 {
 		return nil
 	}
-	n, bytes := min(n, MostPulled), mostBytes
+	n, bytes := min(n, p.mostBatch), mostBytes
 	if p.oversize {
 		n, bytes = 1, 0
 	}

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -37,6 +38,17 @@ type Store struct {
 	// Dial and Log are for a Writer. Dial opens a raw, logged-in connection.
 	Dial func(name string) (net.Conn, error)
 	Log  *slog.Logger
+}
+
+// api is what the subjects of requests begin with.
+func (s *Store) api() string {
+	switch options := s.JS.Options(); {
+	case options.Domain != "":
+		return "$JS." + options.Domain + ".API."
+	case options.APIPrefix != "":
+		return strings.TrimSuffix(options.APIPrefix, ".") + "."
+	}
+	return jetstream.DefaultAPIPrefix
 }
 
 // Existing returns the named stream, or false if there is none yet.

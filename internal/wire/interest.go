@@ -47,6 +47,8 @@ type Declared struct {
 	Agreed []Agreed `json:"agreed,omitempty"`
 	// Position is where the interest begins, if it replays or resumes and the broker retains messages.
 	Position *Position `json:"position,omitempty"`
+	// Attached says that the broker joins another NATS, and so publishes on the subject of that name.
+	Attached bool `json:"attached,omitempty"`
 }
 
 // A Position is a place in a site's retained stream.

@@ -67,6 +67,10 @@ type CutOff struct {
 	DroppedBytes int `json:"dropped_bytes"`
 }
 
+// Attached is where the broker says, with no payload, that it has joined the attached NATS. Its clients there keep their
+// connections when it restarts, so this is their cue to renew their interests.
+const Attached = "coppice.attached"
+
 // Attachment is the "attached" section of a Status.
 type Attachment struct {
 	// Servers names those that the broker is a leaf node of. It is empty while none can be reached.

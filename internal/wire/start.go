@@ -13,6 +13,8 @@ type Start struct {
 	Since When `json:"since,omitzero"`
 	// After is a HeaderSequence of this site.
 	After *uint64 `json:"after,omitempty"`
+	// NoHistory leaves out the history of users' streams, for a live subscriber that is making up for a break.
+	NoHistory bool `json:"no_history,omitempty"`
 }
 
 // IsZero reports whether no replay is asked for.

@@ -63,6 +63,8 @@ type SourceStatus struct {
 	// Gaps counts the times that it had dropped unread messages or been made anew, and Lost the messages, where that is known.
 	Gaps uint64 `json:"gaps"`
 	Lost uint64 `json:"lost"`
+	// Replaced counts the values of a bucket that a later one replaced before they could be read, while the site kept up.
+	Replaced uint64 `json:"replaced,omitempty"`
 	// Waiting says why nothing is being taken in.
 	Waiting string `json:"waiting,omitempty"`
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
@@ -89,6 +90,9 @@ func (r *Reader) fill(
 			break
 		}
 		r.advance(msg.Delivery, &page)
+		if wire.IsFromStream(msg.Subject) && msg.Header.Get(wire.HeaderLost) != "" {
+			page.Gap = "one of the origin's sources lost messages"
+		}
 		if m, ok := r.Stream.Decode(msg.Msg); ok && wanted(m) {
 			if batch.Size(m) > batch.MaxRecord-2*pageBytes {
 				page.Gap = "a message was too large for a link"

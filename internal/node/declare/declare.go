@@ -110,7 +110,7 @@ func (s *service) compile(ctx context.Context, spec interest.Spec) (*interest.In
 }
 
 func (s *service) stage(ctx context.Context, in *interest.Interest) (wire.Declared, error) {
-	reply := wire.Declared{ID: in.ID, Subject: in.Subject, Lease: wire.Duration(in.Lease)}
+	reply := wire.Declared{ID: in.ID, Subject: in.Subject, Lease: wire.Duration(in.Lease), Attached: s.node.Policy().Attached()}
 	if len(in.Source) > longFilter { // or a burst of them would pile up, and be filed while publishers wait
 		s.node.Sorters[in.Space].Settle()
 	}

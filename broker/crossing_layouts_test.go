@@ -109,7 +109,7 @@ func newCrossing(t *testing.T, l layout, retained bool) *crossing {
 			"bounded": {Roles: []string{"subscriber"}, Filter: `$header["Region"] == "eu"`}, "peer": {Roles: []string{"peer"}, Site: "far"},
 		})
 		config.From, config.Retention.Sync = []string{crossingSource}, "interval"
-		config.Limits.Payload = Size(crossingPayload)
+		config.Limits.Payload, config.Payloads = Size(crossingPayload), jobPayloads()
 		config.Sites.Timeout, config.Sites.Feeds.Patience = testkit.Patience, testkit.Patience
 		if retained {
 			config.Retain = time.Hour

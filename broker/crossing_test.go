@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -94,6 +95,16 @@ var crossingMessages = []crossingMessage{
 	{name: "a place across longitude 180", payload: placedAt(-179.95, math.MaxUint64), placed: true},
 	{name: "a place too far away", payload: placedAt(-179.5, math.MaxUint64)},
 	{name: "an unsigned id that is one less", payload: placedAt(179.95, math.MaxUint64-1)},
+	{name: "Protobuf", header: typed(jobType), payload: protobufLists, lists: true},
+	{name: "Protobuf whose type the config gives", header: nats.Header{"Kind": {"job"}}, payload: protobufLists, lists: true},
+	{name: "Protobuf with a forged type", header: nats.Header{filter.HeaderContentType: {jobType}}, payload: protobufLists},
+	{name: "Protobuf of an unknown type", header: typed("application/protobuf; proto=other.Job"), payload: protobufLists},
+	{name: "truncated Protobuf", header: typed(jobType), payload: protobufLists[:5], fate: rejected},
+	{name: "MessagePack", header: typed("application/msgpack"), payload: "\x82\xa1a\x91\x01\xa1b\x91\x01", lists: true},
+	{name: "CBOR in gzip", header: nats.Header{"Content-Type": {"application/cbor"}, "Content-Encoding": {"gzip"}}, payload: gzipped("\xa2\x61a\x81\x01\x61b\x81\x01"), lists: true},
+	{name: "a bomb", header: nats.Header{"Content-Encoding": {"gzip"}}, payload: gzipped(padded(crossingPayload + 1)), fate: rejected},
+	{name: "a log line", payload: "[INFO] <pump> started"},
+	{name: "JSON that fails its schema", header: nats.Header{"Checked": {"yes"}}, payload: `{"kg":51}`, fate: rejected},
 	{name: "long lists", payload: fmt.Sprintf(`{"a":%s,"b":%[1]s}`, jsonList(150)), lists: true},
 }
 
@@ -255,6 +266,9 @@ func (r *reader) check(t *testing.T, all []sent) {
 func (r *reader) publishersOwn(header nats.Header) nats.Header {
 	header = maps.Clone(header)
 	delete(header, wire.HeaderSubject)
+	if header.Get("Kind") == "job" {
+		delete(header, filter.HeaderContentType)
+	}
 	if r.retained {
 		delete(header, wire.HeaderSequence)
 	}

@@ -43,9 +43,16 @@ func (s *service) explain(_ context.Context, caller access.Caller, request wire.
 		return wire.Explanation{}, err
 	}
 	sp.drawSoon()
+	var failure error
+	if sp.name == wire.Events {
+		failure = s.applyRules(&request)
+	}
 	e, err := sp.catalogue(caller.Bound).Explain(f, request)
 	if err != nil {
 		return e, err
+	}
+	if failure != nil {
+		e.Warnings = append(e.Warnings, "this message would be rejected: "+failure.Error())
 	}
 	samples, _ := sp.traffic.latest()
 	e.Sample = tallySamples(f, within(caller.Bound, samples))
@@ -79,6 +86,20 @@ func (s *service) explain(_ context.Context, caller access.Caller, request wire.
 	_, offered := tree.Offer(f)
 	e.Served = served(tree, f, offered, sp.settings.Load().fields)
 	return e, nil
+}
+
+// applyRules treats a request's message as the door would, and says why it fails a schema. One that was delivered keeps its type.
+func (s *service) applyRules(request *wire.ExplainRequest) error {
+	m, given := wire.Explained(*request)
+	if !given {
+		return nil
+	}
+	rules := s.node.Door.Rules()
+	if m.Header.Get(filter.HeaderContentType) == "" {
+		m.Header = rules.Label(m)
+		request.Headers = m.Header.Map()
+	}
+	return rules.Check(m)
 }
 
 // tallySamples tries a filter on as many samples as there is time for, newest first.

@@ -1,6 +1,7 @@
 package seen
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/coppice-mq/coppice/filter"
@@ -22,6 +23,9 @@ func (c *Catalogue) Explain(f *filter.Filter, request wire.ExplainRequest) (wire
 	room := 256 << 10
 	matches, terms := explained.Result == filter.True, termOf(explained, &room)
 	e.Matches, e.Terms = &matches, &terms
+	if name := c.unknownTypeOf(m); c.Sampled > 0 && name != "" && !slices.Contains(e.Warnings, unknownTypeWarning(name)) {
+		e.Warnings = append(e.Warnings, unknownTypeWarning(name))
+	}
 	if c.Sampled == 0 && len(e.Warnings) == 0 {
 		only := New(c.limits)
 		only.Add(m, 1)

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/coppice-mq/coppice/filter"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 const (
@@ -71,8 +70,8 @@ func (c *Catalogue) Add(m filter.Message, weight float64) {
 		c.forgetRarest()
 	}
 	media := m.Header.MediaType()
-	if media.Format == filter.FormatProtobuf && c.limits.Types.Find(media.Proto) == nil {
-		c.unknownType = wire.HeaderValue(wire.Clip(strings.Clone(cmp.Or(media.Proto, "(not named)")), 200))
+	if name := c.unknownTypeOf(m); name != "" {
+		c.unknownType = name
 	}
 	err := c.limits.Walk(m, func(field filter.Field, value filter.Value) {
 		e := c.entries[field]
@@ -114,27 +113,6 @@ func (c *Catalogue) enter(field filter.Field) *entry {
 		}
 	}
 	return e
-}
-
-func (c *Catalogue) addAliases(e *entry) {
-	e.aliased = true
-	alias := jsonName(e.spelling)
-	for i := range len(alias) + 1 {
-		if (i == len(alias) || strings.IndexByte(".[", alias[i]) >= 0) && len(c.aliases) < 4*maxFields {
-			c.aliases[alias[:i]] = true
-		}
-	}
-}
-
-// jsonName spells a path as Protobuf's JSON mapping does: in lower camel case.
-func jsonName(path string) string {
-	words := strings.Split(path, "_")
-	for i := 1; i < len(words); i++ {
-		if w := words[i]; w != "" && w[0]-'a' < 26 {
-			words[i] = strings.ToUpper(w[:1]) + w[1:]
-		}
-	}
-	return strings.Join(words, "")
 }
 
 // forgetRarest makes room, for traffic that uses ids as keys.

@@ -33,7 +33,7 @@ func (c *Catalogue) Warnings(f *filter.Filter) []string {
 		}
 	}
 	if len(warnings) > 0 && c.unknownType != "" {
-		warnings = append(warnings, "Protobuf of the type "+c.unknownType+" has no fields, since that type is not known; name it in the Content-Type, and give its file with --proto")
+		warnings = append(warnings, unknownTypeWarning(c.unknownType))
 	}
 	advised := map[filter.Field]bool{}
 	for _, use := range f.Uses() {

@@ -2,13 +2,16 @@ package console
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"net/http"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -35,7 +38,9 @@ type Frame struct {
 
 // A Match is a message as a page shows it.
 type Match struct {
+	// Payload is JSON if the message is binary or packed. Base64 then has its bytes, as it does for any that is not text.
 	Payload string              `json:"payload"`
+	Base64  string              `json:"base64,omitempty"`
 	Headers map[string][]string `json:"headers,omitempty"`
 	// Cut says that Payload is not the whole.
 	Cut bool `json:"cut,omitempty"`
@@ -71,7 +76,7 @@ func (c *console) watch(w http.ResponseWriter, r *http.Request, caller access.Ca
 		return err
 	}
 	defer conn.Close()
-	view := &liveView{}
+	view := &liveView{limits: c.node.Limits}
 	if view.sub, err = conn.Subscribe(declared.Subject, view.take); err != nil {
 		return err
 	}
@@ -92,6 +97,7 @@ func (c *console) watch(w http.ResponseWriter, r *http.Request, caller access.Ca
 
 // A liveView gathers the next frame.
 type liveView struct {
+	limits  filter.Limits
 	sub     *nats.Subscription
 	dropped int
 
@@ -124,16 +130,31 @@ func (v *liveView) next() Frame {
 	frame, latest := v.frame, v.latest
 	v.frame, v.latest = Frame{}, [framed]*nats.Msg{}
 	v.mu.Unlock()
+	began := time.Now()
 	for n := max(0, frame.Matched-framed); n < frame.Matched; n++ {
-		m := latest[n%framed]
-		frame.Latest = append(frame.Latest, Match{
-			Payload: string(m.Data[:min(len(m.Data), shownBytes)]), Headers: m.Header, Cut: len(m.Data) > shownBytes,
-		})
+		frame.Latest = append(frame.Latest, v.show(latest[n%framed], began))
 	}
 	if dropped, err := v.sub.Dropped(); err == nil && dropped > v.dropped {
 		v.dropped, frame.Gap = dropped, "they came faster than the console could count"
 	}
 	return frame
+}
+
+// show decodes a message, unless the frame has taken its share of time since began.
+func (v *liveView) show(m *nats.Msg, began time.Time) Match {
+	message, text := filter.Message{Header: filter.NewHeader(m.Header), Payload: m.Data}, m.Data
+	media := message.Header.MediaType()
+	encoded := media.Format.IsBinary() || media.Encoding != ""
+	if encoded && time.Since(began) < frameEvery/4 {
+		if decoded, err := v.limits.JSON(message); err == nil {
+			text = decoded
+		}
+	}
+	match := Match{Payload: string(text[:min(len(text), shownBytes)]), Headers: m.Header, Cut: len(text) > shownBytes}
+	if (encoded || !utf8.Valid(m.Data)) && len(m.Data) <= shownBytes {
+		match.Base64 = base64.StdEncoding.EncodeToString(m.Data)
+	}
+	return match
 }
 
 func (v *liveView) stream(ctx context.Context, w http.ResponseWriter, renew func() error) {

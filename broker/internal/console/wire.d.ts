@@ -104,9 +104,13 @@ interface DurableInfo {
   created: string;
   waiting: number;
   unacked: number;
+  oldest?: string;
+  behind: number;
+  expired: number;
   dropped: number;
   dead: number;
   suspended?: string;
+  existed?: boolean;
   warnings?: string[];
   agreed?: Agreed[];
 }
@@ -130,6 +134,7 @@ interface ExplainRequest {
   space?: string;
   filter: string;
   payload?: string;
+  base64?: number[];
   headers?: Record<string, string[]>;
 }
 interface Explanation {
@@ -324,6 +329,7 @@ interface MarketTrader {
 }
 interface Match {
   payload: string;
+  base64?: string;
   headers?: Record<string, string[]>;
   cut?: boolean;
 }

@@ -108,6 +108,15 @@ function pointAt(filter, error) {
     h("p", {}, reasonOf(error)));
 }
 
+/**
+ * Leaves out the headers that would have text read as something binary or packed.
+ * @param {Wire.Match["headers"]} headers
+ */
+function asText(headers) {
+  const binary = /^(content-encoding:.*(gzip|zstd)|[\w-]*content-?type:.*(proto|msgpack|messagepack|cbor))/i;
+  return headers && Object.fromEntries(Object.entries(headers).filter(([name, values]) => !binary.test(`${name}:${values}`)));
+}
+
 /** Explains the filter, term by term, for one message. */
 class Why {
   #payload = h("textarea", { id: "payload", rows: 3, spellcheck: "false", "aria-label": "Message to explain", placeholder: "Pick a match, or paste a message" });
@@ -115,6 +124,11 @@ class Why {
   element = h("div", {}, this.#payload, this.#terms);
   /** @type {Wire.Match["headers"]} */
   #headers;
+  /**
+   * The bytes of a binary or packed message. They are what is explained, until the user edits their decoding.
+   * @type {Wire.Match["base64"]}
+   */
+  #bytes;
   #asked = 0;
   #chosen = false;
 
@@ -129,7 +143,8 @@ class Why {
     this.signal = signal;
     this.#payload.oninput = () => {
       this.#chosen = this.#payload.value !== "";
-      if (!this.#chosen) this.#headers = undefined;
+      this.#bytes = undefined;
+      this.#headers = this.#chosen ? asText(this.#headers) : undefined;
       void this.explain();
     };
   }
@@ -139,19 +154,21 @@ class Why {
    * @param {Wire.Match} match
    * @param {boolean} byUser
    */
-  pick({ payload, headers, cut }, byUser) {
+  pick({ payload, base64, headers, cut }, byUser) {
     if (this.#chosen && !byUser) return;
     this.#chosen = byUser;
     this.#payload.value = payload;
-    this.#headers = headers;
-    if (cut) fill(this.#terms, h("p", { class: "warning" }, "Only the start of this message was sent to the page. Paste the whole to have it explained."));
+    this.#bytes = base64;
+    this.#headers = base64 || !payload ? headers : asText(headers);
+    if (cut && !base64) fill(this.#terms, h("p", { class: "warning" }, "Only the start of this message was sent to the page. Paste the whole to have it explained."));
     else void this.explain();
   }
 
   async explain() {
     const asked = ++this.#asked;
-    const request = { space: this.space, filter: this.filter(), payload: this.#payload.value, headers: this.#headers };
-    if (!request.filter.trim() || (!request.payload && !request.headers)) return fill(this.#terms);
+    const message = this.#bytes ? { base64: this.#bytes } : { payload: this.#payload.value };
+    const request = { space: this.space, filter: this.filter(), ...message, headers: this.#headers };
+    if (!request.filter.trim() || (!this.#payload.value && !request.headers)) return fill(this.#terms);
     const shown = await call("coppice.api.explain", request, this.signal).then(
       ({ terms, channel }) => [
         ...Object.entries(request.headers ?? {}).map(([name, values]) => h("p", { class: "note" }, h("code", {}, `${name}: ${values.join(", ")}`))),

@@ -1,14 +1,11 @@
 package retained
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -24,19 +21,7 @@ import (
 const (
 	bucketName   = "COPPICE_SITES"
 	bucketFormat = 1
-	// positionHeader is on the last message of a page, so that a page and its position are stored in one step.
-	positionHeader = "Coppice-Position"
-	// noteEvery spaces the writes to the bucket while pages keep coming.
-	noteEvery = time.Second
 )
-
-// note is the bucket's entry for an origin. It moves past messages that match
-// nothing, and outlives those that expire.
-type note struct {
-	core.Position
-	// Stored is the local sequence of the origin's last message when this was written.
-	Stored uint64 `json:"stored"`
-}
 
 // A Store appends one origin's messages to this site's retained stream, from
 // where they are sorted into the durable interests.
@@ -47,79 +32,50 @@ type Store struct {
 	// Lost is told of each loss, once that is stored.
 	Lost func(reason string)
 
-	writer   *stream.Writer
-	bucket   jetstream.KeyValue
-	stored   uint64
+	appender *stream.Appender[core.Position]
 	position core.Position
-	noted    note
-	when     time.Time
 }
 
 func (s *Store) subject() string { return wire.RemotePrefix + wire.SiteToken(s.Origin) }
 
-func (s *Store) key() string { return fmt.Sprintf("position.%x", s.Origin) }
+func (s *Store) pages() *stream.Appender[core.Position] {
+	if s.appender == nil {
+		s.appender = &stream.Appender[core.Position]{
+			Store: s.Node.Store, Stream: s.Stream.Stream(), Subjects: s.subject(), Format: bucketFormat, Key: fmt.Sprintf("position.%x", s.Origin),
+			Bucket: jetstream.KeyValueConfig{Bucket: bucketName, Description: "How far each other site's retained stream has been read"},
+		}
+	}
+	return s.appender
+}
 
 // Close lets go of the store's connection.
 func (s *Store) Close() {
-	if s.writer != nil {
-		s.writer.Close()
-		s.writer = nil
+	if s.appender != nil {
+		s.appender.Close()
 	}
 }
 
 // Open returns the position reached, or nil if there is none. Call it again after any error.
 func (s *Store) Open(ctx context.Context) (*core.Position, error) {
-	state := s.Node.Store
-	var err error
-	s.bucket, err = state.Bucket(ctx, jetstream.KeyValueConfig{
-		Bucket: bucketName, Description: "How far each other site's retained stream has been read",
-	}, bucketFormat)
-	if err != nil {
-		return nil, err
+	position, err := s.pages().Open(ctx)
+	if position != nil {
+		s.position = *position
 	}
-	opened, err := state.Open(ctx, s.Stream.Stream())
-	if err != nil {
-		return nil, err
-	}
-	last, err := state.Last(ctx, opened, s.subject())
-	if err != nil {
-		return nil, err
-	}
-	last = cmp.Or(last, new(jetstream.RawStreamMsg))
-	s.stored, s.when = last.Sequence, time.Time{}
-	entry, err := stream.Persist(ctx, state, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return s.bucket.Get(ctx, s.key()) })
-	if errors.Is(err, jetstream.ErrKeyNotFound) {
-		return nil, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(entry.Value(), &s.noted)
-	}
-	s.position = s.noted.Position
-	if header := last.Header.Get(positionHeader); err == nil && header != "" && last.Sequence > s.noted.Stored {
-		err = json.Unmarshal([]byte(header), &s.position)
-	}
-	return new(s.position), err
+	return position, err
 }
 
 // Append stores a page whole or not at all. It fails if another node has appended since Open, so a deposed lease holder
 // stores nothing twice.
 func (s *Store) Append(ctx context.Context, page *core.Page) error {
 	if page.Gap != "" { // a page can fill a batch, so this has one of its own
-		if err := s.write(ctx, []entry{s.loss(page.Gap, 0, nil)}, &s.position); err != nil {
+		if err := s.write([]entry{s.loss(page.Gap, 0, nil)}, func(gap []stream.Entry) error { return s.pages().Write(ctx, gap, &s.position) }); err != nil {
 			return err
 		}
 	}
-	if err := s.write(ctx, s.entries(page.Messages), &page.Next); err != nil {
-		return err
+	err := s.write(s.entries(page.Messages), func(batch []stream.Entry) error { return s.pages().Append(ctx, batch, page.Next) })
+	if err == nil {
+		s.position = page.Next
 	}
-	s.position = page.Next
-	next := note{page.Next, s.stored}
-	if !s.when.IsZero() && (next == s.noted || len(page.Messages) > 0 && time.Since(s.when) < noteEvery) {
-		return nil
-	}
-	value, _ := json.Marshal(next) // numbers always encode
-	s.noted, s.when = next, time.Now()
-	_, err := s.bucket.Put(ctx, s.key(), value)
 	return err
 }
 
@@ -131,7 +87,7 @@ func (s *Store) AppendLive(ctx context.Context, gaps map[string][]string, messag
 		losses = append(losses, s.loss(reason, 0, interests))
 	}
 	for chunk := range slices.Chunk(append(losses, s.entries(messages)...), stream.BatchMessages) {
-		if err := s.write(ctx, chunk, nil); err != nil {
+		if err := s.write(chunk, func(batch []stream.Entry) error { return s.pages().Write(ctx, batch, nil) }); err != nil {
 			return err
 		}
 	}
@@ -193,35 +149,18 @@ func (s *Store) durables() *sorter.Matcher[string] {
 	return matcher
 }
 
-// write stores one atomic batch. With a position, its first message guards against another writer, and its last has the position.
-func (s *Store) write(ctx context.Context, entries []entry, position *core.Position) (err error) {
-	if len(entries) == 0 {
-		return nil
-	}
-	if refusal := s.Node.Door.Refusal(); refusal != nil {
+// write has entries stored as one batch, if there is room, and tells of the losses among them.
+func (s *Store) write(entries []entry, store func([]stream.Entry) error) error {
+	if refusal := s.Node.Door.Refusal(); refusal != nil && len(entries) > 0 {
 		return refusal
 	}
-	if s.writer == nil {
-		s.writer, err = s.Node.Store.NewWriter("messages of site " + s.Origin)
-		if err != nil {
-			return err
-		}
+	batch, subject := make([]stream.Entry, len(entries)), s.subject()
+	for i, e := range entries {
+		batch[i] = stream.Entry{Subject: subject, Lines: e.lines, Payload: e.payload}
 	}
-	if position != nil {
-		first, last := &entries[0], &entries[len(entries)-1]
-		text, _ := json.Marshal(position) // numbers always encode
-		first.lines = stream.AppendExpected(first.lines, s.stored)
-		last.lines = raw.AppendHeader(last.lines, positionHeader, string(text))
-	}
-	subject := s.subject()
-	for _, e := range entries {
-		s.writer.Add(subject, e.lines, e.payload)
-	}
-	ack, err := s.writer.Commit(ctx)
-	if err != nil {
+	if err := store(batch); err != nil {
 		return fmt.Errorf("store messages from site %s: %w", s.Origin, err)
 	}
-	s.stored = ack.Sequence
 	for _, e := range entries {
 		if e.lost != "" {
 			s.Lost(e.lost)

@@ -23,6 +23,7 @@ type grepCommand struct {
 	headers    []string
 	count, raw bool
 	typed      typedInputs
+	stream     streamFlags
 
 	filter  *filter.Filter
 	header  filter.Header
@@ -35,13 +36,17 @@ func newGrepCommand(env *environment) *cobra.Command {
 	g := &grepCommand{inputs: inputs{env: env}}
 	cmd := &cobra.Command{
 		Use:   "grep FILTER [FILE...]",
-		Short: "Print the records of files that match a filter, with no broker",
+		Short: "Print the records of files, or the messages of a stream, that match a filter, with no broker",
 		Long: `Print each record that matches a filter, one a line. It reads what pub reads and
 matches as the broker does. The exit status is 0 whether or not anything matches,
-and 1 if a record is bad.`,
+and 1 if a record is bad.
+
+With --stream it searches a JetStream stream or a bucket on any NATS, which the
+connection flags or the nats context name. It changes nothing there.`,
 		Example: `  coppice grep 'origin == "SFO" && delay > 30' flights.jsonl
   coppice grep --count "state = 'CA'" airports.csv
   coppice grep --element job 'job.weight < 10' jobs.xml.gz
+  coppice grep 'total > 100' --stream ORDERS --since 7d
   coppice grep --proto shop.proto -H 'Content-Type: application/protobuf; proto=shop.Order' 'total > 100' *.pb`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -53,6 +58,7 @@ and 1 if a record is bad.`,
 	cmd.Flags().BoolVarP(&g.count, "count", "c", false, "print only the number of matches")
 	cmd.Flags().StringArrayVarP(&g.headers, "header", "H", nil, "match as if each record had the header `NAME:VALUE`")
 	cmd.Flags().BoolVar(&g.raw, "raw", false, "print each record's bytes unchanged, line breaks and all")
+	g.stream.add(cmd.Flags())
 	g.typed.types.addFlags(cmd.Flags())
 	g.addFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
@@ -68,11 +74,16 @@ func (g *grepCommand) run(ctx context.Context, src string, files []string) error
 	if g.filter, err = parseFilterArgument(filter.Limits{PayloadBytes: g.options.MaxRecord, Types: g.typed.types.local}, src); err != nil {
 		return err
 	}
+	g.out = g.env.newPayloadPrinter(ctx, g.raw)
+	g.out.types, g.out.decodes = &g.typed.types, true
+	if wanted, err := g.stream.wanted(files); err != nil {
+		return err
+	} else if wanted {
+		return g.searchStream(ctx)
+	}
 	if err := cmp.Or(g.check(files), g.checkType()); err != nil {
 		return err
 	}
-	g.out = g.env.newPayloadPrinter(ctx, g.raw)
-	g.out.types, g.out.decodes = &g.typed.types, true
 	g.beforeRead = g.out.Flush
 
 	err = g.typed.each(ctx, &g.inputs, files, func(name string, record records.Record, _ bool) error { return g.match(name, record) })
@@ -80,7 +91,7 @@ func (g *grepCommand) run(ctx context.Context, src string, files []string) error
 		_, err = fmt.Fprintln(g.out, g.matches)
 	}
 	if g.matches == 0 && g.first != nil {
-		g.explainEmptyResult()
+		g.explainEmptyResult(g.message(g.first))
 	}
 	return errors.Join(cmp.Or(err, g.out.Flush()), g.skipped())
 }
@@ -124,8 +135,8 @@ func (g *grepCommand) match(name string, record records.Record) error {
 
 // explainEmptyResult tells of the terms that could not be decided, since a
 // misspelt field or a number held as text looks just like having no matches.
-func (g *grepCommand) explainEmptyResult() {
-	explanation, err := g.filter.Explain(g.message(g.first))
+func (g *grepCommand) explainEmptyResult(first filter.Message) {
+	explanation, err := g.filter.Explain(first)
 	if err != nil {
 		return
 	}

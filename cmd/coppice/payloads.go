@@ -43,12 +43,15 @@ func (env *environment) newPayloadPrinter(ctx context.Context, raw bool) *payloa
 
 // printedMessage is a line of --json. It has one of Payload, Text and Base64, and Payload as well if one of the others can be decoded.
 type printedMessage struct {
-	File    string          `json:"file,omitempty"`
-	Line    int             `json:"line,omitempty"`
-	Headers nats.Header     `json:"headers,omitempty"`
-	Payload json.RawMessage `json:"payload,omitempty"`
-	Text    *string         `json:"text,omitempty"`
-	Base64  []byte          `json:"base64,omitempty"`
+	File     string          `json:"file,omitempty"`
+	Line     int             `json:"line,omitempty"`
+	Subject  string          `json:"subject,omitempty"`
+	Sequence uint64          `json:"sequence,omitempty"`
+	Time     time.Time       `json:"time,omitzero"`
+	Headers  nats.Header     `json:"headers,omitempty"`
+	Payload  json.RawMessage `json:"payload,omitempty"`
+	Text     *string         `json:"text,omitempty"`
+	Base64   []byte          `json:"base64,omitempty"`
 
 	// unlisted are headers that say how to read the payload, but are not printed.
 	unlisted filter.Header

@@ -39,9 +39,7 @@ type MediaType struct {
 // MediaType returns what the headers say of the payload. It shares their memory.
 func (h Header) MediaType() MediaType {
 	var l labels
-	for name, value := range h.all() {
-		l.note(name, value)
-	}
+	l.read(h)
 	t := parseMediaType(l.contentType())
 	t.Encoding = encodingNamed(l.encoding)
 	return t
@@ -49,6 +47,29 @@ func (h Header) MediaType() MediaType {
 
 // labels are the headers that say how to read a payload.
 type labels struct{ given, own, ofEvent, encoding string }
+
+// read runs on every message that has headers, so it looks into a line only if that starts as all the labels do.
+func (l *labels) read(h Header) {
+	rest, usual := strings.CutPrefix(view(h), "NATS/1.0\r\n")
+	if !usual {
+		_, rest, _ = strings.Cut(rest, "\n")
+	}
+	for len(rest) > len("\r\n") {
+		line := rest
+		if end := strings.IndexByte(rest, '\n'); end >= 0 {
+			line, rest = rest[:end], rest[end+1:]
+		} else {
+			rest = ""
+		}
+		if value, usual := strings.CutPrefix(line, "Content-Type:"); usual {
+			l.own = trimBlanks(value)
+		} else if line != "" && line[0]|0x20 == 'c' {
+			if name, value, named := strings.Cut(line, ":"); named {
+				l.note(name, trimBlanks(value))
+			}
+		}
+	}
+}
 
 func (l *labels) note(name, value string) {
 	switch {

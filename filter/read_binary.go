@@ -85,6 +85,9 @@ func (r *reader) binaryInside(doc string, i int, h *binscan.Head, p *place, room
 
 // binaryKey reads a key of any type as text: a scalar as JSON spells it, and an array or a map as its bytes.
 func (r *reader) binaryKey(doc string, i, room int) (key string, end int) {
+	if key, end = r.binary.ShortText(doc, i); end >= 0 {
+		return key, end
+	}
 	var v Value
 	if end = r.binaryWhole(doc, i, room, &v); end < 0 {
 		return "", end
@@ -127,13 +130,13 @@ func (r *reader) binaryScalar(h *binscan.Head) (v Value) {
 	case binscan.Uint:
 		v = UintValue(h.Bits)
 	case binscan.Float:
-		v = floatOrNull(math.Float64frombits(h.Bits))
+		v.setFloat(math.Float64frombits(h.Bits))
 	case binscan.Float32:
 		// Some encoders write any whole number as a float if it fits.
 		if f := float64(math.Float32frombits(uint32(h.Bits))); f == math.Trunc(f) && math.Abs(f) <= 1<<64 {
 			return FloatValue(f)
 		}
-		return shortestFloat(uint32(h.Bits))
+		v.setFloat(shortestFloat(uint32(h.Bits)))
 	case binscan.Numeral:
 		return decimal(h.Numeral())
 	case binscan.String, binscan.Bytes:
@@ -177,7 +180,7 @@ func (r *reader) epochTime(seconds Value) Value {
 	whole := math.Floor(seconds.Number())
 	micros := int64(math.Round((seconds.Number() - whole) * 1e6))
 	at, ok := r.timestamp(int64(whole)+micros/1e6, int32(micros%1e6*1e3))
-	return pick(ok, named(at.text, seconds), seconds)
+	return pick(ok, Value{kind: Text, in: inCBOR, form: seconds.form, bits: seconds.bits, text: at.text}, seconds)
 }
 
 // binaryCursor is a cursor's place in a binary array or object.

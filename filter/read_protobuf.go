@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"strconv"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -11,7 +12,7 @@ import (
 	"github.com/coppice-mq/coppice/filter/internal/protoscan"
 )
 
-// One pass validates Protobuf. Then only the messages on the way to a field in use are gone through again, a record at a time.
+// One pass validates Protobuf and notes where its fields lie. Only those in use become values.
 //
 // A message is an Object whose text is its bytes and whose bits is its type's ID. A repeated field or a map has the field's
 // span as its text, and its ID with ofField as its bits.
@@ -21,21 +22,56 @@ const ofField = 1 << 32
 func (v Value) isMessage() bool { return v.in == inProtobuf && v.kind == Object && v.bits < ofField }
 
 func (r *reader) readProtobuf(text string, m *protoscan.Message) (err error) {
-	text, r.spans, err = r.protobuf.Check(r.typed.schema, m, text, r.limits.Nesting, r.spans)
-	if err != nil {
+	if text, err = r.protobuf.Check(r.typed.schema, m, text, r.limits.Nesting); err != nil {
 		return pick(errors.Is(err, protoscan.ErrTooDeep), r.tooDeep("Protobuf"), err)
 	}
 	r.implied = 2 * (len(text) + r.protobuf.Members)
-	root, v := r.fields.roots[inPayload], r.message(m, text)
-	if m.Form != protoscan.Plain {
-		r.fillFromProtobuf(root, v)
-		return nil
-	}
-	r.set(root, v)
-	if root.sketch != 0 {
-		r.fillFields(root, m, text, r.spans)
+	if root := r.fields.roots[inPayload]; m.Form == protoscan.Plain {
+		r.fillMessage(root, m, text, r.protobuf.Spans)
+	} else {
+		r.fillFromProtobuf(root, r.message(m, text))
 	}
 	return nil
+}
+
+// fillMessage sets a place, and those beneath it, from a plain message whose spans are known.
+func (r *reader) fillMessage(p *place, m *protoscan.Message, text string, spans []protoscan.Span) {
+	s := r.open(p)
+	s.Value = Value{kind: Object, in: inProtobuf, bits: uint64(m.ID), text: text}
+	r.fillFields(p, m, text, spans)
+	s.to = int32(len(r.found))
+}
+
+func (r *reader) fillFields(p *place, m *protoscan.Message, text string, spans []protoscan.Span) {
+	sketch := p.sketch
+	if sketch == 0 {
+		return
+	}
+	for i, f := range m.Fields {
+		if sketch&f.Sketch == 0 || f.Presence && spans[i].To == 0 {
+			continue
+		}
+		if child := p.child(f.Name); child != nil {
+			r.fillField(child, f, text, &spans[i])
+		}
+		if f.Alias == "" {
+			continue
+		}
+		if child := p.child(f.Alias); child != nil {
+			r.fillField(child, f, text, &spans[i])
+		}
+	}
+}
+
+func (r *reader) fillField(p *place, f *protoscan.Field, text string, span *protoscan.Span) {
+	switch {
+	case f.Message == nil && !f.Repeated:
+		r.fieldValue(f, span.Bits, span.In(text), &r.open(p).Value)
+	case !f.Repeated && span.Bits != 0 && f.Message.Form == protoscan.Plain:
+		r.fillMessage(p, f.Message, span.In(text), r.protobuf.Spans[span.Bits:])
+	default:
+		r.fillFromProtobuf(p, r.field(f, text, *span))
+	}
 }
 
 // fillFromProtobuf sets a place, which may be nil, and those beneath it.
@@ -53,15 +89,25 @@ func (r *reader) fillFromProtobuf(p *place, v Value) {
 		for _, member := range extra {
 			r.fillFromProtobuf(p.child(member.key), member.value)
 		}
-		if start := len(r.spans); m != nil {
-			r.spans = m.Locate(r.spans, text)
-			r.fillFields(p, m, text, r.spans[start:])
-			r.spans = r.spans[:start]
+		if m != nil {
+			r.fillFields(p, m, text, r.locate(m, text))
+			r.forgetSpans(m)
 		}
 	default:
 		r.fillItems(p, v)
 	}
 	s.to = int32(len(r.found))
+}
+
+// locate returns the spans of a message's fields. They last until forgetSpans.
+func (r *reader) locate(m *protoscan.Message, text string) []protoscan.Span {
+	start := len(r.protobuf.Spans)
+	r.protobuf.Spans = m.Locate(r.protobuf.Spans, text)
+	return r.protobuf.Spans[start:]
+}
+
+func (r *reader) forgetSpans(m *protoscan.Message) {
+	r.protobuf.Spans = r.protobuf.Spans[:len(r.protobuf.Spans)-len(m.Fields)]
 }
 
 // fillItems fills the places of a repeated field's items, or of a map's keys.
@@ -79,80 +125,63 @@ func (r *reader) fillItems(p *place, v Value) {
 	}
 }
 
-func (r *reader) fillFields(p *place, m *protoscan.Message, text string, spans []protoscan.Span) {
-	for i, f := range m.Fields {
-		if p.sketch&f.Sketch == 0 {
-			continue
-		}
-		if child := p.child(f.Name); child != nil {
-			r.fillFromProtobuf(child, r.field(f, spans[i].In(text)))
-		}
-		if f.Alias == "" {
-			continue
-		}
-		if child := p.child(f.Alias); child != nil {
-			r.fillFromProtobuf(child, r.field(f, spans[i].In(text)))
-		}
+// field returns the value of a field of the message in text.
+func (r *reader) field(f *protoscan.Field, text string, span protoscan.Span) (v Value) {
+	if f.Repeated {
+		return Value{kind: pick(f.Map, Object, Array), in: inProtobuf, bits: ofField | uint64(f.ID), text: span.In(text)}
 	}
+	if span.To != 0 || !f.Presence {
+		r.fieldValue(f, span.Bits, span.In(text), &v)
+	}
+	return v
 }
 
-// field returns the value of a field, given its span.
-func (r *reader) field(f *protoscan.Field, span string) Value {
-	var record protoscan.Record
-	switch {
-	case f.Repeated:
-		return Value{kind: pick(f.Map, Object, Array), in: inProtobuf, bits: ofField | uint64(f.ID), text: span}
-	case span != "":
-		record.Read(span, 0)
-	case f.Presence:
-		return Value{}
-	}
-	return r.recordValue(f, &record)
-}
-
-// recordValue returns one value of a field. The zero record holds the default.
-func (r *reader) recordValue(f *protoscan.Field, record *protoscan.Record) Value {
-	switch bits := record.Bits; f.Kind {
+// fieldValue reads one value of a field into v, from its number or its bytes. Without either it is the default.
+func (r *reader) fieldValue(f *protoscan.Field, bits uint64, bytes string, v *Value) {
+	switch f.Kind {
 	case protoreflect.StringKind:
-		return r.validText(record.Bytes)
+		if f.UTF8 || utf8.ValidString(bytes) {
+			*v = StringValue(bytes)
+		} else {
+			*v = r.validText(bytes)
+		}
 	case protoreflect.Int32Kind, protoreflect.Sfixed32Kind:
-		return IntValue(int64(int32(bits)))
+		*v = IntValue(int64(int32(bits)))
 	case protoreflect.Int64Kind, protoreflect.Sfixed64Kind:
-		return IntValue(int64(bits))
+		*v = IntValue(int64(bits))
 	case protoreflect.Uint32Kind, protoreflect.Fixed32Kind:
-		return IntValue(int64(uint32(bits)))
+		*v = IntValue(int64(uint32(bits)))
 	case protoreflect.Uint64Kind, protoreflect.Fixed64Kind:
-		return UintValue(bits)
+		*v = UintValue(bits)
 	case protoreflect.Sint32Kind:
-		return IntValue(protowire.DecodeZigZag(bits & math.MaxUint32))
+		*v = IntValue(protowire.DecodeZigZag(bits & math.MaxUint32))
 	case protoreflect.Sint64Kind:
-		return IntValue(protowire.DecodeZigZag(bits))
+		*v = IntValue(protowire.DecodeZigZag(bits))
 	case protoreflect.BoolKind:
-		return BoolValue(bits != 0)
+		*v = BoolValue(bits != 0)
 	case protoreflect.FloatKind:
-		return shortestFloat(uint32(bits))
+		v.setFloat(shortestFloat(uint32(bits)))
 	case protoreflect.DoubleKind:
-		return floatOrNull(math.Float64frombits(bits))
+		v.setFloat(math.Float64frombits(bits))
 	case protoreflect.BytesKind:
-		return r.base64(record.Bytes)
+		*v = r.base64(bytes)
 	case protoreflect.EnumKind:
-		return r.enum(f, int32(bits))
+		r.enum(f.Enum, int32(bits), v)
 	default:
-		return r.message(f.Message, record.Bytes)
+		*v = r.message(f.Message, bytes)
 	}
 }
 
 // enum gives a number that has no name its digits for one, so that it differs from every name.
-func (r *reader) enum(f *protoscan.Field, number int32) Value {
-	if f.Null {
-		return Value{kind: Null}
-	}
-	name, known := f.Enum[number]
-	if start := len(r.scratch); !known {
+func (r *reader) enum(e *protoscan.Enum, number int32, v *Value) {
+	name := e.Name(number)
+	if start := len(r.scratch); name == "" {
 		r.scratch = strconv.AppendInt(r.scratch, int64(number), 10)
-		name = r.built(start).text
+		name = view(r.scratch[start:])
 	}
-	return named(name, IntValue(int64(number)))
+	if *v = (Value{kind: Text, in: inProtobuf, bits: uint64(number), text: name}); e.Null {
+		*v = Value{kind: Null}
+	}
 }
 
 // protobufMember returns one field of a message.
@@ -167,7 +196,7 @@ func (r *reader) protobufMember(v Value, key string) Value {
 		return Value{}
 	}
 	f := m.ByName[key]
-	return r.field(f, f.Find(text))
+	return r.field(f, text, f.Find(text))
 }
 
 // protobufMembers returns all that a message has, by the names in its .proto file.
@@ -176,15 +205,14 @@ func (r *reader) protobufMembers(v Value) []keyed {
 	if m == nil {
 		return members
 	}
-	start := len(r.spans)
-	r.spans = m.Locate(r.spans, text)
+	spans := r.locate(m, text)
+	defer r.forgetSpans(m)
 	members = append(make([]keyed, 0, len(members)+len(m.Fields)), members...)
 	for i, f := range m.Fields {
-		if value := r.field(f, r.spans[start+i].In(text)); value.kind != Missing {
+		if value := r.field(f, text, spans[i]); value.kind != Missing {
 			members = append(members, keyed{f.Name, value})
 		}
 	}
-	r.spans = r.spans[:start]
 	return members
 }
 
@@ -210,7 +238,7 @@ func (r *reader) nextInProtobuf(c *cursor) bool {
 		if f.Map {
 			c.key, c.value = r.mapEntry(f.Message, record.Bytes)
 		} else {
-			c.value = r.recordValue(f, &record)
+			r.fieldValue(f, record.Bits, record.Bytes, &c.value)
 		}
 		return true
 	}
@@ -227,7 +255,9 @@ func (r *reader) mapEntry(entry *protoscan.Message, text string) (string, Value)
 	return key.text, r.lastValue(entry.Fields[1], text)
 }
 
-func (r *reader) lastValue(f *protoscan.Field, text string) Value {
-	record := f.Last(text)
-	return r.recordValue(f, &record)
+// lastValue returns a field that is not repeated, or its default.
+func (r *reader) lastValue(f *protoscan.Field, text string) (v Value) {
+	span := f.Find(text)
+	r.fieldValue(f, span.Bits, span.In(text), &v)
+	return v
 }

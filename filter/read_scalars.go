@@ -11,37 +11,37 @@ import (
 
 // What JSON lacks reads the same in every binary payload. Text that has to be built lies in the reader's scratch.
 
-// named returns Text that equals both a name and a number.
-func named(name string, number Value) Value {
-	return Value{kind: Text, in: inProtobuf, form: number.form, bits: number.bits, text: name}
-}
-
-func floatOrNull(f float64) Value {
-	if math.IsNaN(f) {
-		return Value{kind: Null}
+// setFloat makes v a float, or null if that is not a number.
+func (v *Value) setFloat(f float64) {
+	switch {
+	case math.IsNaN(f):
+		*v = Value{kind: Null}
+	case f != math.Trunc(f): // as FloatValue would, but without a copy
+		*v = Value{kind: Number, form: floating, bits: math.Float64bits(f)}
+	default:
+		*v = FloatValue(f)
 	}
-	return FloatValue(f)
 }
 
 // shortestFloat reads a float32 as the shortest decimal that spells it, which is what its publisher would print.
-func shortestFloat(bits uint32) Value {
+func shortestFloat(bits uint32) float64 {
 	narrow := math.Float32frombits(bits)
 	f := float64(narrow)
 	if math.IsNaN(f) || math.IsInf(f, 0) || f == 0 {
-		return floatOrNull(f)
+		return f
 	}
 	// In this range the products are exact, and the first number of places that gives the float back is the shortest.
 	// Below a power of two the floats lie closer than above it, so there the nearest decimal need not be the one.
 	if size := math.Abs(f); size >= 1e-3 && size < 1<<23 && bits<<9 != 0 {
 		for _, scale := range powersOfTen[:13] {
 			if short := math.RoundToEven(f*scale) / scale; float32(short) == narrow {
-				return FloatValue(short)
+				return short
 			}
 		}
 	}
 	var room [32]byte
 	f, _ = strconv.ParseFloat(view(strconv.AppendFloat(room[:0], f, 'e', -1, 32)), 64)
-	return FloatValue(f)
+	return f
 }
 
 // built returns what has been added to scratch since start.

@@ -10,21 +10,21 @@ import (
 func (r *reader) message(m *protoscan.Message, text string) Value {
 	switch m.Form {
 	case protoscan.Timestamp:
-		at, ok := r.timestamp(int64(m.Fields[0].Last(text).Bits), int32(m.Fields[1].Last(text).Bits))
+		at, ok := r.timestamp(int64(m.Fields[0].Find(text).Bits), int32(m.Fields[1].Find(text).Bits))
 		return pick(ok, at, Value{kind: Null})
 	case protoscan.Duration:
-		return r.duration(int64(m.Fields[0].Last(text).Bits), int64(int32(m.Fields[1].Last(text).Bits)))
+		return r.duration(int64(m.Fields[0].Find(text).Bits), int64(int32(m.Fields[1].Find(text).Bits)))
 	case protoscan.FieldMask:
 		return r.fieldMask(m.Fields[0], text)
 	case protoscan.Wrapper:
 		if f := m.Fields[0]; f.Repeated {
-			return r.field(f, text)
+			return r.field(f, text, protoscan.Span{To: int32(len(text))})
 		}
 		return r.lastValue(m.Fields[0], text)
 	case protoscan.Value:
 		for _, f := range m.Fields {
-			if span := f.Find(text); span != "" {
-				return r.field(f, span)
+			if span := f.Find(text); span.To != 0 {
+				return r.field(f, text, span)
 			}
 		}
 		return Value{kind: Null}
@@ -75,7 +75,7 @@ func (r *reader) openMessage(v Value) (m *protoscan.Message, text string, extra 
 	if m.Form != protoscan.Any {
 		return m, v.text, nil
 	}
-	url, text := m.Fields[0].Last(v.text).Bytes, m.Fields[1].Last(v.text).Bytes
+	url, text := m.Fields[0].Bytes(v.text), m.Fields[1].Bytes(v.text)
 	if url == "" && text == "" {
 		return nil, "", nil
 	}

@@ -30,7 +30,6 @@ type reader struct {
 	xml      []xmldoc.Node
 	binary   binscan.Scanner
 	protobuf protoscan.Checker
-	spans    []protoscan.Span
 	// spelled has the JSON of the binary arrays and objects that a caller has asked for, by slot.
 	spelled map[Slot]string
 }
@@ -59,7 +58,10 @@ func (r *reader) read(m Message) error {
 	}
 	var l labels
 	if len(m.Header) > 0 {
-		r.readHeader(m.Header, &l)
+		l.read(m.Header)
+		if wanted := r.fields.roots[inHeader]; wanted.uses > 0 {
+			r.readHeader(m.Header, wanted)
+		}
 	}
 	if err := r.readPayload(m.Payload, &l); err != nil {
 		r.reset()
@@ -111,15 +113,11 @@ func (r *reader) root() Value { return r.slots[r.fields.roots[inPayload].slot].V
 
 func (r *reader) set(p *place, v Value) { r.open(p).Value = v }
 
-func (r *reader) readHeader(h Header, l *labels) {
-	wanted := r.fields.roots[inHeader]
+func (r *reader) readHeader(h Header, wanted *place) {
 	for name, value := range h.all() {
-		l.note(name, value)
-		if wanted.uses > 0 {
-			r.scratch = appendLower(r.scratch[:0], name)
-			if p := wanted.child(view(r.scratch)); p != nil {
-				r.set(p, Value{kind: Text, text: value})
-			}
+		r.scratch = appendLower(r.scratch[:0], name)
+		if p := wanted.child(view(r.scratch)); p != nil {
+			r.set(p, Value{kind: Text, text: value})
 		}
 	}
 }

@@ -6,6 +6,7 @@ package binscan
 import (
 	"errors"
 	"fmt"
+	"unicode/utf8"
 )
 
 // Kind is the type of an item.
@@ -113,11 +114,56 @@ func More(doc string, i int, count *int) (end int, more bool) {
 
 // Skip validates the item at i, which may nest room levels deep.
 func (s *Scanner) Skip(doc string, i, room int) int {
+	if uint(i) < uint(len(doc)) {
+		if size := s.plainSize(doc[i]); size > 0 && size <= len(doc)-i {
+			return i + size
+		}
+		if _, end := s.ShortText(doc, i); end >= 0 {
+			return end
+		}
+	}
 	var h Head
 	if i = s.Head(doc, i, room, &h); i < 0 || h.Kind < Array {
 		return i
 	}
 	return s.SkipInside(doc, i, room, &h)
+}
+
+// plainSize returns the size of a number, a boolean or a null that starts so, or else 0.
+func (s *Scanner) plainSize(first byte) int {
+	switch major, info := first>>5, first&31; {
+	case !s.CBOR && (first < 0x80 || first >= 0xe0 || first == 0xc0 || first == 0xc2 || first == 0xc3):
+		return 1
+	case !s.CBOR && first >= 0xca && first <= 0xd3:
+		return 1 + numbered[info].size
+	case !s.CBOR || major > cborNegative && major != cborSimple || first == 0xf8 || info > 27:
+		return 0
+	case info < 24:
+		return 1
+	default:
+		return 1 + 1<<(info-24)
+	}
+}
+
+// ShortText reads the item at i if it is a few bytes of ASCII, as nearly every key is. If not, end is negative, and nothing is at fault.
+func (s *Scanner) ShortText(doc string, i int) (text string, end int) {
+	if uint(i) >= uint(len(doc)) {
+		return "", -1
+	}
+	length, most := doc[i]-0xa0, byte(32)
+	if s.CBOR {
+		length, most = doc[i]-cborText<<5, 24
+	}
+	if end = i + 1 + int(length); length >= most || end > len(doc) {
+		return "", -1
+	}
+	text = doc[i+1 : end]
+	for j := range len(text) {
+		if text[j] >= utf8.RuneSelf {
+			return "", -1
+		}
+	}
+	return text, end
 }
 
 // SkipInside is the rest of Skip for the array or map whose head ends at i.

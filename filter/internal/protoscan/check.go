@@ -23,6 +23,8 @@ const (
 type Checker struct {
 	// Members counts the fields that the last message's types have, present or not.
 	Members int
+	// Spans are those of its fields, and of its first few messages that are not repeated. A caller may append to them.
+	Spans []Span
 
 	schema *Schema
 	// untidy says that the message has something which only tidy can read, and tidied that it is what tidy made.
@@ -31,25 +33,45 @@ type Checker struct {
 	within []string
 }
 
+// nestedSpans is the room that Check has for the spans of nested messages.
+const nestedSpans = 256
+
 // Check validates a message of type m, whose messages may nest room levels deep. It returns the message, or an equal one,
-// in the shape that the rest of the package needs: see tidy. In the room of spans it returns what Locate would.
-func (c *Checker) Check(schema *Schema, m *Message, text string, room int, spans []Span) (string, []Span, error) {
-	c.schema, c.Members, c.untidy, c.tidied, c.within = schema, 0, false, false, c.within[:0]
-	spans = append(spans[:0], make([]Span, len(m.Fields))...)
-	end := c.message(m, text, 0, 0, room, spans)
+// in the shape that the rest of the package needs: see tidy. Spans then starts with those of its fields.
+func (c *Checker) Check(schema *Schema, m *Message, text string, room int) (string, error) {
+	c.schema, c.untidy, c.tidied = schema, false, false
+	end := c.top(m, text, room)
 	if end >= 0 && c.untidy {
 		t := tidier{schema: schema}
 		if end = t.tidy(m, []string{text}, room); end >= 0 {
 			// Merging can give an Any's bytes another type than the one that they were checked against.
-			text, c.Members, c.tidied = string(t.out), 0, true
-			clear(spans)
-			end = c.message(m, text, 0, 0, room, spans)
+			text, c.tidied = string(t.out), true
+			end = c.top(m, text, room)
 		}
 	}
 	if end < 0 {
-		return "", spans, c.describe(m, end)
+		return "", c.describe(m, end)
 	}
-	return text, spans, nil
+	return text, nil
+}
+
+func (c *Checker) top(m *Message, text string, room int) int {
+	if cap(c.Spans) < nestedSpans+len(m.Fields) {
+		c.Spans = make([]Span, 0, nestedSpans+len(m.Fields))
+	}
+	c.Members, c.Spans = 0, c.Spans[:0]
+	return c.message(m, text, 0, 0, room, c.newSpans(m))
+}
+
+// newSpans returns room for those of a message, or nil if there is none. Spans never moves during a check.
+func (c *Checker) newSpans(m *Message) []Span {
+	start, end := len(c.Spans), len(c.Spans)+len(m.Fields)
+	if end > cap(c.Spans) {
+		return nil
+	}
+	c.Spans = c.Spans[:end]
+	clear(c.Spans[start:])
+	return c.Spans[start:]
 }
 
 func (c *Checker) describe(m *Message, fault int) error {
@@ -58,6 +80,7 @@ func (c *Checker) describe(m *Message, fault int) error {
 	if slices.Reverse(c.within); len(c.within) > 0 {
 		where = strings.Join(c.within[:min(len(c.within), mostNamed)], ".") + " of " + where
 	}
+	c.within = nil
 	switch fault {
 	case tooDeep:
 		return ErrTooDeep
@@ -82,40 +105,57 @@ func (c *Checker) message(m *Message, text string, i int, group protowire.Number
 	var r Record
 	var marks uint64
 	var held [2]string // by an Any: its type and its bytes
-	for i < len(text) {
+	for {
+		if i = m.skipScalars(text, i, spans); i >= len(text) {
+			break
+		}
 		end := r.Read(text, i)
 		if end < 0 {
 			return end
 		}
-		if r.Wire == protowire.EndGroupType {
-			return pick(r.Number == group, end, malformed)
-		}
 		f := m.field(r.Number)
-		if f != nil && r.Wire != f.Wire && !f.IsPacked(&r) && !c.tidied {
-			f, c.untidy = nil, true // Protobuf takes it for an unknown field
-		}
-		if r.Wire == protowire.StartGroupType {
-			c.untidy = true
-			if end = c.group(f, text, end, r.Number, room); end < 0 {
+		if f == nil || r.Wire != f.Wire || r.Wire == protowire.StartGroupType {
+			if r.Wire == protowire.EndGroupType {
+				return pick(r.Number == group, end, malformed)
+			}
+			if f != nil && r.Wire != f.Wire && !f.IsPacked(&r) && !c.tidied {
+				f, c.untidy = nil, true // Protobuf takes it for an unknown field
+			}
+			if r.Wire == protowire.StartGroupType {
+				c.untidy, end = true, c.group(f, text, end, r.Number, room)
+			}
+			if end < 0 {
 				return end
+			} else if f == nil {
+				i = end
+				continue
 			}
 		}
-		if f != nil {
-			if r.Wire == protowire.BytesType {
-				if fault := c.bytes(f, r.Bytes, room); fault < 0 {
-					c.within = append(c.within, f.Name)
-					return fault
+		if marks&f.mark != 0 {
+			c.untidy = true
+		}
+		marks |= f.mark
+		var inner []Span
+		if spans != nil {
+			spans[f.Index].cover(f, &r, i, end)
+			if start := len(c.Spans); f.Message != nil && !f.Repeated {
+				if inner = c.newSpans(f.Message); inner != nil {
+					spans[f.Index].Bits = uint64(start)
 				}
-				held[f.Index&1] = r.Bytes
-			}
-			if marks&f.mark != 0 {
-				c.untidy = true
-			}
-			if marks |= f.mark; spans != nil {
-				spans[f.Index].cover(f, i, end)
 			}
 		}
-		i = end
+		if i = end; r.Wire != protowire.BytesType {
+			continue
+		}
+		if f.Message != nil {
+			end = c.message(f.Message, r.Bytes, 0, 0, room-1, inner)
+		} else {
+			end, held[f.Index&1] = f.check(r.Bytes), r.Bytes
+		}
+		if end < 0 {
+			c.within = append(c.within, f.Name)
+			return end
+		}
 	}
 	if group != 0 {
 		return truncated
@@ -137,12 +177,10 @@ func (c *Checker) group(f *Field, text string, i int, number protowire.Number, r
 	return c.message(f.Message, text, i, number, room-1, nil)
 }
 
-// bytes checks a value that has a length. Its result is negative for a fault.
-func (c *Checker) bytes(f *Field, text string, room int) int {
+// check checks a value that has a length and is no message. Its result is negative for a fault.
+func (f *Field) check(text string) int {
 	switch {
-	case f.Message != nil:
-		return c.message(f.Message, text, 0, 0, room-1, nil)
-	case f.utf8:
+	case f.UTF8:
 		return pick(utf8.ValidString(text), 0, notUTF8)
 	case f.Wire == protowire.BytesType:
 		return 0

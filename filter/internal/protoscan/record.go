@@ -94,16 +94,27 @@ func (f *Field) IsPacked(r *Record) bool {
 	return r.Wire == protowire.BytesType && f.Repeated && f.Wire != protowire.BytesType && f.Message == nil
 }
 
-// A Span is the part of a message in which a field lies: its last record or, if it is repeated, all from its first to its last.
-// It is empty if the field is absent.
-type Span struct{ From, To int32 }
+// A Span says where a field lies in a message. It is zero if the field is absent.
+type Span struct {
+	// Bits is a number. For a message, unless it is 0, it says where Check has put the spans of that one's fields.
+	Bits uint64
+	// From and To bound a value that has a length, or a repeated field's records from the first to the last.
+	From, To int32
+}
 
 // In returns the span's part of text.
-func (s Span) In(text string) string { return text[s.From:s.To] }
+func (s *Span) In(text string) string { return text[s.From:s.To] }
 
-func (s *Span) cover(f *Field, from, to int) {
-	if s.To == 0 || !f.Repeated {
+// cover takes in a record of the field, which lies between from and to.
+func (s *Span) cover(f *Field, r *Record, from, to int) {
+	switch {
+	case f.Repeated && s.To == 0:
 		s.From = int32(from)
+	case f.Repeated:
+	case r.Wire == protowire.BytesType:
+		s.Bits, s.From = 0, int32(to-len(r.Bytes))
+	default:
+		s.Bits, s.From = r.Bits, int32(to)
 	}
 	s.To = int32(to)
 }
@@ -116,31 +127,28 @@ func (m *Message) Locate(spans []Span, text string) []Span {
 	for i := 0; i < len(text); {
 		end := r.Read(text, i)
 		if f := m.field(r.Number); f != nil {
-			own[f.Index].cover(f, i, end)
+			own[f.Index].cover(f, &r, i, end)
 		}
 		i = end
 	}
 	return spans
 }
 
-// Find is Locate for one field. It returns the text of its span.
-func (f *Field) Find(text string) string {
-	var span Span
+// Find is Locate for one field.
+func (f *Field) Find(text string) (span Span) {
 	var r Record
 	for i := 0; i < len(text); {
 		end := r.Read(text, i)
 		if r.Number == f.Number {
-			span.cover(f, i, end)
+			span.cover(f, &r, i, end)
 		}
 		i = end
 	}
-	return span.In(text)
+	return span
 }
 
-// Last returns the record of a field that is not repeated. If there is none, it holds the default.
-func (f *Field) Last(text string) (r Record) {
-	if span := f.Find(text); span != "" {
-		r.Read(span, 0)
-	}
-	return r
+// Bytes returns the value of a field that has a length and is not repeated.
+func (f *Field) Bytes(text string) string {
+	span := f.Find(text)
+	return span.In(text)
 }

@@ -36,6 +36,8 @@ type Message struct {
 	dense  []*Field
 	sparse map[protowire.Number]*Field
 	marks  int
+	// shortcuts are by tag.
+	shortcuts []shortcut
 }
 
 // Form tells the well-known types that Protobuf's JSON mapping spells in a way of their own.
@@ -80,22 +82,38 @@ type Field struct {
 	// Presence says that the field is missing when it is absent, rather than its default.
 	Presence bool
 	Message  *Message
-	// Enum has the first name of each number. Null says that it is google.protobuf.NullValue.
-	Enum map[int32]string
-	Null bool
+	Enum     *Enum
+	// UTF8 says that Check refuses a string that is not.
+	UTF8 bool
 
-	utf8 bool
 	// place is the index of the first field of its oneof, or else its own. mark is a bit for that place, if a second
 	// record there would not simply replace the first.
 	place int
 	mark  uint64
 }
 
+// An Enum is a Field's.
+type Enum struct {
+	// Null says that it is google.protobuf.NullValue.
+	Null bool
+
+	names map[int32]string
+	first []string // the names from 0, where most lie
+}
+
+// Name returns the first name of a number, or "".
+func (e *Enum) Name(number int32) string {
+	if uint(number) < uint(len(e.first)) {
+		return e.first[number]
+	}
+	return e.names[number]
+}
+
 // New lays out all the types of files.
 func New(files *protoregistry.Files) *Schema {
 	b := builder{
 		Schema:     &Schema{Files: files, byName: map[string]*Message{}},
-		extensions: map[protoreflect.FullName][]protoreflect.FieldDescriptor{}, enums: map[protoreflect.FullName]map[int32]string{},
+		extensions: map[protoreflect.FullName][]protoreflect.FieldDescriptor{}, enums: map[protoreflect.FullName]*Enum{},
 	}
 	files.RangeFiles(func(file protoreflect.FileDescriptor) bool {
 		b.gather(file)
@@ -125,7 +143,7 @@ func (m *Message) field(number protowire.Number) *Field {
 type builder struct {
 	*Schema
 	extensions map[protoreflect.FullName][]protoreflect.FieldDescriptor
-	enums      map[protoreflect.FullName]map[int32]string
+	enums      map[protoreflect.FullName]*Enum
 }
 
 // A scope is a file or a message.
@@ -177,6 +195,7 @@ func (b *builder) layOut(m *Message) {
 	if name, is := strings.CutPrefix(m.Name, "google.protobuf."); is && forms[name].kinds == m.kinds() {
 		m.Form = forms[name].form
 	}
+	m.addShortcuts()
 }
 
 func (m *Message) add(f *Field, oneof protoreflect.OneofDescriptor) {
@@ -230,21 +249,24 @@ func (b *builder) field(d protoreflect.FieldDescriptor) *Field {
 		f.Message = b.message(d.Message())
 	}
 	if d.Enum() != nil {
-		f.Enum, f.Null = b.enum(d.Enum()), d.Enum().FullName() == "google.protobuf.NullValue"
+		f.Enum = b.enum(d.Enum())
 	}
 	// Editions say so for each field, and the descriptors that know of them tell it by this method.
 	edition, tells := d.(interface{ EnforceUTF8() bool })
-	f.utf8 = f.Kind == protoreflect.StringKind && (d.Syntax() == protoreflect.Proto3 || tells && edition.EnforceUTF8())
+	f.UTF8 = f.Kind == protoreflect.StringKind && (d.Syntax() == protoreflect.Proto3 || tells && edition.EnforceUTF8())
 	return f
 }
 
-func (b *builder) enum(d protoreflect.EnumDescriptor) map[int32]string {
+func (b *builder) enum(d protoreflect.EnumDescriptor) *Enum {
 	if b.enums[d.FullName()] == nil {
-		names := map[int32]string{}
+		e := &Enum{Null: d.FullName() == "google.protobuf.NullValue", names: map[int32]string{}}
 		for i := d.Values().Len() - 1; i >= 0; i-- {
-			names[int32(d.Values().Get(i).Number())] = string(d.Values().Get(i).Name())
+			e.names[int32(d.Values().Get(i).Number())] = string(d.Values().Get(i).Name())
 		}
-		b.enums[d.FullName()] = names
+		for n := range int32(len(e.names)) {
+			e.first = append(e.first, e.names[n])
+		}
+		b.enums[d.FullName()] = e
 	}
 	return b.enums[d.FullName()]
 }

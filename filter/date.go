@@ -182,9 +182,9 @@ func (d *dateReader) clock() time.Duration {
 			t += time.Duration(d.number(2, 0, most)) * unit
 		}
 	}
-	// Only ISO 8601 has fractions of an hour or a minute: 9.30 pm is not one.
-	fraction := unit > time.Second && strings.IndexAny(d.rest, ".,") == 0
+	onlyISO := false
 	if d.accept(".,") {
+		onlyISO = unit > time.Second // 9.30 pm has no fraction of an hour
 		var digits string
 		digits, d.rest = cutDigits(d.rest)
 		d.bad = d.bad || digits == ""
@@ -193,9 +193,9 @@ func (d *dateReader) clock() time.Duration {
 			t += time.Duration(c-'0') * unit
 		}
 	}
-	if strings.ContainsAny(d.rest, "mM") {
+	if len(d.rest) > 1 && (strings.IndexByte(d.rest, 'm') > 0 || strings.IndexByte(d.rest, 'M') > 0) {
 		if found := meridiem.FindStringSubmatch(d.rest); found != nil {
-			d.rest, d.bad = d.rest[len(found[0]):], d.bad || hours < 1 || hours > 12 || fraction
+			d.rest, d.bad = d.rest[len(found[0]):], d.bad || hours < 1 || hours > 12 || onlyISO
 			return t + time.Duration(hours%12-hours+pick(found[1] == "p" || found[1] == "P", 12, 0))*time.Hour
 		}
 	}

@@ -85,6 +85,7 @@ func TestErrorsPointAndTeach(t *testing.T) {
 		{`within(a, b, `, `'{"type":"Point","coordinates":[1,2]}')`, "not Polygon"}, {`within(a, b, `, `'{"type":"Polygon","coordinates":[[0,0],[1,1],[1,0]]}')`, "not nested"},
 		{`within(a, b, `, `'{"type":"Polygon","coordinates":[[[37,-122],[38,-122],[38,-121]]]}')`, "a longitude and then a latitude"},
 		{`within(a, b, `, `'{"type":"Polygon","coordinates":[[[0,0],[1,1],[0,0]]]}')`, "three corners"}, {``, `unixMili(a) > $time`, "did you mean unixMilli?"},
+		{`distance(a, b, 1, 2) < `, `5km`, "in metres"}, {`within(a, b, `, `{type: 1})`, "not JSON"},
 		{``, `n % 2 LIKE 'a'`, "arithmetic"}, {`"" in `, `!f`, "no list"},
 	} {
 		_, err := filter.Parse(c[0] + c[1])

@@ -21,6 +21,8 @@ func (p *parser) primary() *node {
 		return p.name()
 	case t.is("["):
 		return p.list()
+	case t.is("{") && p.calling == "within":
+		return p.bareShape()
 	case t.is("("):
 		p.next()
 		n := p.nested(p.expression)
@@ -201,7 +203,10 @@ func (p *parser) call(name token) *node {
 		if !ok {
 			p.refuseFunction(name)
 		}
+		outer := p.calling
+		p.calling = fn.name
 		n = p.apply(fn, p.arguments(name, len(fn.takes), fn.signature())...)
+		p.calling = outer
 	}
 	n.pos = name.pos
 	return n

@@ -12,9 +12,10 @@ type parser struct {
 	lexer
 	limits        Limits
 	depth         int
-	predicates    int  // how many any, all and the like enclose this point
-	patternSize   int  // of all patterns so far
-	costlyToParse bool // it has a pattern or a shape
+	predicates    int    // how many any, all and the like enclose this point
+	patternSize   int    // of all patterns so far
+	calling       string // the function whose arguments are being read
+	costlyToParse bool   // it has a pattern or a shape
 }
 
 func (p *parser) catch(err *error) {

@@ -1,9 +1,11 @@
 package filter
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/coppice-mq/coppice/filter/internal/geo"
 )
@@ -79,6 +81,18 @@ func (p *parser) checkPoints(n *node) *node {
 	return n
 }
 
+// bareShape reads GeoJSON that has no quotes around it, which is easier to paste and to pass through a shell.
+func (p *parser) bareShape() *node {
+	start := p.tok.pos
+	var text json.RawMessage
+	if err := json.NewDecoder(strings.NewReader(p.src[start:])).Decode(&text); err != nil {
+		p.fail(start, "this shape is not JSON: "+err.Error(), "check that its brackets pair up, and that its keys are in double quotes")
+	}
+	p.tok.end = start + int32(len(text))
+	p.next()
+	return constant(StringValue(string(text)), start)
+}
+
 // readShape reads a literal shape once, and respells it so that equal shapes make equal filters.
 func (p *parser) readShape(n *node) *node {
 	literal := n.args[2]
@@ -88,7 +102,7 @@ func (p *parser) readShape(n *node) *node {
 	shape, err := geo.Parse(literal.value.text)
 	if err != nil {
 		p.fail(literal.pos, "within cannot use this shape: "+err.Error(),
-			`write GeoJSON in single quotes, as in '{"type":"Polygon","coordinates":[[[-7,53],[-6,53],[-6,54],[-7,53]]]}'`)
+			`write GeoJSON such as {"type":"Polygon","coordinates":[[[-7,53],[-6,53],[-6,54],[-7,53]]]}`)
 	}
 	fn := *n.fn
 	n.fn, fn.shape, n.args[2] = &fn, shape, constant(StringValue(shape.String()), literal.pos)

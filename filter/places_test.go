@@ -96,6 +96,7 @@ func TestShapes(t *testing.T) {
 	} {
 		for i, at := range slices.Concat(c.in, c.out) {
 			check(t, "within(latitude, longitude, '"+c.shape+"')", place(at[0], at[1]), i < len(c.in))
+			check(t, "within(latitude, longitude, "+c.shape+" ) && true", place(at[0], at[1]), i < len(c.in))
 			for _, held := range []string{c.shape, fmt.Sprintf("%q", c.shape)} {
 				check(t, fmt.Sprintf("within(%v, %v, area)", at[0], at[1]), payload(`{"area":`+held+`}`), i < len(c.in))
 			}

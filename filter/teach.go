@@ -161,13 +161,18 @@ func (p *parser) refuseMismatch(left, right *node) {
 
 var bareDate = regexp.MustCompile(`^(\d{4}-\d\d-\d\d|\d{4}/\d\d/\d\d|\d\d?/\d\d?/\d{4})\b`)
 
-// refuseNumberLike catches dates and codes that lack their quotes.
+var withUnit = regexp.MustCompile(`^[\d.]+(km|m|mi|ms|s|min|h)$`)
+
+// refuseNumberLike catches dates and codes that lack their quotes, and units.
 func (p *parser) refuseNumberLike(t token) {
 	if rest := p.src[t.end:]; strings.HasPrefix(rest, "-") || strings.HasPrefix(rest, "/") {
 		if date := bareDate.FindString(p.src[t.pos:]); date != "" {
 			p.fail(t.pos, date+" has no quotes, so it would be read as arithmetic",
 				fmt.Sprintf(`write %q for the text, or compare date(field) with a date such as date("2026-03-01")`, date))
 		}
+	}
+	if t.text[len(t.text)-1] > '9' && withUnit.MatchString(t.text) {
+		p.fail(t.pos, brief(t.text)+" has a unit", "write a plain number: distances are in metres, and lengths of time in seconds; put text in quotes")
 	}
 	if len(t.text) > 1 && t.text[0] == '0' && (isDigit(t.text[1]) || t.text[1] == '_') {
 		p.fail(t.pos, "the number "+brief(t.text)+" starts with a zero",

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -14,6 +15,11 @@ var formatOfExtension = map[string]Format{
 	".csv": CSV, ".tsv": CSV, ".tab": CSV,
 }
 
+const plainText = "%s:1: %s is not JSON, XML or a table; send plain text with --format lines or --format raw"
+
+// logLine begins as an array or an element might: [INFO] started, or <134>1.
+var logLine = regexp.MustCompile(`^(\[[^"{\[\]]*\] *)+[^\s\[,;|]|^<\d`)
+
 func (in *input) extension() string {
 	return filepath.Ext(strings.TrimSuffix(strings.ToLower(in.name), ".gz"))
 }
@@ -22,7 +28,8 @@ func (in *input) extension() string {
 // extension, then by the first lines.
 func (in *input) guessFormat() (Format, error) {
 	start := in.pastSpace(0, windowSize)
-	first := in.at(start)
+	end := in.lineEnd(start, start+100)
+	first, line := in.at(start), in.unread()[start:end]
 	named := formatOfExtension[in.extension()]
 	switch {
 	case first == endOfInput:
@@ -32,6 +39,8 @@ func (in *input) guessFormat() (Format, error) {
 		return JSON, nil
 	case named == CSV && !in.beginsUnlikeTable(start):
 		return CSV, nil // a title or a column's name may well begin with a bracket
+	case logLine.Match(line):
+		return "", fmt.Errorf(plainText, in.name, excerpt(line))
 	case first == '{' || first == '[' || first == recordSeparator:
 		return JSON, nil
 	case first == '<':
@@ -73,8 +82,7 @@ func (in *input) guessFromLines() (Format, error) {
 	case values == len(lines):
 		return JSON, nil
 	case len(lines) == 1 && !bytes.ContainsAny(lines[0], delimiters):
-		return "", fmt.Errorf("%s:1: %s is not JSON, XML or a table; send plain text with --format lines or --format raw",
-			in.name, excerpt(lines[0]))
+		return "", fmt.Errorf(plainText, in.name, excerpt(lines[0]))
 	}
 	return CSV, nil
 }

@@ -119,22 +119,19 @@ func exponentKind(text []byte) spelling {
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
-func countDigits(b []byte) int {
-	for i, c := range b {
-		if !isDigit(c) {
-			return i
-		}
+func countDigits(b []byte) (n int) {
+	for n < len(b) && isDigit(b[n]) {
+		n++
 	}
-	return len(b)
+	return n
 }
 
 // boolean returns "true" or "false" for either word in any case, and otherwise "".
 func boolean(cell []byte) string {
-	switch {
-	case len(cell) == 4 && bytes.EqualFold(cell, []byte("true")):
-		return "true"
-	case len(cell) == 5 && bytes.EqualFold(cell, []byte("false")):
-		return "false"
+	for _, word := range [...]string{"true", "false"} {
+		if len(cell) == len(word) && strings.EqualFold(string(cell), word) {
+			return word
+		}
 	}
 	return ""
 }

@@ -113,6 +113,8 @@ func TestFormatIsGuessedWithoutAName(t *testing.T) {
 		{about: "tail of a cut record", input: "1,\"b\":2}\n{\"a\":1,\"b\":2}\n", want: list(`{"a":1,"b":2}`), errors: list("stdin:1: broken JSON")},
 		{about: "comment", input: "// export\n{\"a\":1}\n", want: list(`{"a":1}`), errors: list("stdin:1: broken JSON")},
 		{about: "a word", input: "hello\n", errors: list("--format lines")},
+		{about: "a log", input: "[1] [main] started\n", errors: list("--format lines")},
+		{about: "syslog", input: "<134>1 up\n", errors: list("--format lines")},
 		{about: "nothing", input: " \n", notes: list("empty")},
 		{about: "workbook", input: "PK\x03\x04....", errors: list("save it as CSV")},
 		{about: "JSON misnamed", name: "a.csv", input: `{"a":1}`, want: list(`{"a":1}`)},

@@ -139,14 +139,11 @@ func (t *Table) nextRecord() (Record, error) {
 
 // nextDataRow reads a row that has the table's shape and is not the header again.
 func (t *Table) nextDataRow() error {
-	for {
+	for skip := true; skip; {
 		if err := t.nextRow(); err != nil {
 			return err
 		}
-		isHeader := len(t.header) > 1 && slices.EqualFunc(t.cells, t.header, bytes.Equal)
-		if !isHeader && !slices.Contains(t.opts.SkipLines, t.start) {
-			break
-		}
+		skip = len(t.header) > 1 && slices.EqualFunc(t.cells, t.header, bytes.Equal) || slices.Contains(t.opts.SkipLines, t.start)
 	}
 	cells := len(t.cells)
 	for cells > max(len(t.header), t.width) && len(bytes.TrimSpace(t.cells[cells-1])) == 0 {

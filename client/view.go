@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"slices"
 
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -54,13 +55,13 @@ type Incomplete struct{ Reason string }
 func (e *Incomplete) Error() string { return e.Reason }
 
 // Get calls each with every record of a view that matches a filter, all as of one instant after the call began. It
-// returns each's first error, or an *Incomplete after the last record.
-func (c *Client) Get(ctx context.Context, view, filter string, each func(Event) error, options ...WatchOption) (err error) {
-	w, err := c.Watch(ctx, view, filter, append(options[:len(options):len(options)], func(w *Watch) {
+// returns the broker's doubts, as Watch.Warnings does, and each's first error, or an *Incomplete after the last record.
+func (c *Client) Get(ctx context.Context, view, filter string, each func(Event) error, options ...WatchOption) (warnings []string, err error) {
+	w, err := c.Watch(ctx, view, filter, append(slices.Clip(options), func(w *Watch) {
 		w.request.Once, w.onEvent, w.kept = true, nil, nil
 	})...)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer w.Close()
 	for incomplete := error(nil); err == nil; {
@@ -68,12 +69,12 @@ func (c *Client) Get(ctx context.Context, view, filter string, each func(Event) 
 		switch e, err = w.Next(ctx); {
 		case err != nil:
 		case e.Kind == Ready:
-			return incomplete
+			return w.Warnings(), incomplete
 		case e.Kind == Warning:
 			incomplete = &Incomplete{e.Reason}
 		default:
 			err = each(e)
 		}
 	}
-	return err
+	return w.Warnings(), err
 }

@@ -156,3 +156,21 @@ func (svc *service) interestOf(d definition, rules table.Rules) (*interest.Inter
 	}
 	return interest.Compile(spec, svc.node.Limits)
 }
+
+// runStages puts an interest before the broker's other parts. They see it as if it were a filter that names some fields
+// too, so that they warn of a field which they have never seen.
+func (svc *service) runStages(ctx context.Context, in *interest.Interest, source string, fields []string, reply *wire.Declared) error {
+	shown := *in
+	if f, err := svc.node.Limits.Parse(source); err == nil {
+		source = "(" + f.Canonical() + ")"
+		for _, field := range fields {
+			if field != "" {
+				source += " && " + field + " != nil"
+			}
+		}
+		if f, err = svc.node.Limits.Parse(source); err == nil { // or it is near a limit, and is shown as it is
+			shown.Source, shown.Filter = source, f
+		}
+	}
+	return svc.node.Interests.RunStages(ctx, &shown, reply)
+}

@@ -108,16 +108,12 @@ func (k *keeper) declare(ctx context.Context, caller access.Caller, d definition
 	if err := interests.Add(in, k.maxInterests, caller.MaxInterests); err != nil {
 		return err
 	}
-	if err = interests.RunStages(ctx, in, declared); err == nil {
+	if err = k.runStages(ctx, in, rules.Filter.String(), append([]string{d.Order}, d.Key...), declared); err == nil {
 		err = k.storeDefinition(ctx, d)
 	}
 	if err != nil {
 		interests.Remove(in.ID)
 	}
-	// The header is in the interest only for the sake of buckets.
-	declared.Warnings = slices.DeleteFunc(declared.Warnings, func(warning string) bool {
-		return strings.Contains(warning, strings.ToLower(wire.HeaderBucketKey))
-	})
 	return err
 }
 

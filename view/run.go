@@ -205,7 +205,9 @@ func (r *run) save() error {
 	if err := r.journal.store(r.ctx, t); err != nil {
 		return err
 	}
-	r.set.Route(t.Changes(), r.clock)
+	changes := t.Changes()
+	r.set.Route(changes, r.clock)
+	r.counters.Matched.Add(uint64(len(changes)))
 	if t.Incomplete != "" && t.Incomplete != r.saved.Incomplete {
 		r.set.Warn(r.warning())
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/view/internal/table"
 )
@@ -24,6 +25,8 @@ type view struct {
 	keeper   *keeper
 	name, id string
 	stop     func()
+	// counters are those of its entry in the table of interests.
+	counters *interest.Counters
 	// halted is closed when the goroutine has ended.
 	halted chan struct{}
 	tasks  chan *task
@@ -54,12 +57,13 @@ type task struct {
 // open starts to keep a view. Its records are read in the background.
 func (k *keeper) open(d definition) *view {
 	v := &view{
-		keeper: k, name: d.Name, id: d.ID, definition: d, state: table.State{Place: d.After}, halted: make(chan struct{}),
+		keeper: k, name: d.Name, id: d.ID, definition: d, state: table.State{Place: d.After}, counters: new(interest.Counters), halted: make(chan struct{}),
 		tasks: make(chan *task), stirred: make(chan struct{}, 1), called: make(chan struct{}, 1),
 	}
 	if rules, err := k.rulesOf(d.View); err == nil { // or it is suspended in a moment
 		if in, err := k.interestOf(d, rules); err == nil {
 			k.node.Interests.Put(in)
+			v.counters = in.Counters
 		}
 	}
 	var group loop.Group

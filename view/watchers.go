@@ -135,7 +135,7 @@ func (k *keeper) declareWatch(ctx context.Context, caller access.Caller, request
 	if now, _ := k.node.Policy().Caller(caller.User); caller.User != "" && now.BoundSource() != caller.BoundSource() {
 		k.applyRights(w) // they changed before the watcher could be seen
 	}
-	reply, err := k.stage(ctx, caller, w, in)
+	reply, err := k.stage(ctx, caller, w, in, append(request.Select, request.CountBy)...)
 	if err != nil {
 		w.End(nil)
 	}
@@ -162,9 +162,9 @@ func (k *keeper) specify(v *view, request wire.Watch) (spec watch.Spec, err erro
 }
 
 // stage gathers the doubts that the broker has about a watch.
-func (k *keeper) stage(ctx context.Context, caller access.Caller, w *watcher, in *interest.Interest) (wire.Declared, error) {
+func (k *keeper) stage(ctx context.Context, caller access.Caller, w *watcher, in *interest.Interest, fields ...string) (wire.Declared, error) {
 	reply := wire.Declared{ID: in.ID, Subject: in.Subject, Lease: wire.Duration(in.Lease), Warnings: doubts(veil(caller, w.view.describe(0)))}
-	err := k.node.Interests.RunStages(ctx, in, &reply)
+	err := k.runStages(ctx, in, in.Source, fields, &reply)
 	return reply, err
 }
 

@@ -22,6 +22,9 @@ import (
 
 func init() { register(newDemoCommand) }
 
+// demoView has the jobs that are open, which each is for ten seconds.
+var demoView = client.View{Name: "jobs", Key: []string{"job_id"}, Expire: client.Duration(10 * time.Second), Local: true}
+
 // A demo is a broker, a firm that publishes jobs to it, and the couriers who are on duty.
 type demo struct {
 	env          *environment
@@ -60,10 +63,10 @@ is left on disk.`,
 	return cmd
 }
 
-// config is the default but for its clock, which runs fast enough to watch, and its vocabulary.
+// config is the default but for its clock, which runs fast enough to watch, its vocabulary, and the retention that a view needs.
 func (d *demo) config() broker.Config {
 	return broker.Config{
-		Listen: d.listen, HTTP: d.http,
+		Listen: d.listen, HTTP: d.http, Retain: time.Minute, Retention: broker.RetentionConfig{Sync: "interval"},
 		Log: slog.New(slog.NewTextHandler(d.env.stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 		Reflection: reflection.Config{
 			Limits: reflection.Limits{RewritesPerMinute: 60}, CheckAfter: 2 * time.Second,
@@ -101,6 +104,9 @@ func (d *demo) run(interrupted context.Context) (err error) {
 		return err
 	}
 	defer d.firm.close()
+	if _, err := d.firm.office.AddView(ctx, demoView); err != nil {
+		return err
+	}
 	d.env.notef("%s", d.addresses())
 
 	end := time.Now().Add(d.duration)
@@ -125,7 +131,8 @@ func (d *demo) run(interrupted context.Context) (err error) {
 }
 
 func (d *demo) addresses() string {
-	return fmt.Sprintf("broker   %s\nconsole  %s%s\njoin in  coppice sub -s %[1]s 'city == \"Cork\" && weight < 10'",
+	return fmt.Sprintf("broker   %s\nconsole  %s%s\njoin in  coppice sub -s %[1]s 'city == \"Cork\" && weight < 10'\n"+
+		"a view   coppice watch -s %[1]s jobs 'hours <= 2' --count-by city",
 		d.broker.URL(), d.broker.HTTPURL(), d.branches)
 }
 

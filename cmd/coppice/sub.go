@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,7 +38,7 @@ durable interest that exists.
 Protobuf, MessagePack, CBOR, gzip and zstd are shown as JSON with --json, and on a terminal.
 Protobuf's types come from the broker, unless --proto gives them.`,
 		Example: `  coppice sub 'origin == "SFO" && delay > 30'
-  coppice sub true --count 10
+  coppice sub true --count 10 --select origin --select delay
   coppice sub 'speed > 0' --rate 1 --per vehicle
   coppice sub 'type == "order"' --durable billing
   coppice sub 'type == "order"' --since 7d`,
@@ -109,50 +108,8 @@ func (s *subCommand) run(ctx context.Context, filter string, options []client.Op
 	})
 }
 
-// errIdle ends the wait that --idle limits.
-var errIdle = errors.New("idle")
-
-// printAll prints messages until there are enough, none comes for --idle, or the
-// user stops it. It calls flush before every wait, and last of all.
 func (s *subCommand) printAll(ctx context.Context, next func(context.Context) (client.Message, error), flush func() error) error {
-	atOnce, cancel := context.WithCancel(ctx)
-	cancel()
-	for printed := 0; (s.count == 0 || printed < s.count) && ctx.Err() == nil; {
-		m, err := next(atOnce)
-		if errors.Is(err, context.Canceled) {
-			if err := flush(); err != nil {
-				return err
-			}
-			m, err = s.await(ctx, next)
-		}
-		if gap, ok := errors.AsType[*client.Gap](err); ok {
-			err = flush() // so that on a terminal the report stands where the gap is
-			s.env.notef("%v", gap)
-		} else if err == nil {
-			err = s.out.print(m.Payload, printedMessage{Headers: m.Header})
-			printed++
-		}
-		if errors.Is(err, errIdle) || err != nil && ctx.Err() != nil {
-			break
-		} else if err != nil {
-			_ = flush() // the first error is the one to tell
-			return err
-		}
-	}
-	return flush()
-}
-
-func (s *subCommand) await(ctx context.Context, next func(context.Context) (client.Message, error)) (client.Message, error) {
-	if s.idle == 0 {
-		return next(ctx)
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.idle)
-	defer cancel()
-	m, err := next(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errIdle
-	}
-	return m, err
+	return readAll(ctx, s.env, s.readLimit, next, func(m client.Message) error { return s.out.print(m.Payload, printedMessage{Headers: m.Header}) }, flush)
 }
 
 // followTerms prints the terms agreed with each other site, now and whenever they

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"math"
 	"strconv"
 	"strings"
@@ -9,16 +10,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 type subFlags struct {
-	count                      int
-	idle                       time.Duration
+	readLimit
 	delay                      rangeFlag[time.Duration]
 	durable, name, space, rate string
-	per                        []string
+	per, fields                []string
 	price                      rangeFlag[float64]
 	local, raw                 bool
 	from                       startFlags
@@ -27,8 +26,8 @@ type subFlags struct {
 
 func (s *subFlags) addFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	flags.IntVar(&s.count, "count", 0, "exit after `N` messages")
-	lengthVar(flags, &s.idle, "idle", 0, "exit after `DUR` without a message")
+	s.readLimit.add(flags, "message")
+	flags.Var((*fieldsFlag)(&s.fields), "select", "have only `FIELD` of each payload sent; repeat it for more")
 	flags.BoolVar(&s.raw, "raw", false, "print each payload's bytes unchanged, line breaks and all")
 	flags.StringVar(&s.name, "name", "", "label the interest as `NAME` in status")
 	flags.StringVar(&s.space, "space", string(wire.Events), "subscribe in `SPACE`: events, objects or bids")
@@ -36,7 +35,7 @@ func (s *subFlags) addFlags(flags *pflag.FlagSet) {
 	s.from.add(flags, "first replay")
 	flags.BoolVar(&s.local, "local", false, "take nothing from other sites")
 	flags.StringVar(&s.rate, "rate", "", "take the latest messages at `[LEAST..]MOST` a second")
-	flags.StringArrayVar(&s.per, "per", nil, "apply --rate to each value of `FIELD`")
+	flags.Var((*fieldsFlag)(&s.per), "per", "apply --rate to each value of `FIELD`")
 	s.delay, s.price = delayFlag(), priceFlag()
 	flags.Var(&s.delay, "delay", "let the links between sites hold a message for `[LEAST..]MOST`, to batch it")
 	flags.Var(&s.price, "price", "pay other sites `[LEAST..]MOST` credits an hour, bargaining down to LEAST")
@@ -52,7 +51,7 @@ func (s *subFlags) options(flags *pflag.FlagSet) ([]client.Option, error) {
 		return nil, err
 	}
 	options := []client.Option{
-		client.Named(s.name), client.InSpace(client.Space(s.space)), client.From(s.start),
+		client.Named(s.name), client.InSpace(client.Space(s.space)), client.From(s.start), client.Select(s.fields...),
 		client.Per(s.per...), client.Delay(s.delay.most), client.Price(s.price.most), client.LeastPrice(s.price.least),
 	}
 	if s.delay.isRange {
@@ -72,22 +71,18 @@ func (s *subFlags) options(flags *pflag.FlagSet) ([]client.Option, error) {
 }
 
 func (s *subFlags) check(flags *pflag.FlagSet) error {
+	if err := cmp.Or(s.readLimit.check(flags), checkSelected(s.fields)); err != nil {
+		return err
+	}
 	switch {
-	case flags.Changed("count") && s.count < 1:
-		return usagef("--count %d should be 1 or more", s.count)
-	case s.idle < 0:
-		return usagef("--idle cannot be negative")
+	case s.durable != "" && len(s.fields) > 0:
+		return usagef("a durable interest keeps whole messages, and acknowledging one that was cut down would lose the rest; leave --select out")
 	case s.durable != "" && (s.delay.isRange || s.price.isRange):
 		return usagef("a durable interest takes no range for --delay or --price; give the most")
 	case len(s.per) > 0 && s.rate == "":
 		return usagef("--per needs --rate, which it applies to each key")
 	case flags.Changed("durable") && s.durable == "":
 		return usagef("--durable needs a name")
-	}
-	for _, field := range s.per {
-		if _, err := filter.ParseField(field); err != nil {
-			return usagef("--per %q is not a field: %w", field, err)
-		}
 	}
 	if _, err := wire.ParseSpace(s.space); err != nil {
 		return usageError{err}

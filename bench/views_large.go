@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"syscall"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 func init() {
@@ -38,53 +39,56 @@ func viewLarge(ctx context.Context) error {
 	return nil
 }
 
-func measureView(ctx context.Context, keys int) (m largeView, err error) {
-	nodes, err := startNodeProcesses(ctx, 1, "1h")
-	for _, n := range nodes {
-		defer n.stop()
-	}
+func measureView(ctx context.Context, keys int) (m largeView, _ error) {
+	y, err := newYard()
 	if err != nil {
 		return m, err
 	}
-	n := nodes[0]
-	js, err := durableConnect(n.url)
+	defer y.close()
+	program, err := buildCoppice(ctx)
 	if err != nil {
 		return m, err
 	}
-	defer js.Conn().Close()
+	flags := []string{"--retain", "1h", "--data", y.path("views")}
+	s, err := serveCoppice(ctx, y, program, nil, flags...)
+	if err != nil {
+		return m, err
+	}
+	js, err := durableConnect(s.url)
+	if err != nil {
+		return m, err
+	}
 	// get returns the seconds that it takes to read a snapshot.
 	get := func(filter string, want int) float64 {
-		c, failure := client.Connect(n.url)
-		if err = errors.Join(err, failure); err != nil {
-			return 0
-		}
-		defer c.Close()
 		began, got := time.Now(), 0
-		if _, err = c.Get(ctx, "vans", filter, func(client.Event) error { got++; return nil }); err == nil && got != want {
+		_, failure := s.client.Get(ctx, "vans", filter, func(client.Event) error { got++; return nil })
+		if err = errors.Join(err, failure); err == nil && got != want {
 			err = fmt.Errorf("%s gave %d records, not %d", filter, got, want)
 		}
 		return time.Since(began).Seconds()
 	}
-	if err := wire.Call(ctx, js.Conn(), wire.ViewAddSubject, client.View{Name: "vans", Key: []string{"id"}}, nil); err != nil {
+	peak := func() float64 {
+		mib, failure := objectPeakMiB(&os.Process{Pid: s.pid})
+		err = errors.Join(err, failure)
+		return mib
+	}
+	_, err = s.client.AddView(ctx, client.View{Name: "vans", Key: []string{"id"}})
+	err = errors.Join(err, publishVans(js, toInbox, keys, keys/100, 0))
+	js.Conn().Close()
+	m.whole, m.firstFew = get("true", keys), get("zone == 1", 100)
+	few, _ := inTurns(5, func() (float64, error) { return get("zone == 2", 100), nil })
+	m.few, m.peakMiB = few[0], peak()
+	s.client.Close()
+	if err = errors.Join(err, syscall.Kill(s.pid, syscall.SIGTERM)); err != nil {
 		return m, err
 	}
-	err = publishVans(js, toInbox, keys, keys/100, 0)
-	js.Conn().Close()
-	get("id < 0", 0)
-	m.firstFew, m.whole = get("zone == 1", 100), get("true", keys)
-	few, _ := inTurns(5, func() (float64, error) { return get("zone == 2", 100), nil })
-	peak, unread := peakMemory(n)
-	m.few, m.peakMiB, err = few[0], peak/(1<<20), errors.Join(err, unread)
-	n.stdin.Close()
-	err = errors.Join(err, n.cmd.Wait())
+	<-s.ended
 
 	began := time.Now()
-	if err = errors.Join(err, n.start(ctx), n.ready()); err != nil {
+	if s, err = serveCoppice(ctx, y, program, nil, flags...); err != nil {
 		return m, err
 	}
-	get("id < 0", 0)
-	m.reopen = time.Since(began).Seconds()
-	peak, unread = peakMemory(n)
-	m.reopenedMiB = peak / (1 << 20)
-	return m, errors.Join(err, unread)
+	get("zone == 1", 100)
+	m.reopen, m.reopenedMiB = time.Since(began).Seconds(), peak()
+	return m, err
 }

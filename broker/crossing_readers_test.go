@@ -127,6 +127,41 @@ var waysOut = []wayOut{
 		r.work(t, at, client.Start{})
 		return true
 	}},
+	{"a watch", func(t *testing.T, r *reader, at place, retained bool) bool {
+		if !retained {
+			return false
+		}
+		var options []client.WatchOption
+		if r.filter.thinned {
+			options = append(options, client.KeyRate(1))
+		}
+		w := watchView(t, at.client(t, r.filter.user), r.view(t, at), r.filter.source, options...)
+		r.OnStop(w.Close)
+		r.follow(func(ctx context.Context) (client.Message, error) {
+			e, err := w.Next(ctx)
+			if e.Kind == client.Ready {
+				e, err = w.Next(ctx)
+			}
+			if err == nil && e.Key == "" {
+				err = errors.New(e.Reason)
+			}
+			return e.Message, err
+		})
+		return true
+	}},
+	{"a watch subject", func(t *testing.T, r *reader, at place, retained bool) bool {
+		if !retained || r.filter.name != "all" && r.filter.name != tooCostly.name {
+			return false
+		}
+		r.listen(t, at.stock(t, r.filter.user), wire.WatchSubject(r.view(t, at), strings.ReplaceAll(at.name, " ", "_"), r.filter.source))
+		return true
+	}},
+}
+
+// view returns the name of one in which each message has a key of its own.
+func (r *reader) view(t *testing.T, at place) string {
+	name := fmt.Sprint("suspending-", r.filter.name == tooCostly.name)
+	return addView(t, at.client(t, "subscriber"), client.View{Name: name, Key: []string{`$header["Case"]`}}).Name
 }
 
 // replayOut starts only once everything has been published.
@@ -168,8 +203,11 @@ func (r *reader) listen(t *testing.T, nc *nats.Conn, subject string) {
 		switch notice := m.Header.Get(wire.HeaderNotice); {
 		case notice == wire.NoticeAgreed:
 		case notice != "" || m.Header.Get(wire.HeaderServiceError) != "":
-			r.tell(string(m.Data))
+			r.tell(string(m.Data) + m.Header.Get(wire.HeaderReason))
+		case m.Header.Get(wire.HeaderEvent) != "" && m.Header.Get(wire.HeaderKey) == "":
 		default:
+			m.Header.Del(wire.HeaderEvent)
+			m.Header.Del(wire.HeaderKey)
 			r.take(m.Header, m.Data)
 		}
 	})

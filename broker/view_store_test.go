@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
@@ -104,4 +106,40 @@ func TestAViewGathersFromLinkedSites(t *testing.T) {
 	if got := getRecords(t, near, "local", ""); len(got) > 0 {
 		t.Errorf("a local view has %v", got)
 	}
+}
+
+// The bucket's history has left the retained stream before the views are added, and one of them keys on the payload.
+func TestAViewWatchesABucketByValue(t *testing.T) {
+	t.Parallel()
+	hub, ctx := startTheirNATS(t, func(o *server.Options) { o.MaxPayload = 4096 }), testkit.Context(t)
+	stock, err := hub.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "stock"})
+	testkit.Must(t, err)
+	put := func(key, value string) {
+		_, err := stock.PutString(ctx, key, value)
+		testkit.Must(t, err)
+	}
+	put("a", `{"sku":1,"left":2}`)
+	put("b", `{"sku":2,"left":50}`)
+	b := startBroker(t, hub.attached("KV_stock"))
+	c := connectClient(t, b)
+	sourceReaches(t, c, "KV_stock", 2)
+	inbox, err := durableJS(t, b).Stream(ctx, wire.InboxStream)
+	testkit.Must(t, errors.Join(err, inbox.Purge(ctx)))
+	addView(t, c, client.View{Name: "keys", Key: []string{`$header["Coppice-Bucket-Key"]`}})
+	addView(t, c, client.View{Name: "skus", Filter: "has(sku)", Key: []string{"sku"}})
+	keys, skus := stockEvents(t, hub.Conn(), "coppice.watch.keys.t.left<5"), watchView(t, c, "skus", "left < 5").Next
+	expectEvents(t, keys, "reset", `enter ["a"] {"sku":1,"left":2}`, "ready")
+	expectEvents(t, skus, `enter [1] {"sku":1,"left":2}`, "ready")
+	put("b", `{"sku":2,"left":1}`)
+	testkit.Must(t, stock.Delete(ctx, "a"))
+	expectEvents(t, keys, `enter ["b"] {"sku":2,"left":1}`, `leave ["a"] deleted {"sku":1,"left":2}`)
+	put("b", `{"sku":3,"left":1}`)
+	expectEvents(t, keys, `update ["b"] {"sku":3,"left":1}`)
+	expectEvents(t, skus, `enter [2] {"sku":2,"left":1}`, `leave [1] deleted {"sku":1,"left":2}`, `leave [2] deleted {"sku":2,"left":1}`, `enter [3] {"sku":3,"left":1}`)
+
+	t.Log("a watch through the attached NATS ends by name at a record that cannot cross")
+	beyond := watchView(t, hub.client(), "skus", "sku == 9").Next
+	expectEvents(t, beyond, "ready")
+	publish(t, c, `{"sku":9,`+padded(5000)[1:])
+	expectEnd(t, beyond, "max_payload")
 }

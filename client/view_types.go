@@ -34,7 +34,7 @@ type ViewChange struct {
 	Name     string `json:"name"`
 	MaxKeys  int64  `json:"max_keys,omitempty"`
 	MaxBytes int64  `json:"max_bytes,omitempty"`
-	// AcceptLoss has a view that is incomplete count as whole from now on.
+	// AcceptLoss has a view that is incomplete, or has had a gap, count as whole from now on.
 	AcceptLoss bool `json:"accept_loss,omitempty"`
 }
 
@@ -49,6 +49,8 @@ type ViewInfo struct {
 	// Incomplete says why the view may lack records or have old ones, and Suspended why it serves nothing just now.
 	Incomplete string `json:"incomplete,omitempty"`
 	Suspended  string `json:"suspended,omitempty"`
+	// Gap is the last break in which it would have missed messages, if any were published.
+	Gap string `json:"gap,omitempty"`
 
 	// Existed says that an addition found the view there already.
 	Existed bool `json:"existed,omitempty"`

@@ -2,11 +2,19 @@ package durable
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/stream/source"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 // These make the service a node.Retained, for the parts that keep state of their own from the stream.
@@ -16,8 +24,47 @@ func (svc *service) Starved() bool         { return svc.disk.exhausted() }
 func (svc *service) BackingUp() bool       { return svc.holds.active() }
 
 func (svc *service) Locate(ctx context.Context, start wire.Start) (uint64, []string, error) {
-	after, err := svc.locate(ctx, start)
-	return after, svc.doubt(start), err
+	if !start.IsZero() {
+		after, err := svc.locate(ctx, start)
+		return after, svc.doubt(start), err
+	}
+	_, warnings := svc.sources.pastHistory(ctx)
+	warnings = slices.DeleteFunc(warnings, func(warning string) bool { return strings.Contains(warning, "stream "+source.BucketStream) }) // ScanBuckets has those
+	end, err := svc.End(ctx)
+	return end, warnings, err
+}
+
+func (svc *service) ScanBuckets(ctx context.Context, visit func(filter.Message) error) error {
+	for _, name := range svc.hosts.sorted {
+		if !strings.HasPrefix(name, source.BucketStream) {
+			continue
+		}
+		s, _, err := svc.hosts.either(ctx, "a stream "+name, named(name))
+		if err == nil {
+			err = svc.scanBucket(ctx, s, visit)
+		}
+		if err != nil && !source.Absent(err) {
+			return fmt.Errorf("read stream %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// scanBucket passes each entry through the door's check, as if it were stored and read again.
+func (svc *service) scanBucket(ctx context.Context, s *source.Stream, visit func(filter.Message) error) error {
+	checker := svc.node.Door.NewChecker()
+	return s.Scan(ctx, source.Scan{Visit: func(entry stream.Stored) error {
+		defer checker.Reset()
+		lines, passed := checker.Check(source.Published(entry), s.AppendMarks(nil, entry))
+		if !passed {
+			return nil
+		}
+		header := filter.Header(raw.HeaderStart + string(lines) + raw.HeaderEnd).Map()
+		if m, readable := svc.decode(&nats.Msg{Subject: wire.FromStream(s.Name(), wire.HistoryNode), Header: header, Data: entry.Data}); readable {
+			return visit(m)
+		}
+		return nil
+	}})
 }
 
 func (svc *service) Follow(after uint64) node.Follower {

@@ -74,10 +74,7 @@ func (k *keeper) describe(ctx context.Context, r record, declared wire.Declared)
 		return client.DurableInfo{}, err
 	}
 	info, err := k.service.describe(ctx, inbox, l)
-	info.Warnings = declared.Warnings
-	for _, terms := range declared.Agreed {
-		info.Agreed = append(info.Agreed, client.Agreed{Site: terms.Site, Rate: terms.Rate, Delay: client.Duration(terms.Delay), Price: terms.Price})
-	}
+	info.Warnings, info.Agreed = declared.Warnings, node.PublicTerms(declared.Agreed)
 	return info, err
 }
 

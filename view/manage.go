@@ -49,9 +49,11 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request addition
 	return info, err
 }
 
-// doubts says why a view is empty, if that is likely to be a slip in its definition.
+// doubts says what a view may have missed, or why it is empty if that is likely to be a slip in its definition.
 func doubts(info client.ViewInfo) []string {
 	switch {
+	case info.Gap != "":
+		return []string{gapWarning(info.Name, info.Gap)}
 	case info.Keys > 0:
 	case info.Unordered > 0:
 		return []string{fmt.Sprintf("the view is empty, and %d messages have had no number or text in %s to order by", info.Unordered, info.Order)}
@@ -81,12 +83,7 @@ func (k *keeper) create(ctx context.Context, caller access.Caller, request addit
 	if err := cmp.Or(k.checkQuota(caller, d.MaxKeys, d.MaxBytes), k.checkNew(caller, d.Name)); err != nil {
 		return nil, declared, false, err
 	}
-	if request.IsZero() {
-		d.After, err = k.retained.End(ctx)
-	} else {
-		d.After, declared.Warnings, err = k.retained.Locate(ctx, request.Start)
-	}
-	if err == nil {
+	if d.After, declared.Warnings, err = k.retained.Locate(ctx, request.Start); err == nil {
 		err = k.declare(ctx, caller, d, rules, &declared)
 	}
 	if err != nil {
@@ -200,7 +197,7 @@ func (k *keeper) update(ctx context.Context, caller access.Caller, change client
 		err = v.when(ctx, 0, func(r *run) error {
 			r.table.SetQuota(k.quotaOf(v.defined().View))
 			if change.AcceptLoss {
-				r.table.Harm(time.Time{}, "")
+				r.table.Forgive(time.Now().Add(time.Hour)) // whatever the other nodes' clocks say
 			}
 			return r.commit()
 		})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/cluster"
+	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
@@ -47,7 +48,17 @@ func (o *outlet) close() {
 
 func (o *outlet) Write(commands []byte) { _ = o.conn.Write(commands) } // the next connection resets every watch
 
-func (o *outlet) MaxPayload() int { return o.node.Server.MaxPayload() }
+func (o *outlet) Limit(subject string, bytes int) int {
+	most := o.node.Server.MaxPayload()
+	if outpost := o.node.Server.Outpost; outpost != nil && bytes > outpost.MaxPayload() && isBeyondLeaf(o.node.Server, subject) {
+		most = min(most, outpost.MaxPayload())
+	}
+	return most
+}
+
+func isBeyondLeaf(server *natsd.Server, subject string) bool {
+	return slices.ContainsFunc(server.Subscribers(subject), func(sub natsd.Subscriber) bool { return sub.Way == natsd.ByLeaf })
+}
 
 // Backlog takes a node that does not answer for one that holds nothing. The server then cuts off a reader that is too slow.
 func (o *outlet) Backlog(ctx context.Context, subject string) int64 {

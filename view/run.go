@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -94,7 +95,10 @@ func (r *run) begin() error {
 			return err
 		}
 	}
-	if k.node.Cluster != nil || r.table.Place != r.saved.Place { // in a cluster, only a write shows that no page was missed
+	if err := r.seed(); err != nil {
+		return err
+	}
+	if k.node.Cluster != nil || r.table.State != r.saved { // in a cluster, only a write shows that no page was missed
 		if err := r.save(); err != nil {
 			return err
 		}
@@ -104,6 +108,21 @@ func (r *run) begin() error {
 		k.retrySubjects(r.name)
 	}
 	return nil
+}
+
+// seed takes the entries that the site's buckets hold. Any that changes meanwhile comes again from the retained stream.
+func (r *run) seed() error {
+	if r.table.Seeded {
+		return nil
+	}
+	err := r.keeper.retained.ScanBuckets(r.ctx, func(m filter.Message) error {
+		if err := r.advance(time.Now()); err != nil {
+			return err
+		}
+		return r.table.Take(r.clock, m)
+	})
+	r.table.Seeded = err == nil
+	return err
 }
 
 func (r *run) follow(lots <-chan *node.Lot) error {
@@ -174,7 +193,10 @@ func (r *run) takeMessage(m *node.Stored) error {
 	case m.Remote && r.local:
 	case m.Loss == nil:
 		return r.table.Take(m.At, m.Message)
-	case m.Loss.Concerns(r.id):
+	case !m.Loss.Concerns(r.id):
+	case m.Loss.Count == 0:
+		r.table.Gap, r.table.GapAt = m.Loss.Reason, m.At
+	default:
 		r.table.Missed += m.Loss.Count
 		r.table.Harm(m.At, "some messages never reached this site: "+m.Loss.Reason)
 	}
@@ -193,7 +215,7 @@ func (r *run) advance(now time.Time) error {
 
 // commit stores any changes, and shows them.
 func (r *run) commit() error {
-	if r.table.PageIsEmpty() && r.table.Incomplete == r.saved.Incomplete {
+	if r.table.PageIsEmpty() && r.table.Incomplete == r.saved.Incomplete && r.table.GapAt.Equal(r.saved.GapAt) {
 		return nil
 	}
 	return r.save()
@@ -210,6 +232,9 @@ func (r *run) save() error {
 	r.counters.Matched.Add(uint64(len(changes)))
 	if t.Incomplete != "" && t.Incomplete != r.saved.Incomplete {
 		r.set.Warn(r.warning())
+	}
+	if t.Gap != "" && !t.GapAt.Equal(r.saved.GapAt) {
+		r.set.Warn(gapWarning(r.name, t.Gap))
 	}
 	if t.Incomplete != "" && !t.HarmedAt.Equal(r.saved.HarmedAt) {
 		r.harms.Do(func() {
@@ -230,6 +255,10 @@ func (r *run) warning() string {
 		return ""
 	}
 	return fmt.Sprintf("the view %q is incomplete: %s", r.name, r.table.Incomplete)
+}
+
+func gapWarning(view, gap string) string {
+	return fmt.Sprintf("the view %q may have missed messages: %s", view, gap)
 }
 
 // show brings what status sees up to date.
@@ -273,7 +302,7 @@ func (r *run) tend(now time.Time) (time.Duration, error) {
 	rest := time.Hour
 	if filling || t.Sweeping() {
 		rest = 0
-	} else if t.State != r.saved || t.Incomplete != "" {
+	} else if t.State != r.saved || t.Incomplete+t.Gap != "" {
 		rest = saveEvery
 	}
 	if next, expires := t.Next(); expires {

@@ -36,7 +36,7 @@ func veil(caller access.Caller, info client.ViewInfo) client.ViewInfo {
 	if caller.Bound != nil {
 		info.ViewCounts, info.Withheld = client.ViewCounts{}, true
 	}
-	if !caller.Owns(info.Owner) && caller.Bound != nil {
+	if !caller.Owns(info.Owner) && caller.Bound != nil { // another's filter may name values that lie beyond
 		info.Filter, info.Delete, info.Owner = "", "", ""
 	}
 	return info

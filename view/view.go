@@ -187,7 +187,7 @@ func (v *view) describe(end uint64) client.ViewInfo {
 	defer v.mu.Unlock()
 	d, s := v.definition, v.state
 	d.Filter = cmp.Or(d.Filter, "true")
-	return client.ViewInfo{View: d.View, Owner: d.Owner, Created: d.Created, Incomplete: s.Incomplete, Suspended: v.suspended, ViewCounts: client.ViewCounts{
+	return client.ViewInfo{View: d.View, Owner: d.Owner, Created: d.Created, Incomplete: s.Incomplete, Gap: s.Gap, Suspended: v.suspended, ViewCounts: client.ViewCounts{
 		Keys: v.keys, Bytes: v.bytes, Watches: v.watches, Behind: end - min(end, s.Place),
 		Keyless: s.Keyless, Unordered: s.Unordered, Late: s.Late, LeftOut: s.LeftOut, Missed: s.Missed,
 	}}

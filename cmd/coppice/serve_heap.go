@@ -10,10 +10,10 @@ import (
 )
 
 // paceCollector gives a busy broker with a small heap more room between collections. By default Go would collect it many
-// times a second, and each collection takes a core from the messages. An idle broker stays small, and so does one for which
-// GOGC or GOMEMLIMIT is set.
+// times a second, and each collection takes a core from the messages. An idle broker stays small. A large heap, which is mostly
+// views and interests that stay, grows by half and does not double. GOGC or GOMEMLIMIT turns all this off.
 func paceCollector(ctx context.Context) {
-	const room, busyCycles, calmBeats = 64 << 20, 2, 40
+	const room, large, busyCycles, calmBeats = 64 << 20, 256 << 20, 2, 40
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
@@ -29,6 +29,9 @@ func paceCollector(ctx context.Context) {
 		wanted := 100
 		if calm++; calm < calmBeats {
 			wanted = max(100, int(100*room/max(samples[1].Value.Uint64(), 4<<20))) //nolint:gosec // at most 1,600
+		}
+		if samples[1].Value.Uint64() > large {
+			wanted = 50
 		}
 		if wanted != percent {
 			percent = wanted

@@ -241,6 +241,9 @@ func troublesOf(v client.ViewInfo) (troubles []string) {
 	if v.Suspended != "" {
 		troubles = append(troubles, fmt.Sprintf("%s is SUSPENDED: %s", v.Name, harmless(v.Suspended)))
 	}
+	if v.Gap != "" {
+		troubles = append(troubles, fmt.Sprintf("%s may have missed messages: %s", v.Name, harmless(v.Gap)))
+	}
 	if v.Incomplete != "" && v.Withheld {
 		troubles = append(troubles, fmt.Sprintf("%s is INCOMPLETE: %s", v.Name, harmless(v.Incomplete)))
 	} else if v.Incomplete != "" {

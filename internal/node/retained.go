@@ -22,10 +22,13 @@ type Retained interface {
 
 	// Length returns how long it keeps a message.
 	Length() time.Duration
-	// Locate returns the sequence after which a Start lies, and any doubts about it.
+	// Locate returns the sequence after which a Start lies, or for none the end, and any doubts about it. Call it on the lease holder.
 	Locate(ctx context.Context, start wire.Start) (after uint64, warnings []string, err error)
 	// Follow returns a reader of all that follows a sequence.
 	Follow(after uint64) Follower
+	// ScanBuckets calls visit with what the buckets that the site sorts hold now, which may be older than all that is
+	// retained. Call it on the lease holder.
+	ScanBuckets(ctx context.Context, visit func(filter.Message) error) error
 	// Starved reports whether the disk has no room for what is made of its messages, which can wait where they are.
 	Starved() bool
 	// BackingUp reports, on the lease holder, whether a backup is running, from under which nothing should be deleted.

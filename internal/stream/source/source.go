@@ -23,7 +23,8 @@ import (
 )
 
 const (
-	bucketStream  = "KV_"
+	// BucketStream starts the name of the stream that holds a bucket.
+	BucketStream  = "KV_"
 	bucketSubject = "$KV."
 )
 
@@ -60,8 +61,8 @@ func Absent(err error) bool {
 // Nearest returns the name of the stream that a name which is none may have been meant for, or "".
 func Nearest(ctx context.Context, store *stream.Store, name string) string {
 	names, _ := store.Names(ctx) // it is only a hint
-	if slices.Contains(names, bucketStream+name) {
-		return bucketStream + name
+	if slices.Contains(names, BucketStream+name) {
+		return BucketStream + name
 	}
 	for _, other := range names {
 		if spelling.Distance(strings.ToUpper(name), strings.ToUpper(other)) <= 1+len(name)/8 {
@@ -75,7 +76,7 @@ func Nearest(ctx context.Context, store *stream.Store, name string) string {
 func (s *Stream) Name() string { return s.CachedInfo().Config.Name }
 
 // IsBucket reports whether it holds a key-value bucket.
-func (s *Stream) IsBucket() bool { return strings.HasPrefix(s.Name(), bucketStream) }
+func (s *Stream) IsBucket() bool { return strings.HasPrefix(s.Name(), BucketStream) }
 
 // Cursor returns one on the stream's messages after a sequence.
 func (s *Stream) Cursor(after uint64, subjects ...string) *stream.Cursor {

@@ -62,6 +62,11 @@ type State struct {
 	// Incomplete says why the view may lack records or have old ones, and HarmedAt when that last happened.
 	Incomplete string    `json:"incomplete,omitempty"`
 	HarmedAt   time.Time `json:"harmed_at,omitzero"`
+	// Gap says why it may have missed messages, if there were any, and GapAt when that last happened.
+	Gap   string    `json:"gap,omitempty"`
+	GapAt time.Time `json:"gap_at,omitzero"`
+	// Seeded says that it has had what the site's buckets held when it was added.
+	Seeded bool `json:"seeded,omitempty"`
 }
 
 // New returns an empty table.
@@ -87,6 +92,16 @@ func (t *Table) Changes() []Change {
 // Harm records that the view no longer has all that it should.
 func (t *Table) Harm(now time.Time, cause string) { t.Incomplete, t.HarmedAt = cause, now }
 
+// Forgive has the view count as whole, for whatever happened before a time.
+func (t *Table) Forgive(before time.Time) {
+	if t.HarmedAt.Before(before) {
+		t.Harm(time.Time{}, "")
+	}
+	if t.GapAt.Before(before) {
+		t.Gap, t.GapAt = "", time.Time{}
+	}
+}
+
 // Delete removes a record, unless a later one has taken its place.
 func (t *Table) Delete(now time.Time, r *Record) {
 	if t.get(r.Key) == r {
@@ -110,8 +125,8 @@ func (t *Table) Advance(now time.Time) bool {
 			t.write(r.Key, nil)
 		}
 	}
-	if t.Incomplete != "" && t.rules.Expire > 0 && now.Sub(t.HarmedAt) > t.rules.Expire {
-		t.Harm(time.Time{}, "") // whatever it lacked would have expired by now
+	if t.rules.Expire > 0 && t.Incomplete+t.Gap != "" {
+		t.Forgive(now.Add(-t.rules.Expire)) // whatever it lacked then would have expired by now
 	}
 	return true
 }

@@ -21,8 +21,8 @@ type Outlet interface {
 	Write(commands []byte)
 	// Backlog returns the most bytes that wait to go out to a subscriber of a subject, what was just written included.
 	Backlog(ctx context.Context, subject string) int64
-	// MaxPayload is the largest message that reaches every watcher.
-	MaxPayload() int
+	// Limit returns a bound that a message of so many bytes must be within, to reach the subscribers of a subject.
+	Limit(subject string, bytes int) int
 }
 
 // A Post sends the events of all the watches of a site.

@@ -51,13 +51,14 @@ func (w *Watch) write(e *event) {
 		h = append(h, raw.HeaderEnd...)
 	}
 	s.header = h
-	if size, most := len(h)+len(m.Payload), s.post.outlet.MaxPayload(); size > most {
-		w.fail(wire.Errorf(wire.CodeLimit, "the record with the key %s has %d bytes as an event, and a message may have %d; select fewer fields, or raise the server's max_payload",
+	size := len(h) + len(m.Payload)
+	if most := s.post.outlet.Limit(w.Subject, size); size > most {
+		w.fail(wire.Errorf(wire.CodeLimit, "the record with the key %s has %d bytes as an event, and a message may have %d; select fewer fields, or raise max_payload where the watcher connects",
 			wire.Clip(e.key(), 100), size, most))
 		return
 	}
 	s.out = raw.AppendPublish(s.out, w.Subject, h, m.Payload)
-	w.sent += int64(len(h) + len(m.Payload) + eventBytes)
+	w.sent += int64(size + eventBytes)
 }
 
 // shape returns a record as the watcher asked for it. It reports false for an update that would show nothing new.
@@ -74,7 +75,7 @@ func (w *Watch) shape(e *event, m filter.Message) (_ filter.Message, changed boo
 		m.Header, m.Payload = m.Header.ForJSON(), s.is
 	case w.JSON && len(m.Header) > 0: // without headers it is JSON already, or has none
 		text, err := s.post.limits.JSON(m)
-		if err == nil && len(m.Header)+len(text)+len(e.key())+HeaderRoom <= s.post.outlet.MaxPayload() {
+		if size := len(m.Header) + len(text) + len(e.key()) + HeaderRoom; err == nil && size <= s.post.outlet.Limit(w.Subject, size) {
 			m.Header, m.Payload = m.Header.ForJSON(), text
 		}
 	}

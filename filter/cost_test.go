@@ -37,6 +37,13 @@ func TestLimitsRefuseClearly(t *testing.T) {
 			t.Errorf("%.40s: got %.300v, want %q", src, err, want)
 		}
 	}
+	if _, err := filter.Parse("cidr(" + strings.Repeat("a", 1000) + ", [" + joined(250, `"10.%d.0.0/16"`, ",") + "])"); err == nil {
+		t.Error("a long address is copied for each network")
+	}
+	deep := parse(t, nested("distance(", ", b, 0, 180)", 100)+" < 5") // each level has two boxes
+	if filter.NewIndex[int](filter.Limits{}).Add(deep, 1); deep.Implies(parse(t, "c > 1")) {
+		t.Error("a distance implies something of another field")
+	}
 	tight := filter.Limits{FilterBytes: 20, ListItems: 2, Nesting: 2, PayloadBytes: 10}
 	for _, src := range []string{"a == 1 && b == 2 && c", "a in [1, 2, 3]", "(((a)))"} {
 		if _, err := tight.Parse(src); err == nil {

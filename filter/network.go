@@ -81,6 +81,9 @@ func (e *evaluator) cidr(n *node) Value {
 func (p *parser) readNetworks(n *node) *node {
 	switch arg := n.args[1]; {
 	case arg.op == opList && len(arg.args) > 0:
+		if len(arg.args)*len(n.args[0].String()) > 8*len(p.src) {
+			p.fail(n.pos, "this address is too intricate to test against each of so many networks", "write any([...], cidr(ADDRESS, #))")
+		}
 		calls := make([]*node, len(arg.args))
 		for i, network := range arg.args {
 			calls[i] = p.apply(n.fn, n.args[0], network)

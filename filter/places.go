@@ -150,7 +150,7 @@ func boxesAround(t Term) (Term, bool) {
 	} else if n := t.source; t.Op == OpIn && n.op == opCall && n.fn.shape != nil && slices.Equal(t.Ranges, []Range{point(BoolValue(true))}) {
 		lat, lon, boxes = n.args[0], n.args[1], n.fn.shape.Boxes()
 	}
-	if boxes == nil || lat.isLiteral() || lon.isLiteral() {
+	if boxes == nil || !isAxis(lat) || !isAxis(lon) {
 		return Term{}, false
 	}
 	between := func(operand *node, low, high float64) Term {
@@ -161,6 +161,13 @@ func boxesAround(t Term) (Term, bool) {
 		terms[i] = combine(OpAnd, []Term{between(lat, b.South, b.North), between(lon, b.West, b.East)})
 	}
 	return combine(OpOr, terms), true
+}
+
+// isAxis reports whether n can be an axis of boxes. A distance would have boxes of its own, and they would multiply.
+func isAxis(n *node) bool { return !n.isLiteral() && !n.calls(distance) }
+
+func (n *node) calls(f *function) bool {
+	return n.fn == f || slices.ContainsFunc(n.args, func(arg *node) bool { return arg.calls(f) })
 }
 
 // nearer reports whether a keeps a point within a circle that b asks no more than.

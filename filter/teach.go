@@ -152,7 +152,7 @@ func (p *parser) refuseMismatch(left, right *node) {
 	}
 	switch {
 	case left.kinds() == 1<<Missing|1<<Date:
-		p.fail(right.pos, "a date is compared with a string", "write date("+brief(right.String())+")")
+		p.mistake(right.pos, "a date is compared with a string", "write date("+brief(right.String())+")")
 	case left.isArithmetic():
 		p.fail(left.pos, brief(left.String())+" is arithmetic, and is compared with a string",
 			"put a name with a hyphen in backticks, as in `content-type`, or write the number without quotes")

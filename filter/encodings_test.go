@@ -301,7 +301,9 @@ func FuzzUnpack(f *testing.F) {
 		if wantErr == nil {
 			unpacked, wantErr = io.ReadAll(io.LimitReader(stream, limit+1))
 		}
-		if wantErr == nil && len(body) <= limit {
+		if err != nil && strings.Contains(err.Error(), "invalid header") {
+			return // the standard library lets reserved flags pass
+		} else if wantErr == nil && len(body) <= limit {
 			if want, wantErr := (filter.Limits{PayloadBytes: limit}).JSON(filter.Message{Payload: unpacked}); !bytes.Equal(got, want) {
 				t.Fatalf("%x: got %q, %v; want %q, %v", body, got, err, want, wantErr)
 			}

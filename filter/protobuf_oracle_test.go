@@ -23,10 +23,16 @@ type protoOracle struct {
 	types *filter.Types
 	// err is set if an Any holds something broken.
 	err error
+	// confounded says that the library has failed, so that there is no knowing what is right.
+	confounded bool
 }
 
-func (o *protoOracle) unmarshal(d protoreflect.MessageDescriptor, data []byte) (*dynamicpb.Message, error) {
-	m := dynamicpb.NewMessage(d)
+func (o *protoOracle) unmarshal(d protoreflect.MessageDescriptor, data []byte) (m *dynamicpb.Message, err error) {
+	m = dynamicpb.NewMessage(d)
+	defer func() {
+		// The library panics if a map's entry has its key again with the wrong wire type.
+		o.confounded = recover() != nil || o.confounded
+	}()
 	return m, proto.UnmarshalOptions{AllowPartial: true, Resolver: dynamicpb.NewTypes(o.types.Files())}.Unmarshal(data, m)
 }
 

@@ -191,7 +191,7 @@ func checkAgainstProtobuf(t *testing.T, bytes []byte) {
 	m := asOrder(string(bytes))
 	if _, err := shop().JSON(m); err != nil {
 		// Protobuf looks neither into an Any, nor at the numbers in an unknown group.
-		if reason := err.Error(); wantErr == nil && !strings.Contains(reason, "deeper") && !strings.Contains(string(bytes), "shop.") && !strings.Contains(string(bytes), "google.") && !hasHugeNumber(bytes) {
+		if reason := err.Error(); wantErr == nil && !oracle.confounded && !strings.Contains(reason, "deeper") && !strings.Contains(string(bytes), "shop.") && !strings.Contains(string(bytes), "google.") && !hasHugeNumber(bytes) {
 			t.Fatalf("%q is refused: %v", bytes, err)
 		}
 		return
@@ -199,7 +199,9 @@ func checkAgainstProtobuf(t *testing.T, bytes []byte) {
 		t.Fatalf("%q is accepted, but Protobuf says %v", bytes, wantErr)
 	}
 	want := oracle.message(decoded)
-	if oracle.err != nil {
+	if oracle.confounded {
+		want = unspecified{}
+	} else if oracle.err != nil {
 		t.Fatalf("%q is accepted, but in an Any, Protobuf says %v", bytes, oracle.err)
 	}
 	checkReadsAs(t, shop(), m, want)
@@ -220,5 +222,6 @@ func FuzzProtobuf(f *testing.F) {
 		f.Add([]byte(joinOrders(f, c.parts)))
 	}
 	f.Add([]byte(record(36, record(1, "x/shop.Order")) + record(36, record(2, record(12, "")+record(12, "\x10\x01")))))
+	f.Add([]byte(record(20, "\x08\x01\x0900000000")))
 	f.Fuzz(checkAgainstProtobuf)
 }

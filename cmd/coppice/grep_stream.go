@@ -167,6 +167,7 @@ func (s *streamSearch) visit(stored stream.Stored) error {
 		s.env.notef("%s: message %d: %v", s.source.Name(), stored.Delivery.StreamSequence, err)
 		return nil
 	}
+	s.typed.types.noteUnknown(s.env, m.Header)
 	if s.first == nil && len(m.Payload) > 0 {
 		s.first = new(m.Clone())
 	}

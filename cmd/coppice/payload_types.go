@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -25,6 +27,7 @@ type protoTypes struct {
 	local  *filter.Types
 	broker *client.Client
 	asked  map[string]askedType
+	noted  []string
 }
 
 type askedType struct {
@@ -85,6 +88,20 @@ func (p *protoTypes) ask(ctx context.Context, name string) (*filter.Types, error
 		return nil, err
 	}
 	return filter.NewTypes(files), nil
+}
+
+// noteUnknown warns, once for each of the first few types, of Protobuf in which a filter can find no fields.
+func (p *protoTypes) noteUnknown(env *environment, header filter.Header) {
+	const mostNoted = 10
+	media := header.MediaType()
+	if media.Format != filter.FormatProtobuf || p.local.Find(media.Proto) != nil || len(p.noted) >= mostNoted || slices.Contains(p.noted, media.Proto) {
+		return
+	}
+	if p.noted = append(p.noted, strings.Clone(media.Proto)); media.Proto == "" {
+		env.notef("warning: some Protobuf names no type, and so has no fields; add -H 'Content-Type: application/protobuf; proto=PACKAGE.TYPE'")
+	} else {
+		env.notef("warning: some messages have no fields: %s", harmless(protofile.NotFound(p.local.Files(), media.Proto).Error()))
+	}
 }
 
 // mostPayload is more than any broker takes.

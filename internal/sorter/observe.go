@@ -55,22 +55,23 @@ const (
 // A reservoir keeps an even sample of a flow of unknown length.
 type reservoir struct {
 	messages []filter.Message
-	bytes    int
-	seen     uint64
+	// sizes are those of the messages when unpacked, which is what it costs to look into them.
+	sizes []int
+	bytes int
+	seen  uint64
 }
 
-func (r *reservoir) offer(m filter.Message) {
+func (r *reservoir) offer(m filter.Message, unpacked int) {
 	r.seen++
-	size := len(m.Header) + len(m.Payload)
+	size := max(len(m.Header)+len(m.Payload), unpacked)
 	if len(r.messages) < maxSamples && r.bytes+size <= maxSampleBytes {
-		r.messages = append(r.messages, m.Clone())
+		r.messages, r.sizes = append(r.messages, m.Clone()), append(r.sizes, size)
 		r.bytes += size
 		return
 	}
 	if i := rand.Uint64N(r.seen); i < uint64(len(r.messages)) {
-		old := &r.messages[i]
-		if bytes := r.bytes + size - len(old.Header) - len(old.Payload); bytes <= maxSampleBytes {
-			*old, r.bytes = m.Clone(), bytes
+		if bytes := r.bytes + size - r.sizes[i]; bytes <= maxSampleBytes {
+			r.messages[i], r.sizes[i], r.bytes = m.Clone(), size, bytes
 		}
 	}
 }

@@ -30,7 +30,7 @@ func TestCleanHeader(t *testing.T) {
 func TestSamplesAreEvenAndBounded(t *testing.T) {
 	var r reservoir
 	for i := range 100_000 {
-		r.offer(filter.Message{Payload: []byte{byte(i / 50_000)}})
+		r.offer(filter.Message{Payload: []byte{byte(i / 50_000)}}, 1)
 	}
 	late := 0
 	for _, m := range r.messages {
@@ -40,10 +40,10 @@ func TestSamplesAreEvenAndBounded(t *testing.T) {
 		t.Errorf("%d of %d samples are from the second half", late, len(r.messages))
 	}
 	r = reservoir{}
-	for range 50 {
-		r.offer(filter.Message{Payload: make([]byte, 1<<20)})
+	for i := range 50 { // every other one is packed
+		r.offer(filter.Message{Payload: make([]byte, 1<<(20*(i%2)))}, 1<<20)
 	}
-	if r.bytes > maxSampleBytes {
+	if r.bytes > maxSampleBytes || len(r.messages) > maxSampleBytes>>20 {
 		t.Errorf("the samples take %d bytes", r.bytes)
 	}
 }

@@ -18,7 +18,7 @@ func (s *Sorter) send(j *job) {
 func (s *Sorter) route(j *job) {
 	m := &j.message
 	s.counts.Sorted++
-	s.samples.offer(m.Message)
+	s.samples.offer(m.Message, j.unpacked)
 
 	channel := s.count(j.placement)
 	wanted, covered, exclusive := 0, 0, false

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -19,7 +20,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
-var backlog = flag.Int("backlog", 500_000, "how many `messages` the stream of the benchmark streams holds")
+var backlog = flag.Int("backlog", 200_000, "how many `messages` the stream of the benchmark streams holds")
 
 func init() {
 	register("streams", "grep --stream, --from-stream and --to on a stock nats-server, beside a bare ordered consumer", streamsCompare)
@@ -47,11 +48,13 @@ func streamsCompare(ctx context.Context) error {
 	rates, err := inTurns(3,
 		func() (float64, error) { return s.consume(ctx) },
 		func() (float64, error) { return s.grep(ctx) },
-		func() (float64, error) { return s.takeIn(ctx, &forwarded) })
+		func() (float64, error) { return s.takeIn(ctx, &forwarded) },
+		func() (float64, error) { return s.mirror(ctx) })
 	if err != nil {
 		return err
 	}
 	fmt.Printf("%d messages: a bare ordered consumer %.0f/s, grep %.0f/s, --from-stream %.0f/s; --to %.0f/s\n", s.count, rates[0], rates[1], rates[2], forwarded)
+	fmt.Printf("the server's own mirror of the stream, which does not sync: %.0f/s, or %.2f of the consumer\n", rates[3], rates[3]/rates[0])
 	atLeast("grep --stream over a bare ordered consumer", rates[1]/rates[0], 0.8)
 	atLeast("--from-stream over a bare ordered consumer", rates[2]/rates[0], 0.4)
 	return nil
@@ -129,6 +132,16 @@ func (s *shop) consume(ctx context.Context) (float64, error) {
 	case <-ctx.Done():
 	}
 	return float64(s.count) / time.Since(began).Seconds(), ctx.Err()
+}
+
+// mirror shows what storing the messages again costs JetStream, with nothing else in the way.
+func (s *shop) mirror(ctx context.Context) (float64, error) {
+	began := time.Now()
+	copied, err := s.js.CreateStream(ctx, jetstream.StreamConfig{Name: "COPY", Mirror: &jetstream.StreamSource{Name: "ORDERS"}})
+	for err == nil && copied.CachedInfo().State.Msgs < uint64(s.count) && loop.Rest(ctx, 20*time.Millisecond) {
+		_, err = copied.Info(ctx)
+	}
+	return float64(s.count) / time.Since(began).Seconds(), errors.Join(err, s.js.DeleteStream(ctx, "COPY"))
 }
 
 // grep times the whole command.

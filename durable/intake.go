@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/coppice-mq/coppice/internal/door"
@@ -39,11 +41,9 @@ type intake struct {
 	// live and history are the subjects that it stores on.
 	live, history string
 	places        *stream.Appender[source.Place]
-	checker       *door.Checker
-	entries       []stream.Entry
-	marks         []byte
-	// beforeGap is how many of the entries come before the batch's first gap, if it has one.
-	beforeGap int
+	// One page is gathered while the other is stored.
+	pages [2]page
+	marks []byte
 
 	status atomic.Pointer[wire.SourceStatus]
 	// tried is closed once the first attempt to read has begun or failed. refusal is set by then if the stream will not do.
@@ -52,11 +52,21 @@ type intake struct {
 	refusal   error
 }
 
+// A page is one batch of a stream's messages, with the place after them. Its checker holds their header lines.
+type page struct {
+	checker *door.Checker
+	entries []stream.Entry
+	place   source.Place
+	gap     source.Gap
+	// lag is how many messages were waiting behind it.
+	lag uint64
+}
+
 func newIntake(svc *service, name string) *intake {
 	n := svc.node
 	in := &intake{
 		service: svc, name: name, live: wire.FromStream(name, wire.OwnerToken(n.Name)), history: wire.FromStream(name, wire.HistoryNode),
-		checker: n.Door.NewChecker(), tried: make(chan struct{}),
+		pages: [2]page{{checker: n.Door.NewChecker()}, {checker: n.Door.NewChecker()}}, tried: make(chan struct{}),
 		places: &stream.Appender[source.Place]{
 			Store: n.Store, Stream: wire.InboxStream, Subjects: wire.FromStream(name, "*"), Format: placesFormat, Key: fmt.Sprintf("place.%x", name),
 			Bucket: jetstream.KeyValueConfig{Bucket: placesBucket, Description: "How far each stream that Coppice sorts has been read"},
@@ -122,21 +132,41 @@ func (in *intake) follow(ctx context.Context) error {
 	}
 	defer r.Close()
 	held := s.CachedInfo().State
-	lag, vetted := min(held.Msgs, held.LastSeq-min(held.LastSeq, r.Sequence)), time.Now()
-	if err := in.store(ctx, r, lag); err != nil { // the first place, or a gap
+	first := in.pages[0].begin(min(held.Msgs, held.LastSeq-min(held.LastSeq, r.Sequence)))
+	if err := in.store(ctx, first.end(r, in.live, 0)); err != nil { // the first place, or a gap
 		return err
 	}
-	in.service.node.Log.Info("taking in a stream", "stream", in.name, "attached", r.Attached, "after", r.Sequence, "waiting", lag)
+	in.service.node.Log.Info("taking in a stream", "stream", in.name, "attached", r.Attached, "after", r.Sequence, "waiting", first.lag)
 	in.markTried()
-	for err == nil {
-		var readErr error
-		lag, readErr = in.gather(ctx, s, r)
-		if err = errors.Join(in.store(ctx, r, lag), readErr); err == nil && time.Since(vetted) > vetEvery {
-			_, err = in.open(ctx, &r.Place)
+	var storing errgroup.Group
+	for turn, vetted := 1, time.Now(); err == nil; turn++ {
+		p := in.pages[turn%2].begin(in.status.Load().Lag)
+		if err = in.gather(ctx, s, r, p); err == nil && time.Since(vetted) > vetEvery {
 			vetted = time.Now()
+			_, err = in.open(ctx, &r.Place)
 		}
+		if err := storing.Wait(); err != nil {
+			return err
+		}
+		storing.Go(func() error { return in.store(ctx, p) })
 	}
-	return err
+	return cmp.Or(storing.Wait(), err)
+}
+
+func (p *page) begin(lag uint64) *page {
+	clear(p.entries)
+	p.entries, p.lag = p.entries[:0], lag
+	p.checker.Reset()
+	return p
+}
+
+// end takes the reader's place. What that has missed becomes a loss on a subject, after so many of the entries.
+func (p *page) end(r *source.Reader, subject string, beforeGap int) *page {
+	if p.gap = r.TakeGap(); p.gap.Reason != "" {
+		p.entries = slices.Insert(p.entries, beforeGap, lossEntry(subject, p.gap.Reason, p.gap.Count))
+	}
+	p.place = r.Place
+	return p
 }
 
 // open finds the stream, where its place says that it is. With none, it sets the place at the stream's beginning.
@@ -154,7 +184,7 @@ func (in *intake) open(ctx context.Context, place *source.Place) (s *source.Stre
 		if hint != "" {
 			return nil, fmt.Errorf("there is no stream %s; did you mean %s?", in.name, hint)
 		}
-		return nil, fmt.Errorf("there is no stream %s yet (%w); make it, or check the name and the account", in.name, err)
+		return nil, fmt.Errorf("there is no stream %s yet; make it, or check the name, and that the account has JetStream", in.name)
 	}
 	if err == nil {
 		err = h.vetSource(ctx, s)
@@ -166,65 +196,60 @@ func (in *intake) open(ctx context.Context, place *source.Place) (s *source.Stre
 	return s, err
 }
 
-// gather waits a while for a message, and makes a batch of all that have arrived. It returns how many more there are. What
-// it has gathered is good even if it then fails.
-func (in *intake) gather(ctx context.Context, s *source.Stream, r *source.Reader) (lag uint64, _ error) {
+// gather waits a while for a message, and fills a page with all that have arrived. The page is good even if it then fails.
+func (in *intake) gather(ctx context.Context, s *source.Stream, r *source.Reader, p *page) error {
+	beforeGap := 0
+	defer func() { p.end(r, in.live, beforeGap) }()
 	waiting, cancel := context.WithTimeout(ctx, stream.NoteEvery)
 	m, err := r.Next(waiting)
 	cancel()
 	if errors.Is(err, context.DeadlineExceeded) {
 		asking, cancel := context.WithTimeout(ctx, askTime)
 		defer cancel()
-		return r.Look(asking)
+		lag, err := r.Look(asking)
+		if err == nil {
+			p.lag = lag
+		}
+		return err
 	}
-	lag = in.status.Load().Lag
-	for count, bytes := 1, 0; m.Msg != nil; m, err = r.Arrived() {
+	for count, bytes := 0, 0; m.Msg != nil; m, err = r.Arrived() {
 		subject := in.live
 		if r.Take(m) {
 			subject = in.history
 		}
 		in.marks = s.AppendMarks(in.marks[:0], m)
-		if lines, ok := in.checker.Check(source.Published(m), in.marks); ok {
-			in.entries = append(in.entries, stream.Entry{Subject: subject, Lines: lines, Payload: m.Data})
+		if lines, ok := p.checker.Check(source.Published(m), in.marks); ok {
+			p.entries = append(p.entries, stream.Entry{Subject: subject, Lines: lines, Payload: m.Data})
 			bytes += len(lines) + len(m.Data)
 		}
 		if !r.Missing() {
-			in.beforeGap = len(in.entries)
+			beforeGap = len(p.entries)
 		}
-		if lag, count = m.Delivery.Pending, count+1; count > intakeMessages || bytes >= intakeBytes {
+		if p.lag, count = m.Delivery.Pending, count+1; count == intakeMessages || bytes >= intakeBytes {
 			break
 		}
 	}
-	return lag, err
+	return err
 }
 
-// store commits what has been gathered, with the reader's place.
-func (in *intake) store(ctx context.Context, r *source.Reader, lag uint64) error {
+// store commits a page.
+func (in *intake) store(ctx context.Context, p *page) error {
 	svc := in.service
-	defer func() {
-		clear(in.entries)
-		in.entries, in.beforeGap = in.entries[:0], 0
-		in.checker.Reset()
-	}()
-	gap := r.TakeGap()
-	if gap.Reason != "" {
-		in.entries = slices.Insert(in.entries, in.beforeGap, lossEntry(in.live, gap.Reason, gap.Count))
-	}
-	for len(in.entries) > 0 && svc.disk.refusal() != nil { // the messages are safe where they are
+	for len(p.entries) > 0 && svc.disk.refusal() != nil { // the messages are safe where they are
 		status := *in.status.Load()
 		status.Waiting = "there is no room to store its messages"
 		if in.status.Store(&status); !loop.Rest(ctx, retryPause) {
 			return ctx.Err()
 		}
 	}
-	if err := in.places.Append(ctx, in.entries, r.Place); err != nil {
+	if err := in.places.Append(ctx, p.entries, p.place); err != nil {
 		return err
 	}
-	if gap.Reason != "" {
-		svc.node.Log.Warn("missed messages of a stream", "stream", in.name, "count", gap.Count, "reason", gap.Reason)
+	if p.gap.Reason != "" {
+		svc.node.Log.Warn("missed messages of a stream", "stream", in.name, "count", p.gap.Count, "reason", p.gap.Reason)
 	}
-	in.show(r.Place, lag, "")
-	if len(in.entries) > 0 {
+	in.show(p.place, p.lag, "")
+	if len(p.entries) > 0 {
 		in.pace(ctx, in.places.Stored())
 	}
 	return nil

@@ -30,6 +30,7 @@ func startHub(t *testing.T, leafAddress, cluster string) *server.Server {
 	if cluster != "" {
 		options.Cluster = server.ClusterOpts{Name: cluster, Host: host, Port: server.RANDOM_PORT}
 	}
+	options.JetStream = cluster == ""
 	return natstest.Start(t, options)
 }
 

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
@@ -17,7 +19,11 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
-const crossingSource = "orders.new"
+const (
+	crossingSource = "orders.new"
+	// crossingStreamed is the subject of the stream that is sorted.
+	crossingStreamed = "streamed.new"
+)
 
 // A place is a server that clients can connect to.
 type place struct {
@@ -28,6 +34,8 @@ type place struct {
 	durables bool
 	// broker, if set, is where an admin must connect instead.
 	broker *place
+	// streams, if set, is where users keep their streams instead.
+	streams *place
 }
 
 func (p place) login(user string) []nats.Option {
@@ -54,6 +62,13 @@ func (p place) client(t *testing.T, user string) *client.Client {
 	return c
 }
 
+// jetStream is that of the streams which users keep at a place.
+func (p place) jetStream(t *testing.T) theirStreams {
+	js, err := jetstream.New(cmp.Or(p.streams, &p).stock(t, "admin"))
+	testkit.Must(t, err)
+	return theirStreams{js, t}
+}
+
 func placeOf(name string, b *Broker) place {
 	return place{name: name, url: b.URL(), logins: len(b.config.Users) > 0, durables: true}
 }
@@ -76,7 +91,7 @@ var layouts = []layout{
 	}},
 	{"two sites", func(t *testing.T, config func() Config) []place {
 		near, far := config(), config()
-		near.Site, far.Site, far.From = "near", "far", nil
+		near.Site, far.Site, far.From, far.FromStream = "near", "far", nil, nil
 		a := startBroker(t, near)
 		far.Peers = []string{strings.Replace(a.URL(), "://", "://peer:secret-peer@", 1)}
 		b := startBroker(t, far)
@@ -87,10 +102,13 @@ var layouts = []layout{
 		address, attached := testkit.Address(t), config()
 		hub := startHub(t, address, "")
 		attached.Attach, attached.Users["attached"] = "nats://"+address, User{Roles: []string{"publisher", "subscriber"}}
+		attached.Share = []string{"round.*"} // for holdAtOnce
 		b := startBroker(t, attached)
 		testkit.Eventually(t, "the hub to hear of the broker", func() bool { return hub.GlobalAccount().SubscriptionInterest(wire.HelloSubject) })
 		own := placeOf("the broker", b)
-		return []place{{name: "the attached NATS", url: hub.ClientURL(), broker: &own}, own}
+		theirs := place{name: "the attached NATS", url: hub.ClientURL(), broker: &own}
+		own.streams = &theirs
+		return []place{theirs, own}
 	}},
 }
 
@@ -112,7 +130,12 @@ func newCrossing(t *testing.T, l layout, retained bool) *crossing {
 		config.Limits.Payload, config.Payloads = Size(crossingPayload), jobPayloads()
 		config.Sites.Timeout, config.Sites.Feeds.Patience = testkit.Patience, testkit.Patience
 		if retained {
-			config.Retain = time.Hour
+			config.Retain, config.FromStream = time.Hour, []string{"STREAMED"}
+			for _, user := range []string{"subscriber", "bounded"} {
+				login := "{user: " + user + ","
+				config.NATS.Config = strings.Replace(config.NATS.Config, login, login+` permissions: {publish: "forwarded.>"},`, 1)
+			}
+			config.NATS.Config = strings.Replace(config.NATS.Config, "{user: publisher,", `{user: publisher, permissions: {publish: "streamed.>"},`, 1)
 		}
 		return config
 	})
@@ -161,6 +184,14 @@ var waysIn = []func(*testing.T, *crossing) *wayIn{
 		}
 	},
 	func(t *testing.T, c *crossing) *wayIn {
+		if !c.retained {
+			return nil
+		}
+		c.places[0].jetStream(t).add("STREAMED")
+		publish := rawPublisher(t, c.places[0])
+		return &wayIn{name: "a stream", source: crossingStreamed, publish: func(m sent) bool { return publish(crossingStreamed, m, true) }}
+	},
+	func(t *testing.T, c *crossing) *wayIn {
 		publisher, ctx := c.places[0].client(t, "publisher"), testkit.Context(t)
 		return &wayIn{name: "the Go client", publish: func(m sent) bool {
 			err := publisher.Publish(ctx, []byte(m.payload), m.header)
@@ -200,6 +231,7 @@ func rawPublisher(t *testing.T, at place) func(subject string, m sent, acknowled
 	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
 	return func(subject string, m sent, acknowledged bool) bool {
+		streamed := subject == crossingStreamed
 		if acknowledged {
 			subject += " " + reply
 		}
@@ -210,6 +242,9 @@ func rawPublisher(t *testing.T, at place) func(subject string, m sent, acknowled
 		}
 		select {
 		case answer := <-answers:
+			if streamed { // the stream takes or refuses it by rules of its own
+				return !strings.Contains(answer, `"error"`)
+			}
 			if strings.Contains(answer, `"error"`) != (m.fate == rejected || m.fate == unmet) {
 				t.Errorf("%s was answered with %s", m.name, answer)
 			}

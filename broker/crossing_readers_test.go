@@ -12,9 +12,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/loop"
+	"github.com/coppice-mq/coppice/internal/stream"
+	"github.com/coppice-mq/coppice/internal/stream/source"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -127,6 +130,13 @@ var waysOut = []wayOut{
 		r.work(t, at, client.Start{})
 		return true
 	}},
+	{"a forwarded stream", func(t *testing.T, r *reader, at place, retained bool) bool {
+		if name := r.filter.name; !retained || !at.durables || name != "bounded" && name != tooCostly.name && (name != "all" || at.logins) {
+			return false
+		}
+		r.forward(t, at)
+		return true
+	}},
 	{"a watch", func(t *testing.T, r *reader, at place, retained bool) bool {
 		if !retained {
 			return false
@@ -235,6 +245,27 @@ func (r *reader) work(t *testing.T, at place, from client.Start) {
 		delivery, err := worker.Next(ctx)
 		return delivery.Message, err
 	})
+	r.askAfter(t, c, name)
+}
+
+// forward reads a stream that a durable interest forwards to.
+func (r *reader) forward(t *testing.T, at place) {
+	c, name, theirs := at.client(t, r.filter.user), r.filter.name+"-from-"+strings.ReplaceAll(at.name, " ", "-"), at.jetStream(t)
+	theirs.add("FORWARDED")
+	durableAdd(t, c, client.Durable{Name: name, Filter: r.filter.source, To: "forwarded." + name})
+	opened, err := source.Open(testkit.Context(t), &stream.Store{JS: theirs.JetStream}, "FORWARDED")
+	testkit.Must(t, err)
+	r.Go(func(ctx context.Context) {
+		r.tell(opened.Scan(ctx, source.Scan{Subjects: []string{"forwarded." + name}, Follow: true, Visit: func(m stream.Stored) error {
+			m.Header.Del(jetstream.MsgIDHeader)
+			r.take(m.Header, m.Data)
+			return nil
+		}}).Error())
+	})
+	r.askAfter(t, c, name)
+}
+
+func (r *reader) askAfter(t *testing.T, c *client.Client, name string) {
 	info := func() client.DurableInfo {
 		all, err := c.Durables(testkit.Context(t))
 		testkit.Must(t, err)

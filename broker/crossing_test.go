@@ -83,7 +83,7 @@ var crossingMessages = []crossingMessage{
 	{name: "header names that client libraries refuse", header: nats.Header{"app/version": {"1"}, "a(b)": {"2"}, "größe": {"3"}}, payload: "{}"},
 	{name: "repeated, empty and mixed-case headers", header: nats.Header{"X-a": {"2", "1"}, "x-A": {"3"}, "Empty": {""}}, payload: "{}"},
 	{name: "headers that look like a server's word", header: nats.Header{"Status": {"409"}, "Description": {"Consumer Deleted"}}},
-	{name: "headers that only the broker may set", header: nats.Header{"Coppice-Notice": {"gap"}, "coppice-lost": {"9"}, "Nats-Trace": {"x"}}, payload: "{}"},
+	{name: "headers that only the broker may set", header: nats.Header{"Coppice-Notice": {"gap"}, "coppice-lost": {"9"}, "Coppice-Deleted": {"deleted"}, "Nats-Trace": {"x"}}, payload: "{}"},
 	{name: "a thousand headers", header: manyHeaders(1000), payload: "{}"},
 	{name: "a huge header", header: nats.Header{"Huge": {strings.Repeat("h", 64_000)}}, payload: "{}"},
 	{name: "a header at JetStream's limit", header: nats.Header{"Huge": {strings.Repeat("h", 65_350)}}, payload: "{}", fate: unstorable},
@@ -253,6 +253,9 @@ func (r *reader) check(t *testing.T, all []sent) {
 		if subject := m.Header.Get(wire.HeaderSubject); subject != want[i].way.source {
 			t.Errorf("%s: %s came from the subject %q", r.name, want[i].name, subject)
 		}
+		if name := m.Header.Get(wire.HeaderStream); (name == "STREAMED") != (want[i].way.source == crossingStreamed) {
+			t.Errorf("%s: %s came from the stream %q", r.name, want[i].name, name)
+		}
 		if !maps.EqualFunc(r.publishersOwn(m.Header), withoutReserved(want[i].header), slices.Equal) || !bytes.Equal(m.Data, []byte(want[i].payload)) {
 			t.Errorf("%s: %s came as %.300v with %.100q", r.name, want[i].name, fmt.Sprint(m.Header), m.Data)
 		}
@@ -265,7 +268,9 @@ func (r *reader) check(t *testing.T, all []sent) {
 // publishersOwn leaves out the headers that the broker adds.
 func (r *reader) publishersOwn(header nats.Header) nats.Header {
 	header = maps.Clone(header)
-	delete(header, wire.HeaderSubject)
+	for _, name := range []string{wire.HeaderSubject, wire.HeaderStream, wire.HeaderStreamSequence, wire.HeaderStreamTime} {
+		delete(header, name)
+	}
 	if header.Get("Kind") == "job" {
 		delete(header, filter.HeaderContentType)
 	}

@@ -80,7 +80,7 @@ func TestMetricsAreAsRecorded(t *testing.T) {
 	t.Parallel()
 	cluster, _ := startCluster(t, Config{})
 	// Nothing listens at the address to attach to, which only delays the start.
-	labels := monitoringLabels(t, cluster[0], startBroker(t, Config{Retain: time.Hour, Attach: testkit.Address(t)}))
+	labels := monitoringLabels(t, cluster[0], startBroker(t, Config{Retain: time.Hour, Attach: testkit.Address(t), FromStream: []string{"ORDERS"}}))
 
 	var lines []string
 	for name, own := range labels {
@@ -89,7 +89,7 @@ func TestMetricsAreAsRecorded(t *testing.T) {
 	record.Check(t, "metrics", lines)
 
 	// Each of these takes its values from the code, the config or the linked sites, and never from a client.
-	bounded := []string{"space", "subject", "code", "by", "peer", "direction", "kind", "side", "outcome", "event"}
+	bounded := []string{"space", "subject", "code", "by", "peer", "direction", "kind", "side", "outcome", "event", "stream"}
 	for name, own := range labels {
 		for _, label := range own {
 			// Only so many durable interests are named, however many there are.

@@ -13,7 +13,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 // Decode returns a stored message as subscribers see it. It reports false for one that came from another site, or that
@@ -31,6 +30,7 @@ func (svc *service) decode(msg *nats.Msg) (filter.Message, bool) {
 		return filter.Message{}, false
 	}
 	m := published(msg)
+	stored := m.Header
 	if len(m.Header) > 0 || m.Subject != wire.Inbox {
 		var err error
 		if m.Header, err = sorter.CleanHeader(make([]byte, 0, len(m.Header)+len(m.Subject)), m); err != nil {
@@ -40,24 +40,10 @@ func (svc *service) decode(msg *nats.Msg) (filter.Message, bool) {
 	if !isRemote(msg.Subject) && svc.node.Chain.Intercept(&m) != nil {
 		return m, false
 	}
-	if isPaged(msg.Subject) && msg.Header.Get(wire.HeaderStream) != "" {
-		m.Header = withMarks(m.Header, msg.Header)
+	if isPaged(msg.Subject) {
+		m.Header = sorter.KeepMarks(m.Header, stored)
 	}
 	return m, true
-}
-
-// withMarks adds what the broker has noted of a message from a user's stream, which cleaning takes for a publisher's forgery.
-func withMarks(clean filter.Header, stored nats.Header) filter.Header {
-	header := append(make([]byte, 0, len(clean)+192), raw.HeaderStart...)
-	for _, line := range raw.HeaderLines(clean) {
-		header = append(header, line...)
-	}
-	for _, name := range wire.StreamHeaders() {
-		if value := stored.Get(name); value != "" {
-			header = raw.AppendHeader(header, name, value)
-		}
-	}
-	return append(header, raw.HeaderEnd...)
 }
 
 // published returns a stored message as its publisher sent it.

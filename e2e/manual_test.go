@@ -16,7 +16,9 @@ import (
 
 var (
 	// A page's commands are its sh blocks, and its indented lines.
-	manualBlock   = regexp.MustCompile("(?ms)^```sh\n(.*?)^```|^    (\\S[^\n]*)")
+	manualBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```|^    (\\S[^\n]*)")
+	// A conf block whose first line is a comment with a file's name is that file.
+	manualFile    = regexp.MustCompile("(?ms)^```conf\n# (\\S+)\n(.*?)^```")
 	manualAddress = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 )
 
@@ -25,13 +27,16 @@ var (
 func TestTheManualsCommandsRun(t *testing.T) {
 	t.Parallel()
 	testkit.Tool(t, "nats")
-	for _, page := range []string{"README.md", "docs/getting-started.md", "docs/views.md"} {
+	for _, page := range []string{"README.md", "docs/getting-started.md", "docs/views.md", "docs/streams.md"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			text, err := os.ReadFile(filepath.Join(testkit.Root(t), page))
 			testkit.Must(t, err)
 			r := &manualReader{t: t, folder: t.TempDir(), addresses: map[string]string{}, expected: map[*process]string{}}
 			testkit.Must(t, os.Symlink(filepath.Join(testkit.Root(t), "examples"), filepath.Join(r.folder, "examples")))
+			for _, file := range manualFile.FindAllStringSubmatch(string(text), -1) {
+				testkit.Must(t, os.WriteFile(filepath.Join(r.folder, file[1]), []byte(manualAddress.ReplaceAllStringFunc(file[2], r.address)), 0o600))
+			}
 			for _, block := range manualBlock.FindAllStringSubmatch(string(text), -1) {
 				for line := range strings.Lines(block[1] + block[2]) {
 					r.run(strings.TrimSpace(line))
@@ -83,6 +88,10 @@ func (r *manualReader) run(line string) {
 		p = r.start(line)
 		p.says("console  http://")
 		p.kill()
+	case is("nats-server "):
+		testkit.Tool(r.t, "nats-server")
+		p = r.start(line)
+		p.says("Server is ready")
 	case is("coppice serve"):
 		p = r.serve(line)
 	case is("coppice market serve"):

@@ -61,7 +61,10 @@ func clean(m filter.Message) (_ filter.Message, err error) {
 		return m, fmt.Errorf("a message with the subject %.80q", m.Subject)
 	}
 	if len(m.Header) > 0 || m.Subject != wire.Inbox {
-		m.Header, err = sorter.CleanHeader(nil, m)
+		sent := m.Header
+		if m.Header, err = sorter.CleanHeader(nil, m); err == nil {
+			m.Header = sorter.KeepMarks(m.Header, sent)
+		}
 	}
 	return m, err
 }

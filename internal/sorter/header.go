@@ -3,6 +3,7 @@ package sorter
 import (
 	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -43,6 +44,24 @@ func CleanHeader(buffer []byte, m filter.Message) (filter.Header, error) {
 		return out[:0], nil
 	}
 	return append(out, raw.HeaderEnd...), nil
+}
+
+// KeepMarks returns a clean header with the wire.StreamHeaders of the one that it was made from. That must be from a door
+// or a linked site, where no publisher can have set them.
+func KeepMarks(clean, original filter.Header) filter.Header {
+	if !bytes.Contains(original, []byte("\n"+wire.HeaderStream+":")) {
+		return clean
+	}
+	out := append(make([]byte, 0, len(clean)+256), raw.HeaderStart...)
+	for _, line := range raw.HeaderLines(clean) {
+		out = append(out, line...)
+	}
+	for name, line := range raw.HeaderLines(original) {
+		if slices.Contains(wire.StreamHeaders(), string(name)) {
+			out = append(out, line...)
+		}
+	}
+	return append(out, raw.HeaderEnd...)
 }
 
 func reserved(name []byte) bool {

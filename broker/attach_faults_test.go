@@ -182,3 +182,34 @@ func TestAReloadChangesTheLoginOfTheAttachment(t *testing.T) {
 	}
 	hub.awaitInterest(wire.HelloSubject)
 }
+
+func TestStreamsAreReachedOverTLSWithANarrowLoginInADomain(t *testing.T) {
+	t.Parallel()
+	authority := testkit.NewAuthority(t)
+	cert, key := authority.Issue(t, "hub")
+	hub := startTheirNATS(t, func(o *server.Options) {
+		leaves, store := o.LeafNode.Port, o.StoreDir
+		o.StoreDir = ""
+		testkit.Must(t, o.ProcessConfigString(fmt.Sprintf(`no_auth_user: app
+			jetstream { domain: far, store_dir: %q }
+			leafnodes { listen: "127.0.0.1:%d", tls { cert_file: %q, key_file: %q, timeout: 60 } }
+			accounts { APP { jetstream: enabled, users: [
+				{user: app, password: app, permissions: {subscribe: {deny: "coppice.attached"}}},
+				{user: leaf, password: leaf, permissions: {
+					publish: ["$JS.API.>", "coppice.>", "billing.>", "_INBOX.>"], subscribe: ["coppice.>", "_INBOX.>"]}}] } }`, store, leaves, cert, key)))
+	})
+	hub.add("ORDERS")
+	hub.add("BILLING")
+	hub.numbers("orders.x", 0, 3)
+	config := hub.attached("ORDERS")
+	config.Attach, config.NATS.Config = "", fmt.Sprintf("leafnodes { remotes: [{url: %q, tls: {ca_file: %q, timeout: 60}}] }",
+		strings.Replace(hub.leafURL, "nats://", "tls://leaf:leaf@", 1), authority.File)
+	c := connectClient(t, startBroker(t, config))
+	sourceReaches(t, c, "ORDERS", 3)
+	remote := hub.client()
+	live := subscribe(t, remote, "true")
+	durableAdd(t, remote, client.Durable{Name: "f", Filter: "true", From: fromTheStart, To: "billing.x"})
+	hub.numbers("orders.x", 3, 4)
+	expect(t, live, `{"n":3}`)
+	hub.holds("BILLING", durableNumbers(0, 4)...)
+}

@@ -318,3 +318,23 @@ func TestAClusterSortsAndForwardsThroughAFailover(t *testing.T) {
 		t.Errorf("the status is %+v", status)
 	}
 }
+
+func TestASubscriberThatResumesGetsNoHistory(t *testing.T) {
+	t.Parallel()
+	config := retaining(t)
+	config.Listen = testkit.Address(t)
+	b := startBroker(t, config)
+	theirStreams{durableJS(t, b), t}.add("LATER")
+	theirStreams{durableJS(t, b), t}.numbers("later.x", 0, 5)
+	b.Close()
+	config.FromStream = []string{"NONE"}
+	b = startBroker(t, config)
+	c := connectClient(t, b)
+	live, info := subscribe(t, c, "true"), durableAdd(t, c, client.Durable{Name: "d", Filter: "true"})
+	b.Close()
+	config.FromStream = []string{"LATER"}
+	b = startBroker(t, config)
+	theirStreams{durableJS(t, b), t}.numbers("later.x", 5, 6)
+	expect(t, live, `{"n":5}`)
+	durableExpect(t, connectClient(t, b), info, durableNumbers(0, 6)...)
+}

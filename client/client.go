@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -85,7 +86,8 @@ func (c *Client) listen(o *nats.Options) error {
 		}
 	}
 	o.AsyncErrorCB = func(nc *nats.Conn, sub *nats.Subscription, err error) {
-		if errors.Is(err, nats.ErrPermissionViolation) {
+		// A client that may not hear wire.Attached finds out at its next renewal.
+		if errors.Is(err, nats.ErrPermissionViolation) && !strings.Contains(err.Error(), strconv.Quote(wire.Attached)) {
 			c.interruptWaits(err) // the answer that someone is waiting for will never come
 		}
 		if theirs.AsyncErrorCB != nil {

@@ -72,10 +72,10 @@ func (c *Client) request(ctx context.Context, s *Subscription) (declared wire.De
 	request := s.request
 	request.Cluster = c.nc.ConnectedClusterName()
 	c.mu.Lock()
-	place, after, declaredLive := s.place, s.resumeFrom(), !s.awaitsReplay
+	place, after, noHistory := s.place, s.resumeFrom(), s.declared.Streams && !s.awaitsReplay
 	c.mu.Unlock()
 	if after != nil {
-		request.Start = wire.Start{After: after, NoHistory: declaredLive}
+		request.Start = wire.Start{After: after, NoHistory: noHistory}
 		err = c.Call(ctx, wire.DeclareSubject, request, &declared)
 		if refusal, refused := errors.AsType[*Error](err); err != nil && (!refused || refusal.Code != wire.CodeBadRequest) {
 			return declared, request.Start, err

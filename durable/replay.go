@@ -72,6 +72,7 @@ func startReplays(svc *service) error {
 // begin is a Stage, since that runs only on the node which took the declaration.
 func (all *replays) begin(ctx context.Context, in *interest.Interest, reply *wire.Declared) (err error) {
 	svc := all.service
+	reply.Streams = svc.sources != nil
 	if in.Replay.IsZero() {
 		if in.Resumes {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)

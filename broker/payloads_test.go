@@ -186,3 +186,35 @@ func TestSitesNameTheProtobufTypesInWhichTheyDiffer(t *testing.T) {
 	expect(t, atB, job)
 	expect(t, atC, protobufJob("Cork", true, 8))
 }
+
+func TestTheTreeSplitsOnAnEnumsNamesAndStillServesItsNumbers(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{Reflection: reflectionQuick(), Payloads: jobPayloads()})
+	c := connectClient(t, b)
+	subs := subscribeEach(t, c, `%s`, `state == "DONE"`, `state == "DONE" && true`, `state == "OPEN"`)
+	treeAwaitCovered(t, b, len(subs))
+	subs = append(subs, subscribe(t, c, `state == 1`), subscribe(t, c, `state in [0, 7]`))
+	plain := listenTo(t, connectStock(t, b), "coppice.ch.>")
+	open, done := protobufJob("Cork", false, 1), protobufJob("Cork", true, 2)
+	publishAs(t, c, jobType, open, done, open, done)
+	for i, want := range []string{done, done, open, done, open} {
+		expect(t, subs[i], want, want)
+	}
+	if m := nextStock(t, plain); !strings.Contains(m.Subject, "state=OPEN") {
+		t.Errorf("the default of the enum came on %s", m.Subject)
+	}
+}
+
+func TestStatusNamesANodeThatLacksTypes(t *testing.T) {
+	t.Parallel()
+	nodes, _ := startCluster(t, Config{}, func(config *Config) {
+		if !strings.Contains(config.NATS.Config, "server_name: n2") {
+			config.Payloads = jobPayloads()
+		}
+	})
+	publishAs(t, connectClient(t, nodes[2]), jobType, protobufLists)
+	status := payloadsStatus(t, connectClient(t, nodes[0]))
+	if len(status.Warnings) != 1 || !mentions(status.Warnings, "node n2 lacks the Protobuf types of package depot") || status.Opaque["depot.Job"] != 1 {
+		t.Errorf("got %+v", status)
+	}
+}

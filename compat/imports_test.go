@@ -96,6 +96,7 @@ var (
 		"market/internal/board", "market/internal/circle", "market/internal/auction", "market/internal/mql", "market/internal/catalogue",
 		"market/internal/value", "market/internal/rowset", "market/internal/cover", "view/internal/table",
 		"filter/internal/boxes", "filter/internal/geo", "filter/internal/jsonscan", "filter/internal/xmldoc", "internal/region",
+		"filter/internal/binscan", "filter/internal/protoscan", "filter/internal/unpack",
 	}
 	// edge is the files of reflection that are no policy: its service, and the guard around a program's own policy, which may hang.
 	edge   = regexp.MustCompile(`/reflection/(service\w*|slot|guard)\.go$`)

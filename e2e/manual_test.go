@@ -27,7 +27,7 @@ var (
 func TestTheManualsCommandsRun(t *testing.T) {
 	t.Parallel()
 	testkit.Tool(t, "nats")
-	for _, page := range []string{"README.md", "docs/getting-started.md", "docs/views.md", "docs/streams.md"} {
+	for _, page := range []string{"README.md", "docs/getting-started.md", "docs/views.md", "docs/streams.md", "docs/payloads.md"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			text, err := os.ReadFile(filepath.Join(testkit.Root(t), page))

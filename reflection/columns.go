@@ -89,6 +89,9 @@ func (r *reader) read(into *row, field filter.Field, value filter.Value) {
 	if !use || !asked && len(into.cells) >= mostCells {
 		return
 	}
+	if _, spelled := filter.ParseNumber(value.Text()); value.Kind() == filter.Text && !spelled {
+		value, _ = value.As(filter.String) // an enum's channels go by its names
+	}
 	for _, kind := range []filter.Kind{filter.Number, filter.String, filter.Bool} {
 		read, ok := value.As(kind)
 		if !ok {

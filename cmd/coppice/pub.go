@@ -225,7 +225,7 @@ func (p *pubCommand) report(stopped error) error {
 	if published > 0 || err == nil {
 		p.env.notef("published %s", countOf(published, "message"))
 	}
-	if p.failed.Refused > 0 {
+	if p.failed.Refused > 0 && !strings.Contains(p.failed.Error(), "the schema") { // which grep knows nothing of
 		p.env.notef("note: 'coppice grep --count true FILE' names the line of each record that a broker cannot read")
 	}
 	return err

@@ -67,6 +67,9 @@ func (d declarations) name(t reflect.Type) string {
 	case reflect.Pointer:
 		return d.name(t.Elem())
 	case reflect.Slice:
+		if t.Elem().Kind() == reflect.Uint8 {
+			return "string" // in base64
+		}
 		return d.name(t.Elem()) + "[]"
 	case reflect.Map:
 		return "Record<string, " + d.name(t.Elem()) + ">"

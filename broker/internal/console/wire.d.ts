@@ -89,6 +89,7 @@ interface DurableInfo {
   name: string;
   owner?: string;
   filter?: string;
+  to?: string;
   max_messages?: number;
   max_bytes?: number;
   when_full?: string;
@@ -110,6 +111,10 @@ interface DurableInfo {
   dropped: number;
   dead: number;
   suspended?: string;
+  gap?: boolean;
+  to_stream?: string;
+  blocked?: string;
+  cluster?: string;
   existed?: boolean;
   warnings?: string[];
   agreed?: Agreed[];
@@ -134,7 +139,7 @@ interface ExplainRequest {
   space?: string;
   filter: string;
   payload?: string;
-  base64?: number[];
+  base64?: string;
   headers?: Record<string, string[]>;
 }
 interface Explanation {

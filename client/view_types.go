@@ -44,8 +44,9 @@ type ViewInfo struct {
 	Owner   string    `json:"owner,omitempty"`
 	Created time.Time `json:"created"`
 	ViewCounts
-	// Withheld says that the counts are not shown.
+	// Withheld says that the counts are not shown, and Opening that they are not known until its records have been read.
 	Withheld bool `json:"withheld,omitempty"`
+	Opening  bool `json:"opening,omitempty"`
 	// Incomplete says why the view may lack records or have old ones, and Suspended why it serves nothing just now.
 	Incomplete string `json:"incomplete,omitempty"`
 	Suspended  string `json:"suspended,omitempty"`

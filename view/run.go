@@ -265,7 +265,7 @@ func gapWarning(view, gap string) string {
 func (r *run) show() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.state = r.table.State
+	r.state, r.opened = r.table.State, true
 	r.keys, r.bytes = r.table.Size()
 }
 
@@ -281,7 +281,8 @@ func (r *run) tend(now time.Time) (time.Duration, error) {
 		}
 	}
 	store := r.commit
-	if t.Sweeping() || t.State != r.saved && now.Sub(r.savedAt) >= saveEvery {
+	roomy := !r.keeper.retained.Starved() // or a page that can wait would hold up the watches
+	if roomy && (t.Sweeping() || t.State != r.saved && now.Sub(r.savedAt) >= saveEvery) {
 		store = r.save
 	}
 	err := store()
@@ -300,9 +301,9 @@ func (r *run) tend(now time.Time) (time.Duration, error) {
 		filling = t.Fill()
 	}
 	rest := time.Hour
-	if filling || t.Sweeping() {
+	if filling || t.Sweeping() && roomy {
 		rest = 0
-	} else if t.State != r.saved || t.Incomplete+t.Gap != "" {
+	} else if t.State != r.saved || t.Sweeping() || t.Incomplete+t.Gap != "" {
 		rest = saveEvery
 	}
 	if next, expires := t.Next(); expires {

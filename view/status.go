@@ -64,24 +64,30 @@ func (k *keeper) list(ctx context.Context, caller access.Caller, query wire.View
 		}
 		views = []*view{v}
 	}
-	return k.page(ctx, views, query.Offset, node.ReplyBytes, func(info client.ViewInfo) client.ViewInfo { return veil(caller, info) })
+	return k.page(ctx, views, query.Offset, node.ReplyBytes, 2*time.Second, func(info client.ViewInfo) client.ViewInfo { return veil(caller, info) })
 }
 
 func (k *keeper) summarise(ctx context.Context, _ wire.Empty) (client.ViewList, error) {
-	return k.page(ctx, k.allViews(), 0, node.SectionBytes/2, func(info client.ViewInfo) client.ViewInfo {
+	return k.page(ctx, k.allViews(), 0, node.SectionBytes/2, 200*time.Millisecond, func(info client.ViewInfo) client.ViewInfo {
 		info.Filter, info.Delete = node.ClipFilter(info.Filter), node.ClipFilter(info.Delete)
 		return info
 	})
 }
 
-func (k *keeper) page(ctx context.Context, views []*view, offset, bytes int, edit func(client.ViewInfo) client.ViewInfo) (client.ViewList, error) {
+// page gives the views some time to take what has been published, so that their counts mostly have it.
+func (k *keeper) page(
+	ctx context.Context, views []*view, offset, bytes int, wait time.Duration, edit func(client.ViewInfo) client.ViewInfo,
+) (client.ViewList, error) {
 	page := node.NewPage[client.ViewInfo](0, bytes)
 	if rest := views[min(max(offset, 0), len(views)):]; len(rest) > 0 {
 		end, err := k.end(ctx)
 		if err != nil {
 			return client.ViewList{}, err
 		}
+		waiting, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
 		for _, v := range rest {
+			_ = v.when(waiting, end, func(*run) error { return nil }) // or it shows as behind
 			page.Add(edit(v.describe(end)))
 		}
 	}
@@ -134,6 +140,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, v := range views {
 		info := v.describe(end)
+		if info.Opening && info.Suspended == "" {
+			continue
+		}
 		for _, m := range metrics {
 			out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(info), info.Name)
 		}

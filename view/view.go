@@ -40,6 +40,7 @@ type view struct {
 	// state, keys and bytes are as of the last page.
 	state       table.State
 	keys, bytes int64
+	opened      bool
 	suspended   string
 	watches     int
 	// arriving are the watchers that wait for a snapshot, oldest first, and leaving those that have ended since they had one.
@@ -187,7 +188,7 @@ func (v *view) describe(end uint64) client.ViewInfo {
 	defer v.mu.Unlock()
 	d, s := v.definition, v.state
 	d.Filter = cmp.Or(d.Filter, "true")
-	return client.ViewInfo{View: d.View, Owner: d.Owner, Created: d.Created, Incomplete: s.Incomplete, Gap: s.Gap, Suspended: v.suspended, ViewCounts: client.ViewCounts{
+	return client.ViewInfo{View: d.View, Owner: d.Owner, Created: d.Created, Incomplete: s.Incomplete, Gap: s.Gap, Opening: !v.opened, Suspended: v.suspended, ViewCounts: client.ViewCounts{
 		Keys: v.keys, Bytes: v.bytes, Watches: v.watches, Behind: end - min(end, s.Place),
 		Keyless: s.Keyless, Unordered: s.Unordered, Late: s.Late, LeftOut: s.LeftOut, Missed: s.Missed,
 	}}

@@ -222,7 +222,7 @@ func newViewListCommand(env *environment) *cobra.Command {
 func printViews(env *environment, all []client.ViewInfo) error {
 	t := env.newTable("NAME", "KEY", "RECORDS", "SIZE", "WATCHES", "BEHIND", "NO KEY", "NO ORDER", "LATE", "FILTER")
 	for _, v := range all {
-		if key := clip(strings.Join(v.Key, ", "), 40); v.Withheld {
+		if key := clip(strings.Join(v.Key, ", "), 40); v.Withheld || v.Opening {
 			t.row(v.Name, key, "-", "-", "-", "-", "-", "-", "-", clip(v.Filter, 60))
 		} else {
 			t.row(v.Name, key, v.Keys, wire.Size(v.Bytes), v.Watches, v.Behind, v.Keyless, v.Unordered, v.Late, clip(v.Filter, 60))

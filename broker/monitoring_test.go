@@ -92,8 +92,9 @@ func TestMetricsAreAsRecorded(t *testing.T) {
 	bounded := []string{"space", "subject", "code", "by", "peer", "direction", "kind", "side", "outcome", "event", "stream"}
 	for name, own := range labels {
 		for _, label := range own {
-			// Only so many durable interests are named, however many there are.
-			capped := strings.HasPrefix(name, "coppice_durable_") && (label == "owner" || label == "name")
+			// Only so many durable interests are named, however many there are, and views.max bounds the views.
+			capped := (strings.HasPrefix(name, "coppice_durable_") || strings.HasPrefix(name, "coppice_view_")) && (label == "owner" || label == "name")
+			capped = capped || name == "coppice_messages_opaque_total" && label == "type" // the sorter names only the first few
 			if !slices.Contains(bounded, label) && !capped {
 				t.Errorf("%s has the label %s; list it here if its values are bounded", name, label)
 			}

@@ -81,17 +81,30 @@ func (p *payloadPrinter) print(payload []byte, about printedMessage) error {
 }
 
 func (p *payloadPrinter) printJSON(payload []byte, m printedMessage) error {
-	switch {
-	case !utf8.Valid(payload):
-		m.Base64 = payload
-	case m.Payload == nil && json.Valid(payload):
-		m.Payload = payload
-	default:
+	var own json.RawMessage
+	if own, m.Text, m.Base64 = spellPayload(payload); m.Payload == nil {
+		m.Payload = own
+	} else if own != nil { // a binary payload that happens to be JSON too
 		m.Text = new(string(payload))
 	}
+	return p.encode(m)
+}
+
+// spellPayload returns a payload in the one form in which JSON can hold it.
+func spellPayload(payload []byte) (asJSON json.RawMessage, text *string, binary []byte) {
+	switch {
+	case !utf8.Valid(payload):
+		return nil, nil, payload
+	case json.Valid(payload):
+		return payload, nil, nil
+	}
+	return nil, new(string(payload)), nil
+}
+
+func (p *payloadPrinter) encode(line any) error {
 	enc := json.NewEncoder(p)
 	enc.SetEscapeHTML(false)
-	return enc.Encode(m)
+	return enc.Encode(line)
 }
 
 // onOneLine leaves a payload alone unless it has a line break. JSON and XML then

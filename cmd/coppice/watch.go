@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -87,20 +86,4 @@ func (p *payloadPrinter) printEvent(e client.Event) error {
 		line.Record, line.Text, line.Base64 = spellPayload(e.Payload)
 	}
 	return p.encode(line)
-}
-
-func spellPayload(payload []byte) (asJSON json.RawMessage, text *string, binary []byte) {
-	switch {
-	case !utf8.Valid(payload):
-		return nil, nil, payload
-	case json.Valid(payload):
-		return payload, nil, nil
-	}
-	return nil, new(string(payload)), nil
-}
-
-func (p *payloadPrinter) encode(line any) error {
-	enc := json.NewEncoder(p)
-	enc.SetEscapeHTML(false)
-	return enc.Encode(line)
 }

@@ -153,6 +153,20 @@ groups:
         annotations:
           summary: Objects are wanted, and none is arriving
           description: coppice object status says what each is waiting for.
+      - alert: CoppiceSourceHeldUp
+        expr: coppice_source_waiting == 1 or increase(coppice_source_gaps_total[1h]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The stream {{ $labels.stream }} is not being taken in, or dropped messages unread
+          description: coppice status gives the reason.
+      - alert: CoppiceViewNotWhole
+        expr: coppice_view_whole == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The view {{ $labels.name }} is incomplete or suspended
+          description: coppice view ls gives the reason.
       - alert: CoppiceObjectDamaged
         expr: increase(coppice_object_corrupt_chunks_total[1h]) > 0 or increase(coppice_object_refused_manifests_total[1h]) > 0
         labels: {severity: warning}

@@ -303,7 +303,8 @@ func FuzzUnpack(f *testing.F) {
 		}
 		if err != nil && strings.Contains(err.Error(), "invalid header") {
 			return // the standard library lets reserved flags pass
-		} else if wantErr == nil && len(body) <= limit {
+		}
+		if wantErr == nil && len(body) <= limit {
 			if want, wantErr := (filter.Limits{PayloadBytes: limit}).JSON(filter.Message{Payload: unpacked}); !bytes.Equal(got, want) {
 				t.Fatalf("%x: got %q, %v; want %q, %v", body, got, err, want, wantErr)
 			}

@@ -77,12 +77,12 @@ func TestBrokenPayloadsAreRejectedWithTheReason(t *testing.T) {
 func TestWithNoMediaTypeOnlyWhatLooksLikeADocumentMustParse(t *testing.T) {
 	for _, doc := range []string{
 		"[INFO] pump started", "<134>1 2026-03-02T10:00:00Z shed pump - - - up", "pump stopped", "[1}", "<", "[", " {", "\n<a>", "<!-- -->",
-		"\n<" + strings.Repeat("x", 60), "\n{" + strings.Repeat("x", 123), "31.5 C", "truely", `"half`, "007", "[1,2] and more",
+		"\n<" + strings.Repeat("x", 60), "\n{" + strings.Repeat("x", 123), "31.5 C", "nullable", `"half`, "007", "[1,2] and more",
 	} {
 		check(t, `not has($env) && not has($env[0])`, payload(doc), true)
 	}
 	for doc, src := range map[string]string{
-		"31.5": `$env > 30`, " -7\n": `$env == -7`, "true": `$env == true`, `"on"`: `$env == "on"`, "null": `has($env) && $env == nil`, "\n<a>1</a>": `a == 1`,
+		"31.5": `$env > 30`, "\t-7\r\n": `$env == -7`, "true": `$env == true`, `"on"`: `$env == "on"`, "null": `has($env) && $env == nil`, "\n<a>1</a>": `a == 1`,
 	} {
 		check(t, src, payload(doc), true)
 		check(t, src, typed("text/plain", doc), true)

@@ -10,11 +10,12 @@ import (
 
 func (r *reader) readXML(text, charset string) error {
 	nodes, err := xmldoc.Parse(text, charset, r.limits.Nesting)
-	if errors.Is(err, xmldoc.ErrTooDeep) {
+	switch {
+	case errors.Is(err, xmldoc.ErrTooDeep):
 		return r.tooDeep("XML")
-	} else if err != nil && strings.HasSuffix(strings.TrimRight(text, "\x00\r\n"), ">") && strings.HasSuffix(text, "\x00") {
+	case err != nil && strings.HasSuffix(strings.TrimRight(text, "\x00\r\n"), ">") && strings.HasSuffix(text, "\x00"):
 		return errors.New("broken XML: a NUL follows the document; leave the string's terminator out of the payload's length")
-	} else if err != nil {
+	case err != nil:
 		return fmt.Errorf("broken XML: %s", printable(err.Error()))
 	}
 	r.xml = nodes

@@ -84,7 +84,7 @@ func TestAViewIsExactThroughKills(t *testing.T) {
 	for _, clustered := range []bool{false, true} {
 		t.Run(fmt.Sprint("clustered ", clustered), func(t *testing.T) {
 			t.Parallel()
-			kills, c, kill := 3, (*client.Client)(nil), func() {}
+			kills := 3
 			if testkit.Long() {
 				kills = 20
 			} else if clustered {
@@ -92,12 +92,11 @@ func TestAViewIsExactThroughKills(t *testing.T) {
 			}
 			if clustered {
 				l := startSite(t, "")
-				c, kill = l.admin, func() { l.nodes[l.holder()].restart() }
+				killUnderAView(t, l.admin, kills, func() { l.nodes[l.holder()].restart() }, true)
 			} else {
 				n := serve(t, "--retain", "1h")
-				c, kill = n.connect(), n.restart
+				killUnderAView(t, n.connect(), kills, n.restart, false)
 			}
-			killUnderAView(t, c, kills, kill, clustered)
 		})
 	}
 }

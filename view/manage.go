@@ -44,7 +44,7 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request addition
 	defer cancel()
 	_ = v.whenCurrent(waiting, func(*run) error { return nil }) // the answer says how far behind it is
 	info, err := k.describe(ctx, caller, v)
-	info.Existed, info.Warnings = existed, append(declared.Warnings, doubts(info)...)
+	info.Existed, info.Warnings = existed, slices.Concat(declared.Warnings, doubts(info))
 	info.Agreed = node.PublicTerms(declared.Agreed)
 	return info, err
 }
@@ -70,7 +70,7 @@ func (k *keeper) create(ctx context.Context, caller access.Caller, request addit
 	}
 	d := definition{View: request.View, ID: rand.Text()[:20], Owner: caller.User, Created: time.Now().UTC()}
 	if !request.IsZero() {
-		d.Began = request.Start.String()
+		d.Began = request.String()
 	}
 	k.managing.Lock()
 	defer k.managing.Unlock()

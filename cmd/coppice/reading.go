@@ -16,8 +16,8 @@ type readLimit struct {
 	idle  time.Duration
 }
 
-// add registers --count and --idle. item is what the command prints a line for.
-func (l *readLimit) add(flags *pflag.FlagSet, item string) {
+// addLimits registers --count and --idle. item is what the command prints a line for.
+func (l *readLimit) addLimits(flags *pflag.FlagSet, item string) {
 	flags.IntVar(&l.count, "count", 0, "exit after `N` "+item+"s")
 	lengthVar(flags, &l.idle, "idle", 0, "exit after `DUR` with no "+item)
 }

@@ -26,7 +26,7 @@ type subFlags struct {
 
 func (s *subFlags) addFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	s.readLimit.add(flags, "message")
+	s.addLimits(flags, "message")
 	flags.Var((*fieldsFlag)(&s.fields), "select", "have only `FIELD` of each payload sent; repeat it for more")
 	flags.BoolVar(&s.raw, "raw", false, "print each payload's bytes unchanged, line breaks and all")
 	flags.StringVar(&s.name, "name", "", "label the interest as `NAME` in status")

@@ -66,7 +66,7 @@ record: another snapshot follows. "subscribed" appears on standard error once th
 	}
 	shape.add(cmd)
 	cmd.Flags().Float64Var(&rate, "rate", 0, "merge each key's changes, to send at most `N` a second")
-	limit.add(cmd.Flags(), "event")
+	limit.addLimits(cmd.Flags(), "event")
 	return cmd
 }
 

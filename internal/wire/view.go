@@ -24,7 +24,7 @@ const (
 const (
 	// WatchPrefix starts a subject that is itself a watch: see ParseWatch.
 	WatchPrefix = "coppice.watch."
-	// ViewStreamPrefix, followed by its name, is the stream that holds a view.
+	// ViewStreamPrefix and a view's name make that of the stream which holds it.
 	ViewStreamPrefix = "COPPICE_VIEW_"
 	// Watches is the Space under which watches stand in the table of interests. It has no sorter or tree.
 	Watches Space = "watch"

@@ -12,8 +12,9 @@ const (
 	leastLease   = 100 * time.Millisecond
 	mostLease    = 24 * time.Hour
 	mostRenewed  = 10_000
-	// IDBytes is room for an interest's ID in a request, and RenewBytes for all those of one renewal.
-	IDBytes    = 64
+	// IDBytes is room for an interest's ID in a request.
+	IDBytes = 64
+	// RenewBytes is room for all those of one renewal.
 	RenewBytes = mostRenewed * IDBytes
 )
 

@@ -189,11 +189,12 @@ func (t *Table) set(key string, r *Record) int32 {
 	}
 	t.count(slot, r, 1)
 	t.sweep.mark(slot)
-	if !r.isLive() {
+	switch {
+	case !r.isLive():
 		t.deadlines.set(slot, later(r.arrived, t.rules.Remember))
-	} else if t.rules.Expire > 0 {
+	case t.rules.Expire > 0:
 		t.deadlines.set(slot, later(r.arrived, t.rules.Expire))
-	} else {
+	default:
 		t.deadlines.set(slot, never)
 	}
 	return slot

@@ -34,8 +34,7 @@ func (w *Watch) write(e *event) {
 			return
 		}
 	}
-	h := append(s.header[:0], raw.HeaderStart...)
-	h = raw.AppendHeader(h, wire.HeaderEvent, e.name)
+	h := raw.AppendHeader(append(s.header[:0], raw.HeaderStart...), wire.HeaderEvent, e.name)
 	if e.before != nil || e.after != nil {
 		h = raw.AppendHeader(h, wire.HeaderKey, e.key())
 		w.Counters.Matched.Add(1)

@@ -1,14 +1,18 @@
 package broker
 
 import (
+	"context"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -129,4 +133,43 @@ func TestForwardingIsRefusedWhereItLoopsOrIsNotAllowed(t *testing.T) {
 	publish(t, root, `{"n":1}`)
 	durableUntil(t, ann, "f", "to be blocked", func(d client.DurableInfo) bool { return strings.Contains(d.Blocked, "may not publish") })
 	hub.holds("BILLING", `{"n":0}`)
+}
+
+func TestAReplicatedStreamIsReadAndFedThroughTheLossOfAServer(t *testing.T) {
+	t.Parallel()
+	routes := []string{testkit.Address(t), testkit.Address(t), testkit.Address(t)}
+	var hubs []*theirNATS
+	for i, route := range routes {
+		hubs = append(hubs, startTheirNATS(t, func(o *server.Options) {
+			o.ServerName, o.Routes = fmt.Sprint("hub", i), server.RoutesFromStr("nats://"+strings.Join(routes, ",nats://"))
+			o.Cluster = server.ClusterOpts{Name: "hubs", Host: "127.0.0.1", Port: portOf(t, route)}
+		}))
+	}
+	stays := hubs[1]
+	for _, name := range []string{"ORDERS", "BILLING"} {
+		testkit.Eventually(t, "the servers to make "+name, func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			_, err := stays.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{strings.ToLower(name) + ".>"}, Replicas: 3, AllowDirect: true})
+			return err == nil
+		})
+	}
+	order := func(n int) {
+		testkit.Eventually(t, "an order to be stored", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			_, err := stays.Publish(ctx, "orders.x", []byte(durableNumbers(n, n+1)[0]), jetstream.WithMsgID(fmt.Sprint(n)))
+			return err == nil
+		})
+	}
+	order(0)
+	c := connectClient(t, startBroker(t, hubs[0].attached("ORDERS"))) // it learns of the other servers from this one
+	durableAdd(t, c, client.Durable{Name: "f", Filter: "true", From: fromTheStart, To: "billing.x"})
+	stays.holds("BILLING", `{"n":0}`)
+	natstest.Stop(hubs[0].server)
+	order(1)
+	order(2)
+	sourceReaches(t, c, "ORDERS", 3)
+	durableUntil(t, c, "f", "to forward all", func(d client.DurableInfo) bool { return d.Waiting == 0 })
+	stays.holds("BILLING", durableNumbers(0, 3)...)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/natsd/natstest"
+	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -85,7 +86,7 @@ func (h *theirNATS) client() *client.Client {
 // add makes or changes a stream, on the subjects that begin with its name in lower case.
 func (s theirStreams) add(name string, change ...func(*jetstream.StreamConfig)) jetstream.Stream {
 	s.t.Helper()
-	config := jetstream.StreamConfig{Name: name, Subjects: []string{strings.ToLower(name) + ".>"}}
+	config := jetstream.StreamConfig{Name: name, Subjects: []string{strings.ToLower(name) + ".>"}, AllowDirect: true} // as the nats CLI makes it
 	for _, step := range change {
 		step(&config)
 	}
@@ -123,7 +124,7 @@ func (s theirStreams) holds(name string, want ...string) (all []*jetstream.RawSt
 	})
 	var got []string
 	for held, at := opened.CachedInfo().State, opened.CachedInfo().State.FirstSeq; at > 0 && at <= held.LastSeq; at++ {
-		msg, err := opened.GetMsg(ctx, at)
+		msg, err := (&stream.Store{JS: s.JetStream}).FromLeader(ctx, name, ">", at)
 		testkit.Must(s.t, err)
 		all, got = append(all, msg), append(got, string(msg.Data))
 	}

@@ -96,6 +96,7 @@ func (s *stockServer) start(t *testing.T) {
 }
 
 func (s *stockServer) addStream(config jetstream.StreamConfig) jetstream.Stream {
+	config.AllowDirect = true // as the nats CLI makes it
 	made, err := s.js.CreateStream(testkit.Context(s.t), config)
 	testkit.Must(s.t, err)
 	return made

@@ -36,6 +36,31 @@ func (s *Store) get(ctx context.Context, subject string, request func(context.Co
 	return msg, nil
 }
 
+// FromLeader returns the first message of a stream from a sequence on, on a subject that may have wildcards, or nil. The
+// jetstream package would ask any copy of a stream that allows that, and such a request does not cross a leaf node connection.
+func (s *Store) FromLeader(ctx context.Context, name, subject string, sequence uint64) (*jetstream.RawStreamMsg, error) {
+	request, _ := json.Marshal(map[string]any{"seq": sequence, "next_by_subj": subject}) // a string and a number always encode
+	return s.get(ctx, "stream "+name, func(ctx context.Context) (_ *jetstream.RawStreamMsg, err error) {
+		var reply struct {
+			Message struct {
+				Subject    string
+				Seq        uint64
+				Hdrs, Data []byte
+				Time       time.Time
+			}
+		}
+		if err := Ask(ctx, s.JS.Conn(), s.api()+"STREAM.MSG.GET."+name, request, &reply); err != nil {
+			return nil, err
+		}
+		m := reply.Message
+		msg := &jetstream.RawStreamMsg{Subject: m.Subject, Sequence: m.Seq, Data: m.Data, Time: m.Time}
+		if len(m.Hdrs) > 0 {
+			msg.Header, _ = nats.DecodeHeadersMsg(m.Hdrs) // a consumer too gives none for those that are malformed
+		}
+		return msg, nil
+	})
+}
+
 // Open returns a stream, with its description as it is now.
 func (s *Store) Open(ctx context.Context, name string) (jetstream.Stream, error) {
 	stream, err := Persist(ctx, s, func(ctx context.Context) (jetstream.Stream, error) { return s.JS.Stream(ctx, name) })

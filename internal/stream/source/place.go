@@ -1,8 +1,8 @@
 package source
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -130,10 +130,12 @@ func (r *Reader) replaced(ctx context.Context, info *jetstream.StreamInfo) (bool
 		return true, nil
 	}
 	if held.Msgs > 0 && r.Read >= held.FirstSeq {
-		if msg, err := r.source.GetMsg(ctx, r.Read); err == nil {
+		msg, err := r.Store.FromLeader(ctx, r.Stream, ">", r.Read)
+		if err != nil {
+			return false, err
+		}
+		if msg != nil && msg.Sequence == r.Read {
 			return msg.Time.UnixNano() != r.Time, nil
-		} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return false, fmt.Errorf("read stream %s: %w", r.Stream, err)
 		}
 	}
 	return r.anew(info) && !isCopy(info), nil
@@ -155,12 +157,12 @@ func (r *Reader) Look(ctx context.Context) (lag uint64, _ error) {
 		return lag, nil
 	}
 	// The same end twice, with nothing read between: either what is left has been deleted, or the consumer is stuck.
-	_, err = r.source.GetMsg(ctx, r.Sequence+1, jetstream.WithGetMsgSubject(">"))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
+	next, err := r.Store.FromLeader(ctx, r.Stream, ">", r.Sequence+1)
+	if next == nil && err == nil {
 		r.skipTo(info.State.LastSeq)
 		return 0, nil
 	}
-	return lag, errors.Join(fmt.Errorf("stream %s has messages that its consumer does not deliver", r.Stream), err)
+	return lag, cmp.Or(err, fmt.Errorf("stream %s has messages that its consumer does not deliver", r.Stream))
 }
 
 // skipTo accounts for the sequences up to one, of which no message is to come.

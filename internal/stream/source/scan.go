@@ -139,7 +139,7 @@ func (s *Stream) walk(ctx context.Context, scan Scan) error {
 		subject = scan.Subjects[0]
 	}
 	for after := scan.After; scan.Follow || after < end; {
-		msg, err := s.store.Next(ctx, s.Stream, subject, after)
+		msg, err := s.store.FromLeader(ctx, s.Name(), subject, after+1)
 		switch {
 		case err != nil:
 			return err

@@ -105,6 +105,15 @@ func consoleTypeAFilter(t *testing.T, tab *consoleTab, n *node) {
 	tab.shows("#why li li", "true delay > 30")
 	tab.await("!document.querySelector('main img, #made') && document.title !== '404'")
 	tab.photograph("explained")
+
+	// A binary message is shown as JSON and explained as it is, until its text is edited.
+	tab.await("[...document.querySelectorAll('button')].some(b => b.textContent === 'Resume' && !b.click())")
+	succeed(t, "pub", "-s", n.url, "--encode", "cbor", "--compress", "gzip", `{"origin":"SFO","delay":46}`)
+	tab.shows("#matches", `{"delay":46,"origin":"SFO"}`)
+	tab.enter("#matches button")
+	tab.shows("#why", "delay is 46")
+	tab.await("(p => (p.value = '{\"delay\":7}', p.oninput(), true))(document.querySelector('#payload'))")
+	tab.shows("#why", "delay is 7")
 }
 
 func consoleMoveAnObject(t *testing.T, tab *consoleTab, n *node) {

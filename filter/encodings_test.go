@@ -255,6 +255,7 @@ func TestBadBinaryPayloadsAreRejectedInBoundedMemory(t *testing.T) {
 		{asOrder(record(9, record(4, record(2, "\xff")))), "items.within.customer_name of shop.Order is not UTF-8"}, {asOrder(record(18, "abc")), "weights of"},
 		{asOrder("\x00"), "malformed"}, {asOrder("\x0c"), "malformed"}, {asOrder(`{"id":1}`), "broken Protobuf"},
 		{asOrder(nested), "Protobuf is nested deeper"}, {asOrder(strings.Repeat("\x0b", 1<<20)), "nested deeper"},
+		{asOrder(record(36, record(1, "x/shop.Item")) + record(36, record(2, "\x24"))), "malformed"},
 		{asOrder(record(36, record(1, "x/shop.Item")) + record(36, record(2, "\x0a\x01\xff"))), "not UTF-8"},
 	} {
 		for _, src := range []string{"true", "a == 1 || $env[0][0] == 1 || first.within.id == 1"} {

@@ -91,7 +91,9 @@ func (t *tidier) nest(number protowire.Number, m *Message, parts []string, room 
 
 // readWithGroup is Read, but takes a whole group as Bytes.
 func (r *Record) readWithGroup(text string, i int) int {
-	i = r.Read(text, i)
+	if i = r.Read(text, i); i >= 0 && r.Wire == protowire.EndGroupType {
+		return malformed
+	}
 	if i < 0 || r.Wire != protowire.StartGroupType {
 		return i
 	}

@@ -206,21 +206,14 @@ func (f *forwarder) follow(ctx context.Context) error {
 	}
 	defer writer.Close()
 	policy, vetted, settled := svc.node.Policy(), time.Now(), time.Time{}
-	var following *jetstream.RawStreamMsg
 	for {
-		msg, err := following, error(nil)
-		if following = nil; msg == nil {
-			msg, err = f.copyAfter(ctx, f.sent)
-		}
+		msg, err := f.stream.store.Next(ctx, f.stream.js, f.stream.copySubject(f.name), f.sent)
 		if msg != nil && (policy != svc.node.Policy() || time.Since(vetted) > vetEvery) {
 			policy, vetted = svc.node.Policy(), time.Now()
 			_, err = f.open(ctx)
 		}
 		if msg != nil && err == nil {
-			var reading sync.WaitGroup
-			reading.Go(func() { following, _ = f.copyAfter(ctx, msg.Sequence) }) // or it is asked for again
 			err = f.send(ctx, writer, msg)
-			reading.Wait()
 		}
 		if err == nil && time.Since(settled) >= settleEvery {
 			settled, err = time.Now(), f.settle(ctx, "")
@@ -234,10 +227,6 @@ func (f *forwarder) follow(ctx context.Context) error {
 			loop.Sleep(ctx, loop.UntilBeat(time.Second), f.fed)
 		}
 	}
-}
-
-func (f *forwarder) copyAfter(ctx context.Context, sequence uint64) (*jetstream.RawStreamMsg, error) {
-	return f.stream.store.Next(ctx, f.stream.js, f.stream.copySubject(f.name), sequence)
 }
 
 // findStored notes the interest's messages that the stream has after what is known of it.

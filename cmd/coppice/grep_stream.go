@@ -205,8 +205,8 @@ func (s *streamSearch) message(stored stream.Stored) (m filter.Message, err erro
 	if s.marked {
 		header = s.source.AppendMarks(header, stored)
 	}
-	s.room = append(header, raw.HeaderEnd...)
-	m.Header = s.room
+	header = append(header, raw.HeaderEnd...)
+	s.room, m.Header = header, header
 	return m, nil
 }
 

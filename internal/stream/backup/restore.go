@@ -2,6 +2,7 @@ package backup
 
 import (
 	"archive/zip"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -169,20 +171,32 @@ func (a *Archive) Load(ctx context.Context, store *stream.Store, saved Stream) e
 		return err
 	}
 	err = a.read(saved.entry(), func(entry io.Reader) error {
-		for chunk := make([]byte, chunkBytes); ; {
-			n, err := io.ReadFull(entry, chunk)
-			if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
-				return err
-			}
-			if err := sendChunk(ctx, nc, begun.Subject, chunk[:n]); err != nil || n == 0 { // an empty chunk ends it
-				return err
-			}
-		}
+		return feed(entry, func(chunk []byte) error { return sendChunk(ctx, nc, begun.Subject, chunk) })
 	})
 	if err != nil || !saved.Tail {
 		return err
 	}
 	return a.read(tailName(saved.Name), func(tail io.Reader) error { return loadTail(ctx, store.JS, tail) })
+}
+
+// feedBytes bounds what one chunk of a restore holds once it is unpacked. JetStream syncs each message that it restores,
+// and gives up if one chunk takes it five seconds, which one of a snapshot's own blocks can.
+const feedBytes = 8 << 10
+
+// feed sends a snapshot in small blocks, and then the empty chunk that ends it.
+func feed(snapshot io.Reader, send func(chunk []byte) error) error {
+	var chunk bytes.Buffer
+	in, out := s2.NewReader(snapshot), s2.NewWriter(&chunk, s2.WriterConcurrency(1), s2.WriterBlockSize(feedBytes))
+	for {
+		chunk.Reset()
+		n, err := io.Copy(out, io.LimitReader(in, feedBytes))
+		if err = errors.Join(err, out.Flush()); err != nil {
+			return err
+		}
+		if err := send(chunk.Bytes()); err != nil || n == 0 {
+			return err
+		}
+	}
 }
 
 // fit adapts a stream's config to a site whose streams have so many replicas. A user's stream keeps all that it can.

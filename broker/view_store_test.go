@@ -88,7 +88,11 @@ func TestWatchesOutliveTheLeaseHolder(t *testing.T) {
 	publish(t, connectClient(t, holder, nats.NoReconnect()), `{"id":1,"free":true}`, `{"id":2,"free":true}`)
 	check(map[string]string{"[1]": `{"id":1,"free":true}`, "[2]": `{"id":2,"free":true}`})
 	holder.Close()
-	publish(t, c, `{"id":1,"free":false}`, `{"id":3,"free":true}`)
+	for _, payload := range []string{`{"id":1,"free":false}`, `{"id":3,"free":true}`} {
+		testkit.Eventually(t, "the stream to have a leader", func() bool {
+			return c.Publish(testkit.Context(t), []byte(payload), nil) == nil && c.Flush(testkit.Context(t)) == nil
+		})
+	}
 	check(map[string]string{"[2]": `{"id":2,"free":true}`, "[3]": `{"id":3,"free":true}`})
 }
 

@@ -176,6 +176,9 @@ func (a *api) spell(t types.Type) string {
 	}
 }
 
+// aliases are the names by which a program has some types of internal packages.
+var aliases = map[string]string{"wire.Size": "broker.Size", "rules.Type": "broker.PayloadType", "rules.Schema": "broker.PayloadSchema"}
+
 func (a *api) spellNamed(t *types.Named) string {
 	object := t.Obj()
 	if object.Pkg() == nil {
@@ -183,8 +186,8 @@ func (a *api) spellNamed(t *types.Named) string {
 	}
 	spelling := object.Pkg().Name() + "." + object.Name()
 	switch {
-	case spelling == "wire.Size":
-		spelling = "broker.Size" // the alias by which a program names it
+	case aliases[spelling] != "":
+		spelling = aliases[spelling]
 	case isInternal(object.Pkg().Path()) || !object.Exported():
 		a.t.Errorf("%s mentions %s, which no other module can name; unexport the first, or give the second an alias", a.at, spelling)
 	default:

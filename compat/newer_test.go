@@ -33,14 +33,16 @@ func plainJetStream(t *testing.T, data string, use func(jetstream.JetStream)) {
 	use(must(jetstream.New(nc))(t))
 }
 
-// latestStreams returns the newest generation, and the streams that port has in it.
+// latestStreams returns the newest generation, and the streams of its own that port has in it.
 func latestStreams(t *testing.T) (generation string, streams []jetstream.StreamConfig) {
 	all := generations(t)
 	generation = all[len(all)-1]
 	plainJetStream(t, filepath.Join(unpack(t, generation), "port"), func(js jetstream.JetStream) {
 		list := js.ListStreams(testkit.Context(t))
 		for info := range list.Info() {
-			streams = append(streams, info.Config)
+			if info.Config.Name != tills {
+				streams = append(streams, info.Config)
+			}
 		}
 		testkit.Must(t, list.Err())
 	})
@@ -54,7 +56,7 @@ func TestLatestStateHasEveryStreamInItsDocumentedFormat(t *testing.T) {
 	for _, config := range streams {
 		format := config.Metadata[stream.FormatKey]
 		newest = max(newest, must(strconv.Atoi(format))(t))
-		if !regexp.MustCompile("`" + owner.ReplaceAllString(config.Name, "_<user>") + "`.* " + format + ` \|\n`).MatchString(page) {
+		if !regexp.MustCompile("`" + owner.ReplaceAllString(config.Name, "_<(user|name)>") + "`.* " + format + ` \|\n`).MatchString(page) {
 			t.Errorf("docs/compatibility.md does not say that %s has format %s", config.Name, format)
 		}
 	}

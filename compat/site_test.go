@@ -7,11 +7,13 @@ import (
 	"io"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
@@ -53,6 +55,7 @@ func siteConfig(t *testing.T, name, data string) broker.Config {
 // portConfig has logins, so that state has owners.
 func portConfig(t *testing.T, data string) broker.Config {
 	config := siteConfig(t, "port", data)
+	config.FromStream = []string{tills}
 	config.Users = map[string]broker.User{
 		"admin": {Roles: []string{"admin"}}, "hill": {Roles: []string{"peer"}}, "ada": {Roles: []string{"subscriber"}, Filter: "n != 2"},
 		"lab": {Roles: []string{"subscriber"}}, "weather": {Roles: []string{"publisher"}},
@@ -64,7 +67,11 @@ func portConfig(t *testing.T, data string) broker.Config {
 	return config
 }
 
-const password = "secret"
+const (
+	password = "secret"
+	// tills is a stream of the user's at port, from the fourth generation on.
+	tills = "TILLS"
+)
 
 func hillConfig(t *testing.T, data string, port site) broker.Config {
 	config := siteConfig(t, "hill", data)
@@ -159,4 +166,27 @@ func (s site) deliver(ctx context.Context, offer, value string) {
 		s.t.Fatalf("%s has the jobs %+v", offer, jobs)
 	}
 	testkit.Must(s.t, seller.Deliver(ctx, jobs[0].ID, func(yield func([]any, error) bool) { yield([]any{value}, nil) }))
+}
+
+func (s site) jetStream() jetstream.JetStream {
+	nc := must(nats.Connect(s.broker.URL(), nats.UserInfo("admin", password)))(s.t)
+	s.t.Cleanup(nc.Close)
+	return must(jetstream.New(nc))(s.t)
+}
+
+func sale(till, n int) string { return fmt.Sprintf(`{"type":"sale","till":%d,"sale":%d}`, till, n) }
+
+// sell adds to the user's stream, and waits until the view of it has that as its till's record.
+func (s site) sell(ctx context.Context, till, n int) (records []string) {
+	must(s.jetStream().Publish(ctx, "tills", []byte(sale(till, n))))(s.t)
+	testkit.Eventually(s.t, "the view to have a sale", func() bool {
+		records = nil
+		must(s.Get(ctx, "sales", "", func(e client.Event) error {
+			records = append(records, string(e.Payload))
+			return nil
+		}))(s.t)
+		return slices.Contains(records, sale(till, n))
+	})
+	slices.Sort(records)
+	return records
 }

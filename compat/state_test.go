@@ -63,6 +63,9 @@ func checkState(t *testing.T, generation, data string) {
 	if filepath.Base(generation) != "1" {
 		port.checkObjectsOfFormat2(ctx)
 	}
+	if filepath.Base(generation) >= "4" {
+		port.checkViews(ctx)
+	}
 	port.checkMarket(ctx)
 	port.checkPeer(ctx, startSite(t, hillConfig(t, data, port)))
 }
@@ -125,6 +128,14 @@ admin/readings type == "reading" local=false 1000000 drop-new 30s 10: 1 held, 0 
 	s.work(ctx, "small", order(1), order(3)) // ada's filter leaves out the second
 	s.publish(ctx, order(6))
 	s.work(ctx, "billing", order(3), order(4), order(5), order(6))
+}
+
+// checkViews would count more than one late message if the user's stream were read again from before its place.
+func (s site) checkViews(ctx context.Context) {
+	s.publish(ctx, sale(2, 4)) // which is older than the record that was deleted
+	same(s.t, "the records", s.sell(ctx, 3, 1), []string{sale(1, 2), sale(3, 1)})
+	v := must(s.Views(ctx))(s.t)[0]
+	same(s.t, "the view", fmt.Sprintln(v.Owner, v.Name, v.Key, v.Order, v.Local, v.MaxKeys, v.Late, v.Gap), "admin sales [till] sale true 9 1 \n")
 }
 
 func (s site) checkObjects(ctx context.Context) {

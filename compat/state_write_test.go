@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
@@ -46,6 +47,7 @@ func TestWriteFixture(t *testing.T) {
 	port.awaitLink()
 	port.writeTrees(ctx)
 	port.writeMessages(ctx, hill)
+	port.writeViews(ctx)
 	port.writeObjects(ctx, hill)
 	port.writeMarket(ctx)
 
@@ -126,6 +128,15 @@ func (s site) writeMessages(ctx context.Context, hill site) {
 	testkit.Eventually(t, "every message to be stored", func() bool {
 		return s.durable(ctx, "readings").Waiting == 1 && s.durable(ctx, "small").Dropped == 2 && len(must(s.Rejected(ctx, 0))(t)) == 1
 	})
+}
+
+func (s site) writeViews(ctx context.Context) {
+	must(s.AddView(ctx, client.View{Name: "sales", Filter: `type == "sale"`, Key: []string{"till"}, Order: "sale", Local: true, MaxKeys: 9}))(s.t)
+	must(s.jetStream().CreateStream(ctx, jetstream.StreamConfig{Name: tills, Subjects: []string{"tills"}}))(s.t)
+	s.sell(ctx, 1, 1)
+	s.sell(ctx, 1, 2)
+	s.sell(ctx, 2, 5)
+	must(s.DeleteRecords(ctx, "sales", "till == 2"))(s.t)
 }
 
 // tides takes more than one chunk, and hardly any room in an archive.

@@ -40,6 +40,7 @@ type intake struct {
 	name    string
 	// live and history are the subjects that it stores on.
 	live, history string
+	began         time.Time
 	places        *stream.Appender[source.Place]
 	// One page is gathered while the other is stored.
 	pages [2]page
@@ -65,7 +66,7 @@ type page struct {
 func newIntake(svc *service, name string) *intake {
 	n := svc.node
 	in := &intake{
-		service: svc, name: name, live: wire.FromStream(name, wire.OwnerToken(n.Name)), history: wire.FromStream(name, wire.HistoryNode),
+		service: svc, name: name, began: time.Now(), live: wire.FromStream(name, wire.OwnerToken(n.Name)), history: wire.FromStream(name, wire.HistoryNode),
 		pages: [2]page{{checker: n.Door.NewChecker()}, {checker: n.Door.NewChecker()}}, tried: make(chan struct{}),
 		places: &stream.Appender[source.Place]{
 			Store: n.Store, Stream: wire.InboxStream, Subjects: wire.FromStream(name, "*"), Format: placesFormat, Key: fmt.Sprintf("place.%x", name),
@@ -214,7 +215,7 @@ func (in *intake) gather(ctx context.Context, s *source.Stream, r *source.Reader
 	}
 	for count, bytes := 0, 0; m.Msg != nil; m, err = r.Arrived() {
 		subject := in.live
-		if r.Take(m) {
+		if r.Take(m) && m.Delivery.Stored < in.began.UnixNano() { // the first look may come after subscribers have
 			subject = in.history
 		}
 		in.marks = s.AppendMarks(in.marks[:0], m)

@@ -13,14 +13,16 @@ import (
 	"github.com/coppice-mq/coppice/federation/internal/core"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/natsd/natstest"
+	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/stream"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
 // plainStream knows its end to be later than its description says by lag.
 type plainStream struct {
-	js  jetstream.JetStream
-	lag uint64
+	node.Retained // of which a reader needs only the methods below
+	js            jetstream.JetStream
+	lag           uint64
 }
 
 func (s plainStream) End(ctx context.Context) (uint64, error) {
@@ -89,7 +91,7 @@ func TestAReplacedStreamIsAGapAndIsReadFromItsStart(t *testing.T) {
 func TestAStreamThatOnlySeemsShortIsNotReplaced(t *testing.T) {
 	for lag, replaced := range []bool{true, true, false} {
 		reader, js, _ := startReader(t)
-		reader.Stream = plainStream{js, uint64(lag)}
+		reader.Stream = plainStream{js: js, lag: uint64(lag)}
 		testkit.Must(t, reader.open(testkit.Context(t), core.Position{Sequence: 2, Time: 1}))
 		if reader.Close(); reader.replaced != replaced {
 			t.Errorf("with an end of %d, replaced is %v", lag, reader.replaced)

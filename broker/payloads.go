@@ -47,7 +47,9 @@ func (b *Broker) reloadPayloads(config Config) error {
 			b.node.Log.Warn("a package of Protobuf types is gone, so its messages have no fields from now on, retained ones too", "package", in)
 		}
 	}
-	types.Set(next.Files())
+	if !protofile.Same(types.Files(), next.Files()) { // new types reset every watch
+		types.Set(next.Files())
+	}
 	b.node.Door.SetRules(next)
 	return nil
 }

@@ -49,9 +49,10 @@ func TestNamedChannels(t *testing.T) {
 	expectPlain(t, week, jobs...)
 	expectPlain(t, light, jobs[1])
 
+	testkit.Eventually(t, "the count of subscribers, which follows their deliveries", func() bool { return treeOf(t, c).Named[1].Subscribers == 1 })
 	tree := treeOf(t, c)
 	if got := namesOf(tree); got != "ireland ireland.dublin.within_1_week ireland.dublin.within_2_days ireland.light light" ||
-		tree.Named[1].Subscribers != 1 || tree.Named[1].Messages != 2 || tree.Named[4].Description != "fits a bicycle" || tree.Named[4].Messages != 2 {
+		tree.Named[1].Messages != 2 || tree.Named[4].Description != "fits a bicycle" || tree.Named[4].Messages != 2 {
 		t.Errorf("got %+v", tree.Named)
 	}
 	if beneath, err := c.Tree(ctx, client.TreeRequest{Beneath: "ireland.dublin"}); err != nil || len(beneath.Named) != 2 {

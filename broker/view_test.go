@@ -115,6 +115,21 @@ func TestViews(t *testing.T) {
 		}
 	})
 
+	t.Run("new Protobuf types apply to the records that are there", func(t *testing.T) {
+		addView(t, c, client.View{Name: "jobs", Key: []string{`$header["Content-Type"]`}})
+		publishAs(t, c, jobType, protobufLists)
+		w := watchView(t, c, "jobs", "a[0] == 1", client.Fields("b"))
+		expectEvents(t, w.Next, "ready")
+		config := b.config
+		config.Payloads = jobPayloads()
+		testkit.Must(t, b.Reload(config))
+		expectEvents(t, w.Next, "reset", `enter ["`+jobType+`"] {"b":[1]}`, "ready")
+
+		testkit.Must(t, b.Reload(config)) // the same types: no reset
+		publishAs(t, c, jobType, "")
+		expectEvents(t, w.Next, `leave ["`+jobType+`"] filter {"b":[]}`)
+	})
+
 	t.Run("a full view says so, and keeps no old record", func(t *testing.T) {
 		add(t, client.View{Name: "e", MaxKeys: 2, MaxBytes: 1000})
 		w := watchView(t, c, "e", "")

@@ -190,7 +190,7 @@ func (in *inlet) take(from core.Link, run []batch.Message) (tooMuch bool) {
 		in.sort(run)
 	case in.next:
 		for _, m := range run {
-			m.Message = m.Message.Clone()
+			m.Message = m.Clone()
 			in.kept, in.keptBytes = append(in.kept, m), in.keptBytes+batch.Size(m.Message)
 		}
 	}

@@ -164,7 +164,7 @@ func (o *outlet) forward(m *batch.Message, matched []*interest.Interest) {
 			continue
 		}
 		if k == nil {
-			k = &kept{Message: batch.Message{Message: m.Message.Clone(), Source: m.Source, Sequence: m.Sequence, Place: m.Place}}
+			k = &kept{Message: batch.Message{Message: m.Clone(), Source: m.Source, Sequence: m.Sequence, Place: m.Place}}
 		}
 		r.latest.keep(key, k)
 		if l := r.link; l != nil && l.lastTaken == o.taken && !l.lastLost {

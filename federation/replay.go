@@ -151,7 +151,7 @@ func (r *replay) sift(f *filter.Filter, messages []filter.Message) (matched []fi
 
 // hold keeps a live message back. The caller holds the inlet's lock.
 func (r *replay) hold(m batch.Message) {
-	m.Message = m.Message.Clone()
+	m.Message = m.Clone()
 	r.held, r.heldBytes = append(r.held, m), r.heldBytes+batch.Size(m.Message)+heldOverhead
 	for r.heldBytes > mostHeld && len(r.held) > 1 {
 		first := r.held[0]

@@ -54,7 +54,7 @@ func (in *inlet) leaveForStragglers(a *arrival) {
 		return
 	}
 	kept := *a
-	kept.Message.Message = a.Message.Message.Clone()
+	kept.Message.Message = a.Clone()
 	for r, s := range in.stragglers {
 		if r.filter == nil {
 			continue

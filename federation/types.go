@@ -114,8 +114,7 @@ func (e *engine) typeWarnings(id string, agreed []wire.Agreed) (warnings []strin
 
 func readsPayload(f *filter.Filter) bool {
 	return slices.ContainsFunc(f.Fields(), func(field filter.Field) bool {
-		name := field.String()
-		return name[0] != '$' || strings.HasPrefix(name, "$env") || strings.HasPrefix(name, "$ce.data")
+		return field.InPayload() || strings.HasPrefix(field.String(), "$ce.data")
 	})
 }
 

@@ -91,8 +91,7 @@ func (svc *service) storeDefinition(ctx context.Context, d definition) error {
 }
 
 // rulesOf parses a view's filters and fields.
-func (svc *service) rulesOf(v client.View) (rules table.Rules, err error) {
-	limits := svc.node.Limits
+func (svc *service) rulesOf(v client.View, limits filter.Limits) (rules table.Rules, err error) {
 	rules = table.Rules{Expire: time.Duration(v.Expire), Remember: svc.retained.Length(), Limits: limits, Quota: svc.quotaOf(v)}
 	switch {
 	case !validName.MatchString(v.Name):
@@ -154,7 +153,7 @@ func (svc *service) interestOf(d definition, rules table.Rules) (*interest.Inter
 		ID: d.ID, Kind: kindView, Space: wire.Durables, Source: source, Owner: d.Owner, Name: d.Name, Subscribers: 1,
 		Local: d.Local, Terms: wire.Terms{Delay: wire.Duration(d.Delay), Price: d.Price},
 	}
-	return interest.Compile(spec, svc.node.Limits)
+	return interest.Compile(spec, svc.node.Limits.Again())
 }
 
 // runStages puts an interest before the broker's other parts. They see it as if it were a filter that names some fields

@@ -68,6 +68,7 @@ func (svc *service) keep(ctx context.Context, ready func(*keeper) func()) error 
 	group.OnStop(svc.node.Subjects.OnWatch(k.followSubject))
 	group.Go(k.followBreaks)
 	group.Go(k.followAttachment)
+	group.Go(k.followTypes)
 	defer ready(k)()
 	<-ctx.Done()
 	return nil
@@ -160,45 +161,5 @@ func (k *keeper) followInterests(before, after *interest.Interest) {
 		if w := k.watcher(before.ID); w != nil {
 			w.End(wire.Errorf(wire.CodeUnavailable, "the watch's lease ran out"))
 		}
-	}
-}
-
-// followBreaks resets every watch after a break in the cluster, in which events may have been lost.
-func (k *keeper) followBreaks(ctx context.Context) {
-	nodes := k.node.Cluster
-	if nodes == nil {
-		return
-	}
-	for last := nodes.LastBreak(); loop.Rest(ctx, loop.UntilBeat(loop.IdleBeat)); {
-		if latest := nodes.LastBreak(); latest != last {
-			last = latest
-			k.interruptAll("there was a break between the nodes of the cluster")
-		}
-	}
-}
-
-// followAttachment resets the watches that go through the attached NATS, after a break in the connection to that.
-func (k *keeper) followAttachment(ctx context.Context) {
-	outpost := k.node.Server.Outpost
-	if outpost == nil {
-		return
-	}
-	for seen := max(outpost.Changes(), 1); loop.Rest(ctx, loop.UntilBeat(loop.IdleBeat)); { // the first change is the first attachment
-		changes := outpost.Changes()
-		if changes <= seen {
-			continue
-		}
-		seen = changes
-		for _, w := range k.allWatchers() {
-			if isBeyondLeaf(k.node.Server, w.Subject) || !k.node.Server.Subscribed(w.Subject) {
-				w.interrupt("the connection to the attached NATS broke")
-			}
-		}
-	}
-}
-
-func (k *keeper) interruptAll(cause string) {
-	for _, w := range k.allWatchers() {
-		w.interrupt(cause)
 	}
 }

@@ -64,7 +64,7 @@ func doubts(info client.ViewInfo) []string {
 }
 
 func (k *keeper) create(ctx context.Context, caller access.Caller, request addition) (_ *view, declared wire.Declared, existed bool, err error) {
-	rules, err := k.rulesOf(request.View)
+	rules, err := k.rulesOf(request.View, k.node.Limits)
 	if err = cmp.Or(err, request.Check(time.Now())); err != nil {
 		return nil, declared, false, err
 	}
@@ -122,7 +122,7 @@ func (k *keeper) checkSame(has, asked definition, rules table.Rules) error {
 		}
 		return f.Canonical()
 	}
-	own, err := k.rulesOf(has.View)
+	own, err := k.rulesOf(has.View, k.node.Limits.Again())
 	for _, setting := range []struct {
 		name    string
 		differs bool

@@ -51,7 +51,7 @@ type run struct {
 
 func (v *view) run(ctx context.Context) (err error) {
 	k, d := v.keeper, v.defined()
-	rules, err := k.rulesOf(d.View)
+	rules, err := k.rulesOf(d.View, k.node.Limits.Again())
 	if err != nil {
 		return fmt.Errorf("it is no longer allowed: %w", err)
 	}

@@ -61,7 +61,7 @@ func (k *keeper) open(d definition) *view {
 		keeper: k, name: d.Name, id: d.ID, definition: d, state: table.State{Place: d.After}, counters: new(interest.Counters), halted: make(chan struct{}),
 		tasks: make(chan *task), stirred: make(chan struct{}, 1), called: make(chan struct{}, 1),
 	}
-	if rules, err := k.rulesOf(d.View); err == nil { // or it is suspended in a moment
+	if rules, err := k.rulesOf(d.View, k.node.Limits.Again()); err == nil { // or it is suspended in a moment
 		if in, err := k.interestOf(d, rules); err == nil {
 			k.node.Interests.Put(in)
 			v.counters = in.Counters

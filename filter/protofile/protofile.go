@@ -162,6 +162,17 @@ func Set(files ...protoreflect.FileDescriptor) *descriptorpb.FileDescriptorSet {
 	return set
 }
 
+// Same reports whether a and b hold the same files, unchanged. Either may be nil.
+func Same(a, b *protoregistry.Files) bool {
+	same := a.NumFiles() == b.NumFiles()
+	a.RangeFiles(func(file protoreflect.FileDescriptor) bool {
+		other, err := b.FindFileByPath(file.Path())
+		same = same && err == nil && proto.Equal(protodesc.ToFileDescriptorProto(file), protodesc.ToFileDescriptorProto(other))
+		return same
+	})
+	return same
+}
+
 // Parse returns the types of an encoded descriptor set that has all its imports.
 func Parse(data []byte) (*protoregistry.Files, error) {
 	var set descriptorpb.FileDescriptorSet

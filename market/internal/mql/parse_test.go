@@ -48,7 +48,7 @@ func TestCheck08MQL(t *testing.T) {
 		"Get a with price = -1":                      20,
 		"Get a with price = 1.005":                   20,
 		"Get a with price = 1e99":                    20,
-		"Get a with deadline = '1 month'":             23,
+		"Get a with deadline = '1 month'":            23,
 		"Get a with price = 5 and limit = 4":         7,
 		"Get a with price = 5 and decay = 1":         7,
 		"Have a with price = 5 and limit = 6":        8,

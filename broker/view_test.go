@@ -130,6 +130,29 @@ func TestViews(t *testing.T) {
 		expectEvents(t, w.Next, `leave ["`+jobType+`"] filter {"b":[]}`)
 	})
 
+	t.Run("the end of a watch is not overtaken by its renewal", func(t *testing.T) {
+		add(t, client.View{Name: "busy"})
+		busy, free, kinds := connectClient(t, b), make(chan struct{}), make(chan client.EventKind, 8)
+		w := watchView(t, busy, "busy", "", client.OnEvent(func(e client.Event) {
+			kinds <- e.Kind
+			<-free
+		}))
+		<-kinds
+		testkit.Must(t, c.RemoveView(ctx, "busy"))
+		answers := subscribeStock(t, nc, "_INBOX.>")
+		for answered := false; !answered; {
+			answer, err := answers.NextMsgWithContext(ctx)
+			testkit.Must(t, err)
+			answered = strings.Contains(string(answer.Data), `"unknown"`)
+		}
+		testkit.Must(t, errors.Join(answers.Unsubscribe(), busy.Flush(ctx)))
+		close(free)
+		expectEnd(t, w.Next, "removed")
+		if len(kinds) > 0 {
+			t.Errorf("the watch was told %q before its end", <-kinds)
+		}
+	})
+
 	t.Run("a full view says so, and keeps no old record", func(t *testing.T) {
 		add(t, client.View{Name: "e", MaxKeys: 2, MaxBytes: 1000})
 		w := watchView(t, c, "e", "")

@@ -192,11 +192,15 @@ func (all *watcher) dispatch(ctx context.Context) {
 
 func (all *watcher) sift(s *watchSession, msg *nats.Msg, out []watchDelivery) []watchDelivery {
 	w := s.watch
+	if msg.Subject == "" { // from probe
+		return all.drop(s, "the broker restarted, or the watch's lease ran out", out)
+	}
 	if code, _ := strconv.Atoi(msg.Header.Get(wire.HeaderServiceErrorCode)); code != 0 {
 		refusal := &Error{Code: code, Description: msg.Header.Get(wire.HeaderServiceError)}
 		if code == wire.CodeUnavailable && !w.request.Once {
 			return all.drop(s, refusal.Description, out)
 		}
+		delete(all.sessions, s.sub)
 		return append(out, watchDelivery{to: w, end: refusal})
 	}
 	serial, _ := strconv.ParseUint(msg.Header.Get(wire.HeaderSerial), 10, 64) // one that is lacking is not the next
@@ -279,7 +283,10 @@ func (all *watcher) probe(c *Client) {
 		all.mu.Unlock()
 		unknown, err := c.renewWatches(slices.Collect(maps.Keys(sessions)))
 		for _, id := range unknown {
-			all.restart(sessions[id], "the broker restarted, or the watch's lease ran out")
+			select { // this waits its turn, as what came before it may say why the watch ended
+			case all.incoming <- &nats.Msg{Sub: sessions[id].sub}:
+			case <-c.ctx.Done():
+			}
 		}
 		if len(unknown) > 0 && !whole {
 			renewed = time.Time{} // so the others are likely to have gone too

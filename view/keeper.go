@@ -27,6 +27,7 @@ type keeper struct {
 	ctx context.Context
 	// conn carries the views' pages and the answers to pace notices.
 	conn *nats.Conn
+	out  *outlet
 	tail *tail
 	post *watch.Post
 
@@ -82,12 +83,12 @@ func (k *keeper) connect(group *loop.Group) (err error) {
 	if _, err = k.conn.Subscribe(wire.PacePrefix+"*", k.takeAnswer); err != nil {
 		return fmt.Errorf("listen for the answers of watchers: %w", err)
 	}
-	out, err := k.openOutlet(func() { k.interruptAll("the views lost their connection to the server") })
+	k.out, err = k.openOutlet(func() { k.interruptAll("the views lost their connection to the server") })
 	if err != nil {
 		return err
 	}
-	group.OnStop(out.close)
-	k.post, k.tail = watch.NewPost(out, k.node.Limits), newTail(k.retained)
+	group.OnStop(k.out.close)
+	k.post, k.tail = watch.NewPost(k.out, k.node.Limits), newTail(k.retained)
 	group.OnStop(k.post.Close)
 	group.OnStop(k.tail.close)
 	return nil

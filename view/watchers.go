@@ -232,8 +232,8 @@ func (w *watcher) refilter(own, bound *filter.Filter) *filter.Filter {
 	return w.filter
 }
 
-func (k *keeper) renewWatches(_ context.Context, caller access.Caller, request wire.Renew) (wire.Renewed, error) {
-	return interest.Renew(request, func(id string) error {
+func (k *keeper) renewWatches(ctx context.Context, caller access.Caller, request wire.Renew) (wire.Renewed, error) {
+	reply, err := interest.Renew(request, func(id string) error {
 		w, err := k.ownWatcher(caller, id)
 		if err == nil {
 			k.node.Interests.Update(id, func(in *interest.Interest) { in.Renewals++ })
@@ -241,6 +241,10 @@ func (k *keeper) renewWatches(_ context.Context, caller access.Caller, request w
 		}
 		return err
 	})
+	if err != nil || len(reply.Unknown) > 0 {
+		_ = k.out.conn.Flush(ctx) // so that a watch's last events, and why it ended, go ahead of this answer
+	}
+	return reply, err
 }
 
 func (k *keeper) endWatch(_ context.Context, caller access.Caller, request wire.Named) (wire.Empty, error) {

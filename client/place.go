@@ -35,6 +35,8 @@ type place struct {
 	// that. A lower one that is still missing was held up by a node that hung, so its publisher may have gone on elsewhere.
 	newest, noted, overdue uint64
 	notedAt                time.Time
+	// afterLull says that nothing came for long before notedAt, which would hide a hang, so all that is lower is overdue.
+	afterLull bool
 }
 
 // A phase is how a session's messages come.
@@ -67,7 +69,11 @@ func (p *place) takeLive(sequence uint64) {
 		}
 		p.beyond, p.newest = append(p.beyond, sequence), max(p.newest, sequence)
 		if now := time.Now(); now.Sub(p.notedAt) >= overdueAfter {
-			p.overdue, p.noted, p.notedAt = p.noted, p.newest, now
+			p.afterLull = now.Sub(p.notedAt) >= 2*overdueAfter
+			p.overdue, p.noted, p.notedAt = max(p.overdue, p.noted), p.newest, now
+		}
+		if p.afterLull {
+			p.overdue = p.newest
 		}
 	}
 }
@@ -161,7 +167,7 @@ func (s *Subscription) settle(declared wire.Declared, start wire.Start) {
 	}
 	if s.place == nil {
 		if declared.Position != nil && s.request.Resumes {
-			s.place = &place{Position: *declared.Position}
+			s.place = &place{Position: *declared.Position, notedAt: time.Now()}
 		}
 		return
 	}

@@ -64,3 +64,17 @@ func (c *Client) whileOnline(ctx context.Context, do func(context.Context) error
 	}
 	return public(err)
 }
+
+// allPages reads a list that the broker gives a page at a time.
+func allPages[T any](page func(offset int) (items []T, total int, err error)) ([]T, error) {
+	all := []T{}
+	for {
+		items, total, err := page(len(all))
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, items...); len(items) == 0 || len(all) >= total {
+			return all, nil
+		}
+	}
+}

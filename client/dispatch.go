@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -76,15 +77,9 @@ func (c *Client) dispatch() {
 	var batch []*nats.Msg
 	var deliveries []delivery
 	for {
-		select {
-		case msg := <-c.incoming:
-			batch = append(batch, msg)
-		case <-c.attention:
-		case <-c.ctx.Done():
+		var open bool
+		if batch, open = gather(c.ctx, batch, c.incoming, c.attention); !open {
 			return
-		}
-		for n := min(len(c.incoming), dispatchBatch); n > 0; n-- {
-			batch = append(batch, <-c.incoming)
 		}
 		deliveries = c.sift(batch, deliveries)
 		for _, d := range deliveries {
@@ -98,6 +93,21 @@ func (c *Client) dispatch() {
 		clear(deliveries)
 		batch, deliveries = batch[:0], deliveries[:0]
 	}
+}
+
+// gather waits for a message or for attention, and appends what has arrived. It reports false once ctx has ended.
+func gather(ctx context.Context, batch []*nats.Msg, incoming <-chan *nats.Msg, attention <-chan struct{}) ([]*nats.Msg, bool) {
+	select {
+	case msg := <-incoming:
+		batch = append(batch, msg)
+	case <-attention:
+	case <-ctx.Done():
+		return batch, false
+	}
+	for n := min(len(incoming), dispatchBatch); n > 0; n-- {
+		batch = append(batch, <-incoming)
+	}
+	return batch, true
 }
 
 func (s *Subscription) hand(e event) {

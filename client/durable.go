@@ -75,20 +75,14 @@ func (d Durable) request() any {
 
 // Durables lists the user's durable interests. An admin gets everyone's.
 func (c *Client) Durables(ctx context.Context) ([]DurableInfo, error) {
-	all := []DurableInfo{}
-	for {
+	return allPages(func(offset int) ([]DurableInfo, int, error) {
 		var page struct {
 			Total    int
 			Durables []DurableInfo
 		}
-		if err := c.Call(ctx, wire.DurableListSubject, wire.DurableQuery{Offset: len(all)}, &page); err != nil {
-			return nil, err
-		}
-		all = append(all, page.Durables...)
-		if len(page.Durables) == 0 || len(all) >= page.Total {
-			return all, nil
-		}
-	}
+		err := c.Call(ctx, wire.DurableListSubject, wire.DurableQuery{Offset: offset}, &page)
+		return page.Durables, page.Total, err
+	})
 }
 
 // DeadLetters returns a page of the messages that were terminated or reached the delivery limit, oldest first. Pass 0 as

@@ -260,15 +260,22 @@ func (c *Client) renew(patience time.Duration) {
 		}
 	}
 	c.mu.Unlock()
+	unknown, _ := c.renewLeases(wire.RenewSubject, ids, patience) // a lease outlasts several renewals, and the next one finds out if it has not
+	for _, id := range unknown {
+		c.restart(sessions[id], "the broker restarted, or the interest's lease ran out")
+	}
+}
+
+// renewLeases returns the interests or watches that the broker does not know, as far as it got before any error.
+func (c *Client) renewLeases(subject string, ids []string, patience time.Duration) (unknown []string, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
 	for some := range slices.Chunk(ids, 1000) {
 		var renewed wire.Renewed
-		if c.Call(ctx, wire.RenewSubject, wire.Renew{IDs: some}, &renewed) != nil {
-			return // a lease outlasts several renewals, and the next one finds out if it has not
+		if err := c.Call(ctx, subject, wire.Renew{IDs: some}, &renewed); err != nil {
+			return unknown, err
 		}
-		for _, id := range renewed.Unknown {
-			c.restart(sessions[id], "the broker restarted, or the interest's lease ran out")
-		}
+		unknown = append(unknown, renewed.Unknown...)
 	}
+	return unknown, nil
 }

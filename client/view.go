@@ -30,16 +30,11 @@ func (c *Client) RemoveView(ctx context.Context, name string) error {
 
 // Views lists the site's views, by name.
 func (c *Client) Views(ctx context.Context) ([]ViewInfo, error) {
-	all := []ViewInfo{}
-	for {
+	return allPages(func(offset int) ([]ViewInfo, int, error) {
 		var page ViewList
-		if err := c.Call(ctx, wire.ViewListSubject, wire.ViewQuery{Offset: len(all)}, &page); err != nil {
-			return nil, err
-		}
-		if all = append(all, page.Views...); len(page.Views) == 0 || len(all) >= page.Total {
-			return all, nil
-		}
-	}
+		err := c.Call(ctx, wire.ViewListSubject, wire.ViewQuery{Offset: offset}, &page)
+		return page.Views, page.Total, err
+	})
 }
 
 // DeleteRecords deletes the records of a view that match a filter, and returns their number.

@@ -159,15 +159,9 @@ func (all *watcher) dispatch(ctx context.Context) {
 	var batch []*nats.Msg
 	var deliveries []watchDelivery
 	for {
-		select {
-		case msg := <-all.incoming:
-			batch = append(batch, msg)
-		case <-all.attention:
-		case <-ctx.Done():
+		var open bool
+		if batch, open = gather(ctx, batch, all.incoming, all.attention); !open {
 			return
-		}
-		for n := min(len(all.incoming), dispatchBatch); n > 0; n-- {
-			batch = append(batch, <-all.incoming)
 		}
 		all.mu.Lock()
 		deliveries, all.resets = append(deliveries, all.resets...), nil
@@ -281,7 +275,7 @@ func (all *watcher) probe(c *Client) {
 			}
 		}
 		all.mu.Unlock()
-		unknown, err := c.renewWatches(slices.Collect(maps.Keys(sessions)))
+		unknown, err := c.renewLeases(wire.WatchRenewSubject, slices.Collect(maps.Keys(sessions)), probeSilence/2)
 		for _, id := range unknown {
 			select { // this waits its turn, as what came before it may say why the watch ended
 			case all.incoming <- &nats.Msg{Sub: sessions[id].sub}:
@@ -299,19 +293,6 @@ func (all *watcher) probe(c *Client) {
 			all.restartAll("the broker does not answer")
 		}
 	}
-}
-
-func (c *Client) renewWatches(ids []string) (unknown []string, err error) {
-	ctx, cancel := context.WithTimeout(c.ctx, probeSilence/2)
-	defer cancel()
-	for some := range slices.Chunk(ids, 1000) {
-		var renewed wire.Renewed
-		if err := c.Call(ctx, wire.WatchRenewSubject, wire.Renew{IDs: some}, &renewed); err != nil {
-			return unknown, err
-		}
-		unknown = append(unknown, renewed.Unknown...)
-	}
-	return unknown, nil
 }
 
 func (all *watcher) restartAll(reason string) {

@@ -28,15 +28,17 @@ func (svc *service) Locate(ctx context.Context, start wire.Start) (uint64, []str
 		after, err := svc.locate(ctx, start)
 		return after, svc.doubt(start), err
 	}
-	_, warnings := svc.sources.pastHistory(ctx)
-	warnings = slices.DeleteFunc(warnings, func(warning string) bool { return strings.Contains(warning, "stream "+source.BucketStream) }) // ScanBuckets has those
+	_, missed := svc.sources.pastHistory(ctx)
+	missed = slices.DeleteFunc(missed, isBucket) // ScanBuckets has those
 	end, err := svc.End(ctx)
-	return end, warnings, err
+	return end, historyWarnings(missed), err
 }
+
+func isBucket(name string) bool { return strings.HasPrefix(name, source.BucketStream) }
 
 func (svc *service) ScanBuckets(ctx context.Context, visit func(filter.Message) error) error {
 	for _, name := range svc.hosts.sorted {
-		if !strings.HasPrefix(name, source.BucketStream) {
+		if !isBucket(name) {
 			continue
 		}
 		s, _, err := svc.hosts.either(ctx, "a stream "+name, named(name))

@@ -204,9 +204,9 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request definiti
 			return client.DurableInfo{}, err
 		}
 	}
-	var history []string
+	var missed []string
 	if start.IsZero() {
-		r.Skips, history = k.service.sources.pastHistory(ctx)
+		r.Skips, missed = k.service.sources.pastHistory(ctx)
 	}
 	declared, err := k.declare(ctx, r, owner.MaxInterests, func(in *interest.Interest) error {
 		return k.create(ctx, r, in, start, to)
@@ -214,7 +214,7 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request definiti
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
-	declared.Warnings = slices.Concat(declared.Warnings, k.service.doubt(start), history)
+	declared.Warnings = slices.Concat(declared.Warnings, k.service.doubt(start), historyWarnings(missed))
 	k.awaitCaughtUp(ctx, r)
 	return k.describe(ctx, r, declared)
 }

@@ -187,7 +187,7 @@ func (p *snapshot) queueLoss(s stored) {
 	loss := readLoss(s)
 	for _, r := range p.streams {
 		for _, name := range slices.Sorted(maps.Keys(r.members)) {
-			if to := r.members[name]; to.awaits(s) && concerns(loss, to.ID) {
+			if to := r.members[name]; to.awaits(s) && loss.Concerns(to.ID) {
 				r.copies = append(r.copies, pendingCopy{to: to, sequence: s.sequence, loss: loss})
 			}
 		}
@@ -199,12 +199,6 @@ func readLoss(s stored) *node.RemoteLoss {
 	_ = json.Unmarshal(s.Data, loss) // one that cannot be read is a loss of unknown size, for all
 	slices.Sort(loss.Interests)
 	return loss
-}
-
-// concerns reports whether an interest may have wanted what was lost.
-func concerns(loss *node.RemoteLoss, id string) bool {
-	_, named := slices.BinarySearch(loss.Interests, id)
-	return named || len(loss.Interests) == 0
 }
 
 func (k *keeper) noteExpired(p *snapshot, b batch) {

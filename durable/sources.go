@@ -92,9 +92,9 @@ func (s *sources) inHistory(ctx context.Context) bool {
 	return err != nil || slices.ContainsFunc(all, func(source wire.SourceStatus) bool { return source.History })
 }
 
-// pastHistory is for an interest that begins now. It returns the subjects of the histories that are half taken in, and a
-// warning for each stream of which it misses something. Call it on the lease holder.
-func (s *sources) pastHistory(ctx context.Context) (subjects, warnings []string) {
+// pastHistory is for an interest that begins now. It returns the subjects of the histories that are half taken in, and the
+// streams of which it misses something. Call it on the lease holder.
+func (s *sources) pastHistory(ctx context.Context) (subjects, missed []string) {
 	if s == nil {
 		return nil, nil
 	}
@@ -106,10 +106,17 @@ func (s *sources) pastHistory(ctx context.Context) (subjects, warnings []string)
 			subjects = append(subjects, wire.FromStream(status.Stream, wire.HistoryNode))
 		}
 		if status.History || status.Sequence > 0 {
-			warnings = append(warnings, fmt.Sprintf("it begins now, without what stream %s held before; for all that is retained, add it with --after 0", status.Stream))
+			missed = append(missed, status.Stream)
 		}
 	}
-	return subjects, warnings
+	return subjects, missed
+}
+
+func historyWarnings(missed []string) (warnings []string) {
+	for _, name := range missed {
+		warnings = append(warnings, fmt.Sprintf("it begins now, without what stream %s held before; for all that is retained, add it with --after 0", name))
+	}
+	return warnings
 }
 
 var sourceMetrics = []struct {

@@ -183,7 +183,7 @@ func (t *turn) sort(messages []stored, match func(stored, filter.Message) []*run
 		} else if isLoss(s.Msg) {
 			loss := readLoss(s)
 			for _, r := range t.runners {
-				if r.awaits(s) && concerns(loss, r.interest.ID) {
+				if r.awaits(s) && loss.Concerns(r.interest.ID) {
 					copies = append(copies, pendingCopy{to: r.member, sequence: s.sequence, loss: loss})
 				}
 			}

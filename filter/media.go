@@ -36,6 +36,9 @@ type MediaType struct {
 	charset string
 }
 
+// IsPacked reports whether the Encoding is one that is undone to read the payload.
+func (t MediaType) IsPacked() bool { return t.Encoding == "gzip" || t.Encoding == "zstd" }
+
 // MediaType returns what the headers say of the payload. It shares their memory.
 func (h Header) MediaType() MediaType {
 	var l labels

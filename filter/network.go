@@ -23,7 +23,7 @@ var (
 		}
 		start := len(e.scratch)
 		e.scratch = appendBits(e.scratch, netip.PrefixFrom(address, address.BitLen()))
-		return StringValue(view(e.scratch[start:]))
+		return e.built(start)
 	}}
 )
 

@@ -48,7 +48,7 @@ func (r *reader) readPayload(payload []byte, l *labels) error {
 	}
 	switch {
 	case len(payload) == 0 || t.Encoding == "":
-	case t.Encoding == "gzip" || t.Encoding == "zstd":
+	case t.IsPacked():
 		if err := r.unpack(payload, t.Encoding); err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (r *reader) readText(payload string, t *payloadType) error {
 	_, deep := errors.AsType[tooDeepError](err)
 	meant := t.Format != FormatUnstated || t.Name == "" && (deep || end == jsonscan.TooDeep || opensDocument(text))
 	switch {
-	case !meant || t.Encoding != "" && t.Encoding != "gzip" && t.Encoding != "zstd":
+	case !meant || t.Encoding != "" && !t.IsPacked():
 		r.withdraw(r.found[before:])
 		return nil
 	case isXML:

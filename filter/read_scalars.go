@@ -67,8 +67,7 @@ func (r *reader) validText(text string) Value {
 
 // timestamp spells a time in RFC 3339 as Protobuf's JSON mapping does, unless that cannot hold its year.
 func (r *reader) timestamp(seconds int64, nanos int32) (Value, bool) {
-	const first, last = -62167219200, 253402300799 // of the years 0 to 9999
-	if seconds < first || seconds > last || nanos < 0 || nanos >= 1e9 {
+	if seconds < firstSecond || seconds > lastSecond || nanos < 0 || nanos >= 1e9 {
 		return Value{}, false
 	}
 	start := len(r.scratch)

@@ -52,3 +52,13 @@ func explainDial(url string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", shown, err)
 }
+
+// withClient runs do on a connection to the broker.
+func (env *environment) withClient(ctx context.Context, do func(*client.Client) error) error {
+	c, err := env.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return do(c)
+}

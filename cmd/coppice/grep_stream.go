@@ -133,7 +133,7 @@ func openStream(ctx context.Context, store *stream.Store, name string) (*source.
 	switch near := source.Nearest(ctx, store, name); near {
 	case "":
 		return nil, fmt.Errorf("server %s has no stream or bucket %s for this login; 'nats stream ls -a' lists them", store.JS.Conn().ConnectedUrlRedacted(), name)
-	case "KV_" + name:
+	case source.BucketStream + name:
 		return source.Open(ctx, store, near)
 	default:
 		return nil, fmt.Errorf("there is no stream or bucket %s; did you mean %s?", name, near)

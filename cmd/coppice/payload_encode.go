@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/coppice-mq/coppice/filter"
+	"github.com/coppice-mq/coppice/internal/door/rules"
 )
 
 // An encoder turns JSON into another payload.
@@ -39,7 +40,7 @@ func contentTypeOf(encode string) string {
 	case "protobuf", "proto":
 		return "application/protobuf"
 	}
-	return "application/protobuf; proto=" + encode
+	return rules.ProtobufType(encode)
 }
 
 // labelHeader adds to the headers of -H those that --encode and --compress stand for. Where -H has one, it must agree.
@@ -61,7 +62,7 @@ func labelHeader(header nats.Header, encode, compress string) (nats.Header, erro
 		}
 	}
 	switch {
-	case compress == "" || compress == given.Encoding && (compress == "gzip" || compress == "zstd"):
+	case compress == "" || compress == given.Encoding && given.IsPacked():
 	case compress != "gzip" && compress != "zstd":
 		return nil, usagef("--compress %q is neither gzip nor zstd", compress)
 	case given.Encoding != "":

@@ -49,10 +49,6 @@ func (t *typedInputs) prepare(flags, args []string, format records.Format) (err 
 
 func extensionOf(name string) string { return strings.ToLower(filepath.Ext(name)) }
 
-func (t *typedInputs) isPacked() bool {
-	return t.media.Encoding == "gzip" || t.media.Encoding == "zstd"
-}
-
 // holdsRecords reports whether an input is text that is to be encoded.
 func (t *typedInputs) holdsRecords(arg string, format records.Format) bool {
 	switch {
@@ -60,7 +56,7 @@ func (t *typedInputs) holdsRecords(arg string, format records.Format) bool {
 		return true
 	case format != "":
 		return format != records.Raw && (format != records.Lines || !t.media.Format.IsBinary())
-	case !t.isPacked():
+	case !t.media.IsPacked():
 		arg = strings.TrimSuffix(arg, ".gz")
 	}
 	return isLiteral(arg) || slices.Contains([]string{".json", ".jsonl", ".ndjson", ".geojson", ".csv", ".tsv", ".xml"}, extensionOf(arg))
@@ -68,7 +64,7 @@ func (t *typedInputs) holdsRecords(arg string, format records.Format) bool {
 
 // each is inputs.each for payloads. asGiven says that one was not made here, and so may not be what its headers say.
 func (t *typedInputs) each(ctx context.Context, in *inputs, args []string, use func(name string, record records.Record, asGiven bool) error) error {
-	if !t.media.Format.IsBinary() && !t.isPacked() {
+	if !t.media.Format.IsBinary() && !t.media.IsPacked() {
 		return in.each(ctx, args, func(name string, record records.Record) error { return use(name, record, false) })
 	}
 	if len(args) == 0 {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -58,16 +57,6 @@ func viewAndFilter(cmd *cobra.Command, args []string) error {
 
 // filterAfterName returns "" if the filter was left out.
 func filterAfterName(args []string) string { return strings.Join(args[1:], "") }
-
-// withClient runs do on a connection to the broker.
-func (env *environment) withClient(ctx context.Context, do func(*client.Client) error) error {
-	c, err := env.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	return do(c)
-}
 
 type viewQuota struct {
 	keys  int64

@@ -1,15 +1,13 @@
 package access
 
 import (
-	"strings"
-
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // CheckForward says why the broker must not publish on a subject for a user, or returns nil. The broker's connections may
 // publish anywhere, so it goes by the user's own NATS permissions.
 func (p *Policy) CheckForward(user, subject string) error {
-	if !isPattern(subject) || strings.Contains("."+subject+".", ".*.") || strings.HasSuffix("."+subject, ".>") {
+	if !isPattern(subject) || wire.HasWildcard(subject) {
 		return wire.Errorf(wire.CodeBadRequest, "cannot forward to %q: give one subject with no wildcard, such as billing.orders", subject)
 	}
 	if hit := overlapping(subject, append([]string{discovery, "$NRG.>", "$OBJ.>"}, governed...)); hit != "" {

@@ -45,9 +45,10 @@ type RemoteLoss struct {
 	Interests []string `json:"interests,omitempty"`
 }
 
-// Concerns reports whether an interest may have wanted what was lost.
+// Concerns reports whether an interest may have wanted what was lost. Interests must be sorted, as those of a Stored are.
 func (l *RemoteLoss) Concerns(id string) bool {
-	return len(l.Interests) == 0 || slices.Contains(l.Interests, id)
+	_, named := slices.BinarySearch(l.Interests, id)
+	return named || len(l.Interests) == 0
 }
 
 // A Follower reads the retained stream in order, through any failure. It is for one goroutine.

@@ -34,7 +34,7 @@ func (s *Sorter) countOpaque(m *filter.Message) {
 	default:
 		name = strings.ToLower(media.Name)
 	}
-	if media.Encoding != "" && media.Encoding != "gzip" && media.Encoding != "zstd" {
+	if media.Encoding != "" && !media.IsPacked() {
 		name += " in " + media.Encoding
 	}
 	if name = wire.HeaderValue(wire.Clip(name, 200)); s.opaque[name] == nil && len(s.opaque) >= mostOpaqueTypes {

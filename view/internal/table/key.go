@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -62,7 +63,7 @@ const (
 // time sorts as that, so "10" follows "9", and a time in another zone has its place.
 func appendOrder(to []byte, v filter.Value) []byte {
 	if v.Kind() == filter.Date {
-		v = filter.StringValue(v.Time().Format("2006-01-02T15:04:05.999999999Z07:00"))
+		return appendTime(to, v.Time())
 	}
 	if number, is := asNumber(v); is {
 		// Whole numbers beyond 2^53 share a float, and differ by what is left over.
@@ -81,9 +82,13 @@ func appendOrder(to []byte, v filter.Value) []byte {
 		return to
 	}
 	if at, is := filter.ParseTime(text.Text()); is {
-		return binary.BigEndian.AppendUint32(appendSigned(append(to, orderTime), at.Unix()), uint32(at.Nanosecond()))
+		return appendTime(to, at)
 	}
 	return append(append(to, orderText), text.Text()...)
+}
+
+func appendTime(to []byte, at time.Time) []byte {
+	return binary.BigEndian.AppendUint32(appendSigned(append(to, orderTime), at.Unix()), uint32(at.Nanosecond()))
 }
 
 func asNumber(v filter.Value) (filter.Value, bool) {

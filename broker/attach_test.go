@@ -16,6 +16,7 @@ import (
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/natsd/natstest"
 	"github.com/coppice-mq/coppice/internal/testkit"
+	"github.com/coppice-mq/coppice/internal/testkit/badlink"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -147,4 +148,26 @@ func TestAClusterAttachesAsOneSite(t *testing.T) {
 			arrivesOnce(connectStock(t, left), wire.Inbox)
 		})
 	}
+}
+
+func TestAnInterestOfTheHubsClientHoldsOnEveryNode(t *testing.T) {
+	t.Parallel()
+	address := testkit.Address(t)
+	hub := startHub(t, address, "")
+	var links []*badlink.Link
+	brokers, _ := startCluster(t, Config{}, func(c *Config) {
+		links = append(links, badlink.New(t, "nats://"+address).Delay(0))
+		c.Attach = links[len(links)-1].URL()
+	})
+	testkit.Eventually(t, "every node to attach", func() bool {
+		return hub.GlobalAccount().SubscriptionInterest(wire.StartSubject) && !slices.ContainsFunc(brokers, func(b *Broker) bool { return len(b.node.Server.Hubs()) == 0 })
+	})
+	far := slices.IndexFunc(brokers, func(b *Broker) bool { return !b.node.Cluster.Holds() })
+	links[far].Delay(400 * time.Millisecond)
+	remote, err := client.Connect(hub.ClientURL())
+	testkit.Must(t, err)
+	defer remote.Close()
+	publisher, sub := connectStock(t, brokers[far]), subscribe(t, remote, "n > 0")
+	testkit.Must(t, publisher.Publish(wire.Inbox, []byte(`{"n":1}`)))
+	expect(t, sub, `{"n":1}`)
 }

@@ -35,7 +35,7 @@ func (k *keeper) followAttachment(ctx context.Context) {
 		}
 		seen = changes
 		for _, w := range k.allWatchers() {
-			if isBeyondLeaf(k.node.Server, w.Subject) || !k.node.Server.Subscribed(w.Subject) {
+			if k.node.Server.IsBeyondLeaf(w.Subject) || !k.node.Server.Subscribed(w.Subject) {
 				w.interrupt("the connection to the attached NATS broke")
 			}
 		}

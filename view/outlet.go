@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/internal/cluster"
-	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
@@ -50,14 +49,10 @@ func (o *outlet) Write(commands []byte) { _ = o.conn.Write(commands) } // the ne
 
 func (o *outlet) Limit(subject string, bytes int) int {
 	most := o.node.Server.MaxPayload()
-	if outpost := o.node.Server.Outpost; outpost != nil && bytes > outpost.MaxPayload() && isBeyondLeaf(o.node.Server, subject) {
+	if outpost := o.node.Server.Outpost; outpost != nil && bytes > outpost.MaxPayload() && o.node.Server.IsBeyondLeaf(subject) {
 		most = min(most, outpost.MaxPayload())
 	}
 	return most
-}
-
-func isBeyondLeaf(server *natsd.Server, subject string) bool {
-	return slices.ContainsFunc(server.Subscribers(subject), func(sub natsd.Subscriber) bool { return sub.Way == natsd.ByLeaf })
 }
 
 // Backlog takes a node that does not answer for one that holds nothing. The server then cuts off a reader that is too slow.

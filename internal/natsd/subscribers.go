@@ -3,6 +3,7 @@ package natsd
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -50,6 +51,11 @@ func (s *Server) Subscribers(subject string) []Subscriber {
 		}
 	}
 	return all
+}
+
+// IsBeyondLeaf reports whether a subscriber to just this subject is a client of an attached NATS or a leaf node.
+func (s *Server) IsBeyondLeaf(subject string) bool {
+	return slices.ContainsFunc(s.Subscribers(subject), func(sub Subscriber) bool { return sub.Way == ByLeaf })
 }
 
 func wayOf(client pointer) Way {

@@ -44,6 +44,9 @@ func Start(n *node.Node, config Config) error {
 	if err := serveConfirmations(n); err != nil {
 		return err
 	}
+	if n.Cluster != nil {
+		wayCall.Answer(n.Cluster, s.awaitWay)
+	}
 	withFilter := 6*cmp.Or(n.Limits.FilterBytes, filter.DefaultFilterBytes) + optionBytes
 	return n.Serve("interests", "Declare, change and end live interests",
 		node.Handle(wire.DeclareSubject, access.Subscriber, s.declare).AtMost(withFilter),
@@ -138,10 +141,12 @@ func (s *service) start(ctx context.Context, caller access.Caller, request wire.
 	if _, err := s.owned(caller, request.ID); err != nil {
 		return wire.Empty{}, err
 	}
-	if s.node.Interests.Update(request.ID, func(in *interest.Interest) { in.Started = true; in.Renewals++ }) == nil {
+	in := s.node.Interests.Update(request.ID, func(in *interest.Interest) { in.Started = true; in.Renewals++ })
+	if in == nil {
 		return wire.Empty{}, unknown(request.ID)
 	}
 	if s.node.Cluster != nil {
+		s.awaitWays(ctx, in.Subject)
 		return wire.Empty{}, s.node.Cluster.Barrier(ctx)
 	}
 	return wire.Empty{}, nil

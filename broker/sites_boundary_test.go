@@ -274,7 +274,9 @@ func TestSitesKeepAHomesObjectsFromAClosedSiteWhileTheHomeIsAway(t *testing.T) {
 func TestSitesHoldACostlyFilterToItsBound(t *testing.T) {
 	t.Parallel()
 	s := sitesChain(t, Config{Retain: time.Hour, Sites: SitesConfig{Links: map[string]LinkConfig{"b": {See: "has(public) || has(open)"}}}}, Config{})
+	here := s[0].sub("has(public)", client.Local())
 	s[0].pub(fmt.Sprintf(`{"a":%s,"b":%[1]s}`, jsonList(150)), `{"a":[1],"b":[1],"public":true}`)
+	expect(t, here, `{"a":[1],"b":[1],"public":true}`) // or it could cross live as well as in the replay
 	expect(t, s[1].sub(tooCostly.source, client.Since(time.Hour)), `{"a":[1],"b":[1],"public":true}`)
 	if sent := s[0].with("b").MessagesSent; sent != 1 {
 		t.Errorf("%d messages crossed, and only one is public", sent)

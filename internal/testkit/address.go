@@ -16,7 +16,7 @@ var handedOut sync.Map
 func Address(t testing.TB) string {
 	t.Helper()
 	for range 1000 {
-		address := fmt.Sprintf("127.0.0.1:%d", 10000+rand.IntN(22000))
+		address := fmt.Sprintf("127.0.0.1:%d", 10100+rand.IntN(21900)) // browsers refuse 10080
 		if _, used := handedOut.LoadOrStore(address, true); used {
 			continue
 		}

@@ -65,6 +65,7 @@ func (l *Link) Delay(roundTrip time.Duration) *Link {
 			d := l.add(direction, "delay", "{}").(*delay)
 			d.oneWay, d.over = &l.oneWay, l.over
 		}
+		l.share()
 	})
 	return l
 }
@@ -75,6 +76,7 @@ func (l *Link) Bandwidth(bytes int) *Link {
 		l.add(direction, "bandwidth", fmt.Sprintf(`{"rate":%d}`, max(1, bytes/1000)))
 		l.add(direction, "outlet", "{}").(*outlet).over = l.over
 	}
+	l.share()
 	return l
 }
 
@@ -104,6 +106,9 @@ func (l *Link) CutDialler() { l.state.end(halfOpen, false) }
 
 // Bytes is how much the proxy has let through, in both directions together.
 func (l *Link) Bytes() int64 { return l.state.bytes.Load() }
+
+// share orders what has been set in toxics before the proxy's next connection, which takes the same lock.
+func (l *Link) share() { l.proxy.Toxics.GetToxicArray() }
 
 func (l *Link) add(direction, kind, attributes string) any {
 	spec := fmt.Sprintf(`{"name":"t%d","type":%q,"stream":%q,"attributes":%s}`, l.toxics.Add(1), kind, direction, attributes)

@@ -21,6 +21,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/node"
+	"github.com/coppice-mq/coppice/internal/node/ask"
 	"github.com/coppice-mq/coppice/internal/node/declare"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/version"
@@ -160,6 +161,9 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 		shareSources(n)
 	}
 	if err := declare.Start(n, declare.Config{MaxInterests: config.Limits.Interests, Replays: retained != nil}); err != nil {
+		return err
+	}
+	if err := ask.Start(ctx, n); err != nil {
 		return err
 	}
 	if err := serveStatus(n, config.From); err != nil {

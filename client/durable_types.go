@@ -16,6 +16,12 @@ type Durable struct {
 	// once, and no worker reads the interest itself.
 	To string `json:"to,omitempty"`
 
+	// Queue makes it a queue, whose takers bring filters of their own: see Client.Take. OrderBy, if set, is a field by which
+	// its jobs have keys. One job of each key is out at a time, in order. Neither can be changed later.
+	Queue   bool   `json:"queue,omitempty"`
+	OrderBy string `json:"order_by,omitempty"`
+	// Takers are the other logins that may take a queue's jobs, or "*" for all. In an update, an empty list that is not nil means none.
+	Takers []string `json:"takers,omitzero"`
 	// MaxMessages and MaxBytes are the quota on messages that await acknowledgement.
 	MaxMessages int64 `json:"max_messages,omitempty"`
 	MaxBytes    int64 `json:"max_bytes,omitempty"`
@@ -64,6 +70,8 @@ type DurableInfo struct {
 	// ToStream is the stream that takes To, and Blocked says why nothing is being forwarded to it.
 	ToStream string `json:"to_stream,omitempty"`
 	Blocked  string `json:"blocked,omitempty"`
+	// Taking is set for a queue, unless the broker is still reading it.
+	Taking *Taking `json:"taking,omitempty"`
 	// Cluster is set by a broker that has joined another NATS. Only the clients of the NATS cluster of that name can be workers.
 	Cluster string `json:"cluster,omitempty"`
 
@@ -72,6 +80,30 @@ type DurableInfo struct {
 	// Warnings and Agreed are set in the answer to a change.
 	Warnings []string `json:"warnings,omitempty"`
 	Agreed   []Agreed `json:"agreed,omitempty"`
+}
+
+// Taking is how a queue stands with its takers.
+type Taking struct {
+	// Takers are present: each is asking for a job, holds one, or has just done either.
+	Takers int `json:"takers"`
+	// Unwanted are the waiting jobs that none of their filters matches. The oldest was published at UnwantedSince.
+	Unwanted      int       `json:"unwanted"`
+	UnwantedSince time.Time `json:"unwanted_since,omitzero"`
+	// Keyless counts the jobs that have lacked the field of OrderBy since the broker read the queue. They share one key.
+	Keyless uint64 `json:"keyless,omitempty"`
+	// Filters are the 20 that have had the most jobs, among those of the present takers.
+	Filters []TakerFilter `json:"filters"`
+}
+
+// A TakerFilter is one user's takers that have one filter.
+type TakerFilter struct {
+	User   string `json:"user,omitempty"`
+	Filter string `json:"filter"`
+	// Asking are those of the Takers that have room. Held are the jobs that they have now, and Taken all that they have had.
+	Takers int    `json:"takers"`
+	Asking int    `json:"asking"`
+	Held   int    `json:"held"`
+	Taken  uint64 `json:"taken"`
 }
 
 // DurableName picks out a durable interest. An admin may leave out the owner of a name that only one user has.

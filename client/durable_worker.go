@@ -44,6 +44,9 @@ func (c *Client) Work(durable DurableInfo) (*Worker, error) {
 	if durable.To != "" {
 		return nil, fmt.Errorf("the durable interest %q forwards its messages to %s; read them from stream %s", durable.Name, durable.To, durable.ToStream)
 	}
+	if durable.Queue {
+		return nil, fmt.Errorf("the durable interest %q is a queue; take its jobs with 'coppice take %[1]s', or in Go with Take", durable.Name)
+	}
 	if here := c.nc.ConnectedClusterName(); durable.Cluster != "" && here != durable.Cluster && c.nc.IsConnected() {
 		return nil, fmt.Errorf("the durable interest %q is stored in the broker, and cannot be read through server %s, which is only joined to it; "+
 			"connect to the broker's own port, or have an interest forward into a stream there with 'coppice interest add --to'", durable.Name, c.nc.ConnectedServerName())
@@ -74,14 +77,22 @@ func (w *Worker) Next(ctx context.Context) (Delivery, error) {
 			return Delivery{}, ErrClosed
 		case err != nil:
 			return Delivery{}, err
-		case msg.Header.Get(wire.HeaderLost) != "":
-			lost, _ := strconv.ParseUint(msg.Header.Get(wire.HeaderLost), 10, 64) // 0 stands for unknown
+		case gapBefore(msg) != nil:
 			w.afterGap = msg
-			return Delivery{}, &Gap{Reason: "the durable interest had to drop them; the broker's log says why", Lost: lost}
+			return Delivery{}, gapBefore(msg)
 		default:
 			return delivered(msg), nil
 		}
 	}
+}
+
+// gapBefore returns what a durable interest lost just before a message, or nil.
+func gapBefore(msg *nats.Msg) *Gap {
+	if msg.Header.Get(wire.HeaderLost) == "" {
+		return nil
+	}
+	lost, _ := strconv.ParseUint(msg.Header.Get(wire.HeaderLost), 10, 64) // 0 stands for unknown
+	return &Gap{Reason: "the durable interest had to drop them; the broker's log says why", Lost: lost}
 }
 
 func (w *Worker) pull(ctx context.Context) (*nats.Msg, error) {
@@ -177,14 +188,17 @@ func (w *Worker) ackWithin(ctx context.Context, wait time.Duration, deliveries [
 
 // Retry gives a message back, to be delivered again after delay. That counts toward its delivery limit.
 func (w *Worker) Retry(d Delivery, delay time.Duration) error {
-	word := []byte("-NAK")
-	if delay > 0 {
-		word = fmt.Appendf(word, ` {"delay":%d}`, delay)
-	}
-	if err := w.client.nc.Publish(d.reply, word); err != nil {
+	if err := w.client.nc.Publish(d.reply, []byte(handBack(delay))); err != nil {
 		return fmt.Errorf("give a message back: %w", err)
 	}
 	return nil
+}
+
+func handBack(delay time.Duration) string {
+	if delay > 0 {
+		return fmt.Sprintf(`%s {"delay":%d}`, wire.WordHandBack, delay)
+	}
+	return wire.WordHandBack
 }
 
 // Terminate gives a message up for good, and returns once it is a dead letter with the reason.
@@ -192,7 +206,7 @@ func (w *Worker) Terminate(ctx context.Context, d Delivery, reason string) error
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	err := w.client.whileOnline(ctx, func(ctx context.Context) error {
-		_, err := w.client.nc.RequestWithContext(ctx, d.reply, []byte("+TERM "+reason))
+		_, err := w.client.nc.RequestWithContext(ctx, d.reply, []byte(wire.WordTerminate+" "+reason))
 		return err
 	})
 	if err != nil {
@@ -208,7 +222,7 @@ func (w *Worker) Close() {
 	w.puller.Stop(ctx)
 	for msg := w.afterGap; ; {
 		if msg != nil {
-			_ = w.client.nc.Publish(msg.Reply, []byte("-NAK")) // otherwise it comes back when its time is up
+			_ = w.client.nc.Publish(msg.Reply, []byte(wire.WordHandBack)) // otherwise it comes back when its time is up
 		}
 		msg, _ = w.puller.Arrived()
 		if msg == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
 
@@ -55,6 +56,8 @@ type backlog struct {
 	listing
 	held, lag uint64
 	age       time.Duration
+	// taking is set for a queue that has been counted.
+	taking *client.Taking
 }
 
 // backlogs measures every interest.
@@ -82,6 +85,14 @@ func (k *keeper) backlogs(ctx context.Context) ([]backlog, error) {
 			counts[b.stream], err = b.stream.held(ctx, "*")
 		}
 		b.held, b.lag = counts[b.stream][b.stream.copySubject(b.Name)], b.listing.lag(inbox)
+		if b.Queue {
+			asking.Go(func() error {
+				if counts, err := k.countQueue(ctx, b.ID); err == nil {
+					b.taking = &counts.Taking
+				}
+				return nil
+			})
+		}
 		if b.held+b.lag > 0 {
 			asking.Go(func() error {
 				oldest, err := k.service.oldestOf(ctx, inbox, b.listing, b.held > 0)
@@ -120,6 +131,11 @@ var backlogMetrics = []struct {
 	{backlogDesc("dead_messages", "Dead letters that are kept for a durable interest."), func(b backlog) float64 { return float64(b.Dead) }},
 }
 
+var (
+	takersDesc   = backlogDesc("takers", "Takers that are present at a queue.")
+	unwantedDesc = backlogDesc("unwanted_messages", "Jobs of a queue that no present taker's filter matches.")
+)
+
 // A backlogCollector reports on the lease holder. Anyone may scrape, so it spends at most a tenth of the time on measuring.
 type backlogCollector struct {
 	service *service
@@ -133,6 +149,8 @@ func (*backlogCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, m := range backlogMetrics {
 		out <- m.desc
 	}
+	out <- takersDesc
+	out <- unwantedDesc
 }
 
 func (c *backlogCollector) Collect(out chan<- prometheus.Metric) {
@@ -153,6 +171,10 @@ func (c *backlogCollector) Collect(out chan<- prometheus.Metric) {
 	for _, b := range c.latest {
 		for _, m := range backlogMetrics {
 			out <- prometheus.MustNewConstMetric(m.desc, prometheus.GaugeValue, m.value(b), b.Owner, b.Name)
+		}
+		if b.taking != nil {
+			out <- prometheus.MustNewConstMetric(takersDesc, prometheus.GaugeValue, float64(b.taking.Takers), b.Owner, b.Name)
+			out <- prometheus.MustNewConstMetric(unwantedDesc, prometheus.GaugeValue, float64(b.taking.Unwanted), b.Owner, b.Name)
 		}
 	}
 }

@@ -67,6 +67,9 @@ func (k *keeper) checkNew(p *snapshot, r record) error {
 	if r.To != "" && len(k.forwarders) >= mostForwarders {
 		return wire.Errorf(wire.CodeLimit, "the site has its limit of %d durable interests that forward; remove some, or read this one with a worker", mostForwarders)
 	}
+	if r.Queue && k.queues.len() >= mostQueues {
+		return wire.Errorf(wire.CodeLimit, "the site has its limit of %d queues; remove some, or let one serve more takers, each with its own filter", mostQueues)
+	}
 	own := p.streams[r.Owner]
 	if own == nil {
 		for owner, other := range p.streams {

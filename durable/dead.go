@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/durable/internal/dispatch"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
@@ -150,7 +151,7 @@ func (k *keeper) suspectFloors(ctx context.Context) ([]floor, error) {
 			case info == nil:
 				k.putDown() // reading the user streams again brings the consumer back
 				return nil, nil
-			case held[s.copySubject(t.Name)] <= info.NumPending+uint64(max(info.NumAckPending, 0)):
+			case t.Queue, held[s.copySubject(t.Name)] <= info.NumPending+uint64(max(info.NumAckPending, 0)):
 			case info.NumAckPending == 0:
 				floors = append(floors, floor{t, info.Delivered.Stream})
 			default:
@@ -182,7 +183,7 @@ func (k *keeper) buryBelow(ctx context.Context, floors []floor) (err error) {
 
 // buryExhausted stores a dead letter before it deletes the original, so a crash between the two loses nothing.
 func (k *keeper) buryExhausted(ctx context.Context, t target, msg *jetstream.RawStreamMsg) error {
-	if err := k.bury(ctx, t, msg, fmt.Sprintf("not acknowledged in %d deliveries", t.MaxDeliver)); err != nil {
+	if err := k.bury(ctx, t, msg, dispatch.Exhausted(t.MaxDeliver)); err != nil {
 		return err
 	}
 	return t.stream.delete(ctx, msg.Sequence)
@@ -249,6 +250,7 @@ func (svc *service) listKept(ctx context.Context, name, subject string, after ui
 		delete(msg.Header, wire.HeaderError)
 		if name == wire.DeadStream {
 			delete(msg.Header, jetstream.MsgIDHeader) // the broker's own
+			delete(msg.Header, wire.HeaderTime)
 		}
 		page.Add(client.Kept{
 			Sequence: msg.Sequence, Time: msg.Time, Reason: reason, Header: msg.Header,

@@ -49,8 +49,10 @@ type service struct {
 	live   *liveReader
 	disk   *diskGuard
 	keeper *node.Duty[*keeper]
-	holds  holds
-	hosts  hosts
+	// countQueue asks the lease holder how a queue stands, by its ID.
+	countQueue func(context.Context, string) (queueCounts, error)
+	holds      holds
+	hosts      hosts
 	// sources is nil unless the site sorts users' streams.
 	sources *sources
 

@@ -31,6 +31,7 @@ type keeper struct {
 	// stirred is signalled when an interest that is behind may be able to go on.
 	stirred chan struct{}
 	claims  claims
+	queues  *queues
 	// burying guards letters, and is held while dead letters are stored, counted or taken out. Take it before mu.
 	burying sync.Mutex
 	letters *stream.Writer
@@ -64,7 +65,7 @@ func (svc *service) addKeeper() {
 			k.putDown() // the next snapshot has the filters that now bound the owners
 		}
 	})
-	svc.keeper = d
+	svc.keeper, svc.countQueue = d, node.AtHolder(d, "queue-count", (*keeper).countQueue)
 	svc.node.Metrics.MustRegister(&backlogCollector{service: svc})
 	keep := node.AtHolder(d, "durable-terminate", (*keeper).buryTerminated)
 	svc.node.Go(func(ctx context.Context) { svc.keepTerminated(ctx, keep) })
@@ -87,14 +88,19 @@ func (svc *service) keep(ctx context.Context, ready func(*keeper) func()) error 
 		service: svc, writer: writer, letters: letters, added: make(chan struct{}, 1), stirred: make(chan struct{}, 1),
 		listed: map[string]bool{}, forwarders: map[string]*forwarder{}, unstarted: make(chan struct{}, 1),
 	}
+	k.queues = newQueues(k)
 	if err := k.with(ctx, k.recall); err != nil {
 		return err
 	}
 	defer k.unlistAllBut(nil)
 	defer k.putDown()
+	if k.queues.line, err = openTakeLine(ctx, svc.node, k.queues.route); err != nil {
+		return err
+	}
+	defer k.queues.line.Close()
 	defer ready(k)()
 	var workers sync.WaitGroup
-	for _, work := range []func(context.Context){k.run, k.catchUp, k.tend, k.buryDead, k.forward} {
+	for _, work := range []func(context.Context){k.run, k.catchUp, k.tend, k.buryDead, k.forward, k.queues.run} {
 		workers.Go(func() { work(ctx) })
 	}
 	workers.Wait()
@@ -200,7 +206,7 @@ func (k *keeper) install(r *openStream, stored record, in *interest.Interest) *m
 	k.service.node.Interests.Put(&listed)
 	k.listed[stored.ID] = true
 	m.record, m.interest, m.stall, m.usage.fullAt = stored, &listed, nil, time.Time{}
-	m.forwarder = k.forwarderOf(stored)
+	m.forwarder, m.queue = k.forwarderOf(stored), k.queues.put(target{r.userStream, stored})
 	p.matcher.Remove(m.pattern)
 	if m.isBehind() {
 		loop.Ring(k.stirred)
@@ -214,15 +220,19 @@ func (k *keeper) uninstall(m *member) {
 	k.snapshot.matcher.Remove(m.pattern)
 	k.snapshot.members--
 	delete(m.stream.members, m.Name)
-	delete(k.listed, m.ID)
-	k.service.node.Interests.Remove(m.ID)
+	k.unlist(m.ID)
+}
+
+func (k *keeper) unlist(id string) {
+	delete(k.listed, id)
+	k.service.node.Interests.Remove(id)
+	k.queues.drop(id)
 }
 
 func (k *keeper) unlistAllBut(present map[string]bool) {
 	for id := range k.listed {
 		if !present[id] {
-			delete(k.listed, id)
-			k.service.node.Interests.Remove(id)
+			k.unlist(id)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"regexp"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -28,8 +28,6 @@ const (
 	// beganNow is the Began of an interest that asked for no retained messages.
 	beganNow = "when it was added"
 )
-
-var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$`)
 
 func isRefusal(err error) bool {
 	_, is := errors.AsType[*wire.Error](err)
@@ -146,6 +144,9 @@ func (k *keeper) amend(caller access.Caller, r record, request definition) (reco
 	r.AckWait = cmp.Or(request.AckWait, r.AckWait, client.Duration(defaultAckWait))
 	r.MaxDeliver = cmp.Or(request.MaxDeliver, r.MaxDeliver, defaultMaxDeliver)
 	r.Delay, r.Price = cmp.Or(request.Delay, r.Delay), cmp.Or(request.Price, r.Price)
+	if err := k.service.amendQueue(&r, request.Durable); err != nil {
+		return r, err
+	}
 	switch {
 	case r.MaxMessages < 0 || r.MaxBytes < 0 || r.Price < 0:
 		return r, wire.Errorf(wire.CodeBadRequest, "a quota or a price cannot be negative")
@@ -162,11 +163,8 @@ func (k *keeper) amend(caller access.Caller, r record, request definition) (reco
 }
 
 func (k *keeper) add(ctx context.Context, caller access.Caller, request definition) (client.DurableInfo, error) {
-	if !validName.MatchString(request.Name) {
-		return client.DurableInfo{}, wire.Errorf(wire.CodeBadRequest, "the name %q will not do: use up to 64 letters, digits, - and _", request.Name)
-	}
 	start := request.start()
-	if err := start.Check(time.Now()); err != nil {
+	if err := cmp.Or(wire.CheckName(request.Name), start.Check(time.Now())); err != nil {
 		return client.DurableInfo{}, err
 	}
 	release, err := k.claims.take(ctx, request.Name)
@@ -190,6 +188,7 @@ func (k *keeper) add(ctx context.Context, caller access.Caller, request definiti
 		r.Began = start.String()
 	}
 	r.Name, r.Owner, r.Local = request.Name, cmp.Or(request.Owner, caller.User), request.Local
+	r.Queue, r.OrderBy = request.Queue, request.OrderBy
 	owner, err := k.ownerOf(caller, r.Owner)
 	if err != nil {
 		return client.DurableInfo{}, err
@@ -245,7 +244,7 @@ func (k *keeper) addAgain(ctx context.Context, caller access.Caller, existing re
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
-	if amended.Durable != existing.Durable || request.Local && !existing.Local || cmp.Or(request.To, existing.To) != existing.To {
+	if !reflect.DeepEqual(amended.Durable, existing.Durable) || request.Local && !existing.Local || cmp.Or(request.To, existing.To) != existing.To {
 		return client.DurableInfo{}, wire.Errorf(wire.CodeConflict,
 			"the durable interest %q has other settings; leave them out, or change them with 'coppice interest update'", existing.Name)
 	}

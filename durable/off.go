@@ -12,6 +12,7 @@ import (
 	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 // startOff stands in for Start on a broker that retains nothing. If the store holds retained state it fails, since the
@@ -45,11 +46,17 @@ func startOff(ctx context.Context, n *node.Node, discard bool) error {
 		n.Log.Warn("deleted the retained messages, the durable interests and the views, as retention.discard asks")
 	}
 
-	refuse := func(what string) func(context.Context, access.Caller, []byte) (any, error) {
-		return func(context.Context, access.Caller, []byte) (any, error) {
-			return nil, wire.Errorf(wire.CodeBadRequest, "this broker keeps no messages, so it has no %s; start it with --retain, as in --retain 24h", what)
-		}
+	lacks := func(what string) error {
+		return wire.Errorf(wire.CodeBadRequest, "this broker keeps no messages, so it has no %s; start it with --retain, as in --retain 24h", what)
 	}
+	refuse := func(what string) func(context.Context, access.Caller, []byte) (any, error) {
+		return func(context.Context, access.Caller, []byte) (any, error) { return nil, lacks(what) }
+	}
+	line, err := openTakeLine(ctx, n, func(*raw.Frame) error { return lacks("queues") })
+	if err != nil {
+		return err
+	}
+	n.OnStop(line.Close)
 	endpoints := []node.Endpoint{node.HandleRaw(wire.RejectedListSubject, access.Admin, refuse("store of rejected ones"))}
 	for _, subject := range []string{
 		wire.DurableAddSubject, wire.DurableUpdateSubject, wire.DurableRemoveSubject, wire.DurableListSubject, wire.DurableDeadSubject,

@@ -239,9 +239,7 @@ func (k *keeper) store(ctx context.Context, r *openStream, copies []pendingCopy,
 		w.Add(m.subject, p.lines, c.Payload)
 		k.service.copied.Add(1)
 		m.usage.add(size(c.Message), w.ID())
-		if m.forwarder != nil {
-			r.fed[m.forwarder] = true
-		}
+		r.feeds(m)
 		disk.spend(size(c.Message) + copyOverhead)
 		if batched += size(c.Message) + copyOverhead; w.Full() || batched >= disk.batchBytes() {
 			if batched = 0; inPass {
@@ -307,6 +305,9 @@ func (r *openStream) appendLines(out []byte, c pendingCopy) []byte {
 	out = c.to.usage.appendOffset(out)
 	if c.to.To != "" {
 		out = raw.AppendHeader(out, headerForwardID, forwardID(c))
+	}
+	if c.to.Queue { // for the takers' filters
+		out = wire.AppendTime(out, c.Time)
 	}
 	if len(r.Losses) == 0 {
 		return out

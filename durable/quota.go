@@ -189,6 +189,7 @@ func (k *keeper) trim(ctx context.Context, m *member, newest int64) error {
 		return err
 	}
 	return k.withMember(ctx, m.stream.owner, m.stream.nameOf(m.subject), func(m *member) {
+		m.queue.noteTrimmed()
 		k.drop(m, purged, "it is full, so its oldest messages made room")
 	})
 }

@@ -3,6 +3,7 @@ package durable
 import (
 	"context"
 	"fmt"
+	"math"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -82,9 +83,14 @@ func (k *keeper) redriveSome(ctx context.Context, r record, dead jetstream.Strea
 		}
 		count := uint64(len(letters))
 		m.stream.note(m.Name, func(t *losses) {
-			t.Dead, t.Redriven, t.Unordered = t.Dead-min(t.Dead, count), letters[count-1].Sequence, m.stream.revision+count+1
+			t.Dead, t.Redriven, t.Unordered = t.Dead-min(t.Dead, count), letters[count-1].Sequence, math.MaxUint64
 		})
-		return m.stream.commit(ctx, k.writer)
+		m.stream.feeds(m)
+		if err := m.stream.commit(ctx, k.writer); err != nil {
+			return err
+		}
+		m.stream.note(m.Name, func(t *losses) { t.Unordered = m.stream.revision }) // a journal may have come between
+		return nil
 	})
 	if err != nil {
 		return 0, err

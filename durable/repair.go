@@ -24,7 +24,7 @@ func (s *userStream) consumerConfig(r record) jetstream.ConsumerConfig {
 		AckPolicy: jetstream.AckExplicitPolicy, AckWait: time.Duration(r.AckWait), MaxDeliver: r.MaxDeliver,
 		MaxAckPending: mostUnacknowledged,
 	}
-	if r.To != "" { // the consumer only counts, as a worker would take messages from the forwarder
+	if r.To != "" || r.Queue { // the consumer only counts, as a worker would take messages from the forwarder or the takers
 		config.PauseUntil = new(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
 	}
 	return config
@@ -59,8 +59,16 @@ func (s *userStream) repair(ctx context.Context, w *stream.Writer) error {
 	}
 	var steps []func() error
 	// Only a failing disk stops a batch halfway. Its messages are about to be sorted again.
-	for sequence := s.revision + 1; sequence <= s.end; sequence++ {
-		steps = append(steps, func() error { return s.delete(ctx, sequence) })
+	for _, subject := range []string{s.copySubject("*"), s.recordSubject("*")} {
+		for after := s.revision; after < s.end; {
+			msg, err := s.store.Next(ctx, s.js, subject, after)
+			if err != nil {
+				return err
+			}
+			if after = s.end; msg != nil && msg.Sequence <= s.end {
+				after, steps = msg.Sequence, append(steps, func() error { return s.delete(ctx, msg.Sequence) })
+			}
+		}
 	}
 	for name, r := range s.records {
 		want := s.consumerConfig(r)
@@ -145,7 +153,7 @@ func (s *userStream) clear(ctx context.Context, name string) error {
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return fmt.Errorf("delete the consumer %s: %w", name, err)
 	}
-	for _, subject := range []string{s.copySubject(name), s.recordSubject(name)} {
+	for _, subject := range []string{s.copySubject(name), s.journalSubject(name), s.recordSubject(name)} {
 		if err := s.store.Purge(ctx, s.js, subject); err != nil {
 			return fmt.Errorf("delete the messages of %s: %w", name, err)
 		}

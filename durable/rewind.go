@@ -44,6 +44,7 @@ func (k *keeper) purge(ctx context.Context, caller access.Caller, request wire.D
 		if purged.Count, err = k.service.purge(ctx, s.name(), jetstream.StreamPurgeRequest{Subject: m.subject, Sequence: s.revision}); err != nil {
 			return err
 		}
+		m.queue.noteTrimmed()
 		return m.measure(ctx, "")
 	})
 	if err == nil {
@@ -116,6 +117,7 @@ func (k *keeper) rewind(ctx context.Context, caller access.Caller, request wire.
 	if err != nil {
 		return client.DurableInfo{}, err
 	}
+	k.queues.get(r.ID).reread()
 	k.service.node.Log.Info("rewound a durable interest", "name", r.Name, "owner", r.Owner, "after", after, "by", caller.User)
 	k.awaitCaughtUp(ctx, r)
 	return k.describe(ctx, r, wire.Declared{Warnings: warnings})

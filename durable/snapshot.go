@@ -40,8 +40,8 @@ type openStream struct {
 	// turnApart says that its overspent interests are having a turn.
 	turnApart atomic.Bool
 	copies    []pendingCopy
-	// fed are the forwarders that the next batch has copies for.
-	fed map[*forwarder]bool
+	// fed are the members whose copies the broker reads itself, and for which the next batch has some.
+	fed map[*member]bool
 	// saved is the cursor's sequence as it is stored, and noted says that its losses have changed since.
 	saved   uint64
 	savedAt time.Time
@@ -58,8 +58,9 @@ type member struct {
 	subject  string
 	interest *interest.Interest
 	pattern  *sorter.Pattern[*member]
-	// forwarder is set if it has a To.
+	// forwarder is set if it has a To, and queue if it is one.
 	forwarder *forwarder
+	queue     *queue
 	// overspent says that it is behind for what it costs to match.
 	overspent bool
 	usage     usage
@@ -155,7 +156,7 @@ func (k *keeper) retreat(ctx context.Context, s *userStream, end uint64) error {
 }
 
 func (p *snapshot) open(s *userStream) *openStream {
-	r := &openStream{userStream: s, members: map[string]*member{}, saved: s.Sequence, fed: map[*forwarder]bool{}}
+	r := &openStream{userStream: s, members: map[string]*member{}, saved: s.Sequence, fed: map[*member]bool{}}
 	p.streams[s.owner] = r
 	return r
 }
@@ -192,11 +193,22 @@ func (r *openStream) note(name string, change func(*losses)) {
 func (r *openStream) commit(ctx context.Context, w *stream.Writer) error {
 	r.saved, r.savedAt, r.noted = r.Sequence, time.Now(), false
 	err := r.userStream.commit(ctx, w)
-	for f := range r.fed {
-		loop.Ring(f.fed)
+	for m := range r.fed {
+		if m.queue != nil {
+			m.queue.feed(r.revision)
+		} else {
+			loop.Ring(m.forwarder.fed)
+		}
 	}
 	clear(r.fed)
 	return err
+}
+
+// feeds notes that the next batch has a copy for an interest.
+func (r *openStream) feeds(m *member) {
+	if m.forwarder != nil || m.queue != nil {
+		r.fed[m] = true
+	}
 }
 
 func (p *snapshot) has(owner, name string) bool {

@@ -56,6 +56,9 @@ func (svc *service) describe(ctx context.Context, inbox jetstream.Stream, l list
 		return info, fmt.Errorf("open the consumer %s: %w", l.Name, err)
 	}
 	info.Waiting, info.Unacked = consumer.CachedInfo().NumPending, uint64(max(consumer.CachedInfo().NumAckPending, 0))
+	if l.Queue {
+		svc.describeQueue(ctx, l.ID, &info)
+	}
 	info.Oldest, err = svc.oldestOf(ctx, inbox, l, info.Waiting+info.Unacked > 0)
 	return info, err
 }

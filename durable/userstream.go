@@ -22,14 +22,14 @@ const (
 	// recordsPrefix starts the subjects of the records and the cursor. Like the JSON keys below, it is part of the stored format.
 	recordsPrefix = wire.SystemPrefix + "shelf."
 	ownerKey      = "coppice.owner"
-	// userFormat 2 has interests that are behind, whose messages a reader of format 1 would skip.
+	// userFormat 2 has queues, and interests that are behind, whose messages a reader of format 1 would skip.
 	userFormat = 2
 )
 
 // A userStream is one user's durable interests. One work-queue stream holds their definitions, their messages, and a cursor
 // that says how far the inbox has been sorted into them.
 //
-// Invariant: every write is an atomic batch that ends with the cursor, and names the cursor that it replaces. So the
+// Invariant: every write, but to a queue's journal, is an atomic batch that ends with the cursor, and names the cursor that it replaces. So the
 // cursor always agrees with what is stored, whenever a crash comes; and of two nodes that both think they hold the
 // lease, the one whose snapshot is stale fails to write.
 type userStream struct {
@@ -122,6 +122,10 @@ func (s *userStream) cursorSubject() string {
 }
 func (s *userStream) recordSubject(name string) string {
 	return recordsPrefix + wire.OwnerToken(s.owner) + ".record." + name
+}
+
+func (s *userStream) journalSubject(name string) string {
+	return recordsPrefix + wire.OwnerToken(s.owner) + ".journal." + name
 }
 
 // nameOf undoes copySubject.

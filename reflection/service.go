@@ -217,7 +217,7 @@ func (s *service) space(name wire.Space) (*space, error) {
 
 // spaceOf returns the space whose traffic an interest wants. A durable one names a space of its own, fed by the events.
 func spaceOf(in *interest.Interest) wire.Space {
-	if in.Space == wire.Objects || in.Space == wire.Bids {
+	if in.Space == wire.Objects || in.Space == wire.Bids || in.Space == wire.Answers {
 		return in.Space
 	}
 	return wire.Events
@@ -227,6 +227,9 @@ func spaceOf(in *interest.Interest) wire.Space {
 func (s *service) watch(before, after *interest.Interest) {
 	in := cmp.Or(after, before)
 	sp := s.spaces[spaceOf(in)]
+	if sp == nil { // requests have no tree
+		return
+	}
 	begun := after != nil && (before == nil || before.Source != after.Source || before.Live() != after.Live())
 	if begun {
 		sp.traffic.welcome(in.ID)

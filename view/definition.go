@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -34,8 +33,6 @@ const (
 	kindView  interest.Kind = "view"
 	kindWatch interest.Kind = "watch"
 )
-
-var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$`)
 
 // A definition is all that is stored of a view but its pages. Its JSON is part of the stored format.
 type definition struct {
@@ -93,9 +90,10 @@ func (svc *service) storeDefinition(ctx context.Context, d definition) error {
 // rulesOf parses a view's filters and fields.
 func (svc *service) rulesOf(v client.View, limits filter.Limits) (rules table.Rules, err error) {
 	rules = table.Rules{Expire: time.Duration(v.Expire), Remember: svc.retained.Length(), Limits: limits, Quota: svc.quotaOf(v)}
+	if err := wire.CheckName(v.Name); err != nil {
+		return rules, err
+	}
 	switch {
-	case !validName.MatchString(v.Name):
-		return rules, wire.Errorf(wire.CodeBadRequest, "the name %q will not do: use up to %d letters, digits, - and _", wire.Clip(v.Name, 2*mostName), mostName)
 	case len(v.Key) == 0 || len(v.Key) > mostKeyFields:
 		return rules, wire.Errorf(wire.CodeBadRequest, "a view needs a key of 1 to %d fields, such as --key id", mostKeyFields)
 	case v.Expire != 0 && rules.Expire < leastExpire:

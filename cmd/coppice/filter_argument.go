@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -31,3 +32,20 @@ func oneFilter(cmd *cobra.Command, args []string) error {
 	}
 	return nil
 }
+
+// nameAndFilter checks the arguments NAME [FILTER], where a command lists the names of that kind.
+func nameAndFilter(cmd *cobra.Command, args []string, kind, lister string) error {
+	switch len(args) {
+	case 0:
+		return usagef("%s needs the name of a %s; 'coppice %s' lists them", cmd.Name(), kind, lister)
+	case 1:
+		return nil
+	case 2:
+		_, err := parseFilterArgument(brokerMayAllow, args[1])
+		return err
+	}
+	return usagef("%s takes a name and one filter, not %d arguments; put single quotes around the filter, and repeat a flag for each of its fields", cmd.Name(), len(args))
+}
+
+// filterAfterName returns "" if the filter was left out.
+func filterAfterName(args []string) string { return strings.Join(args[1:], "") }

@@ -1,9 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,13 +10,9 @@ import (
 
 	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/internal/wire/operator"
 )
 
-func init() {
-	register(newInterestCommand)
-	registerStatus("retention", printRetention)
-}
+func init() { register(newInterestCommand) }
 
 func newInterestCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
@@ -25,7 +20,8 @@ func newInterestCommand(env *environment) *cobra.Command {
 		Short: "Manage durable interests",
 		Long: `A durable interest stores the messages that match its filter until a worker
 acknowledges them. It is a JetStream consumer, so any NATS client can read it, and so
-can 'coppice sub --durable'. The broker must run with --retain.`,
+can 'coppice sub --durable'. One that is added with --queue is read with 'coppice take'
+instead. The broker must run with --retain.`,
 		Example: `  coppice interest add billing 'type == "order"'
   nats consumer next COPPICE_DURABLE billing`,
 	}
@@ -39,6 +35,7 @@ can 'coppice sub --durable'. The broker must run with --retain.`,
 type interestFlags struct {
 	client.Durable
 	maxBytes string
+	takers   []string
 	from     startFlags
 }
 
@@ -51,6 +48,7 @@ func (f *interestFlags) add(flags *pflag.FlagSet) {
 	flags.IntVar(&f.MaxDeliver, "max-deliver", 0, "make a message a dead letter after `N` deliveries, or never for -1 (default 10)")
 	lengthVar(flags, (*time.Duration)(&f.Delay), "delay", 0, "let the links between sites hold a message for `DUR`")
 	flags.Float64Var(&f.Price, "price", 0, "pay other sites at most `MAX` credits an hour")
+	flags.StringSliceVar(&f.takers, "takers", nil, "let the logins in `LIST` take from a queue: names with commas between, '*' for all, or '' for none")
 	addOwnerFlag(flags, &f.Owner)
 }
 
@@ -62,7 +60,10 @@ func addOwnerFlag(flags *pflag.FlagSet, owner *string) {
 func (f *interestFlags) send(ctx context.Context, env *environment, args []string, done string,
 	request func(*client.Client, context.Context, client.Durable) (client.DurableInfo, error),
 ) error {
-	f.Name = args[0]
+	f.Name, f.Takers = args[0], f.takers
+	for i, name := range f.Takers {
+		f.Takers[i] = strings.TrimSpace(name)
+	}
 	if len(args) > 1 {
 		f.Filter = args[1]
 		if _, err := parseFilterArgument(brokerMayAllow, f.Filter); err != nil {
@@ -104,6 +105,10 @@ func (f *interestFlags) send(ctx context.Context, env *environment, args []strin
 		env.notef("%s %s; its messages go to %s, in stream %s", done, info.Name, harmless(info.To), harmless(info.ToStream))
 		return nil
 	}
+	if info.Queue {
+		env.notef("%s %s; take its jobs with 'coppice take %[2]s FILTER'", done, info.Name)
+		return nil
+	}
 	env.notef("%s %s; workers read consumer %s of stream %s", done, info.Name, info.Consumer, info.Stream)
 	return nil
 }
@@ -115,7 +120,8 @@ func newInterestAddCommand(env *environment) *cobra.Command {
 		Short: "Add a durable interest",
 		Example: `  coppice interest add billing 'type == "order"'
   coppice interest add alerts 'level >= 3' --since 1h --max-messages 5000 --when-full drop-old
-  coppice interest add large 'total > 1000' --after 0 --to billing.large`,
+  coppice interest add large 'total > 1000' --after 0 --to billing.large
+  coppice interest add jobs 'type == "job"' --queue --order-by customer`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return f.send(cmd.Context(), env, args, "added", (*client.Client).AddDurable)
@@ -124,6 +130,8 @@ func newInterestAddCommand(env *environment) *cobra.Command {
 	f.add(cmd.Flags())
 	f.from.add(cmd.Flags(), "begin with")
 	cmd.Flags().StringVar(&f.To, "to", "", "forward the matches to `SUBJECT`, which a stream of yours takes")
+	cmd.Flags().BoolVar(&f.Queue, "queue", false, "make it a queue, whose takers bring filters of their own")
+	cmd.Flags().StringVar(&f.OrderBy, "order-by", "", "in a queue, have one job out at a time for each value of `FIELD`, in order")
 	cmd.Flags().BoolVar(&f.Local, "local", false, "take nothing from other sites")
 	return cmd
 }
@@ -198,63 +206,4 @@ func newInterestRemoveCommand(env *environment) *cobra.Command {
 	}
 	addOwnerFlag(cmd.Flags(), &name.Owner)
 	return cmd
-}
-
-func printDurables(env *environment, all []client.DurableInfo) error {
-	if len(all) == 0 {
-		return nil
-	}
-	t := env.newTable("NAME", "STREAM", "WAITING", "UNACKED", "BEHIND", "OLDEST", "DROPPED", "DEAD", "QUOTA", "WHEN FULL", "FILTER")
-	for _, d := range all {
-		quota := fmt.Sprintf("%d, %v", d.MaxMessages, wire.Size(d.MaxBytes))
-		oldest := "-"
-		if !d.Oldest.IsZero() {
-			oldest = max(time.Since(d.Oldest), 0).Round(time.Second).String()
-		}
-		t.row(d.Name, cmp.Or(d.ToStream, d.Stream), d.Waiting, d.Unacked, d.Behind, oldest, d.Dropped, d.Dead, quota, d.WhenFull, clip(d.Filter, 80))
-	}
-	err := t.flush()
-	for _, d := range all {
-		if d.Expired > 0 {
-			env.printf("%s: %d messages left the retained stream while it was behind\n", d.Name, d.Expired)
-		}
-		if d.Blocked != "" {
-			env.printf("%s: not forwarding to %s: %s\n", d.Name, harmless(d.To), harmless(d.Blocked))
-		}
-		if d.Suspended != "" {
-			env.printf("%s: %s\n", d.Name, harmless(d.Suspended))
-		}
-	}
-	return err
-}
-
-func printRetention(env *environment, status operator.RetentionStatus) error {
-	if in := status.Inbox; in != nil {
-		limit, sync := "", "synced before each acknowledgement"
-		if in.MaxBytes > 0 {
-			limit = fmt.Sprint(" or ", wire.Size(in.MaxBytes))
-		}
-		if !in.Synced {
-			sync = "synced at intervals"
-		}
-		env.printf("Retention: %v%s, %s\n", in.Retain, limit, sync)
-		if in.Refusing != "" {
-			env.printf("REFUSING PUBLISHES: %s\n", in.Refusing)
-		}
-		t := env.newTable()
-		t.row("retained", in.Messages, wire.Size(in.Bytes)) //nolint:gosec // bytes on a disk
-		t.row("rejected", in.Rejected, "kept for 'coppice rejected'")
-		t.row("outran", in.Outran, "had no reply subject, and were refused or not confirmed")
-		t.row("refused", in.Refused, "found the disk full")
-		t.row("expired", in.Expired, "left the stream unsorted")
-		if err := t.flush(); err != nil {
-			return err
-		}
-	}
-	env.printf("\nDurable interests: %d", status.Total)
-	if len(status.Durables) < status.Total {
-		env.printf(", of which the first %d ('coppice interest ls' lists all)", len(status.Durables))
-	}
-	env.printf("\n")
-	return printDurables(env, status.Durables)
 }

@@ -9,7 +9,8 @@ import (
 func init() { register(newSubjectCommand) }
 
 func newSubjectCommand(env *environment) *cobra.Command {
-	return &cobra.Command{
+	var answers bool
+	cmd := &cobra.Command{
 		Use:   "subject FILTER",
 		Short: "Print the subject on which any NATS client gets a filter's messages",
 		Long: `Print the coppice.where subject of a filter, escaped so that every NATS client
@@ -20,8 +21,11 @@ accepts it. It needs no broker.`,
 			if _, err := parseFilterArgument(brokerMayAllow, args[0]); err != nil {
 				return err
 			}
-			subject := wire.Where(args[0])
-			if _, err := wire.ParseWhere(subject); err != nil {
+			subject, parse := wire.Where(args[0]), wire.ParseWhere
+			if answers {
+				subject, parse = wire.AnswerSubject(args[0]), wire.ParseAnswer
+			}
+			if _, err := parse(subject); err != nil {
 				return usageError{err}
 			}
 			if env.json {
@@ -31,4 +35,6 @@ accepts it. It needs no broker.`,
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&answers, "answer", false, "print the coppice.answer subject, for a responder")
+	return cmd
 }

@@ -43,20 +43,8 @@ must run with --retain.`,
 
 // viewAndFilter is the Args of a command that takes NAME [FILTER].
 func viewAndFilter(cmd *cobra.Command, args []string) error {
-	switch len(args) {
-	case 0:
-		return usagef("%s needs the name of a view; 'coppice view ls' lists them", cmd.Name())
-	case 1:
-		return nil
-	case 2:
-		_, err := parseFilterArgument(brokerMayAllow, args[1])
-		return err
-	}
-	return usagef("%s takes a name and one filter, not %d arguments; put single quotes around the filter, and repeat a flag for each of its fields", cmd.Name(), len(args))
+	return nameAndFilter(cmd, args, "view", "view ls")
 }
-
-// filterAfterName returns "" if the filter was left out.
-func filterAfterName(args []string) string { return strings.Join(args[1:], "") }
 
 type viewQuota struct {
 	keys  int64

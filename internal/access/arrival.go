@@ -13,10 +13,13 @@ import (
 // mapping, and this one is not among them.
 const NearGroup = "near"
 
+// entrances are the subjects on which clients publish to the door.
+var entrances = []string{wire.Inbox, wire.Credit, wire.Ask}
+
 // Joined reports whether the clients of other servers can publish here.
 func (p *Policy) Joined() bool { return p.clustered || p.attached || p.leaves }
 
-// Arrival is the subject on which wire.Inbox or wire.Credit arrives at this node's door. It is mapped wherever another
+// Arrival is the subject on which one of the entrances arrives at this node's door. It is mapped wherever another
 // node or the retained stream would take it too, or its origin must be told.
 func (p *Policy) Arrival(subject string) string {
 	if p.Joined() || p.config.Retained && subject == wire.Inbox {
@@ -32,7 +35,7 @@ func (p *Policy) claim(setup *natsd.Setup) error {
 	if p.clustered {
 		site = "NODES"
 	}
-	for _, subject := range []string{wire.Inbox, wire.Credit} {
+	for _, subject := range entrances {
 		arrival := p.Arrival(subject)
 		if arrival != subject {
 			if err := setup.Map(subject, arrival); err != nil {

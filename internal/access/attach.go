@@ -59,7 +59,8 @@ func parseAttach(list string) ([]*url.URL, error) {
 // fence returns which of those must not cross inward and outward, if the clients beyond are to act as caller.
 func (p *Policy) fence(caller Caller) (imports, exports []string) {
 	imports = slices.Concat(private, outputs, []string{links, relayed, wire.Inbox + ".*"})
-	exports = slices.Concat(private, []string{links, relayed, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox, wire.Inbox + ".*", wire.Credit})
+	exports = slices.Concat(private, []string{links, relayed, wire.APIPrefix + ">", wire.AdminPrefix + ">", wire.ConfirmPrefix + ">", wire.Inbox + ".*",
+		wire.TakePrefix + ">", wire.ReplyPrefix + ">"}, entrances)
 	if p.clustered { // every node would take each message in
 		imports = append(imports, wire.Inbox, wire.Credit)
 	}
@@ -73,11 +74,11 @@ func (p *Policy) fence(caller Caller) (imports, exports []string) {
 	exports = append(exports, "$JS.>", "$KV.>", "$O.>", "$MQTT.>", wire.RepliesPrefix+">", wire.DurablePrefix+">", wire.DeadPrefix+">")
 	for _, user := range append(slices.Sorted(maps.Keys(p.callers)), "") {
 		if user != Attached {
-			exports = append(exports, wire.Delivery(user, ">"))
+			imports, exports = append(imports, wire.TakeSubject(user, ">")), append(exports, wire.Delivery(user, ">"))
 		}
 	}
 	if !caller.Is(Publisher) {
-		imports = append(imports, wire.Inbox, wire.Credit)
+		imports = append(imports, entrances...)
 	}
 	if !caller.Is(Subscriber) || caller.Bound != nil {
 		exports = append(exports, shared...)

@@ -24,7 +24,7 @@ var (
 	// shared subjects carry messages whoever they are for, so a bounded user is denied them.
 	shared = []string{
 		wire.WherePrefix + ">", wire.Rejected, wire.Beneath(wire.Events, ""), wire.Beneath(wire.Objects, ""), wire.Beneath(wire.Bids, ""),
-		namedChannels, wire.WatchPrefix + ">",
+		namedChannels, wire.WatchPrefix + ">", wire.AnswerPrefix + ">",
 	}
 	// outputs are what only the broker publishes.
 	outputs = append([]string{wire.DeliveryPrefix + ">", wire.DurablePrefix + ">", wire.DeadPrefix + ">", wire.Attached}, shared...)
@@ -45,13 +45,16 @@ func (p *Policy) rights(caller Caller) (publish, subscribe []string) {
 	subscribe = append(subscribe, wire.Replies(caller.User)+".>", wire.Delivery(caller.User, ">"))
 	if caller.Is(Publisher) {
 		// The server checks a client's permissions after it has mapped a subject, and a leaf node's before.
-		publish = slices.Concat(publish, []string{wire.Inbox, wire.Credit, p.Arrival(wire.Inbox), p.Arrival(wire.Credit)}, p.config.Sources)
+		for _, subject := range entrances {
+			publish = append(publish, subject, p.Arrival(subject))
+		}
+		publish = append(publish, p.config.Sources...)
 	}
 	if caller.Is(Subscriber) {
-		publish = append(publish, wire.PacePrefix+"*")
+		publish = append(publish, wire.PacePrefix+"*", wire.TakeSubject(caller.User, ">"))
 	}
 	if caller.Is(Subscriber) && caller.Bound == nil {
-		publish = append(publish, wire.ConfirmPrefix+"*")
+		publish = append(publish, wire.ConfirmPrefix+"*", wire.ReplyPrefix+">")
 		subscribe = append(subscribe, shared...)
 	}
 	if caller.Is(Subscriber) && p.Relayed() {
@@ -125,7 +128,7 @@ func (p *Policy) checkOwn(caller Caller, own natsd.Permissions) error {
 func (p *Policy) follow(permission *natsd.Rule) {
 	for _, list := range []*[]string{&permission.Allow, &permission.Deny} {
 		for _, pattern := range slices.Clone(*list) {
-			for _, subject := range []string{wire.Inbox, wire.Credit} {
+			for _, subject := range entrances {
 				if natsd.Collide(pattern, subject) {
 					*list = append(*list, p.Arrival(subject))
 				}

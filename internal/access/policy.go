@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/wire"
@@ -219,6 +221,17 @@ func (p *Policy) Relayed() bool { return p.config.Retained && p.HasRoles() }
 // MayAnswer is wire.SafeReply, but also refuses a source: an answer there would be sorted like a publisher's message.
 func (p *Policy) MayAnswer(reply string) bool {
 	return wire.SafeReply(reply) && overlapping(reply, p.config.Sources) == ""
+}
+
+// CheckCarrier says why a user's own bytes, such as a job or an answer, must not be sent on a reply subject that passes
+// MayAnswer. With roles, that would be a way to publish anything on any subject.
+func (p *Policy) CheckCarrier(reply string) error {
+	for _, prefix := range []string{wire.RepliesPrefix, nats.InboxPrefix, wire.ServiceReply} {
+		if !p.HasRoles() || strings.HasPrefix(reply, prefix) {
+			return nil
+		}
+	}
+	return wire.Errorf(wire.CodeForbidden, "with roles the reply subject must be an inbox; set the client's inbox prefix to %sUSER", wire.RepliesPrefix)
 }
 
 // Route is the subject on which this node's handler of a public subject listens.

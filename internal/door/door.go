@@ -31,6 +31,7 @@ const (
 	kindSource
 	// kindCredit is a request on wire.Credit, and no message.
 	kindCredit
+	kindAsk
 )
 
 // Config is what a Door needs.
@@ -50,8 +51,9 @@ type Config struct {
 // A Door takes in all that is published at a node.
 type Door struct {
 	config Config
-	// inbox and credit are the subjects on which those arrive.
-	inbox, credit string
+	// inbox, credit and ask are the subjects on which those arrive.
+	inbox, credit, ask string
+	route              func([]Request)
 	// shared says that other servers can publish on the sources, and fenced that a deposed holder must leave them alone.
 	shared, fenced bool
 	queue          *queue
@@ -75,7 +77,7 @@ type Door struct {
 func Start(config Config) (*Door, error) {
 	policy := config.Rights.Policy()
 	d := &Door{
-		config: config, inbox: policy.Arrival(wire.Inbox), credit: policy.Arrival(wire.Credit), shared: policy.Joined(),
+		config: config, inbox: policy.Arrival(wire.Inbox), credit: policy.Arrival(wire.Credit), ask: policy.Arrival(wire.Ask), shared: policy.Joined(),
 		fenced: policy.Attached() || config.Retained, queue: newQueue(config.QueueBytes), open: make(chan struct{}), started: time.Now(),
 	}
 	d.stop = loop.Background(d.runQueue)
@@ -140,6 +142,8 @@ func (d *Door) classify(f *raw.Frame) bool {
 	switch subject := f.Subject; {
 	case string(subject) == d.credit || string(subject) == wire.Credit:
 		f.Subscription = kindCredit
+	case string(subject) == d.ask || string(subject) == wire.Ask:
+		f.Subscription = kindAsk
 	case string(subject) != d.inbox && string(subject) != wire.Inbox:
 		f.Subscription, f.Reply = kindSource, nil // a request there is meant for someone else
 	case string(subject) != d.inbox && d.config.Retained:
@@ -189,12 +193,17 @@ func (d *Door) enqueue(frames []raw.Frame, open bool) uint64 {
 		}
 		time.Sleep(time.Millisecond)
 	}
-	dropped := uint64(0)
+	dropped, crowded := uint64(0), []Request(nil)
 	pages := d.queue.add(frames, func(f *raw.Frame) {
-		if dropped++; open && d.store != nil {
+		if f.Subscription == kindAsk {
+			crowded = append(crowded, d.crowdedOut(f))
+		} else if dropped++; open && d.store != nil {
 			d.store.owed.add(mqttKey(f))
 		}
 	})
+	if open && len(crowded) > 0 {
+		d.route(crowded)
+	}
 	if dropped > 0 {
 		d.config.Events.Missed(dropped, "another server's publishers outran the broker and its queue was full; publish on credit, or raise limits.queue")
 	}
@@ -224,9 +233,11 @@ func (d *Door) take(at *desk, frames []raw.Frame, waiting queueCounts) {
 	at.policy, at.answers = d.config.Rights.Policy(), at.answers[:0]
 	at.rules = d.Rules()
 	label(at.rules, frames)
-	if d.store != nil {
+	switch frames = d.takeRequests(at, frames); {
+	case len(frames) == 0:
+	case d.store != nil:
 		d.store.take(at, frames)
-	} else {
+	default:
 		d.sort(at, frames)
 	}
 	for i := range frames {

@@ -14,6 +14,7 @@ type desk struct {
 	policy   *access.Policy
 	rules    *rules.Set
 	messages []interest.Message
+	requests []Request
 	answers  []byte
 }
 
@@ -27,8 +28,11 @@ func rejection(cause error) wire.Failure {
 // published returns a message as its publisher sent it.
 func published(f *raw.Frame) filter.Message {
 	m := filter.Message{Subject: wire.Inbox, Header: f.Header, Payload: f.Payload}
-	if f.Subscription == kindSource {
+	switch f.Subscription {
+	case kindSource:
 		m.Subject = string(f.Subject)
+	case kindAsk:
+		m.Subject = wire.Ask
 	}
 	return m
 }

@@ -148,7 +148,7 @@ func (p *pipe) add(e *entry) {
 	p.flying.add(own, 1)
 	p.unwatched.add(own, 1)
 	p.line = append(append(p.line[:0], e.subject...), ' ')
-	if len(e.reply) > 0 && e.mqtt == 0 && !bytes.HasPrefix(e.reply, []byte(serviceReply)) {
+	if len(e.reply) > 0 && e.mqtt == 0 && !bytes.HasPrefix(e.reply, []byte(wire.ServiceReply)) {
 		p.line = append(p.line, e.reply...)
 	} else {
 		p.line = strconv.AppendUint(append(p.line, p.answers...), p.first+uint64(len(p.flights)), 10)

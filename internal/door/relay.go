@@ -20,9 +20,6 @@ import (
 const (
 	// queueBytes bounds the requests that wait to be sent on.
 	queueBytes = 64 << 20
-	// serviceReply starts the reply subjects that the server makes for a service import. No client may give one.
-	serviceReply = "_R_."
-	noResponders = "NATS/1.0 503\r\n\r\n"
 )
 
 // The IDs of the relay's subscriptions: to its own answers, and then to access.RelayedSubjects.
@@ -45,7 +42,7 @@ type Relay struct {
 	log       *slog.Logger
 	conn      *raw.Conn
 	stop      func()
-	// arrivals starts the subjects that come here, and answers the reply subjects that stand in for a serviceReply.
+	// arrivals starts the subjects that come here, and answers the reply subjects that stand in for a wire.ServiceReply.
 	arrivals, answers string
 	line              []byte // room for a subject and its reply subject
 
@@ -132,8 +129,8 @@ func (r *Relay) pass(queue []byte, f *raw.Frame) []byte {
 	case len(r.line)+len(r.answers)+len(reply) > wire.MaxSubject || !r.mayAnswer(reply):
 		r.unsafe.Add(1)
 	case r.unheard(f):
-		return raw.AppendPublish(queue, reply, []byte(noResponders), nil)
-	case strings.HasPrefix(reply, serviceReply):
+		return raw.AppendPublish(queue, reply, []byte(wire.NoResponders), nil)
+	case strings.HasPrefix(reply, wire.ServiceReply):
 		r.line = append(append(append(r.line, ' '), r.answers...), reply...)
 	default:
 		r.line = append(append(r.line, ' '), reply...)

@@ -194,7 +194,7 @@ func (s *store) replicate(entries []entry) {
 		}
 		entries = slices.DeleteFunc(entries, func(e entry) bool {
 			if !e.silent {
-				s.header = raw.AppendPublish(s.header[:0], e.reply, []byte(noResponders), nil)
+				s.header = raw.AppendPublish(s.header[:0], e.reply, []byte(wire.NoResponders), nil)
 				s.door.config.Events.Send(s.header)
 				return true
 			}

@@ -11,11 +11,8 @@ import (
 	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
-const (
-	terminateWord = "+TERM"
-	// mostTerminations bounds those that wait. The message of one more is delivered again.
-	mostTerminations = 16384
-)
+// mostTerminations bounds those that wait. The message of one more is delivered again.
+const mostTerminations = 16384
 
 // A Termination is a worker's word that it gives a message of a durable interest up. JetStream would delete the message
 // at once, so the relay holds the word back until the message has been kept.
@@ -34,13 +31,13 @@ func (r *Relay) Terminations() <-chan Termination { return r.terminations }
 // Release lets JetStream act on a Termination.
 func (r *Relay) Release(t Termination) {
 	r.conn.Queue(func(waiting []byte) []byte {
-		return raw.AppendPublish(waiting, t.line, nil, []byte(terminateWord+" "+t.Reason))
+		return raw.AppendPublish(waiting, t.line, nil, []byte(wire.WordTerminate+" "+t.Reason))
 	})
 }
 
 // holdBack reports whether an acknowledgement is a Termination, which is then not to be passed on yet.
 func (r *Relay) holdBack(f *raw.Frame) bool {
-	reason, terminates := bytes.CutPrefix(f.Payload, []byte(terminateWord))
+	reason, terminates := bytes.CutPrefix(f.Payload, []byte(wire.WordTerminate))
 	if !terminates {
 		return false
 	}

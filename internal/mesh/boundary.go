@@ -42,6 +42,8 @@ func topicsOf(name string) []Topic {
 	switch {
 	case ofFeeds(name):
 		return nil
+	case name == "responders":
+		return []Topic{Interests}
 	case name == "objects.listens":
 		return []Topic{Objects, Interests}
 	case name == "objects" || strings.HasPrefix(name, "obj."):
@@ -52,10 +54,10 @@ func topicsOf(name string) []Topic {
 	return []Topic{unlisted}
 }
 
-// ofFeeds reports whether a name is one of those that carry events. They go only to a neighbour, and each site on the way
+// ofFeeds reports whether a name is one of those that carry events or requests. They go only to a neighbour, and each site on the way
 // cuts them down to what Topology.Bound gives.
 func ofFeeds(name string) bool {
-	return name == "up" || name == "down" || name == "feeds" || name == "feeds.statement"
+	return name == "up" || name == "down" || name == "feeds" || name == "feeds.statement" || name == "ask"
 }
 
 // A Bound is what one site lets another have: the events that match See, and the topics in Open.

@@ -43,11 +43,16 @@ var (
 	subscriptionDelivered = reach[int64](subscriptionType, "nm")
 	subscriptionMost      = reach[int64](subscriptionType, "max")
 
+	storedSequence = reach[uint64](reflect.TypeFor[server.StoreMsg](), "seq")
+	storedHeader   = reach[[]byte](reflect.TypeFor[server.StoreMsg](), "hdr")
+	storedPayload  = reach[[]byte](reflect.TypeFor[server.StoreMsg](), "msg")
+
 	clientLock          = reach[sync.RWMutex](clientType, "mu")
 	clientID            = reach[uint64](clientType, "cid")
 	clientKind          = reach[int](clientType, "kind")
 	clientSocket        = reach[net.Conn](clientType, "nc")
 	clientMQTT          = reach[pointer](clientType, "mqtt")
+	clientHasHeaders    = reach[bool](clientType, "headers")
 	clientPermissions   = reach[pointer](clientType, "perms")
 	clientSubscriptions = reach[map[string]pointer](clientType, "subs")
 	clientPingTimer     = reach[*time.Timer](clientType, "ping.tmr")

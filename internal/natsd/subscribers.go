@@ -40,17 +40,22 @@ func (s *Server) SubscriptionVersion() uint64 {
 // Subscribers returns those that have subscribed to just this subject, which may have wildcards.
 func (s *Server) Subscribers(subject string) []Subscriber {
 	var all []Subscriber
+	s.eachSubscription(subject, func(sub pointer) {
+		client := *subscriptionClient.of(sub)
+		all = append(all, Subscriber{*clientID.of(client), string(*subscriptionID.of(sub)), wayOf(client), client, sub})
+	})
+	return all
+}
+
+func (s *Server) eachSubscription(subject string, visit func(pointer)) {
 	result := addressOf(s.sublist().Match(subject))
 	for _, group := range append([][]pointer{*resultPlain.of(result)}, *resultQueues.of(result)...) {
 		for _, sub := range group {
-			if string(*subscriptionSubject.of(sub)) != subject {
-				continue
+			if string(*subscriptionSubject.of(sub)) == subject {
+				visit(sub)
 			}
-			client := *subscriptionClient.of(sub)
-			all = append(all, Subscriber{*clientID.of(client), string(*subscriptionID.of(sub)), wayOf(client), client, sub})
 		}
 	}
-	return all
 }
 
 // IsBeyondLeaf reports whether a subscriber to just this subject is a client of an attached NATS or a leaf node.
@@ -103,9 +108,6 @@ func (s *Server) Revoke(sub Subscriber, reason string) bool {
 		return false
 	}
 	*subscriptionDelivered.of(sub.subscription), *subscriptionMost.of(sub.subscription) = spent, 1
-	line := fmt.Appendf(nil, "-ERR 'Permissions Violation for Subscription to %q: %s'\r\n", *subscriptionSubject.of(sub.subscription), reason)
-	*clientOutput.of(sub.client) = append(*clientOutput.of(sub.client), line)
-	*clientPending.of(sub.client) += int64(len(line))
-	(*clientWriter.of(sub.client)).Signal()
+	write(sub.client, fmt.Appendf(nil, "-ERR 'Permissions Violation for Subscription to %q: %s'\r\n", *subscriptionSubject.of(sub.subscription), reason))
 	return true
 }

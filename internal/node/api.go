@@ -67,13 +67,12 @@ func Payer(ctx context.Context) string {
 	return payer
 }
 
-// payerOf tells connections apart by their inboxes, of which a NATS client has one, with a last token for each request.
-func payerOf(caller access.Caller, request micro.Request) string {
-	if caller.User != "" {
-		return caller.User
+// PayerOf is Payer for a request with a reply subject.
+func PayerOf(user, reply string) string {
+	if user != "" {
+		return user
 	}
-	reply := cmp.Or(request.Headers().Get(access.ReplyHeader), request.Reply())
-	return "the connection with the inbox " + wire.Clip(reply[:max(strings.LastIndexByte(reply, '.'), 0)], 100)
+	return "the connection with the inbox " + wire.Clip(wire.InboxOf(reply), 100)
 }
 
 // Handle makes the endpoint that answers subject for callers with any of the roles in role. Requests run concurrently.
@@ -81,7 +80,7 @@ func payerOf(caller access.Caller, request micro.Request) string {
 func Handle[Request, Reply any](subject string, role access.Role, handler func(context.Context, access.Caller, Request) (Reply, error)) Endpoint {
 	return Endpoint{subject: subject, role: role, serve: func(ctx context.Context, caller access.Caller, body []byte) (any, error) {
 		var request Request
-		if err := decode(body, &request); err != nil {
+		if err := Decode(body, &request); err != nil {
 			return nil, wire.Errorf(wire.CodeBadRequest, "the body is not a JSON request for %s: %v", subject, err)
 		}
 		return handler(ctx, caller, request)
@@ -93,8 +92,8 @@ func HandleRaw(subject string, role access.Role, handler func(ctx context.Contex
 	return Endpoint{subject: subject, role: role, serve: handler, raw: true}
 }
 
-// decode refuses unknown keys, because a misspelt one would otherwise silently change what is asked.
-func decode(body []byte, into any) error {
+// Decode reads a request. It refuses unknown keys, because a misspelt one would otherwise silently change what is asked.
+func Decode(body []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil && !errors.Is(err, io.EOF) {
@@ -176,7 +175,7 @@ func (s *runningService) admit(endpoint Endpoint, request micro.Request) (caller
 	case endpoint.mostBytes > 0 && size > endpoint.mostBytes:
 		err = wire.Errorf(wire.CodeBadRequest, "the request has %d bytes, and one to %s may have %d; ask for less at a time", size, endpoint.subject, endpoint.mostBytes)
 	default:
-		t, err = s.admission.admit(payerOf(caller, request), size)
+		t, err = s.admission.admit(PayerOf(caller.User, cmp.Or(request.Headers().Get(access.ReplyHeader), request.Reply())), size)
 	}
 	return caller, t, err
 }

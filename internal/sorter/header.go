@@ -37,7 +37,7 @@ func CleanHeader(buffer []byte, m filter.Message) (filter.Header, error) {
 			}
 		}
 	}
-	if m.Subject != wire.Inbox {
+	if m.Subject != wire.Inbox && m.Subject != wire.Ask {
 		out = raw.AppendHeader(out, wire.HeaderSubject, m.Subject)
 	}
 	if len(out) == len(raw.HeaderStart) {

@@ -1,10 +1,12 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -73,7 +75,8 @@ func Decode(msg *nats.Msg, reply any) error {
 	if reason := msg.Header.Get(HeaderServiceError); reason != "" {
 		var failure Failure
 		if json.Unmarshal(msg.Data, &failure) != nil || failure.Error == nil {
-			return &Error{Code: CodeInternal, Description: reason}
+			code, _ := strconv.Atoi(msg.Header.Get(HeaderServiceErrorCode)) // another service's may be any text
+			return &Error{Code: cmp.Or(code, CodeInternal), Description: reason}
 		}
 		return failure.Error
 	}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,6 +15,8 @@ const (
 	HelloInbox = "_INBOX.hello."
 	// RepliesPrefix starts the reply subjects that are private to one user: see Replies.
 	RepliesPrefix = "_REPLIES."
+	// ServiceReply starts the reply subjects that the server makes for a service import. No client may give one.
+	ServiceReply = "_R_."
 )
 
 // Hello tells a connection who the broker takes it for.
@@ -26,6 +29,9 @@ type Hello struct {
 
 // Replies is the inbox prefix of a user.
 func Replies(user string) string { return RepliesPrefix + OwnerToken(user) }
+
+// InboxOf tells connections apart by a reply subject: a NATS client has one inbox, and a last token for each request.
+func InboxOf(reply string) string { return reply[:max(strings.LastIndexByte(reply, '.'), 0)] }
 
 // OnNode is the subject to which a node of a cluster maps Inbox or Credit, so that only its own sorter hears them.
 func OnNode(subject, node string) string { return subject + "." + OwnerToken(node) }

@@ -3,6 +3,7 @@ package wire
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -123,6 +124,16 @@ func OwnerToken(user string) string {
 		return "_"
 	}
 	return escape(user, func(_ int, c byte) bool { return isAlphanumeric(c) || c == '-' })
+}
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$`)
+
+// CheckName refuses a name for a durable interest or a view that could not be a token of a subject, and a folder.
+func CheckName(name string) error {
+	if !validName.MatchString(name) {
+		return Errorf(CodeBadRequest, "the name %q will not do: use up to 64 letters, digits, - and _", Clip(name, 128))
+	}
+	return nil
 }
 
 // SafeReply reports whether the broker may answer on a subject that a client chose. The broker's connections may

@@ -75,12 +75,7 @@ func (d *Direction) message(out []byte, f *raw.Frame, frame []byte) []byte {
 		if !isAnswer {
 			return out
 		}
-		refusal := wire.Refuse("", wire.Errorf(wire.CodeLimit, "the answer has %d bytes, which is over the max_payload between the broker and the attached NATS", size))
-		f.Header, f.Payload = []byte(raw.HeaderStart), refusal.Data
-		for name := range refusal.Header {
-			f.Header = raw.AppendHeader(f.Header, name, refusal.Header.Get(name))
-		}
-		f.Header = append(f.Header, raw.HeaderEnd...)
+		f.Header, f.Payload = raw.Refusal(wire.Errorf(wire.CodeLimit, "the answer has %d bytes, which is over the max_payload between the broker and the attached NATS", size))
 	}
 	reply := f.Reply
 	switch {

@@ -19,6 +19,8 @@ type Kind string
 const (
 	Where Kind = "where"
 	API   Kind = "api"
+	// Responder is the subscribers of an answer subject.
+	Responder Kind = "responder"
 	// Named is a named channel. Each node makes its own, from what is stored and configured.
 	Named Kind = "named"
 	// Feed matches messages for another site. Unless it is Relayed, each node of a cluster has a copy.
@@ -78,6 +80,8 @@ type Interest struct {
 	Sink Sink
 	// Relayed says that the Sink passes on another site's messages, so it takes none but those that Message.Only admits.
 	Relayed bool
+	// Near says that this node has a subscriber of a where or answer subject.
+	Near bool
 	// Counters are set by the Table, and pass from each version of an interest to the next.
 	Counters *Counters
 }

@@ -1,4 +1,4 @@
-// Package plain turns plain NATS subscriptions into work for the sorters: a where subject into an interest, and a
+// Package plain turns plain NATS subscriptions into work for the sorters: a where or answer subject into an interest, and a
 // subscription to channels into the duty to publish on them. It also says who subscribes to each watch subject.
 //
 // The server tells the door when a subject gets its first subscriber anywhere in the site, and when it loses its last. That
@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -105,7 +104,7 @@ func New(config Config) *Tracker {
 
 // Ignores reports whether a subject that the server has told of is no business of the Tracker's. Otherwise call Heard.
 func (t *Tracker) Ignores(name []byte) bool {
-	if subject := string(name); strings.HasPrefix(subject, wire.WherePrefix) || isWatch(subject) || reachesChannels(subject) {
+	if subject := string(name); spellsFilter(subject) || isWatch(subject) || reachesChannels(subject) {
 		return false
 	}
 	t.explained.Add(1)
@@ -154,7 +153,7 @@ func (t *Tracker) forget(s *subject) {
 	t.report(s, Subscribers{})
 	t.setPlain(s, 0)
 	t.setWatchers(s, Watchers{})
-	if wire.IsWhere(s.name) {
+	if spellsFilter(s.name) {
 		t.config.Interests.Remove(whereID(s.name))
 	}
 }
@@ -182,11 +181,11 @@ func (t *Tracker) review(s *subject, anyway bool) {
 	joined := crowd != s.crowd && len(local) >= max(s.local, 1)
 	s.crowd, s.local = crowd, len(local)
 	switch {
-	case wire.IsWhere(s.name):
+	case wire.IsWhere(s.name) || wire.IsAnswer(s.name):
 		t.serveWhere(s, local, len(routes), joined)
 	case isWatch(s.name) && !wire.HasWildcard(s.name):
 		t.serveWatch(s, local)
-	case strings.HasPrefix(s.name, wire.WherePrefix) || isWatch(s.name):
+	case spellsFilter(s.name) || isWatch(s.name):
 		t.guardWildcard(s, local)
 	default:
 		t.serveChannels(s, local, len(routes))

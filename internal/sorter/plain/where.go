@@ -4,13 +4,20 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/coppice-mq/coppice/internal/natsd"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
+
+// spellsFilter reports whether a subject lies beneath the where or the answer subjects, which are served alike.
+func spellsFilter(subject string) bool {
+	return strings.HasPrefix(subject, wire.WherePrefix) || strings.HasPrefix(subject, wire.AnswerPrefix)
+}
 
 // whereID is the same on every node.
 func whereID(subject string) string {
@@ -50,7 +57,11 @@ func (t *Tracker) serveWhere(s *subject, local []natsd.Subscriber, routes int, j
 	total := 0
 	for i, p := range parties {
 		if !served(p) {
-			t.config.Server.CutOff(p.connection, "its where subject is in use, and spells another filter over MQTT than over NATS; use percent-escapes")
+			reason := "its where subject is in use, and spells another filter over MQTT than over NATS; use percent-escapes"
+			if in.Kind == interest.Responder {
+				reason = errMute.Error()
+			}
+			t.config.Server.CutOff(p.connection, reason)
 			continue
 		}
 		total += p.Count
@@ -62,10 +73,14 @@ func (t *Tracker) serveWhere(s *subject, local []natsd.Subscriber, routes int, j
 		}
 	}
 	t.report(s, here)
-	if in.Subscribers != total || in.Owner != owner.User || in.Payer != owner.Payer {
-		table.Update(id, func(in *interest.Interest) { in.Subscribers, in.Owner, in.Payer = total, owner.User, owner.Payer })
+	if near := here.Count > 0; in.Subscribers != total || in.Owner != owner.User || in.Payer != owner.Payer || in.Near != near {
+		table.Update(id, func(in *interest.Interest) {
+			in.Subscribers, in.Owner, in.Payer, in.Near = total, owner.User, owner.Payer, near
+		})
 	}
 }
+
+var errMute = errors.New("MQTT has no reply subjects, so it cannot answer requests; answer over NATS or WebSocket")
 
 // parties lists this node's first. A node that has subscribers and has not reported yet is taken on trust, unless the
 // subject may be a topic's.
@@ -90,7 +105,12 @@ func (t *Tracker) parties(subject string, local []natsd.Subscriber, routes int) 
 	}
 	for i := range all {
 		parse := wire.ParseWhere
-		if all[i].MQTT {
+		switch answers := wire.IsAnswer(subject); {
+		case answers && all[i].MQTT:
+			all[i].err = errMute
+		case answers:
+			parse = wire.ParseAnswer
+		case all[i].MQTT:
 			parse = wire.ParseTopic
 		}
 		if all[i].err == nil {
@@ -127,12 +147,15 @@ func (t *Tracker) admit(id, subject string, parties []party) (_ *interest.Intere
 		}
 		if !compiled || p.source != parties[i-1].source {
 			spec := interest.Spec{ID: id, Kind: interest.Where, Space: wire.Events, Source: p.source, Subject: subject, Subscribers: p.Count}
+			if wire.IsAnswer(subject) {
+				spec.Kind, spec.Space, spec.Local = interest.Responder, wire.Answers, true
+			}
 			in, broken = interest.Compile(spec, t.config.Limits)
 			compiled = true
 		}
 		err := broken
 		if err == nil {
-			in.Owner, in.Payer = p.User, p.Payer
+			in.Owner, in.Payer, in.Near = p.User, p.Payer, p.connection != 0
 			err = t.config.Interests.Add(in, t.config.MaxInterests, p.quota)
 		}
 		if err == nil {
@@ -152,10 +175,10 @@ func (t *Tracker) refuse(s *subject, reason error, joined bool) {
 	}
 }
 
-// guardWildcard ends the subscriptions of confined users to a where or watch subject with a wildcard. It would show them the filters
-// of others and, in a queue group, take their messages. No NATS permission can forbid just a wildcard.
+// guardWildcard ends the subscriptions of confined users to a where, watch or answer subject with a wildcard. It would show them the
+// filters of others and, in a queue group, take their messages. No NATS permission can forbid just a wildcard.
 func (t *Tracker) guardWildcard(s *subject, local []natsd.Subscriber) {
-	const reason = "only an admin may use a wildcard beneath coppice.where or coppice.watch; write %2A and %3E for the signs themselves"
+	const reason = "only an admin may use a wildcard beneath coppice.where, coppice.watch or coppice.answer; write %2A and %3E for the signs themselves"
 	t.watch(s, t.config.Login != nil)
 	for _, sub := range local {
 		if login := t.login(sub); sub.Way != natsd.ByLeaf && login.Confined && t.config.Server.Revoke(sub, reason) {

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 )
 
@@ -120,7 +121,23 @@ func AppendPublish[Text string | []byte](b []byte, subject Text, header, payload
 		b = append(b, 'H')
 	}
 	b = append(b, "PUB "...)
-	b = append(b, subject...)
+	return appendBody(append(b, subject...), header, payload)
+}
+
+// AppendDelivery appends a message as the server sends it to a client's subscription. The reply subject may be empty.
+func AppendDelivery(b, subject, subscription []byte, reply string, header, payload []byte) []byte {
+	b = slices.Grow(b, len(subject)+len(subscription)+len(reply)+len(header)+len(payload)+32)
+	if len(header) > 0 {
+		b = append(b, 'H')
+	}
+	b = append(append(append(append(b, "MSG "...), subject...), ' '), subscription...)
+	if reply != "" {
+		b = append(append(b, ' '), reply...)
+	}
+	return appendBody(b, header, payload)
+}
+
+func appendBody(b, header, payload []byte) []byte {
 	b = append(b, ' ')
 	if len(header) > 0 {
 		b = strconv.AppendInt(b, int64(len(header)), 10)

@@ -3,6 +3,8 @@ package raw
 import (
 	"bytes"
 	"iter"
+
+	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // A header block is HeaderStart, a line for each header, and HeaderEnd.
@@ -32,4 +34,14 @@ func AppendHeader(lines []byte, name, value string) []byte {
 // NameHasPrefix reports whether a header's name begins with prefix, in any letter case.
 func NameHasPrefix(name []byte, prefix string) bool {
 	return len(name) >= len(prefix) && bytes.EqualFold(name[:len(prefix)], []byte(prefix))
+}
+
+// Refusal returns the header block and the payload of wire.Refuse.
+func Refusal(err error) (header, payload []byte) {
+	refusal := wire.Refuse("", err)
+	header = []byte(HeaderStart)
+	for name := range refusal.Header {
+		header = AppendHeader(header, name, refusal.Header.Get(name))
+	}
+	return append(header, HeaderEnd...), refusal.Data
 }

@@ -33,18 +33,11 @@ func durableCompare(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(folder)
-	plain, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: folder, SyncAlways: true,
-	})
+	plain, plainJS, err := startPlainJetStream(folder, true)
 	if err != nil {
 		return err
 	}
-	plain.Start()
 	defer plain.Shutdown()
-	plainJS, err := durableConnect(plain.ClientURL())
-	if err != nil {
-		return err
-	}
 	defer plainJS.Conn().Close()
 	if _, err := plainJS.CreateStream(ctx, jetstream.StreamConfig{Name: "PLAIN", Subjects: []string{wire.Inbox}, MaxAge: time.Hour}); err != nil {
 		return err
@@ -76,6 +69,22 @@ func durableCompare(ctx context.Context) error {
 	atLeast("through to 100 durable interests over plain JetStream", rates[2]/rates[0], 2.5)
 	atLeast("one publisher that waits over plain JetStream", rates[4]/rates[3], 0.6)
 	return nil
+}
+
+// startPlainJetStream runs a plain NATS, and connects a stock client to it.
+func startPlainJetStream(folder string, syncs bool) (*server.Server, jetstream.JetStream, error) {
+	plain, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: folder, SyncAlways: syncs,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	plain.Start()
+	js, err := durableConnect(plain.ClientURL())
+	if err != nil {
+		plain.Shutdown()
+	}
+	return plain, js, err
 }
 
 // durableStart runs a retaining broker with so many durable interests, and connects a stock client to it.

@@ -208,10 +208,9 @@ var waysIn = []func(*testing.T, *crossing) *wayIn{
 	},
 }
 
-// rawPublisher sends any header, as the clients of some languages do. Its function returns once the server has the
-// message, or once that is acknowledged.
-func rawPublisher(t *testing.T, at place) func(subject string, m sent, acknowledged bool) bool {
-	reply, answers, ctx := wire.Replies("publisher")+"."+rand.Text(), make(chan string, 1), testkit.Context(t)
+// rawClient can send any header, as the clients of some languages do. It yields the headers and payload of each answer.
+func rawClient(t *testing.T, at place) (_ *raw.Conn, reply string, _ <-chan string) {
+	reply, answers := wire.Replies("publisher")+"."+rand.Text(), make(chan string, 1)
 	if !at.logins {
 		reply = nats.NewInbox()
 	}
@@ -224,12 +223,19 @@ func rawPublisher(t *testing.T, at place) func(subject string, m sent, acknowled
 		},
 		Receive: func(_ *raw.Conn, frames []raw.Frame) {
 			for _, f := range frames {
-				answers <- string(f.Payload)
+				answers <- string(f.Header) + string(f.Payload)
 			}
 		},
 	})
 	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
+	return conn, reply, answers
+}
+
+// rawPublisher's function returns once the server has the message, or once that is acknowledged.
+func rawPublisher(t *testing.T, at place) func(subject string, m sent, acknowledged bool) bool {
+	conn, reply, answers := rawClient(t, at)
+	ctx := testkit.Context(t)
 	return func(subject string, m sent, acknowledged bool) bool {
 		streamed := subject == crossingStreamed
 		if acknowledged {

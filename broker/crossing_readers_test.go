@@ -130,6 +130,23 @@ var waysOut = []wayOut{
 		r.work(t, at, client.Start{})
 		return true
 	}},
+	{"a queue's taker", func(t *testing.T, r *reader, at place, retained bool) bool {
+		if !retained || r.filter.thinned {
+			return false
+		}
+		c, name := at.client(t, r.filter.user), r.filter.name+"-taken-at-"+strings.ReplaceAll(at.name, " ", "-")
+		durableAdd(t, c, client.Durable{Name: name, Filter: "true", Queue: true, AckWait: client.Duration(time.Hour)})
+		r.OnStop(func() { _ = c.RemoveDurable(testkit.Context(t), client.DurableName{Name: name}) })
+		taker, err := c.Take(testkit.Context(t), client.DurableName{Name: name}, r.filter.source)
+		testkit.Must(t, err)
+		taker.Ahead = 100
+		r.follow(func(ctx context.Context) (client.Message, error) {
+			job, err := taker.Next(ctx)
+			return job.Message, err
+		})
+		r.askAfter(t, c, name)
+		return true
+	}},
 	{"a forwarded stream", func(t *testing.T, r *reader, at place, retained bool) bool {
 		if name := r.filter.name; !retained || !at.durables || name != "bounded" && name != tooCostly.name && (name != "all" || at.logins) {
 			return false

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,9 +13,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
+	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 // The crossing table sends every awkward message through every way in, on every layout, and reads it through every way
@@ -160,6 +163,7 @@ func TestCrossingTable(t *testing.T) {
 				c := newCrossing(t, l, retained)
 				c.carryEveryMessage(t)
 				c.holdAtOnce(t)
+				c.askEveryMessage(t)
 				c.suspendEveryReader(t)
 			})
 		}
@@ -214,6 +218,63 @@ func (c *crossing) holdAtOnce(t *testing.T) {
 		}
 		subscriber.Close()
 	}
+}
+
+// askEveryMessage sends the messages as requests, to a responder with each filter at each place.
+func (c *crossing) askEveryMessage(t *testing.T) {
+	conn, reply, answers := rawClient(t, c.places[0])
+	way, ctx := &wayIn{name: "a request"}, testkit.Context(t)
+	ask := func(m sent) (answer string) {
+		testkit.Must(t, conn.Write(raw.AppendPublish(nil, wire.Ask+" "+reply, filter.NewHeader(m.header), []byte(m.payload))))
+		select {
+		case answer = <-answers:
+		case <-ctx.Done():
+			t.Fatalf("%s was not answered", m.name)
+		}
+		return answer
+	}
+	for _, at := range c.places {
+		for _, f := range crossingFilters {
+			if f.thinned || f.user == "bounded" || c.retained && f.name != "all" {
+				continue
+			}
+			r, nc := &reader{name: fmt.Sprintf("a responder at %s, with the filter %q", at.name, f.name), filter: f}, at.stock(t, f.user)
+			_, err := nc.Subscribe(wire.AnswerSubject(f.source), func(m *nats.Msg) {
+				r.take(m.Header, m.Data)
+				_ = m.Respond([]byte(r.name))
+			})
+			testkit.Must(t, err)
+			probe := marker("probe").as(way, "eu")
+			r.await(t, "a probe", func() bool { return ask(probe) == r.name })
+			var all []sent
+			for _, m := range crossingMessages {
+				all = append(all, m.as(way, "eu"))
+				m, want := all[len(all)-1], wire.NoResponders
+				if m.fate == rejected {
+					want = `"code":400`
+				} else if f.matches(m) {
+					want = r.name
+				}
+				if got := ask(m); !strings.Contains(got, want) {
+					t.Errorf("%s: %s got %q, want %q", r.name, m.name, got, want)
+				}
+			}
+			r.check(t, all)
+			nc.Close()
+			r.await(t, "to have gone", func() bool { return !c.answers(t, f.source) })
+		}
+	}
+}
+
+// answers reports whether any place knows of a responder with a filter.
+func (c *crossing) answers(t *testing.T, source string) bool {
+	return slices.ContainsFunc(c.places, func(at place) bool {
+		nc := cmp.Or(at.broker, &at).stock(t, "admin")
+		defer nc.Close()
+		var status client.Status
+		testkit.Must(t, wire.Call(testkit.Context(t), nc, wire.StatusSubject, wire.StatusRequest{}, &status))
+		return slices.ContainsFunc(status.Interests, func(in client.InterestStatus) bool { return in.Subject == wire.AnswerSubject(source) })
+	})
 }
 
 // suspendEveryReader shows that a filter which is too costly is never left to miss messages in silence.

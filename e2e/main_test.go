@@ -23,6 +23,9 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	if os.Getenv(takerVariable) != "" { // a taker needs no binary
+		os.Exit(m.Run())
+	}
 	folder, err := os.MkdirTemp("", "coppice-e2e-")
 	if err != nil {
 		panic(err)

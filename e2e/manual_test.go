@@ -27,7 +27,7 @@ var (
 func TestTheManualsCommandsRun(t *testing.T) {
 	t.Parallel()
 	testkit.Tool(t, "nats")
-	for _, page := range []string{"README.md", "docs/getting-started.md", "docs/views.md", "docs/streams.md", "docs/payloads.md"} {
+	for _, page := range []string{"README.md", "docs/getting-started.md", "docs/views.md", "docs/streams.md", "docs/payloads.md", "docs/queues.md", "docs/requests.md"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			text, err := os.ReadFile(filepath.Join(testkit.Root(t), page))
@@ -97,7 +97,7 @@ func (r *manualReader) run(line string) {
 	case is("coppice market serve"):
 		p = r.start(line)
 		p.says("serving ")
-	case (is("coppice sub ") || is("coppice watch ")) && !strings.Contains(line, "--count"):
+	case (is("coppice sub ") || is("coppice watch ") || is("coppice take ") || is("coppice answer ")) && !strings.Contains(line, "--count"):
 		p = r.start(line)
 		p.says("subscribed")
 		r.expected[p] = "{"

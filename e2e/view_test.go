@@ -54,18 +54,21 @@ func TestWatchingShipsFromTheCommand(t *testing.T) {
 	durableFails(t, 2, "needs a filter", "view", "delete", "ships", "-s", n.url)
 }
 
-func TestTheLiveBoardExample(t *testing.T) {
-	t.Parallel()
-	cmd := exec.Command(testkit.Tool(t, "node"), "board.js")
-	cmd.Dir = filepath.Join(testkit.Root(t), "examples", "node")
+func startNodeExample(t *testing.T, file string, n *node) *process {
+	cmd := exec.Command(testkit.Tool(t, "node"), file)
+	cmd.Dir, cmd.Env = filepath.Join(testkit.Root(t), "examples", "node"), append(os.Environ(), "NATS_URL="+n.url)
 	if _, err := os.Stat(filepath.Join(cmd.Dir, "node_modules")); err != nil {
 		testkit.Missing(t, "run npm ci in examples/node")
 	}
+	return startCommand(t, cmd)
+}
+
+func TestTheLiveBoardExample(t *testing.T) {
+	t.Parallel()
 	n := serve(t, "--retain", "1h")
 	succeed(t, "view", "add", "vans", "--key", "id", "-s", n.url)
 	succeed(t, "pub", `{"id":"v1","free":true}`, "-s", n.url)
-	cmd.Env = append(os.Environ(), "NATS_URL="+n.url)
-	board := startCommand(t, cmd)
+	board := startNodeExample(t, "board.js", n)
 	shows := func(line string) {
 		testkit.Eventually(t, "the board to show "+line, func() bool { return strings.HasSuffix(board.stdout.String(), line+"\n") })
 	}

@@ -46,10 +46,10 @@ func newDemoCommand(env *environment) *cobra.Command {
 		Use:   "demo",
 		Short: "Watch a real broker grow its tree for couriers who come and go",
 		Long: `Run a real broker on free ports, publish made-up courier jobs to it, and let two crowds
-of couriers take turns to subscribe. The tree follows them, and every delivery is
-checked. Open the console's address to see it drawn. With --sites the broker is one of
-three linked sites that share feeds, objects and a market. Ctrl-C stops it, and nothing
-is left on disk.`,
+of couriers take turns. Each subscribes to the jobs that it could do, and the tree follows
+them. Each also takes its own jobs from a queue. Every delivery is checked. Open the
+console's address to see it drawn. With --sites the broker is one of three linked sites
+that share feeds, objects and a market. Ctrl-C stops it, and nothing is left on disk.`,
 		Example: `  coppice demo
   coppice demo --sites
   coppice demo --listen 127.0.0.1:4222 --for 1m`,
@@ -63,7 +63,7 @@ is left on disk.`,
 	return cmd
 }
 
-// config is the default but for its clock, which runs fast enough to watch, its vocabulary, and the retention that a view needs.
+// config is the default but for its clock, which runs fast enough to watch, its vocabulary, and the retention that a view and a queue need.
 func (d *demo) config() broker.Config {
 	return broker.Config{
 		Listen: d.listen, HTTP: d.http, Retain: time.Minute, Retention: broker.RetentionConfig{Sync: "interval"},
@@ -107,6 +107,9 @@ func (d *demo) run(interrupted context.Context) (err error) {
 	if _, err := d.firm.office.AddView(ctx, demoView); err != nil {
 		return err
 	}
+	if _, err := d.firm.office.AddDurable(ctx, demoQueue); err != nil {
+		return err
+	}
 	d.env.notef("%s", d.addresses())
 
 	end := time.Now().Add(d.duration)
@@ -132,7 +135,8 @@ func (d *demo) run(interrupted context.Context) (err error) {
 
 func (d *demo) addresses() string {
 	return fmt.Sprintf("broker   %s\nconsole  %s%s\njoin in  coppice sub -s %[1]s 'city == \"Cork\" && weight < 10'\n"+
-		"a view   coppice watch -s %[1]s jobs 'hours <= 2' --count-by city",
+		"a view   coppice watch -s %[1]s jobs 'hours <= 2' --count-by city\n"+
+		"a queue  coppice take -s %[1]s jobs 'country == \"ES\"' --count 3",
 		d.broker.URL(), d.broker.HTTPURL(), d.branches)
 }
 

@@ -35,6 +35,9 @@ func (p *Policy) attach(setup *natsd.Setup) error {
 	}
 	named := slices.Concat([]string{"coppice.>"}, p.config.Sources, p.config.Shared)
 	crossing := natsd.Crossing{Inward: append(slices.Clone(named), discovery), Outward: named}
+	if p.clustered {
+		crossing.Queued = []string{wire.Ask}
+	}
 	crossing.NotInward, crossing.NotOutward = p.fence(caller)
 	setup.LetCross(crossing)
 	return nil

@@ -15,8 +15,7 @@ type Request struct {
 	filter.Message
 	// Reply is empty if there is none, or the broker may not answer on it.
 	Reply string
-	// Far says that it came from another server, and Rejected why it fails the door's check.
-	Far      bool
+	// Rejected says why it fails the door's check.
 	Rejected error
 }
 
@@ -28,7 +27,7 @@ func (d *Door) takeRequests(at *desk, frames []raw.Frame) []raw.Frame {
 	at.requests = at.requests[:0]
 	for i := range frames {
 		if f := &frames[i]; f.Subscription == kindAsk {
-			r := Request{Message: published(f), Far: d.fromAfar(f)}
+			r := Request{Message: published(f)}
 			if r.Time = time.Now(); at.mayAnswer(f.Reply) {
 				r.Reply = string(f.Reply)
 			}
@@ -50,7 +49,7 @@ func (d *Door) takeRequests(at *desk, frames []raw.Frame) []raw.Frame {
 
 // crowdedOut is a request for which the queue had no room.
 func (d *Door) crowdedOut(f *raw.Frame) Request {
-	r := Request{Far: true, Rejected: wire.Errorf(wire.CodeLimit, "another server's publishers have outrun the broker; try again, or raise limits.queue")}
+	r := Request{Rejected: wire.Errorf(wire.CodeLimit, "another server's publishers have outrun the broker; try again, or raise limits.queue")}
 	if d.config.Rights.Policy().MayAnswer(string(f.Reply)) {
 		r.Reply = string(f.Reply)
 	}

@@ -36,6 +36,8 @@ type Crossing struct {
 	Inward, Outward []string
 	// NotInward and NotOutward are the exceptions.
 	NotInward, NotOutward []string
+	// Queued come inward only for a queue group. The attached NATS sends each node of a cluster a copy, and names a group in one.
+	Queued []string
 }
 
 // An Outpost is the broker's presence on an attached NATS: a second server, with no JetStream and no client but the broker.
@@ -143,7 +145,7 @@ func (o *Outpost) guard(ctx context.Context, inner net.Conn) {
 	outward, inward := border.New(
 		border.Rule{Subjects: crossing.Outward, Fits: o.Fits, Oversize: func(subject string) { o.payload.drop(subject, false) }},
 		border.Rule{
-			Subjects: crossing.Inward, Fits: func(bytes int) bool { return bytes <= o.owner.MaxPayload() },
+			Subjects: crossing.Inward, Queued: crossing.Queued, Fits: func(bytes int) bool { return bytes <= o.owner.MaxPayload() },
 			Oversize: func(subject string) { o.payload.drop(subject, true) },
 		})
 	var other sync.WaitGroup

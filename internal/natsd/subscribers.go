@@ -63,6 +63,12 @@ func (s *Server) IsBeyondLeaf(subject string) bool {
 	return slices.ContainsFunc(s.Subscribers(subject), func(sub Subscriber) bool { return sub.Way == ByLeaf })
 }
 
+// IsNear reports whether a subscriber to just this subject can be reached without a route.
+func (s *Server) IsNear(subject string) (near bool) {
+	s.eachSubscription(subject, func(sub pointer) { near = near || wayOf(*subscriptionClient.of(sub)) != ByRoute })
+	return near
+}
+
 func wayOf(client pointer) Way {
 	switch kind := *clientKind.of(client); {
 	case kind == server.ROUTER:

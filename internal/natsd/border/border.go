@@ -18,7 +18,8 @@ const loopDetection = "$LDS."
 
 // A Rule is what may cross in one direction.
 type Rule struct {
-	Subjects []string
+	// Queued are those of the Subjects whose messages cross only for a queue group.
+	Subjects, Queued []string
 	// Fits reports whether the receiving side takes a message of so many bytes, and Oversize is told of each that it does not.
 	Fits     func(bytes int) bool
 	Oversize func(subject string)
@@ -67,7 +68,7 @@ func (d *Direction) Pass(out, data []byte) (_ []byte, used, needed int, err erro
 
 func (d *Direction) message(out []byte, f *raw.Frame, frame []byte) []byte {
 	subject, isAnswer := d.answering.open(f.Subject)
-	if !isAnswer && !covered(f.Subject, d.rule.Subjects) {
+	if !isAnswer && (!covered(f.Subject, d.rule.Subjects) || len(f.Queues) == 0 && covered(f.Subject, d.rule.Queued)) {
 		return out
 	}
 	if size := len(f.Header) + len(f.Payload); !d.rule.Fits(size) {

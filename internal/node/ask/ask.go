@@ -125,9 +125,6 @@ func (r *router) receive(_ *raw.Conn, frames []raw.Frame) {
 func (r *router) admit(requests []door.Request) {
 	policy := r.node.Policy()
 	for _, given := range requests {
-		if given.Far && policy.Attached() && !r.node.Holds() {
-			continue // an attached NATS sends each request to every node
-		}
 		req, err := request{Message: given.Message, reply: given.Reply}, given.Rejected
 		if err == nil {
 			err = r.node.Chain.Intercept(&req.Message)

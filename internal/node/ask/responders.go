@@ -41,6 +41,9 @@ type responder struct {
 	pattern *sorter.Pattern[*responder]
 	// turn is when it last got a request, and served how many it has had.
 	turn, served uint64
+	// near says that it had a subscriber at this node, as of a version of the server's subscriptions.
+	near    bool
+	version uint64
 }
 
 func followResponders(n *node.Node) *responders {
@@ -114,10 +117,18 @@ func (all *responders) quick(m filter.Message, take func(*responder, uint64) boo
 
 // choose prefers this node's, and then whichever has gone longest without a request. The caller holds the lock.
 func (all *responders) choose(matched []*responder, take func(*responder, uint64) bool) bool {
+	if server := all.node.Server; len(matched) > 1 && all.node.Cluster != nil {
+		version := server.SubscriptionVersion()
+		for _, r := range matched {
+			if r.version != version {
+				r.version, r.near = version, server.IsNear(r.Subject)
+			}
+		}
+	}
 	for len(matched) > 0 {
 		best := 0
 		for i, r := range matched {
-			if other := matched[best]; r.Near && !other.Near || r.Near == other.Near && r.turn < other.turn {
+			if other := matched[best]; r.near && !other.near || r.near == other.near && r.turn < other.turn {
 				best = i
 			}
 		}

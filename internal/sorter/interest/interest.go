@@ -80,8 +80,6 @@ type Interest struct {
 	Sink Sink
 	// Relayed says that the Sink passes on another site's messages, so it takes none but those that Message.Only admits.
 	Relayed bool
-	// Near says that this node has a subscriber of a where or answer subject.
-	Near bool
 	// Counters are set by the Table, and pass from each version of an interest to the next.
 	Counters *Counters
 }

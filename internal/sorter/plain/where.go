@@ -73,9 +73,9 @@ func (t *Tracker) serveWhere(s *subject, local []natsd.Subscriber, routes int, j
 		}
 	}
 	t.report(s, here)
-	if near := here.Count > 0; in.Subscribers != total || in.Owner != owner.User || in.Payer != owner.Payer || in.Near != near {
+	if in.Subscribers != total || in.Owner != owner.User || in.Payer != owner.Payer {
 		table.Update(id, func(in *interest.Interest) {
-			in.Subscribers, in.Owner, in.Payer, in.Near = total, owner.User, owner.Payer, near
+			in.Subscribers, in.Owner, in.Payer = total, owner.User, owner.Payer
 		})
 	}
 }
@@ -155,7 +155,7 @@ func (t *Tracker) admit(id, subject string, parties []party) (_ *interest.Intere
 		}
 		err := broken
 		if err == nil {
-			in.Owner, in.Payer, in.Near = p.User, p.Payer, p.connection != 0
+			in.Owner, in.Payer = p.User, p.Payer
 			err = t.config.Interests.Add(in, t.config.MaxInterests, p.quota)
 		}
 		if err == nil {

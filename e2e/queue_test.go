@@ -1,0 +1,229 @@
+package e2e
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/testkit"
+)
+
+func TestTheNodeTakerAndResponderOutliveARestart(t *testing.T) {
+	t.Parallel()
+	n := serve(t, "--retain", "1h")
+	succeed(t, "interest", "add", "jobs", "true", "--queue", "-s", n.url)
+	taker := startNodeExample(t, "taker.js", n)
+	startNodeExample(t, "responder.js", n)
+	c := n.connect()
+	for _, id := range []int{1, 2} {
+		job := fmt.Sprintf(`{"id":%d,"city":"Cork","weight":4}`, id)
+		succeed(t, "pub", `{"city":"Lyon"}`, "-s", n.url)
+		succeed(t, "pub", job, "-s", n.url)
+		testkit.Eventually(t, "the job to be done", func() bool {
+			all, err := c.Durables(t.Context())
+			return strings.HasSuffix(taker.stdout.String(), job+"\n") && err == nil && all[0].Unacked == 0
+		})
+		testkit.Eventually(t, "a quote", func() bool {
+			answer, _ := c.Ask(t.Context(), []byte(job), nil)
+			return string(answer.Payload) == `{"price":12}`
+		})
+		if id == 1 {
+			n.restart()
+		}
+	}
+	if got := succeed(t, "status", "-s", n.url); !strings.Contains(got, "no taker wants 2 jobs, of which the oldest has waited") || len(taker.stdout.lines()) != 2 {
+		t.Errorf("the taker printed %q, and status %s", taker.stdout.lines(), got)
+	}
+	if got := succeed(t, "take", "jobs", `city == "Lyon"`, "--count", "2", "-s", n.url); got != strings.Repeat(`{"city":"Lyon"}`+"\n", 2) {
+		t.Errorf("take printed %q", got)
+	}
+	durableFails(t, 1, "no filter matches", "ask", `{"city":"Lyon"}`, "-s", n.url)
+	durableFails(t, 1, "there is no queue", "take", "job", "-s", n.url)
+	durableFails(t, 2, "bad filter", "take", "jobs", "weight <", "-s", n.url)
+}
+
+const (
+	takerAckWait  = 2 * time.Second
+	takerKeys     = 24
+	takerVariable = "COPPICE_TEST_TAKER"
+)
+
+// A takerEvent is a line that a taker's process prints. Times are those of the machine's clock.
+type takerEvent struct {
+	What     string
+	N, Count int
+	At       time.Time
+	// Until is when a job that was got is the taker's no longer.
+	Until time.Time
+}
+
+// TestBeATaker is the process that the next test starts and kills.
+func TestBeATaker(t *testing.T) {
+	url, filter, _ := strings.Cut(os.Getenv(takerVariable), " ")
+	if url == "" {
+		t.Skip("another test runs this one")
+	}
+	c, err := client.Connect(url)
+	testkit.Must(t, err)
+	ctx := context.Background()
+	taker, err := c.Take(ctx, client.DurableName{Name: "jobs"}, filter)
+	testkit.Must(t, err)
+	for out := json.NewEncoder(os.Stdout); ; {
+		job, err := taker.Next(ctx)
+		testkit.Must(t, err)
+		e := takerEvent{Count: job.Count, Until: job.Until}
+		testkit.Must(t, json.Unmarshal(job.Payload, &e))
+		say := func(what string) { e.What, e.At = what, time.Now(); testkit.Must(t, out.Encode(e)) }
+		say("got")
+		<-time.After(rand.N(5 * time.Millisecond)) // the work
+		if rand.IntN(10) == 0 {
+			say("handed back")
+			_ = taker.Retry(ctx, job, 0)
+		} else if say("done"); taker.Ack(ctx, job) == nil {
+			say("confirmed")
+		}
+	}
+}
+
+func TestJobsOutliveTheirTakersTheBrokerAndTheLeaseHolder(t *testing.T) {
+	t.Parallel()
+	for _, clustered := range []bool{false, true} {
+		t.Run(fmt.Sprint("clustered ", clustered), func(t *testing.T) {
+			t.Parallel()
+			kills := 2
+			if testkit.Long() {
+				kills = 20
+			} else if clustered {
+				kills = 1
+			}
+			if clustered {
+				l := startSite(t, "ping_interval: 30s")
+				url := strings.Join([]string{l.nodes[0].url, l.nodes[1].url, l.nodes[2].url}, ",")
+				killUnderAQueue(t, l.admin, url, kills, func() { l.nodes[l.holder()].restart() })
+			} else {
+				n := serve(t, "--retain", "1h")
+				killUnderAQueue(t, n.connect(), n.url, kills, n.restart)
+			}
+		})
+	}
+}
+
+func killUnderAQueue(t *testing.T, c *client.Client, url string, kills int, kill func()) {
+	const jobsPerKill = 600
+	_, err := c.AddDurable(testkit.Context(t), client.Durable{
+		Name: "jobs", Filter: "n >= 0", Queue: true, OrderBy: "key", AckWait: client.Duration(takerAckWait), MaxDeliver: -1,
+	})
+	testkit.Must(t, err)
+	filters := []string{"n >= 0", "key < 16", "key >= 8", "size == 0", "size == 1"}
+	var all []*process
+	launch := func(filter string) *process {
+		cmd := exec.Command(os.Args[0], "-test.run=^TestBeATaker$", "-test.timeout=0")
+		cmd.Env = append(os.Environ(), takerVariable+"="+url+" "+filter)
+		all = append(all, startCommand(t, cmd))
+		return all[len(all)-1]
+	}
+	var takers []*process
+	for _, filter := range filters {
+		takers = append(takers, launch(filter))
+	}
+	confirms := func(more int) {
+		count := func() (confirmed int) {
+			for _, p := range all {
+				confirmed += strings.Count(p.stdout.String(), "confirmed")
+			}
+			return confirmed
+		}
+		want := count() + more
+		testkit.Eventually(t, "more jobs to be done", func() bool { return count() >= want })
+	}
+	published := 0
+	publish := func() {
+		var jobs []string
+		for n := published; n < published+jobsPerKill; n++ {
+			jobs = append(jobs, fmt.Sprintf(`{"n":%d,"key":%d,"size":%d}`, n, n%takerKeys, n/7%2))
+		}
+		testkit.Eventually(t, "the jobs to be stored", func() bool { return publishWithIDs(t, c, published, jobs) })
+		published += jobsPerKill
+	}
+	for round := range kills {
+		publish()
+		confirms(20)
+		victim := round % len(takers)
+		takers[victim].kill()
+		takers[victim] = launch(filters[victim])
+		publish()
+		confirms(20)
+		kill()
+	}
+	testkit.Eventually(t, "the queue to be empty", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		queues, err := c.Durables(ctx)
+		return err == nil && queues[0].Taking != nil && queues[0].Waiting+queues[0].Unacked+queues[0].Behind == 0 && len(takerHolds(all)) == published
+	})
+	checkHolds(t, takerHolds(all))
+}
+
+// A hold is one delivery of a job, from when its taker got it until that let go of it.
+type hold struct {
+	takerEvent
+	end, confirmed time.Time
+	done           bool
+}
+
+func takerHolds(takers []*process) map[int][]*hold {
+	byJob := map[int][]*hold{}
+	for _, p := range takers {
+		var h *hold
+		for lines := bufio.NewScanner(strings.NewReader(p.stdout.String())); lines.Scan(); {
+			var e takerEvent
+			switch _ = json.Unmarshal(lines.Bytes(), &e); e.What {
+			case "got":
+				// The broker's time begins as it sends the job, and so ends a little sooner than the taker's.
+				h = &hold{takerEvent: e, end: e.Until.Add(-takerAckWait / 2)}
+				byJob[e.N] = append(byJob[e.N], h)
+			case "done", "handed back":
+				if h.done = e.What == "done"; e.At.Before(h.end) {
+					h.end = e.At
+				}
+			case "confirmed":
+				h.confirmed = e.At
+			}
+		}
+	}
+	return byJob
+}
+
+func checkHolds(t *testing.T, byJob map[int][]*hold) {
+	repeated := 0
+	for _, holds := range byJob {
+		slices.SortFunc(holds, func(a, b *hold) int { return cmp.Compare(a.Count, b.Count) })
+	}
+	for n, holds := range byJob {
+		if !holds[len(holds)-1].done {
+			t.Errorf("job %d left the queue undone", n)
+		}
+		for i, h := range holds[1:] {
+			repeated++
+			if before := holds[i]; h.Count == before.Count || h.At.Before(before.end) {
+				t.Errorf("job %d was held by two at once: %+v and %+v", n, *before, *h)
+			} else if !before.confirmed.IsZero() {
+				t.Errorf("job %d came back after it was confirmed: %+v and %+v", n, *before, *h)
+			}
+		}
+		if earlier := byJob[n-takerKeys]; earlier != nil && holds[0].At.Before(earlier[len(earlier)-1].end) {
+			t.Errorf("job %d went out before the last of its key was done: %+v and %+v", n, *earlier[len(earlier)-1], *holds[0])
+		}
+	}
+	t.Logf("%d jobs, and %d further deliveries", len(byJob), repeated)
+}

@@ -258,6 +258,7 @@ func (s *shift) round(ctx context.Context) error {
 		outcome, size, err = s.pack(read, h)
 		return outcome, size
 	})
+	read.Rest()
 	work := s.Work()
 	if err == nil {
 		err = s.journal.write(ctx, work.Entries, s.Dispatcher)
@@ -303,7 +304,7 @@ func (s *shift) dropTrimmed(ctx context.Context) error {
 	if !s.trimmed.Swap(false) {
 		return nil
 	}
-	found, err := s.jobs.fromLeader(ctx)(s.jobs.subject, 0, &s.stored)
+	found, err := s.jobs.fromLeader(ctx).Next(s.jobs.subject, 0, &s.stored)
 	if found {
 		s.RemoveBefore(s.stored.Sequence)
 	} else if err == nil {
@@ -320,7 +321,7 @@ func (s *shift) pack(read jobReader, h dispatch.Handout) (dispatch.Outcome, int,
 	if !s.queues.keeper.service.node.Server.Subscribed(h.Reply) {
 		return dispatch.Unheard, 0, nil
 	}
-	found, err := read(s.jobs.subject, h.Sequence-1, &s.stored)
+	found, err := read.Next(s.jobs.subject, h.Sequence-1, &s.stored)
 	if err != nil {
 		return dispatch.Full, 0, err
 	}

@@ -64,8 +64,8 @@ type group struct {
 	// joined is the sequence after which the shift's matcher has it. That is never, once it is apart.
 	joined uint64
 	apart  bool
-	// scanned is when it last had a scan.
-	scanned time.Time
+	// moved is when it came, or a scan last took it further.
+	moved time.Time
 	// refusal is set once it has proved too costly.
 	refusal error
 }
@@ -112,7 +112,7 @@ func (s *shift) groupOf(now time.Time, c call) (*group, error) {
 	if s.counts[c.User] >= most {
 		return nil, wire.Errorf(wire.CodeLimit, "your takers have %d filters at this queue already; stop some, or have them share filters", most)
 	}
-	g := &group{Group: s.AddGroup(now, c.User), groupKey: key, payer: node.PayerOf(c.User, c.reply), filter: in.Filter, joined: s.read}
+	g := &group{Group: s.AddGroup(now, c.User), groupKey: key, payer: node.PayerOf(c.User, c.reply), filter: in.Filter, joined: s.read, moved: now}
 	g.pattern, s.groups[key], s.behind[g] = s.matcher.Add(g.filter, g), g, struct{}{}
 	s.counts[c.User]++
 	return g, nil
@@ -191,8 +191,9 @@ func asPublished(stored *natsd.Stored, room *filter.Header) filter.Message {
 
 // readNew takes in the jobs up to a sequence, or as many as a round has time for.
 func (s *shift) readNew(ctx context.Context, read jobReader, end uint64) error {
+	defer read.Rest()
 	for began := time.Now(); s.read < end && time.Since(began) < roundTime; {
-		found, err := read(s.jobs.subject, s.read, &s.stored)
+		found, err := read.Next(s.jobs.subject, s.read, &s.stored)
 		if err != nil {
 			return err
 		}

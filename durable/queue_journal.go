@@ -57,8 +57,9 @@ func openJournal(ctx context.Context, jobs *jobStore) (*journal, error) {
 func (j *journal) close() { j.writer.Close() }
 
 func (j *journal) read(read jobReader) (entries []dispatch.Entry, _ error) {
+	defer read.Rest()
 	for stored := new(natsd.Stored); ; j.entries++ {
-		if found, err := read(j.subject, stored.Sequence, stored); !found {
+		if found, err := read.Next(j.subject, stored.Sequence, stored); !found {
 			j.entries += len(entries)
 			return entries, err
 		}

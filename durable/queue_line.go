@@ -106,7 +106,7 @@ func (all *queues) route(f *raw.Frame) error {
 	case c.reply == "":
 		return nil // there is nowhere to send a job
 	default:
-		if err = cmp.Or(c.readTake(f.Payload), policy.CheckCarrier(c.reply)); err == nil {
+		if err = cmp.Or(c.readTake(all.bodies, f.Payload), policy.CheckCarrier(c.reply)); err == nil {
 			q, err = all.find(caller, ticket.Queue, c.take.Owner)
 		}
 	}
@@ -116,21 +116,41 @@ func (all *queues) route(f *raw.Frame) error {
 	return q.post(c, len(f.Reply)+len(f.Payload))
 }
 
-func (c *call) readTake(body []byte) error {
-	t := new(wire.Take)
-	c.take = t
-	if err := node.Decode(body, t); err != nil {
-		return wire.Errorf(wire.CodeBadRequest, `the body is not a JSON request for jobs, such as {"filter":"weight < 10"}: %v`, err)
+// bodies remembers what requests for jobs have said, since a taker repeats its own for each.
+type bodies map[string]wire.Take
+
+func (known bodies) read(body []byte) (wire.Take, error) {
+	const mostKnown, longest = 8192, 512
+	t, found := known[string(body)]
+	if found {
+		return t, nil
 	}
-	wait := cmp.Or(time.Duration(t.Wait), wire.TakeWait)
-	switch t.Count, t.Filter, c.until = cmp.Or(t.Count, 1), cmp.Or(t.Filter, "true"), time.Now().Add(wait); {
-	case len(c.reply) > mostReply:
-		return wire.Errorf(wire.CodeBadRequest, "the reply subject has %d bytes, and may have %d", len(c.reply), mostReply)
+	if err := node.Decode(body, &t); err != nil {
+		return t, wire.Errorf(wire.CodeBadRequest, `the body is not a JSON request for jobs, such as {"filter":"weight < 10"}: %v`, err)
+	}
+	t.Count, t.Filter, t.Wait = cmp.Or(t.Count, 1), cmp.Or(t.Filter, "true"), cmp.Or(t.Wait, wire.Duration(wire.TakeWait))
+	switch wait := time.Duration(t.Wait); {
 	case t.Count < 0 || t.Count > wire.MostTaken:
-		return wire.Errorf(wire.CodeBadRequest, "the count is %d; it must be from 1 to %d", t.Count, wire.MostTaken)
+		return t, wire.Errorf(wire.CodeBadRequest, "the count is %d; it must be from 1 to %d", t.Count, wire.MostTaken)
 	case wait < wire.LeastTakeWait || wait > wire.MostTakeWait:
-		return wire.Errorf(wire.CodeBadRequest, "the wait is %v; it must be from %v to %v", wait, wire.LeastTakeWait, wire.MostTakeWait)
+		return t, wire.Errorf(wire.CodeBadRequest, "the wait is %v; it must be from %v to %v", wait, wire.LeastTakeWait, wire.MostTakeWait)
+	case len(known) >= mostKnown:
+		clear(known)
+	case len(body) <= longest:
+		known[string(body)] = t
 	}
+	return t, nil
+}
+
+func (c *call) readTake(known bodies, body []byte) error {
+	if len(c.reply) > mostReply {
+		return wire.Errorf(wire.CodeBadRequest, "the reply subject has %d bytes, and may have %d", len(c.reply), mostReply)
+	}
+	t, err := known.read(body)
+	if err != nil {
+		return err
+	}
+	c.take, c.until = &t, time.Now().Add(time.Duration(t.Wait))
 	name := fnv.New64a() // short, for the journal
 	if t.Taker != "" {
 		name.Write([]byte(t.Taker))

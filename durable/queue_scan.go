@@ -44,11 +44,15 @@ func (c *scan) run(ctx context.Context, jobs *jobStore, limits filter.Limits) {
 		matcher.Add(g.filter, g)
 	}
 	read, stored, room := jobs.reader(ctx, c.through), new(natsd.Stored), new(filter.Header)
+	defer read.Rest()
 	for began := time.Now(); time.Since(began) < scanTime && len(c.marks) < scanMarks; c.after = stored.Sequence {
 		var found bool
-		if found, c.err = read(jobs.subject, c.after, stored); !found || stored.Sequence > c.through {
+		if found, c.err = read.Next(jobs.subject, c.after, stored); !found || stored.Sequence > c.through {
 			c.after = c.through
 			return
+		}
+		if c.apart {
+			read.Rest()
 		}
 		m := asPublished(stored, room)
 		matched, err := matcher.MatchAt(m, m.Time) // what cannot be read matches nothing
@@ -92,29 +96,41 @@ func (s *shift) applyScan(now time.Time, c *scan) {
 	}
 	s.judge(now, c.costly, c.overspent, dispatch.All)
 	for _, g := range c.groups {
-		if _, behind := s.behind[g]; behind && g.apart == c.apart {
-			s.SetKnown(g.Group, max(g.Known(), c.after))
+		if _, behind := s.behind[g]; behind && g.apart == c.apart && c.after > g.Known() {
+			s.SetKnown(g.Group, c.after)
+			g.moved = now
 		}
 	}
 }
 
-// nextScan is for the group that has waited longest for one, and those that lie ahead of it. It is nil if none needs one.
+// nextScan is for one group, and those that lie ahead of it. That is the hindmost, so that takers who come together share a
+// scan, unless another has stood still for too long. It is nil if none needs one.
 func (s *shift) nextScan(now time.Time, apart bool) *scan {
-	var first *group
+	var first, stalest *group
 	for g := range s.behind {
 		switch next := s.Next(g.Known()); {
 		case g.apart != apart:
 		case !apart && (next == 0 || next > g.joined):
 			s.SetKnown(g.Group, dispatch.All)
 			delete(s.behind, g)
-		case next != 0 && (first == nil || g.scanned.Before(first.scanned)):
-			first = g
+		case next == 0:
+		case first == nil:
+			first, stalest = g, g
+		default:
+			if g.Known() < first.Known() {
+				first = g
+			}
+			if g.moved.Before(stalest.moved) {
+				stalest = g
+			}
 		}
 	}
 	if first == nil {
 		return nil
 	}
-	first.scanned = now
+	if apart || now.Sub(stalest.moved) > 4*scanTime {
+		first = stalest
+	}
 	c := &scan{apart: apart, after: s.Next(first.Known()) - 1, done: make(chan struct{})}
 	for g := range s.behind {
 		if next := s.Next(g.Known()); g.apart == apart && next > c.after && (!apart || g.payer == first.payer) {

@@ -25,8 +25,11 @@ type jobStore struct {
 	lagging atomic.Bool
 }
 
-// A jobReader reads the first message on a subject after a sequence, and reports whether there is one.
-type jobReader func(subject string, after uint64, into *natsd.Stored) (bool, error)
+// A jobReader is a natsd.Run, or stands in for one.
+type jobReader interface {
+	Next(subject string, after uint64, into *natsd.Stored) (bool, error)
+	Rest()
+}
 
 func openJobs(all *queues, t target) *jobStore {
 	return &jobStore{target: t, queues: all, subject: t.stream.copySubject(t.Name), local: all.keeper.service.node.Server.Copy(t.stream.name())}
@@ -37,7 +40,7 @@ func (j *jobStore) reader(ctx context.Context, through uint64) jobReader {
 	for began := time.Now(); j.local != nil; {
 		if j.local.End() >= through {
 			j.lagging.Store(false)
-			return j.local.Next
+			return j.local.Run()
 		}
 		if j.lagging.Load() || time.Since(began) > copyLag || !loop.Rest(ctx, 200*time.Microsecond) {
 			break
@@ -47,14 +50,21 @@ func (j *jobStore) reader(ctx context.Context, through uint64) jobReader {
 	return j.fromLeader(ctx)
 }
 
-func (j *jobStore) fromLeader(ctx context.Context) jobReader {
-	return func(subject string, after uint64, into *natsd.Stored) (bool, error) {
-		msg, err := j.stream.store.Next(ctx, j.stream.js, subject, after)
-		if msg != nil {
-			*into = natsd.Stored{Sequence: msg.Sequence, Header: filter.NewHeader(msg.Header), Payload: msg.Data}
-		}
-		return msg != nil, err
+func (j *jobStore) fromLeader(ctx context.Context) jobReader { return leaderReader{ctx, j.stream} }
+
+type leaderReader struct {
+	ctx    context.Context
+	stream *userStream
+}
+
+func (leaderReader) Rest() {}
+
+func (r leaderReader) Next(subject string, after uint64, into *natsd.Stored) (bool, error) {
+	msg, err := r.stream.store.Next(r.ctx, r.stream.js, subject, after)
+	if msg != nil {
+		*into = natsd.Stored{Sequence: msg.Sequence, Header: filter.NewHeader(msg.Header), Payload: msg.Data}
 	}
+	return msg != nil, err
 }
 
 // An exit takes jobs out of the store, while the rounds go on. Only jobs that are held can be in it, which bounds it.
@@ -134,7 +144,7 @@ func (e *exit) delete(ctx context.Context, jobs *jobStore) {
 func (e *exit) deleteHere(ctx context.Context, local *natsd.Copy, sequences []uint64) {
 	for began, done := time.Now(), 0; len(sequences) > 0 && ctx.Err() == nil; {
 		err := local.Delete(sequences[done])
-		if done++; err != nil || done == len(sequences) || time.Since(began) > roundTime {
+		if done++; err != nil || done == min(len(sequences), 128) || time.Since(began) > roundTime {
 			e.report(sequences[:done], err)
 			sequences, began, done = sequences[done:], time.Now(), 0
 		}

@@ -25,7 +25,9 @@ const (
 // queues are all the site's, for one term of the keeper. They outlast its snapshots.
 type queues struct {
 	keeper *keeper
+	// bodies belongs to the goroutine that reads the line.
 	line   *raw.Conn
+	bodies bodies
 	// deleting bounds the deletions that a cluster is asked for at once.
 	deleting  chan struct{}
 	unstarted chan struct{}
@@ -37,7 +39,10 @@ type queues struct {
 }
 
 func newQueues(k *keeper) *queues {
-	return &queues{keeper: k, deleting: make(chan struct{}, 512), unstarted: make(chan struct{}, 1), byID: map[string]*queue{}, byName: map[string][]*queue{}}
+	return &queues{
+		keeper: k, bodies: bodies{}, deleting: make(chan struct{}, 512), unstarted: make(chan struct{}, 1),
+		byID: map[string]*queue{}, byName: map[string][]*queue{},
+	}
 }
 
 // put returns the queue of an interest that is one, with its record as it is now. The caller holds the keeper's lock.

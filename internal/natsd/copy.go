@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
@@ -15,6 +16,8 @@ type Copy struct {
 	store server.StreamStore
 	// writing is what the server holds while it deletes a message that was acknowledged. It is nil in a cluster.
 	writing *sync.RWMutex
+	// turn is the stream's own lock, which each writer needs before it takes the store's.
+	turn *sync.RWMutex
 }
 
 // A Stored is a message of a Copy. Its slices last until it is read into again.
@@ -28,7 +31,7 @@ type Stored struct {
 // Copy returns nil if this server has no copy of a stream.
 func (s *Server) Copy(name string) *Copy {
 	held := s.streams()[name]
-	c := &Copy{name: name, store: storeOf(held)}
+	c := &Copy{name: name, store: storeOf(held), turn: field[sync.RWMutex](held, "mu")}
 	if c.store == nil {
 		return nil
 	}
@@ -59,6 +62,37 @@ func (c *Copy) Next(subject string, after uint64, into *Stored) (bool, error) {
 	return true, nil
 }
 
+// mostRun is how long a Run keeps writers waiting at a time.
+const mostRun = time.Millisecond
+
+// A Run reads many messages. A writer holds the store's lock through each sync, so reads that took turns with deletions
+// would be as slow as those. A Run is for one goroutine, which must call Rest before it waits for anything.
+type Run struct {
+	copy  *Copy
+	since time.Time
+}
+
+// Run returns one that is at rest.
+func (c *Copy) Run() *Run { return &Run{copy: c} }
+
+// Next is that of the Copy.
+func (r *Run) Next(subject string, after uint64, into *Stored) (bool, error) {
+	if r.since.IsZero() || time.Since(r.since) > mostRun {
+		r.Rest()
+		r.copy.turn.RLock()
+		r.since = time.Now()
+	}
+	return r.copy.Next(subject, after, into)
+}
+
+// Rest lets the writers go on.
+func (r *Run) Rest() {
+	if !r.since.IsZero() {
+		r.since = time.Time{}
+		r.copy.turn.RUnlock()
+	}
+}
+
 // CanDelete reports whether Delete may be called. In a cluster the other copies must hear of a deletion.
 func (c *Copy) CanDelete() bool { return c.writing != nil }
 
@@ -66,6 +100,8 @@ func (c *Copy) CanDelete() bool { return c.writing != nil }
 func (c *Copy) Delete(sequence uint64) error {
 	c.writing.RLock()
 	defer c.writing.RUnlock()
+	c.turn.Lock()
+	c.turn.Unlock() //nolint:gocritic,staticcheck // it only waits for a Run
 	if _, err := c.store.RemoveMsg(sequence); err != nil && !errors.Is(err, server.ErrStoreMsgNotFound) && !errors.Is(err, server.ErrStoreEOF) {
 		return fmt.Errorf("delete from stream %s: %w", c.name, err)
 	}

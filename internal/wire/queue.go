@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -62,7 +61,8 @@ type Ticket struct {
 
 // Append appends a job's reply subject.
 func (t Ticket) Append(to []byte) []byte {
-	return fmt.Append(to, TakeSubject(t.User, t.Queue), ".", t.Sequence, ".", t.Count)
+	to = strconv.AppendUint(append(append(to, TakeSubject(t.User, t.Queue)...), '.'), t.Sequence, 10)
+	return strconv.AppendInt(append(to, '.'), int64(t.Count), 10)
 }
 
 // ParseTicket reads a subject beneath TakePrefix.

@@ -108,16 +108,22 @@ func (r *router) subscribe(conn *raw.Conn, _ bool) {
 	_ = conn.Write(raw.AppendSubscribe(commands, wire.OnNode(passPrefix, r.node.Name), sidPassed)) // after a failure this is called again
 }
 
-func (r *router) receive(_ *raw.Conn, frames []raw.Frame) {
+func (r *router) receive(conn *raw.Conn, frames []raw.Frame) {
+	var answers []byte
 	for i := range frames {
 		f := &frames[i]
 		m := filter.Message{Subject: wire.Ask, Header: f.Header, Payload: f.Payload}
 		if f.Subscription == sidPassed {
 			m.Time = time.Now()
 			r.postpone(request{Message: m, reply: string(f.Reply), vouched: true, passed: true})
-		} else if waiting, found := r.pending.take(string(f.Subject)); found {
-			r.answer(waiting.request, m)
+		} else if waiting, found := r.pending.take(string(f.Subject)); found && waiting.back != nil {
+			r.sites.answer(*waiting.back, m)
+		} else if found {
+			answers = raw.AppendPublish(answers, waiting.reply, m.Header, m.Payload)
 		}
+	}
+	if len(answers) > 0 {
+		_ = conn.Write(answers) // sooner than through the queue. After a failure the callers time out
 	}
 }
 

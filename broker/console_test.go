@@ -74,7 +74,7 @@ func TestTheConsoleAnswersOnlyItsOwnHostAndOrigin(t *testing.T) {
 	}{
 		{"GET /", "", nil, 200},
 		{"GET /console/main.js", "", nil, 200},
-		{"GET /console/views", "", nil, 404},
+		{"GET /console/pages", "", nil, 404},
 		{"GET /elsewhere", "", nil, 404},
 		{"GET /", "", []string{"Host", "localhost:1"}, 200},
 		{"GET /", "", []string{"Host", "rebound.example"}, 403},

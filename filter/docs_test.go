@@ -72,7 +72,7 @@ func TestTheManualsExamples(t *testing.T) {
 func TestTheManualAndTheConsoleKnowEveryFunction(t *testing.T) {
 	_, err := filter.Parse("xyzzy(a)")
 	_, names, _ := strings.Cut(fmt.Sprint(err), "the functions are ")
-	for file, spellings := range map[string]string{"../docs/filters.md": "%s[(`]", "../broker/internal/console/web/views/filter-box.js": `["']%s\(`} {
+	for file, spellings := range map[string]string{"../docs/filters.md": "%s[(`]", "../broker/internal/console/web/lib/filter-box.js": `["']%s\(`} {
 		text, err := os.ReadFile(file)
 		testkit.Must(t, err)
 		for name := range strings.SplitSeq(names, ", ") {

@@ -1,14 +1,14 @@
-// The frame of the console: which view is shown, for whom, and in which theme.
+// The frame of the console: which page is shown, for whom, and in which theme.
 import { call, poll } from "./lib/api.js";
 import { fill, h, part } from "./lib/dom.js";
-import { showFilter } from "./views/filter.js";
-import { showInterests } from "./views/interests.js";
-import { showMarket } from "./views/market.js";
-import { showObjects } from "./views/objects.js";
-import { showSites } from "./views/sites.js";
-import { showTree } from "./views/tree.js";
+import { showFilter } from "./pages/filter.js";
+import { showInterests } from "./pages/interests.js";
+import { showMarket } from "./pages/market.js";
+import { showObjects } from "./pages/objects.js";
+import { showSites } from "./pages/sites.js";
+import { showTree } from "./pages/tree.js";
 
-const views = [
+const pages = [
   { name: "tree", title: "Tree", show: showTree },
   { name: "filter", title: "Filter", show: showFilter },
   { name: "interests", title: "Interests", show: showInterests },
@@ -25,24 +25,24 @@ let showing = new AbortController();
  */
 function route(site, roles) {
   const [, name, query] = /^#?([^?]*)\??(.*)$/.exec(location.hash) ?? [];
-  const view = views.find((candidate) => candidate.name === name) ?? views[0];
-  document.title = `${view.title} · ${site} · Coppice`;
-  fill(part("nav"), views.map((each, i) =>
-    h("a", { href: `#${each.name}`, "aria-current": each === view ? "page" : undefined, title: `Press ${i + 1}` }, each.title)));
+  const page = pages.find((candidate) => candidate.name === name) ?? pages[0];
+  document.title = `${page.title} · ${site} · Coppice`;
+  fill(part("nav"), pages.map((each, i) =>
+    h("a", { href: `#${each.name}`, "aria-current": each === page ? "page" : undefined, title: `Press ${i + 1}` }, each.title)));
 
   showing.abort();
   showing = new AbortController();
   const root = part("main");
   if (root.contains(document.activeElement)) root.focus({ preventScroll: true });
   root.replaceChildren();
-  view.show({ root, query: new URLSearchParams(query), may: (role) => roles.includes(role), signal: showing.signal });
+  page.show({ root, query: new URLSearchParams(query), may: (role) => roles.includes(role), signal: showing.signal });
 }
 
 /** @param {KeyboardEvent} event */
 function shortcut(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target instanceof Element && event.target.matches("input:not([type=checkbox]), textarea, select")) return;
-  const name = event.key === "/" ? "filter" : views[Number(event.key) - 1]?.name;
+  const name = event.key === "/" ? "filter" : pages[Number(event.key) - 1]?.name;
   if (!name) return;
   event.preventDefault();
   if (!location.hash.startsWith(`#${name}`)) location.hash = name;

@@ -55,7 +55,7 @@ export async function call(subject, request, signal) {
 }
 
 /**
- * For catch: turns a refusal for lack of rights into nothing, so that the rest of a view is still shown.
+ * For catch: turns a refusal for lack of rights into nothing, so that the rest of a page is still shown.
  * @param {unknown} error
  */
 export function forbidden(error) {

@@ -1,21 +1,21 @@
-// The pieces that views share.
+// The pieces that pages share.
 import { h, svg } from "./dom.js";
 
 /** @import { Child } from "./dom.js" */
 
 /**
- * What a view is given: where to draw, the address's parameters, the user's roles, and a signal that ends with it.
+ * What a page is given: where to draw, the address's parameters, the user's roles, and a signal that ends with it.
  * @typedef {{root: HTMLElement, query: URLSearchParams, may: (role: string) => boolean, signal: AbortSignal}} Page
  */
 
 /**
- * The address of a view.
- * @param {string} view
+ * The address of a page.
+ * @param {string} page
  * @param {Record<string, string>} query
  */
-export function link(view, query) {
+export function link(page, query) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return given.size ? `#${view}?${given}` : `#${view}`;
+  return given.size ? `#${page}?${given}` : `#${page}`;
 }
 
 /**
@@ -82,13 +82,13 @@ export function table(titles, rows) {
 }
 
 /**
- * Links between the spaces, within one view.
- * @param {string} view
+ * Links between the spaces, within one page.
+ * @param {string} page
  * @param {string} current
  */
-export function spaces(view, current) {
+export function spaces(page, current) {
   return h("div", { class: "switch", role: "group", "aria-label": "Space" }, ["events", "objects", "bids"].map((space) =>
-    h("a", { href: link(view, { space }), "aria-current": space === current }, space)));
+    h("a", { href: link(page, { space }), "aria-current": space === current }, space)));
 }
 
 /**

@@ -1,9 +1,9 @@
-// The filter view: type a filter, see what it matches and why, and copy the code that subscribes to it.
+// The filter page: type a filter, see what it matches and why, and copy the code that subscribes to it.
 import { call, poll, reasonOf, Refusal, snippets } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { badge, card, copier, heading, lacking, link, spaces } from "../lib/widgets.js";
-import { FilterBox } from "./filter-box.js";
+import { FilterBox } from "../lib/filter-box.js";
 import { Matches } from "./filter-matches.js";
 
 /** @import { Page } from "../lib/widgets.js" */

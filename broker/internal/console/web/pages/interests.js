@@ -1,4 +1,4 @@
-// The interests view: who wants what, how much each has had, and how far behind the durable ones are.
+// The interests page: who wants what, how much each has had, and how far behind the durable ones are.
 import { call, poll, section } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, bytes, clip, count, rate, Rates } from "../lib/format.js";

@@ -1,4 +1,4 @@
-// The sites view: links, the feeds committed on them, and the chains along which objects travel.
+// The sites page: links, the feeds committed on them, and the chains along which objects travel.
 import { call, forbidden, poll, section } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { bytes, clip, count, countOf, credits, rate } from "../lib/format.js";

@@ -1,4 +1,4 @@
-// The market view: what is asked and offered, the deals that came of it, and who has what.
+// The market page: what is asked and offered, the deals that came of it, and who has what.
 import { call, poll } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, clip, count, countOf, credits } from "../lib/format.js";

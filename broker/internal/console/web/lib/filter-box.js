@@ -1,6 +1,6 @@
 // The box in which a filter is typed. It completes functions, and the fields and values that the broker has seen.
-import { fill, h } from "../lib/dom.js";
-import { clip, percent } from "../lib/format.js";
+import { fill, h } from "./dom.js";
+import { clip, percent } from "./format.js";
 
 /** @typedef {{text: string, note: string, start: number}} Completion `text` replaces all from `start` to the caret. */
 

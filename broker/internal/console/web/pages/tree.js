@@ -1,4 +1,4 @@
-// The tree view: the channels as they stand, and each rewrite that led to them.
+// The tree page: the channels as they stand, and each rewrite that led to them.
 import { call, forbidden, poll, reasonOf } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, count, countOf, percent, rate, Rates } from "../lib/format.js";

@@ -1,4 +1,4 @@
-// The objects view: browse by label, upload and download.
+// The objects page: browse by label, upload and download.
 import { address, call, poll, reasonOf, upload } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, bytes, count, countOf } from "../lib/format.js";

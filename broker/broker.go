@@ -33,12 +33,14 @@ import (
 
 // A Broker is a running node.
 type Broker struct {
-	config   Config
-	group    loop.Group
-	ready    atomic.Bool
-	httpURL  string
-	registry *prometheus.Registry
-	node     *node.Node
+	config  Config
+	group   loop.Group
+	ready   atomic.Bool
+	httpURL string
+	// protection is that of the HTTP port.
+	protection atomic.Pointer[protection]
+	registry   *prometheus.Registry
+	node       *node.Node
 	// door is for the sorter of events, which starts before it.
 	door atomic.Pointer[door.Door]
 
@@ -84,7 +86,7 @@ func (b *Broker) startKernel(ctx context.Context) (err error) {
 	if k.Data, err = lockData(k.Group, config.Data); err != nil {
 		return err
 	}
-	if b.httpURL, err = serveHTTP(ctx, k, config.HTTP, b.serveMetrics, b.ready.Load); err != nil {
+	if b.httpURL, err = b.serveHTTP(ctx, k); err != nil {
 		return err
 	}
 	if err := checkStore(k.Data, config.Retention.SkipCheck); err != nil {
@@ -169,9 +171,10 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 		return err
 	}
 	if config.HTTP != "" {
-		if err := console.Start(n); err != nil {
+		if err := console.Start(n, b.exposed); err != nil {
 			return err
 		}
+		b.protect(b.protection.Load())
 	}
 	serveHealth(n)
 	n.Door.Open()
@@ -185,7 +188,7 @@ func (b *Broker) startParts(ctx context.Context) (err error) {
 // URL is where NATS clients connect.
 func (b *Broker) URL() string { return b.node.Server.URL() }
 
-// HTTPURL is the address of the HTTP server, or "" if there is none.
+// HTTPURL is the address of the HTTP server, or "" if there is none. With a certificate, https:// works there too.
 func (b *Broker) HTTPURL() string { return b.httpURL }
 
 // Close tells the clients to leave, gives them two seconds if any is there, delivers all that they sent, and stops the

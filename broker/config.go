@@ -28,6 +28,8 @@ type Config struct {
 	Listen string `yaml:"listen"`
 	// HTTP is the HOST:PORT for /healthz, /metrics and the console. By default there is none.
 	HTTP string `yaml:"http"`
+	// HTTPS says how passwords reach that address unread.
+	HTTPS HTTPSConfig `yaml:"https"`
 	// Data is the folder for all state. By default it is a temporary one, which Close removes.
 	Data string `yaml:"data"`
 	// Site names this broker, or its cluster, among linked ones.
@@ -144,7 +146,7 @@ func (c Config) Check() error {
 	if !siteName.MatchString(c.Site) {
 		return fmt.Errorf("the site name %q will not do: use up to 64 letters, digits, - and _", c.Site)
 	}
-	return errors.Join(c.Limits.check(), c.checkServer(), c.Reflection.Check(), c.Retention.Check(c.Retain),
+	return errors.Join(c.Limits.check(), c.checkServer(), c.HTTPS.check(), c.Reflection.Check(), c.Retention.Check(c.Retain),
 		durable.CheckStreams(c.FromStream, c.Retain > 0), c.checkPayloads(), c.Views.Check(), c.checkSites(), c.Objects.Check(), c.Market.Check())
 }
 

@@ -44,7 +44,7 @@ func consoleAsk(t *testing.T, b *Broker, user, line, body string, headers ...str
 }
 
 // consoleWatch opens a live view, and returns when its interest is in effect.
-func consoleWatch(t *testing.T, b *Broker, user, filter string) (next func() console.Frame, leave func()) {
+func consoleWatch(t *testing.T, b *Broker, user, filter string) (next func() console.MatchFrame, leave func()) {
 	t.Helper()
 	wish, err := json.Marshal(console.Wish{Filter: filter})
 	testkit.Must(t, err)
@@ -54,7 +54,7 @@ func consoleWatch(t *testing.T, b *Broker, user, filter string) (next func() con
 		t.Fatalf("watching %s: status %d", filter, response.StatusCode)
 	}
 	frames := json.NewDecoder(bufio.NewReader(response.Body))
-	next = func() (frame console.Frame) {
+	next = func() (frame console.MatchFrame) {
 		t.Helper()
 		testkit.Must(t, frames.Decode(&frame))
 		return frame
@@ -148,7 +148,7 @@ func TestALiveViewCountsEveryMatchAndEndsWithItsPage(t *testing.T) {
 	b := startBroker(t, Config{HTTP: "127.0.0.1:0"})
 	next, leave := consoleWatch(t, b, "", "true")
 	publish(t, connectClient(t, b), append(slices.Repeat([]string{`{"n":1}`}, 2999), strings.Repeat("x", 100_000))...)
-	var frame console.Frame
+	var frame console.MatchFrame
 	for matched := 0; matched != 3000; matched += frame.Matched {
 		if frame = next(); len(frame.Latest) > 50 {
 			t.Fatalf("a frame holds %d matches", len(frame.Latest))

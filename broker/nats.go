@@ -62,9 +62,14 @@ func (b *Broker) reloadServer(next Config) error {
 	if policy.Relayed() != b.node.Policy().Relayed() {
 		return errors.New("with retain, adding the first entry under users, or removing the last, takes a restart")
 	}
+	protection, err := next.HTTPS.load()
+	if err != nil {
+		return err
+	}
 	if err := b.node.Server.Reload(config); err != nil {
 		return err
 	}
 	b.node.SetPolicy(policy)
+	b.protect(protection)
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"reflect"
 )
 
-// Reload applies what can change while the broker runs: the NATS configuration, logins, payloads, and the settings of reflection.
+// Reload applies what can change while the broker runs: the NATS configuration, logins, certificates, payloads, and the settings of reflection.
 // It refuses a config that differs in something that takes a restart.
 func (b *Broker) Reload(config Config) error {
 	if err := config.Check(); err != nil {

@@ -68,6 +68,17 @@ func (r *reader) readPayload(payload []byte, l *labels) error {
 	}
 }
 
+// Unpack returns a payload as it was before gzip or zstd packed it, if either did.
+func (l Limits) Unpack(m Message) ([]byte, error) {
+	media := m.Header.MediaType()
+	if !media.IsPacked() || len(m.Payload) == 0 {
+		return m.Payload, nil
+	}
+	r := reader{limits: l.withDefaults()}
+	err := r.unpack(m.Payload, media.Encoding)
+	return r.unpacked, err
+}
+
 func (r *reader) unpack(payload []byte, encoding string) (err error) {
 	r.unpacked, err = pick(encoding == "gzip", unpack.Gzip, unpack.Zstd)(r.unpacked[:0], payload, r.limits.PayloadBytes)
 	if errors.Is(err, unpack.ErrTooLarge) {

@@ -140,7 +140,10 @@ func served(tree *hierarchy.Tree, f *filter.Filter, covered bool, fields Fields)
 	return fmt.Sprintf(private+"the tree lacks a branch for one of its values, or it would take more than %d subjects", hierarchy.MaxCover)
 }
 
-func (s *service) fields(_ context.Context, caller access.Caller, request wire.SpaceRequest) (wire.Catalogue, error) {
+// commonValues bounds the values of each field, in a list of all the fields.
+const commonValues = 5
+
+func (s *service) fields(_ context.Context, caller access.Caller, request wire.FieldsRequest) (wire.Catalogue, error) {
 	sp, err := s.space(request.Space)
 	if err != nil {
 		return wire.Catalogue{}, err
@@ -162,7 +165,18 @@ func (s *service) fields(_ context.Context, caller access.Caller, request wire.S
 			words[field] = word
 		}
 	}
+	var only filter.Field
+	if request.Field != "" {
+		if only, err = filter.ParseField(request.Field); err != nil {
+			return wire.Catalogue{}, wire.Errorf(wire.CodeBadRequest, "field: %v", err)
+		}
+	}
 	for _, field := range fields {
+		if request.Field == "" {
+			field.Values = field.Values[:min(len(field.Values), commonValues)]
+		} else if field.Field != only {
+			continue
+		}
 		seen := wire.FieldSeen{
 			Field: field.Field.String(), Name: words[field.Field].Name, Description: words[field.Field].Description,
 			Share: round(field.Share, 1e4), Values: []string{},

@@ -55,6 +55,7 @@ again. The log goes to standard error, as JSON with --json.`,
 	s.flags.StringVar(&s.file, "config", "", "read the YAML config `FILE`")
 	s.flags.StringVar(&s.given.Listen, "listen", "", "serve NATS clients on `HOST:PORT` (default 127.0.0.1:4222)")
 	s.flags.StringVar(&s.given.HTTP, "http", "", "serve /healthz, /metrics and the console on `HOST:PORT`")
+	s.flags.BoolVar(&s.given.HTTPS.Proxy, "behind-proxy", false, "take passwords over plain HTTP from other machines, as only a proxy with TLS reaches --http")
 	s.flags.StringVar(&s.given.Data, "data", "", "keep all state in `DIR` (default ./"+defaultDataFolder+")")
 	s.flags.StringVar(&s.given.Site, "site", "", "call this site `NAME`")
 	s.flags.StringArrayVar(&s.given.Peers, "peer", nil, "link to the site at `URL`")
@@ -92,6 +93,7 @@ func (s *serveCommand) load() (config broker.Config, err error) {
 	}
 	override(s.flags, "listen", &config.Listen, s.given.Listen)
 	override(s.flags, "http", &config.HTTP, s.given.HTTP)
+	override(s.flags, "behind-proxy", &config.HTTPS.Proxy, s.given.HTTPS.Proxy)
 	override(s.flags, "data", &config.Data, s.given.Data)
 	override(s.flags, "site", &config.Site, s.given.Site)
 	override(s.flags, "peer", &config.Peers, s.given.Peers)

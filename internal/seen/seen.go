@@ -15,9 +15,8 @@ const (
 	maxFields = 4096
 	// maxValueBytes bounds a value that is kept as an example.
 	maxValueBytes = 100
-	// maxValues bounds the values that are counted for one field, and commonValues those that are reported.
-	maxValues    = 512
-	commonValues = 5
+	// maxValues bounds the values that are counted for one field.
+	maxValues = 512
 )
 
 // A Catalogue sums up the messages that it has been given. It is not safe for concurrent use.
@@ -136,11 +135,11 @@ type Field struct {
 	Kinds []filter.Kind
 	// Share is the part of the messages that had it.
 	Share float64
-	// Values are its most common ones, or else just an example.
+	// Values are those that were counted, the most common first, or else just an example.
 	Values []filter.Value
 }
 
-// Fields lists the fields, the most common first. Their common values are counted in recent, which is a sample.
+// Fields lists the fields, the most common first. Their values are counted in recent, which is a sample.
 func (c *Catalogue) Fields(recent []filter.Message) []Field {
 	countsByField := map[filter.Field]map[filter.Value]int{}
 	for _, m := range recent {
@@ -161,7 +160,7 @@ func (c *Catalogue) Fields(recent []filter.Message) []Field {
 		if len(values) == 0 && e.example.Kind() != filter.Missing {
 			values = append(values, e.example)
 		}
-		fields = append(fields, Field{field, kindsOf(e.kinds), min(e.weight/c.weight, 1), values[:min(len(values), commonValues)]})
+		fields = append(fields, Field{field, kindsOf(e.kinds), min(e.weight/c.weight, 1), values})
 	}
 	return fields
 }

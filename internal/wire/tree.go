@@ -6,7 +6,7 @@ import "time"
 const (
 	TreeSubject    = APIPrefix + "tree"          // TreeRequest → Tree
 	HistorySubject = APIPrefix + "tree.history"  // SpaceRequest → History
-	FieldsSubject  = APIPrefix + "tree.fields"   // SpaceRequest → Catalogue
+	FieldsSubject  = APIPrefix + "tree.fields"   // FieldsRequest → Catalogue
 	PlanSubject    = AdminPrefix + "tree.plan"   // PlanRequest → History
 	PinSubject     = AdminPrefix + "tree.pin"    // PinRequest → Pinned
 	UnpinSubject   = AdminPrefix + "tree.unpin"  // PinRequest → Pinned
@@ -17,6 +17,13 @@ const (
 // SpaceRequest names a space. The empty name is Events.
 type SpaceRequest struct {
 	Space Space `json:"space,omitempty"`
+}
+
+// FieldsRequest asks for the fields seen in a space, each with its commonest values.
+type FieldsRequest struct {
+	Space Space `json:"space,omitempty"`
+	// Field asks for that one alone, with all the values that were counted.
+	Field string `json:"field,omitempty"`
 }
 
 // History lists rewrites, oldest first: those that were made or, for a dry run, those that would be.

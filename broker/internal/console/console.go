@@ -10,10 +10,10 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/node"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -28,24 +28,32 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 type console struct {
 	node    *node.Node
 	natsURL *url.URL
-	// watchers has room for each live view that may be open.
-	watchers chan struct{}
+	files   fs.FS
+	// exposed reports whether others on the network could read a request.
+	exposed  func(*http.Request) bool
+	sessions *sessions
+	// streams has room for each stream that may be open.
+	streams chan struct{}
 
 	running  context.Context
 	mu       sync.RWMutex // orders handlers.Add before handlers.Wait
 	handlers sync.WaitGroup
 }
 
-// A handler answers a user who has logged in. It returns an error only if it has written nothing.
-type handler func(http.ResponseWriter, *http.Request, access.Caller) error
+// An openHandler answers anyone, and a handler a user who has logged in. Each returns an error only if it has written nothing.
+type (
+	openHandler func(http.ResponseWriter, *http.Request) error
+	handler     func(http.ResponseWriter, *http.Request, login) error
+)
 
-// Start serves the console on the host's HTTP address, until the broker stops.
-func Start(n *node.Node) error {
+// Start serves the console on the host's HTTP address, until the broker stops. It invites no password over a
+// connection that is exposed.
+func Start(n *node.Node, exposed func(*http.Request) bool) error {
 	files, err := fs.Sub(embedded, "web")
 	if err != nil {
 		return fmt.Errorf("open the console's files: %w", err)
 	}
-	c := &console{node: n, watchers: make(chan struct{}, maxWatchers)}
+	c := &console{node: n, files: files, exposed: exposed, sessions: newSessions(n.Site, n.Name, n.Server.URL()), streams: make(chan struct{}, maxStreams)}
 	if c.natsURL, err = url.Parse(n.Server.URL()); err != nil {
 		return fmt.Errorf("read the broker's own URL: %w", err)
 	}
@@ -58,31 +66,63 @@ func Start(n *node.Node) error {
 		c.handlers.Wait()
 	})
 
-	static := func(w http.ResponseWriter, r *http.Request, _ access.Caller) error {
-		name := r.PathValue("file")
-		if name == "" {
-			name = "index.html"
-		}
-		if info, err := fs.Stat(files, name); err != nil || info.IsDir() {
-			return wire.Errorf(wire.CodeNotFound, "the console has no such file; it begins at /")
-		}
-		http.ServeFileFS(w, r, files, name)
-		return nil
-	}
-	for pattern, serve := range map[string]handler{
-		"GET /{$}":                    static,
-		"GET /console/{file...}":      static,
-		"POST /console/api/{subject}": c.relay,
-		"POST /console/snippets":      c.snippets,
-		"POST /console/watch":         c.watch,
-		"POST /console/upload":        c.upload,
+	for pattern, serve := range map[string]openHandler{
+		"GET /{$}":               c.frontPage,
+		"GET /console/{file...}": c.file,
+		"POST /console/sign-in":  c.signIn,
+		"POST /console/sign-out": c.signOut,
 	} {
 		n.HTTP.Handle(pattern, c.guard(serve))
+	}
+	for pattern, serve := range map[string]handler{
+		"POST /console/who":              c.who,
+		"POST /console/api/{subject}":    c.relay,
+		"POST /console/snippets":         c.snippets,
+		"POST /console/watch":            c.matches,
+		"POST /console/watch/view":       c.watch,
+		"POST /console/durables":         c.durables,
+		"POST /console/dead":             c.deadLetters,
+		"POST /console/taken":            c.taken,
+		"POST /console/upload":           c.upload,
+		"GET /console/objects/{name...}": c.download,
+	} {
+		n.HTTP.Handle(pattern, c.guard(c.loggedIn(serve)))
 	}
 	return nil
 }
 
-func (c *console) guard(serve handler) http.HandlerFunc {
+// frontPage gives a browser the page, which has the form for signing in. Any other client needs a login.
+func (c *console) frontPage(w http.ResponseWriter, r *http.Request) error {
+	if !strings.Contains(r.Header.Get("Accept"), "text/html") {
+		if _, err := c.login(r); err != nil {
+			return err
+		}
+	}
+	http.ServeFileFS(w, r, c.files, "index.html")
+	return nil
+}
+
+// file needs no login, since the files are the same in every binary.
+func (c *console) file(w http.ResponseWriter, r *http.Request) error {
+	name := r.PathValue("file")
+	if info, err := fs.Stat(c.files, name); err != nil || info.IsDir() {
+		return wire.Errorf(wire.CodeNotFound, "the console has no such file; it begins at /")
+	}
+	http.ServeFileFS(w, r, c.files, name)
+	return nil
+}
+
+func (c *console) loggedIn(serve handler) openHandler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		user, err := c.login(r)
+		if err != nil {
+			return err
+		}
+		return serve(w, r, user)
+	}
+}
+
+func (c *console) guard(serve openHandler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Content-Security-Policy", contentPolicy)
@@ -90,24 +130,26 @@ func (c *console) guard(serve handler) http.HandlerFunc {
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")
 		header.Set("Referrer-Policy", "same-origin")
 		header.Set("Cache-Control", "no-store")
-		if err := c.admit(w, r, serve); err != nil {
-			refusal := wire.Refusal(err)
-			if refusal.Code == http.StatusUnauthorized {
-				header.Set("WWW-Authenticate", `Basic realm="Coppice", charset="UTF-8"`)
-			}
-			writeJSON(w, refusal.Code, wire.Failure{Error: refusal})
+		err := c.admit(w, r, serve)
+		if err == nil {
+			return
 		}
+		refusal := wire.Refusal(err)
+		if refusal.Code == http.StatusUnauthorized {
+			challenge := `Basic realm="Coppice", charset="UTF-8"`
+			if r.Header.Get("X-Requested-With") != "" { // for Basic a browser would ask by itself, and keep the answer
+				challenge = `Bearer realm="Coppice"`
+			}
+			header.Set("WWW-Authenticate", challenge)
+		}
+		writeJSON(w, refusal.Code, wire.Failure{Error: refusal})
 	}
 }
 
 // admit runs a handler if the request may be served, and cuts it short if the broker stops.
-func (c *console) admit(w http.ResponseWriter, r *http.Request, serve handler) error {
+func (c *console) admit(w http.ResponseWriter, r *http.Request, serve openHandler) error {
 	if isForeign(r) {
 		return wire.Errorf(wire.CodeForbidden, "the console answers only its own pages, and this request came from another origin")
-	}
-	caller, err := c.node.Policy().Login(r)
-	if err != nil {
-		return err
 	}
 	if !c.enter() {
 		return wire.Errorf(wire.CodeUnavailable, "the broker is stopping")
@@ -127,7 +169,7 @@ func (c *console) admit(w http.ResponseWriter, r *http.Request, serve handler) e
 			<-interrupted
 		}
 	}()
-	return serve(w, r.WithContext(ctx), caller)
+	return serve(w, r.WithContext(ctx))
 }
 
 func (c *console) enter() bool {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
-	"github.com/coppice-mq/coppice/internal/access"
 	"github.com/coppice-mq/coppice/internal/object/remote"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
@@ -26,27 +25,27 @@ type bodies struct{ request, reply any }
 
 // relayed lists the requests that the page may make.
 var relayed = map[string]bodies{
-	wire.HelloSubject:         {wire.Empty{}, wire.Hello{}},
-	wire.StatusSubject:        {wire.StatusRequest{}, client.Status{}},
-	wire.TreeSubject:          {client.TreeRequest{}, client.Tree{}},
-	wire.HistorySubject:       {wire.SpaceRequest{}, wire.History{}},
-	wire.FieldsSubject:        {wire.SpaceRequest{}, wire.Catalogue{}},
-	wire.PinSubject:           {wire.PinRequest{}, client.Pinned{}},
-	wire.UnpinSubject:         {wire.PinRequest{}, client.Pinned{}},
-	wire.ExplainSubject:       {wire.ExplainRequest{}, wire.Explanation{}},
-	wire.DurableListSubject:   {wire.DurableQuery{}, operator.DurableList{}},
-	wire.ObjectList:           {client.ObjectQuery{}, operator.ObjectPage{}},
-	wire.ObjectClassify:       {wire.Empty{}, operator.ObjectClasses{}},
-	wire.ObjectFetch:          {client.ObjectName{}, client.ObjectInfo{}},
-	wire.ObjectReport:         {wire.Empty{}, operator.ObjectStatus{}},
-	wire.MarketStatsSubject:   {wire.Empty{}, client.MarketStats{}},
-	wire.MarketTasksSubject:   {client.MarketList{}, []client.MarketTask{}},
-	wire.MarketDealsSubject:   {client.MarketList{}, []client.MarketDeal{}},
-	wire.MarketBalanceSubject: {client.MarketList{}, []client.MarketAccount{}},
+	wire.StatusSubject:         {wire.StatusRequest{}, client.Status{}},
+	wire.TreeSubject:           {client.TreeRequest{}, client.Tree{}},
+	wire.HistorySubject:        {wire.SpaceRequest{}, wire.History{}},
+	wire.FieldsSubject:         {wire.FieldsRequest{}, wire.Catalogue{}},
+	wire.PinSubject:            {wire.PinRequest{}, client.Pinned{}},
+	wire.UnpinSubject:          {wire.PinRequest{}, client.Pinned{}},
+	wire.ExplainSubject:        {wire.ExplainRequest{}, wire.Explanation{}},
+	wire.DurableRedriveSubject: {client.DurableName{}, wire.Counted{}},
+	wire.ViewListSubject:       {wire.ViewQuery{}, client.ViewList{}},
+	wire.ObjectList:            {client.ObjectQuery{}, operator.ObjectPage{}},
+	wire.ObjectClassify:        {wire.Empty{}, operator.ObjectClasses{}},
+	wire.ObjectFetch:           {client.ObjectName{}, client.ObjectInfo{}},
+	wire.ObjectReport:          {wire.Empty{}, operator.ObjectStatus{}},
+	wire.MarketStatsSubject:    {wire.Empty{}, client.MarketStats{}},
+	wire.MarketTasksSubject:    {client.MarketList{}, []client.MarketTask{}},
+	wire.MarketDealsSubject:    {client.MarketList{}, []client.MarketDeal{}},
+	wire.MarketBalanceSubject:  {client.MarketList{}, []client.MarketAccount{}},
 }
 
 // relay passes a request to the API, and the reply back.
-func (c *console) relay(w http.ResponseWriter, r *http.Request, caller access.Caller) error {
+func (c *console) relay(w http.ResponseWriter, r *http.Request, user login) error {
 	subject := r.PathValue("subject")
 	if _, listed := relayed[subject]; !listed {
 		return wire.Errorf(wire.CodeNotFound, "the console does not relay %.100q; send it over NATS", subject)
@@ -55,7 +54,7 @@ func (c *console) relay(w http.ResponseWriter, r *http.Request, caller access.Ca
 	if err != nil {
 		return err
 	}
-	reply, err := c.as(caller)(r.Context(), subject, body)
+	reply, err := c.as(user)(r.Context(), subject, body)
 	if err != nil {
 		return err
 	}
@@ -64,31 +63,20 @@ func (c *console) relay(w http.ResponseWriter, r *http.Request, caller access.Ca
 	return nil
 }
 
-// upload stores the body as the object that the query names. It holds only a few chunks at a time.
-func (c *console) upload(w http.ResponseWriter, r *http.Request, caller access.Caller) error {
-	query := r.URL.Query()
-	put := wire.ObjectPut{Name: query.Get("name"), Labels: query["label"]}
-	info, err := remote.Put[client.ObjectInfo](r.Context(), c.as(caller), put, remote.Source{Content: r.Body})
-	if err == nil {
-		writeJSON(w, http.StatusOK, info)
-	}
-	return err
-}
-
-// as returns the API as the caller sees it.
-func (c *console) as(caller access.Caller) remote.Exchange {
+// as returns the API as the user sees it.
+func (c *console) as(user login) remote.Exchange {
 	return func(ctx context.Context, subject string, body []byte) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		return c.node.AskOnBehalf(ctx, caller.User, subject, body)
+		return c.node.AskOnBehalf(ctx, user.User, subject, body)
 	}
 }
 
-// call makes a JSON request as the caller. reply may be nil.
-func (c *console) call(ctx context.Context, caller access.Caller, subject string, request, reply any) error {
+// call makes a JSON request as the user. reply may be nil.
+func (c *console) call(ctx context.Context, user login, subject string, request, reply any) error {
 	body, err := json.Marshal(request)
 	if err == nil {
-		body, err = c.as(caller)(ctx, subject, body)
+		body, err = c.as(user)(ctx, subject, body)
 	}
 	if err != nil || reply == nil {
 		return err
@@ -104,24 +92,34 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	return body, nil
 }
 
-// A Wish is a filter in a space, as typed into the page.
+// A Wish is a filter in a space or over a view, as typed into the page.
 type Wish struct {
 	Filter string     `json:"filter"`
 	Space  wire.Space `json:"space,omitempty"`
+	View   string     `json:"view,omitempty"`
 	// Everywhere asks for other sites' messages too.
 	Everywhere bool `json:"everywhere,omitempty"`
 }
 
-func readWish(w http.ResponseWriter, r *http.Request) (wish Wish, err error) {
+// readJSON reads the body of one of the console's own requests.
+func readJSON[Request any](w http.ResponseWriter, r *http.Request) (request Request, err error) {
 	body, err := readBody(w, r)
+	if err != nil {
+		return request, err
+	}
+	if err := json.Unmarshal(body, &request); err != nil {
+		return request, wire.Errorf(wire.CodeBadRequest, "the body is not a JSON request for %.100s: %v", r.URL.Path, err)
+	}
+	return request, nil
+}
+
+func readWish(w http.ResponseWriter, r *http.Request) (Wish, error) {
+	wish, err := readJSON[Wish](w, r)
 	if err != nil {
 		return wish, err
 	}
-	if err = json.Unmarshal(body, &wish); err == nil {
-		wish.Space, err = wire.ParseSpace(string(wish.Space))
-	}
-	if err != nil {
-		return wish, wire.Errorf(wire.CodeBadRequest, "the body is not a filter and a space in JSON: %v", err)
+	if wish.Space, err = wire.ParseSpace(string(wish.Space)); err != nil {
+		return wish, wire.Errorf(wire.CodeBadRequest, "%v", err)
 	}
 	return wish, nil
 }

@@ -18,7 +18,8 @@ func TestAShellReadsASnippetAsItWasMeant(t *testing.T) {
 		return strings.Split(strings.TrimSuffix(string(out), "\x00"), "\x00")
 	}
 	for _, filter := range []string{"true", `name == 'O''Neill' && $header["X"] != "$(date)"`, "`Cost $` > 1", "-n > 1"} {
-		all := snippetsFor(Wish{Filter: filter, Space: wire.Events}, server)
+		all, err := recipe{Wish: Wish{Filter: filter, Space: wire.Events}, Server: server, Where: wire.Where(filter)}.snippets()
+		testkit.Must(t, err)
 		if got := words(all[0].Code); got[3] != server || got[len(got)-1] != filter || slices.Contains(got, "--") != (filter[0] == '-') {
 			t.Errorf("%s is read as %q", all[0].Code, got)
 		}
@@ -26,7 +27,11 @@ func TestAShellReadsASnippetAsItWasMeant(t *testing.T) {
 			t.Errorf("%s is read as %q", all[2].Code, got)
 		}
 	}
-	if all := snippetsFor(Wish{Filter: "true", Space: wire.Bids}, server); len(all) != 2 || !strings.Contains(all[0].Code, "--space bids") {
-		t.Errorf("a plain subscription cannot pick a space, but the snippets are %q", all)
+	all, err := recipe{Wish: Wish{Filter: "true", Space: wire.Bids}, Server: server}.snippets()
+	testkit.Must(t, err)
+	for _, snippet := range all {
+		if !strings.Contains(snippet.Code, "bids") {
+			t.Errorf("%s does not pick the space:\n%s", snippet.Name, snippet.Code)
+		}
 	}
 }

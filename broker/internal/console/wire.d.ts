@@ -21,9 +21,8 @@ interface Branches {
 interface Calls {
   "coppice.admin.tree.pin": [PinRequest, Pinned];
   "coppice.admin.tree.unpin": [PinRequest, Pinned];
-  "coppice.api.durable.list": [DurableQuery, DurableList];
+  "coppice.api.durable.redrive": [DurableName, Counted];
   "coppice.api.explain": [ExplainRequest, Explanation];
-  "coppice.api.hello": [Empty, Hello];
   "coppice.api.market.balance": [MarketList, MarketAccount[]];
   "coppice.api.market.deals": [MarketList, MarketDeal[]];
   "coppice.api.market.stats": [Empty, MarketStats];
@@ -34,14 +33,20 @@ interface Calls {
   "coppice.api.object.status": [Empty, ObjectStatus];
   "coppice.api.status": [StatusRequest, Status];
   "coppice.api.tree": [TreeRequest, Tree];
-  "coppice.api.tree.fields": [SpaceRequest, Catalogue];
+  "coppice.api.tree.fields": [FieldsRequest, Catalogue];
   "coppice.api.tree.history": [SpaceRequest, History];
+  "coppice.api.view.list": [ViewQuery, ViewList];
 }
 interface Catalogue {
   space: string;
   sampled: number;
   fields: FieldSeen[] | null;
   partial?: boolean;
+}
+interface Cell {
+  field: string;
+  value: string;
+  cut?: boolean;
 }
 interface Channel {
   subject: string;
@@ -75,6 +80,9 @@ interface CommitmentStatus {
   shared_by?: string[];
   breaches: number;
 }
+interface Counted {
+  count: number;
+}
 interface CutOff {
   time: string;
   node: string;
@@ -85,7 +93,25 @@ interface CutOff {
   reason: string;
   dropped_bytes: number;
 }
-interface DurableInfo {
+interface DeadQuery {
+  name: string;
+  owner?: string;
+  after?: number;
+}
+interface DurableName {
+  name: string;
+  owner?: string;
+}
+interface DurablePage {
+  total: number;
+  durables: DurableRow[] | null;
+}
+interface DurableQuery {
+  name: string;
+  owner?: string;
+  offset?: number;
+}
+interface DurableRow {
   name: string;
   owner?: string;
   filter?: string;
@@ -118,15 +144,7 @@ interface DurableInfo {
   existed?: boolean;
   warnings?: string[];
   agreed?: Agreed[];
-}
-interface DurableList {
-  total: number;
-  durables: DurableInfo[] | null;
-}
-interface DurableQuery {
-  name: string;
-  owner?: string;
-  offset?: number;
+  workers?: Workers;
 }
 interface Empty {
 }
@@ -163,6 +181,10 @@ interface FieldSeen {
   share: number;
   values: string[] | null;
 }
+interface FieldsRequest {
+  space?: string;
+  field?: string;
+}
 interface Follow {
   label?: string;
   author?: string;
@@ -171,34 +193,10 @@ interface Follow {
   to?: string;
   owner?: string;
 }
-interface Frame {
-  matched: number;
-  latest?: Match[];
-  gap?: string;
-  ended?: string;
-}
-interface Hello {
-  user?: string;
-  roles: string[] | null;
-  inbox_prefix?: string;
-}
 interface History {
   space: string;
   version: number;
   rewrites: Rewrite[] | null;
-}
-interface InboxStatus {
-  retain: string;
-  max_bytes?: number;
-  synced: boolean;
-  refusing?: string;
-  messages: number;
-  bytes: number;
-  oldest?: string;
-  rejected: number;
-  outran: number;
-  refused: number;
-  expired: number;
 }
 interface InterestStatus {
   id: string;
@@ -215,6 +213,16 @@ interface InterestStatus {
   unknown: number;
   dropped: number;
   thinned?: number;
+}
+interface Letter {
+  sequence: number;
+  time: string;
+  reason: string;
+  message: Shown;
+}
+interface LetterPage {
+  letters: Letter[] | null;
+  more: boolean;
 }
 interface LinkStatus {
   site?: string;
@@ -332,11 +340,12 @@ interface MarketTrader {
   deals: number;
   released: number;
 }
-interface Match {
-  payload: string;
-  base64?: string;
-  headers?: Record<string, string[]>;
-  cut?: boolean;
+interface MatchFrame {
+  matched: number;
+  latest?: Shown[];
+  gap?: string;
+  sites: string[] | null;
+  warnings?: string[];
 }
 interface NamedChannel {
   name: string;
@@ -466,11 +475,6 @@ interface PolicyState {
   state: string;
   problem?: string;
 }
-interface RetentionStatus {
-  inbox?: InboxStatus;
-  total: number;
-  durables: DurableInfo[] | null;
-}
 interface Rewrite {
   version: number;
   time: string;
@@ -484,6 +488,27 @@ interface Rewrite {
   saved?: number;
   undone?: boolean;
   refused?: string;
+}
+interface Routes {
+  "dead": [DeadQuery, LetterPage];
+  "durables": [DurableQuery, DurablePage];
+  "sign-out": [Empty, Empty];
+  "snippets": [Wish, Snippet[]];
+  "taken": [ObjectName, boolean];
+  "who": [Empty, Who];
+}
+interface Row {
+  cells: Cell[] | null;
+  record: Shown;
+}
+interface Shown {
+  payload: string;
+  size: number;
+  decoded?: string;
+  unreadable?: string;
+  base64?: string;
+  headers?: Record<string, string[]>;
+  cut?: boolean;
 }
 interface SitesStatus {
   links: LinkStatus[] | null;
@@ -500,6 +525,7 @@ interface SitesStatus {
 interface Snippet {
   name: string;
   code: string;
+  note?: string;
 }
 interface SpaceRequest {
   space?: string;
@@ -526,6 +552,15 @@ interface StatusRequest {
   offset?: number;
   limit?: number;
 }
+interface TableFrame {
+  reset?: boolean;
+  reason?: string;
+  left?: Record<string, string>;
+  rows?: Record<string, Row>;
+  ready: boolean;
+  matching: number;
+  warnings?: string[];
+}
 interface Term {
   term: string;
   result: string;
@@ -551,9 +586,66 @@ interface Verdicts {
   false: number;
   unknown: number;
 }
+interface ViewInfo {
+  name: string;
+  filter?: string;
+  key: string[] | null;
+  order?: string;
+  delete?: string;
+  expire?: string;
+  max_keys?: number;
+  max_bytes?: number;
+  local?: boolean;
+  delay?: string;
+  price?: number;
+  owner?: string;
+  created: string;
+  keys: number;
+  bytes: number;
+  watches: number;
+  behind: number;
+  keyless: number;
+  unordered: number;
+  late: number;
+  left_out: number;
+  missed: number;
+  withheld?: boolean;
+  opening?: boolean;
+  incomplete?: string;
+  suspended?: string;
+  gap?: string;
+  existed?: boolean;
+  warnings?: string[];
+  agreed?: Agreed[];
+}
+interface ViewList {
+  total: number;
+  views: ViewInfo[] | null;
+}
+interface ViewQuery {
+  name?: string;
+  offset?: number;
+}
+interface Who {
+  site: string;
+  node: string;
+  version: string;
+  retains: boolean;
+  user: string;
+  roles: string[] | null;
+  bound: string;
+  signed_in: boolean;
+  may_sign_in: boolean;
+}
 interface Wish {
   filter: string;
   space?: string;
+  view?: string;
   everywhere?: boolean;
+}
+interface Workers {
+  pulls: number;
+  redelivered: number;
+  last_delivery?: string;
 }
 }

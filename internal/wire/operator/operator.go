@@ -30,7 +30,7 @@ func Plan(ctx context.Context, c Caller, request wire.PlanRequest) (wire.History
 
 // Fields returns the fields seen in a space's traffic.
 func Fields(ctx context.Context, c Caller, space wire.Space) (wire.Catalogue, error) {
-	return call[wire.Catalogue](ctx, c, wire.FieldsSubject, wire.SpaceRequest{Space: space})
+	return call[wire.Catalogue](ctx, c, wire.FieldsSubject, wire.FieldsRequest{Space: space})
 }
 
 // Explain says how a filter would be served, what looks wrong with it, and why a message does or does not match it.

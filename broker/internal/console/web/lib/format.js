@@ -2,6 +2,7 @@
 
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const fine = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const cents = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 
 /** @param {number} n */
@@ -10,11 +11,17 @@ export const count = (n) => whole.format(Math.round(n));
 /** @param {number} n */
 export const credits = (n) => cents.format(n);
 
+/**
+ * Keeps a figure that is not zero from reading as zero.
+ * @param {number} n
+ */
+export const small = (n) => (n < 1 ? fine.format(n) : String(Number(n.toFixed(1))));
+
 /** @param {number | undefined} n */
-export const rate = (n) => (n === undefined ? "–" : `${n < 10 ? Number(n.toFixed(1)) : short.format(Math.round(n))}/s`);
+export const rate = (n) => (n === undefined ? "–" : `${n < 10 ? small(n) : short.format(Math.round(n))}/s`);
 
 /** @param {number} share */
-export const percent = (share) => `${Math.round(100 * share)}%`;
+export const percent = (share) => `${share < 0.01 ? small(100 * share) : Math.round(100 * share)}%`;
 
 /**
  * @param {number} n
@@ -42,26 +49,27 @@ export function ago(time) {
  */
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
-/** Turns totals into rates, each from one reading to the next. */
+/** Turns totals into rates: each since the last reading that differed, within a minute, so that a trickle is not none. */
 export class Rates {
-  /** @type {Map<string, number>} */
-  #totals = new Map();
-  #time = 0;
+  /** @type {{time: number, totals: Map<string, number>}[]} */
+  #readings = [];
 
   /**
-   * Returns the rate of each total that the reading before had too.
+   * Returns the rate of each total that an earlier reading had too.
    * @param {[string, number][]} totals
    */
   read(totals) {
     const now = performance.now();
+    this.#readings = this.#readings.filter(({ time }) => now - time < 60_000);
     /** @type {Map<string, number>} */
     const rates = new Map();
     for (const [key, total] of totals) {
-      const before = this.#totals.get(key);
-      if (before !== undefined) rates.set(key, (Math.max(0, total - before) * 1000) / (now - this.#time));
+      const earlier = this.#readings.filter((reading) => reading.totals.has(key));
+      const before = earlier.findLast((reading) => reading.totals.get(key) !== total) ?? earlier.at(0);
+      const gain = total - (before?.totals.get(key) ?? 0);
+      if (before && gain >= 0) rates.set(key, (gain * 1000) / (now - before.time));
     }
-    this.#totals = new Map(totals);
-    this.#time = now;
+    this.#readings.push({ time: now, totals: new Map(totals) });
     return rates;
   }
 }

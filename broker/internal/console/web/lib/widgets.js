@@ -1,11 +1,12 @@
 // The pieces that pages share.
 import { h, svg } from "./dom.js";
+import { clip, count } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
 
 /**
- * What a page is given: where to draw, the address's parameters, the user's roles, and a signal that ends with it.
- * @typedef {{root: HTMLElement, query: URLSearchParams, may: (role: string) => boolean, signal: AbortSignal}} Page
+ * What a page is given: where to draw, the address's parameters, who the user is, their roles, and a signal that ends with it.
+ * @typedef {{root: HTMLElement, query: URLSearchParams, who: Wire.Who, may: (role: string) => boolean, signal: AbortSignal}} Page
  */
 
 /**
@@ -37,7 +38,7 @@ export function card(title, ...children) {
 
 /**
  * @param {string} label
- * @param {string} value
+ * @param {Child} value
  * @param {Child} note
  */
 export function tile(label, value, note) {
@@ -48,16 +49,49 @@ export function tile(label, value, note) {
  * Says that there is nothing to show, and what to do next.
  * @param {string} title
  * @param {string} advice
- * @param {string[]} commands
+ * @param {(string | false)[]} commands
  */
 export function empty(title, advice, ...commands) {
-  return h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, advice), commands.map((command) => h("code", {}, command)));
+  return h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, advice), commands.map((command) => command && h("code", {}, command)));
 }
 
 /** @param {string} role */
 export function lacking(role) {
   return empty(`This needs the ${role} role`, "An admin can give it to your login, under users in the broker's configuration.");
 }
+
+/** @param {string} what */
+export function unretained(what) {
+  return h("section", { class: "card" }, empty("This broker keeps no messages", `${what} need retention.`, "coppice serve --retain 24h"));
+}
+
+/**
+ * Stands where figures would be, for a login that may not see them.
+ * @param {string} what
+ * @param {Wire.Who} who
+ */
+export function withheld(what, { bound }) {
+  return h("p", { class: "card withheld" }, `${what} are withheld, since your login sees only what matches `, h("code", {}, clip(bound, 160)));
+}
+
+/**
+ * A list of names and values.
+ * @param {([string, Child] | false | "" | undefined)[]} pairs
+ */
+export function facts(pairs) {
+  return h("dl", { class: "facts" }, pairs.flatMap((pair) => (pair ? [h("dt", {}, pair[0]), h("dd", {}, pair[1])] : [])));
+}
+
+/**
+ * @param {string} filter
+ * @param {string} space
+ */
+export function filterLink(filter, space) {
+  return h("a", { href: link("filter", { q: filter, space: ["objects", "bids"].includes(space) ? space : "" }) }, h("code", {}, clip(filter, 160)));
+}
+
+/** @param {number} n */
+export const loss = (n) => (n ? badge(count(n), "bad") : "0");
 
 /**
  * @param {string} text

@@ -1,13 +1,14 @@
-// The objects page: browse by label, upload and download.
-import { address, call, poll, reasonOf, upload } from "../lib/api.js";
+// The Objects page: browse by label, upload and download.
+import { address, ask, call, reasonOf, upload } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, bytes, count, countOf } from "../lib/format.js";
+import { oneAtATime, poll } from "../lib/live.js";
 import { badge, card, empty, heading, lacking, link, table } from "../lib/widgets.js";
 
 /** @import { Page } from "../lib/widgets.js" */
 
 /** @param {Page} page */
-export function showObjects({ root, query, may, signal }) {
+export function showObjects({ root, query, who, may, signal }) {
   root.append(heading("Objects", "Files and folders, labelled at their home and kept whole at every site that follows them."));
   if (!may("subscriber") && !may("publisher")) return root.append(lacking("subscriber"));
 
@@ -17,7 +18,10 @@ export function showObjects({ root, query, may, signal }) {
   const list = h("div", { id: "objects" });
   const outcome = h("p", { class: "problem", role: "alert" });
   root.append(h("div", { class: "split aside" }, card("Labels", labels),
-    h("div", { class: "stack" }, card(label || "All objects", list, outcome), may("publisher") && card("Upload", uploader(label, () => refresh())))));
+    h("div", { class: "stack" }, card(label || "All objects", who.bound && h("p", { class: "note" }, "Only those within your login's filter are listed."), list, outcome), may("publisher") && card("Upload", uploader(label, signal, () => refresh())))));
+
+  const fetchContent = oneAtATime((/** @type {Wire.ObjectName} */ object) =>
+    call("coppice.api.object.fetch", object, signal).then(() => fill(outcome), (error) => fill(outcome, reasonOf(error))));
 
   /** @param {Wire.ObjectInfo} info */
   function action({ name, site, readable, state }) {
@@ -26,8 +30,7 @@ export function showObjects({ root, query, may, signal }) {
       const path = name.split("/").map(encodeURIComponent).join("/");
       return h("a", { class: "button", href: address(`objects/${path}?${new URLSearchParams({ site })}`), download: true, "aria-label": `Download ${name}` }, "Download");
     }
-    const fetchContent = () => call("coppice.api.object.fetch", { name, site }, signal).then(() => fill(outcome), (error) => fill(outcome, reasonOf(error)));
-    return state === "meta" && h("button", { type: "button", "aria-label": `Fetch ${name}`, onclick: fetchContent }, "Fetch");
+    return state === "meta" && h("button", { type: "button", "aria-label": `Fetch ${name}`, onclick: fetchContent({ name, site }) }, "Fetch");
   }
 
   const refresh = poll(signal, async () => {
@@ -36,9 +39,11 @@ export function showObjects({ root, query, may, signal }) {
       call("coppice.api.object.classes", {}, signal),
     ]);
     fill(labels, listLabels(classes, label));
+    if (!page.objects?.length && after) return location.replace(link("objects", { label })); // the list has shrunk
+    if (!page.objects?.length && who.bound) return fill(list, empty("None that you may see", "Your login's filter bounds objects too."));
     if (!page.objects?.length) {
       return fill(list, empty(label ? "Nothing has this label" : "No objects yet", "Upload a file, put one from the command line, or follow what another site has.",
-        "coppice object put charts/ --label example.org/maps", "coppice object follow --label example.org/maps"));
+        may("publisher") && "coppice object put charts/ --label example.org/maps", may("subscriber") && "coppice object follow --label example.org/maps"));
     }
     fill(list,
       table(["Name", "Home", "State", "#Size", "#Version", "#Written", ""], page.objects.map((info) => [
@@ -80,33 +85,54 @@ function listLabels({ labels, truncated }, current) {
 
 /**
  * @param {string} label
+ * @param {AbortSignal} signal
  * @param {() => void} onStored
  */
-function uploader(label, onStored) {
+function uploader(label, signal, onStored) {
   const name = h("input", { id: "upload-name", type: "text", required: true, autocomplete: "off" });
   const file = h("input", { id: "upload-file", type: "file", required: true });
-  file.onchange = () => (name.value = file.files?.[0]?.name ?? "");
   const labels = h("input", { id: "upload-labels", type: "text", value: label, placeholder: "example.org/maps", autocomplete: "off" });
   const submit = h("button", { id: "upload", class: "primary" }, "Upload");
   const outcome = h("div", { id: "uploaded", role: "status" });
 
-  /** @param {SubmitEvent} event */
-  async function send(event) {
-    event.preventDefault();
+  // The question whether to replace is about one name and file, so it goes when either changes.
+  name.oninput = () => fill(outcome);
+  file.onchange = () => {
+    name.value = file.files?.[0]?.name ?? "";
+    fill(outcome);
+  };
+
+  /**
+   * @param {boolean} replace
+   * @returns {Promise<void>}
+   */
+  async function send(replace) {
     const chosen = file.files?.[0];
-    if (!chosen) return;
+    if (!chosen || submit.disabled) return;
+    const object = { name: name.value, labels: labels.value.split(",").map((each) => each.trim()).filter(Boolean), replace };
     submit.disabled = true;
     try {
-      const info = await upload(chosen, name.value, labels.value.split(",").map((each) => each.trim()).filter(Boolean),
-        (share) => fill(outcome, h("progress", { value: share, "aria-label": "Uploaded" })));
+      if (!replace && (await ask("taken", { name: object.name }, signal))) {
+        if (name.value !== object.name) return;
+        return fill(outcome, h("div", { class: "warning toolbar" }, h("span", {}, `This site has an object named ${object.name}. Replace it with a new version, or change the name.`),
+          h("button", { type: "button", id: "replace", onclick: (event) => event.detail > 1 || send(true) }, "Replace")));
+      }
+      const info = await upload(chosen, object, (share) => fill(outcome, h("progress", { value: share, "aria-label": "Uploaded" })));
       fill(outcome, h("p", { class: "note" }, info.unchanged
         ? `${info.name} is unchanged, and stays at version ${info.version}.` : `Stored ${info.name} as version ${info.version}.`));
       file.value = name.value = "";
       onStored();
     } catch (error) {
       fill(outcome, h("p", { class: "problem" }, reasonOf(error)));
+    } finally {
+      submit.disabled = false;
     }
-    submit.disabled = false;
   }
-  return [h("form", { onsubmit: send }, h("label", {}, "File", file), h("label", {}, "Name", name), h("label", {}, "Labels, with commas between", labels), submit), outcome];
+
+  /** @param {SubmitEvent} event */
+  function onsubmit(event) {
+    event.preventDefault();
+    void send(false);
+  }
+  return [h("form", { onsubmit }, h("label", {}, "File", file), h("label", {}, "Name", name), h("label", {}, "Labels, with commas between", labels), submit), outcome];
 }

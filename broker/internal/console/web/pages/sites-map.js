@@ -2,7 +2,7 @@
 import { svg } from "../lib/dom.js";
 import { clip } from "../lib/format.js";
 
-/** @typedef {{from: string, to: string, kind: "link" | "down" | "feed" | "chain", label: string}} Line */
+/** @typedef {{from: string, to: string, kind: "link" | "down" | "feed" | "chain", label: string, stalled?: boolean}} Line */
 /** @typedef {{x: number, y: number}} Point */
 
 /** How far short of a site's centre an arrow lies. */
@@ -62,7 +62,8 @@ export function drawMap(here, known, lines, width) {
  * @param {Point} from
  * @param {Point} to
  */
-function drawLine({ kind, label }, from, to) {
+function drawLine({ kind, label, stalled }, from, to) {
+  const look = stalled ? "down" : kind;
   const [dx, dy] = [to.x - from.x, to.y - from.y];
   const length = Math.hypot(dx, dy) || 1;
   const bend = { x: (from.x + to.x) / 2 + (bow[kind] * dy) / length, y: (from.y + to.y) / 2 - (bow[kind] * dx) / length };
@@ -76,8 +77,8 @@ function drawLine({ kind, label }, from, to) {
   const tip = 1 - Math.min(0.25, clearance / length);
   const upright = heading(0.5) + (dx < 0 ? 180 : 0);
   return {
-    stroke: svg("g", { class: kind }, svg("path", { d: `M${from.x},${from.y} Q${bend.x},${bend.y} ${to.x},${to.y}` }),
+    stroke: svg("g", { class: look }, svg("path", { d: `M${from.x},${from.y} Q${bend.x},${bend.y} ${to.x},${to.y}` }),
       bow[kind] > 0 && svg("polygon", { points: "7,0 -6,-6 -6,6", transform: `translate(${along(tip).x} ${along(tip).y}) rotate(${heading(tip)})` })),
-    label: svg("text", { class: `label ${kind}`, y: 4, transform: `translate(${along(0.5).x} ${along(0.5).y}) rotate(${upright})` }, label),
+    label: svg("text", { class: `label ${look}`, y: 4, transform: `translate(${along(0.5).x} ${along(0.5).y}) rotate(${upright})` }, stalled ? `${label} stalled` : label),
   };
 }

@@ -1,8 +1,9 @@
-// The tree page: the channels as they stand, and each rewrite that led to them.
-import { call, forbidden, poll, reasonOf } from "../lib/api.js";
+// The Tree page: the channels as they stand, and each rewrite that led to them.
+import { call, reasonOf, refusedWith } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, count, countOf, percent, rate, Rates } from "../lib/format.js";
-import { badge, card, empty, heading, lacking, link, spaces, sparkline, tile } from "../lib/widgets.js";
+import { oneAtATime, poll } from "../lib/live.js";
+import { badge, card, empty, facts, heading, lacking, link, spaces, sparkline, tile, withheld } from "../lib/widgets.js";
 import { Drawing } from "./tree-drawing.js";
 
 /** @import { Page } from "../lib/widgets.js" */
@@ -10,47 +11,54 @@ import { Drawing } from "./tree-drawing.js";
 const shownRewrites = 12;
 
 /** @param {Page} page */
-export function showTree({ root, query, may, signal }) {
+export function showTree({ root, query, who, may, signal }) {
   const space = query.get("space") ?? "events";
   root.append(heading("The tree", "Nobody designed these subjects. They grow where subscribers want the same things, and are pruned when they stop.",
     spaces("tree", space)));
   if (!may("subscriber")) return root.append(lacking("subscriber"));
 
-  const tiles = h("div", { class: "tiles" });
+  const tiles = h("div");
   const advice = h("div");
   const detail = h("div", { class: "detail" });
   const rewrites = h("div", { id: "rewrites" });
   const named = h("div", { id: "named" });
   let outcome = "";
-  const drawing = new Drawing(signal, () => {
+  /**
+   * A bounded login has the figures only of the channels that lie wholly within its filter.
+   * @param {Wire.Channel} channel
+   */
+  const isCounted = (channel) => !who.bound || (channel.leaf && channel.messages > 0);
+  const drawing = new Drawing(signal, isCounted, () => {
     outcome = "";
     describe();
   });
   root.append(tiles, h("div", { class: "split" },
     card("Channels", drawing.element, advice, detail), card("Why it changed", rewrites)), named);
 
-  /** @param {Wire.Channel} channel */
-  async function togglePin(channel) {
+  const togglePin = oneAtATime(async (/** @type {Wire.Channel} */ channel) => {
+    const pin = !channel.pinned;
+    outcome = "";
     try {
-      await call(channel.pinned ? "coppice.admin.tree.unpin" : "coppice.admin.tree.pin", { space, channel: channel.subject }, signal);
-      outcome = "";
+      await call(pin ? "coppice.admin.tree.pin" : "coppice.admin.tree.unpin", { space, channel: channel.subject }, signal);
     } catch (error) {
-      outcome = reasonOf(error);
+      if (pin || !refusedWith(error, 404)) outcome = reasonOf(error); // else it is unpinned already
     }
     refresh();
-  }
+  });
 
   function describe() {
     const channel = drawing.selected;
     if (!channel) return fill(detail);
     fill(detail,
-      h("dl", {},
-        h("dt", {}, "Subject"), h("dd", {}, h("code", {}, `${channel.subject}.>`)),
-        h("dt", {}, "Holds"), h("dd", {}, channel.depth ? h("code", {}, channel.filter) : "every message", channel.description && ` ${channel.description}`),
-        h("dt", {}, "Traffic"), h("dd", {}, `${rate(channel.rate)}, ${percent(channel.share)} of the whole`, channel.subscribers > 0 && `, to ${countOf(channel.subscribers, "subscriber")}`)),
+      facts([
+        ["Subject", h("code", {}, `${channel.subject}.>`)],
+        ["Holds", [channel.depth ? h("code", {}, channel.filter) : "every message", channel.description && ` ${channel.description}`]],
+        ["Traffic", !isCounted(channel) ? "withheld" : who.bound ? rate(channel.rate)
+          : [`${rate(channel.rate)}, ${percent(channel.share)} of the whole`, channel.subscribers > 0 && `, to ${countOf(channel.subscribers, "subscriber")}`]],
+      ]),
       h("div", { class: "actions" },
         h("a", { class: "button", href: link("filter", { space, q: channel.filter }) }, "Watch"),
-        may("admin") && channel.depth > 0 && h("button", { type: "button", id: "pin", onclick: () => togglePin(channel) }, channel.pinned ? "Unpin" : "Pin")),
+        may("admin") && channel.depth > 0 && h("button", { type: "button", id: "pin", onclick: togglePin(channel) }, channel.pinned ? "Unpin" : "Pin")),
       outcome && h("p", { class: "problem", role: "alert" }, outcome));
   }
 
@@ -58,13 +66,13 @@ export function showTree({ root, query, may, signal }) {
   const refresh = poll(signal, async () => {
     const [tree, history, status] = await Promise.all([
       call("coppice.api.tree", { space, brief: true }, signal),
-      call("coppice.api.tree.history", { space }, signal).catch(forbidden),
+      who.bound ? undefined : call("coppice.api.tree.history", { space }, signal),
       call("coppice.api.status", { limit: 1 }, signal),
     ]);
     drawing.show(tree.channels ?? []);
     describe();
-    fill(tiles, figures.tiles(tree, status));
-    fill(advice, adviceOn(tree));
+    fill(tiles, who.bound ? withheld("The site's rates and most of its channels", who) : h("div", { class: "tiles" }, figures.tiles(tree, status, may("admin"))));
+    fill(advice, who.bound ? h("p", { class: "note" }, "You are shown only the channels that lie wholly within your filter, and have had messages.") : adviceOn(tree, may("publisher")));
     fill(named, listNamed(tree.named ?? []));
     fill(rewrites, history ? listRewrites(history.rewrites ?? []) : empty("Not for this login", "Rewrites tell of all the traffic, and a filter bounds what you may see."),
       h("p", { class: "policies" }, tree.policies?.map(describePolicy)));
@@ -80,8 +88,9 @@ class Figures {
   /**
    * @param {Wire.Tree} tree
    * @param {Wire.Status} status
+   * @param {boolean} admin
    */
-  tiles(tree, status) {
+  tiles(tree, status, admin) {
     const now = tree.channels?.[0]?.rate ?? 0;
     this.#recent = [...this.#recent.slice(-59), now];
     const rates = this.#rates.read([["deliveries", status.deliveries], ["publishes", status.channel_publishes + status.private_publishes]]);
@@ -89,19 +98,22 @@ class Figures {
     const subscribers = (tree.channels ?? []).reduce((sum, channel) => sum + channel.subscribers, 0);
     return [
       tile("Messages", rate(now), sparkline(this.#recent.length > 1 ? this.#recent : [now, now])),
-      tile("Interests", count(status.interest_count), `${countOf(subscribers, "subscription")} to channels`),
+      tile(admin ? "Interests" : "Your interests", count(status.interest_count), `${countOf(subscribers, "subscription")} to channels`),
       tile("Channels", count(tree.leaves), `version ${tree.version} of the tree`),
       tree.space === "events" && tile("Deliveries", deliveries, rates.size > 0 && `from ${publishes} publishes`),
     ];
   }
 }
 
-/** @param {Wire.Tree} tree */
-function adviceOn(tree) {
-  if (tree.leaves > 1) return undefined;
+/**
+ * @param {Wire.Tree} tree
+ * @param {boolean} mayPublish
+ */
+function adviceOn(tree, mayPublish) {
+  if (tree.leaves > 1) return tree.partial && h("p", { class: "note" }, "Some channels are left out: idle ones, and any that are not for your login.");
   if (tree.space !== "events") return empty("One channel so far", `This tree grows when several subscribers want the same ${tree.space}.`, `coppice sub --space ${tree.space} true`);
   return empty("One channel so far", "The tree grows when traffic flows and several subscribers want the same things. Start with these, or run coppice demo to see a crowd at work.",
-    "coppice sub 'delay > 30'", `coppice pub '{"origin":"SFO","delay":45}'`);
+    "coppice sub 'delay > 30'", mayPublish && `coppice pub '{"origin":"SFO","delay":45}'`);
 }
 
 /** @param {Wire.NamedChannel[]} channels */

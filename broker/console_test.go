@@ -1,15 +1,17 @@
 package broker
 
 import (
-	"bufio"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/coppice-mq/coppice/broker/internal/console"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -43,24 +45,42 @@ func consoleAsk(t *testing.T, b *Broker, user, line, body string, headers ...str
 	return response.StatusCode, string(text)
 }
 
-// consoleWatch opens a live view, and returns when its interest is in effect.
-func consoleWatch(t *testing.T, b *Broker, user, filter string) (next func() console.MatchFrame, leave func()) {
+// consoleStream opens a stream, and returns once the broker has accepted it. next gives each frame, or why they end.
+func consoleStream[F any](t *testing.T, b *Broker, user, path string, wish console.Wish, headers ...string) (next func() (F, *wire.Error), leave func()) {
 	t.Helper()
-	wish, err := json.Marshal(console.Wish{Filter: filter})
+	body, err := json.Marshal(wish)
 	testkit.Must(t, err)
-	response := consoleOpen(t, b, user, "POST /console/watch", string(wish)) //nolint:bodyclose // leave closes it
+	response := consoleOpen(t, b, user, "POST "+path, string(body), headers...) //nolint:bodyclose // leave closes it
 	leave = func() { response.Body.Close() }
 	if t.Cleanup(leave); response.StatusCode != http.StatusOK {
-		t.Fatalf("watching %s: status %d", filter, response.StatusCode)
+		t.Fatalf("following %+v: status %d", wish, response.StatusCode)
 	}
-	frames := json.NewDecoder(bufio.NewReader(response.Body))
-	next = func() (frame console.MatchFrame) {
+	lines := json.NewDecoder(response.Body)
+	return func() (frame F, _ *wire.Error) {
 		t.Helper()
-		testkit.Must(t, frames.Decode(&frame))
-		return frame
-	}
-	next()
-	return next, leave
+		var line json.RawMessage
+		var failure wire.Failure
+		testkit.Must(t, errors.Join(lines.Decode(&line), json.Unmarshal(line, &frame), json.Unmarshal(line, &failure)))
+		return frame, failure.Error
+	}, leave
+}
+
+// consoleMatches returns when its interest is in effect. next waits for a frame with matches.
+func consoleMatches(t *testing.T, b *Broker, user, filter string) (next func() console.MatchFrame, leave func()) {
+	t.Helper()
+	frames, leave := consoleStream[console.MatchFrame](t, b, user, "/console/watch", console.Wish{Filter: filter})
+	return func() console.MatchFrame {
+		t.Helper()
+		for {
+			frame, end := frames()
+			if end != nil {
+				t.Fatal(end)
+			}
+			if frame.Matched > 0 {
+				return frame
+			}
+		}
+	}, leave
 }
 
 func TestTheConsoleAnswersOnlyItsOwnHostAndOrigin(t *testing.T) {
@@ -91,6 +111,10 @@ func TestTheConsoleAnswersOnlyItsOwnHostAndOrigin(t *testing.T) {
 		{status, strings.Repeat(" ", 4<<20+1), nil, 400},
 		{"POST /console/api/" + wire.Inbox, "{}", nil, 404},
 		{"POST /console/api/$JS.API.INFO", "", nil, 404},
+		{"POST /console/watch/view", `{"view":"vans"}`, nil, 400},
+		{"POST /console/durables", `{"offset":"x"}`, nil, 400},
+		{"POST /console/sign-in", "", nil, 400},
+		{"POST /console/sign-out", "", []string{"Origin", "http://other.example"}, 403},
 		{"POST /console/watch", `{"filter":"n >"}`, nil, 400},
 		{"POST /console/watch", `{"filter":"true","space":"durable"}`, nil, 400},
 	} {
@@ -112,7 +136,10 @@ func TestTheConsoleAllowsWhatTheLoginDoes(t *testing.T) {
 		{"GET /", "", "admin publisher subscriber"},
 		{"POST /console/api/" + wire.TreeSubject, "", "admin subscriber"},
 		{"POST /console/api/" + wire.PinSubject, `{"channel":"n == 1"}`, "admin"},
-		{"POST /console/upload?name=notes", "text", "publisher admin"},
+		{"POST /console/upload?name=notes&replace", "text", "publisher admin"},
+		{"POST /console/taken", `{"name":"notes"}`, "publisher admin"},
+		{"GET /console/objects/notes", "", "subscriber admin"},
+		{"POST /console/who", "", "admin publisher subscriber"},
 	} {
 		for _, user := range []string{"", "stranger", "publisher", "subscriber", "admin"} {
 			want := http.StatusForbidden
@@ -126,12 +153,17 @@ func TestTheConsoleAllowsWhatTheLoginDoes(t *testing.T) {
 			}
 		}
 	}
-	if got, _ := consoleAsk(t, b, "publisher", "POST /console/watch", `{"filter":"true"}`); got != http.StatusForbidden {
-		t.Errorf("a publisher's live view: status %d", got)
+	for _, route := range []string{"watch", "watch/view", "durables", "dead"} {
+		if got, _ := consoleAsk(t, b, "publisher", "POST /console/"+route, `{"filter":"true"}`); got != http.StatusForbidden {
+			t.Errorf("%s as a publisher: status %d", route, got)
+		}
+	}
+	if got, text := consoleAsk(t, b, "publisher", "POST /console/upload?name=notes", "other"); got != http.StatusConflict {
+		t.Errorf("an upload under a name in use: status %d: %s", got, text)
 	}
 
-	consoleWatch(t, b, "subscriber", "secret == 1")
-	next, _ := consoleWatch(t, b, "cork", "true")
+	consoleMatches(t, b, "subscriber", "secret == 1")
+	next, _ := consoleMatches(t, b, "cork", "true")
 	publish(t, connectClient(t, b, passwordOf("publisher")...), `{"city":"Galway"}`, `{"city":"Cork"}`)
 	if frame := next(); frame.Matched != 1 || frame.Latest[0].Payload != `{"city":"Cork"}` {
 		t.Errorf("a bounded user saw %+v", frame)
@@ -143,10 +175,10 @@ func TestTheConsoleAllowsWhatTheLoginDoes(t *testing.T) {
 	}
 }
 
-func TestALiveViewCountsEveryMatchAndEndsWithItsPage(t *testing.T) {
+func TestTheConsoleCountsEveryMatchUntilItsPageGoes(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, Config{HTTP: "127.0.0.1:0"})
-	next, leave := consoleWatch(t, b, "", "true")
+	next, leave := consoleMatches(t, b, "", "true")
 	publish(t, connectClient(t, b), append(slices.Repeat([]string{`{"n":1}`}, 2999), strings.Repeat("x", 100_000))...)
 	var frame console.MatchFrame
 	for matched := 0; matched != 3000; matched += frame.Matched {
@@ -160,24 +192,31 @@ func TestALiveViewCountsEveryMatchAndEndsWithItsPage(t *testing.T) {
 	leave()
 	awaitSubscribers(t, b, 0)
 
-	consoleWatch(t, b, "", "true")
+	consoleMatches(t, b, "", "true")
 	b.Close() // must not wait for the page
 }
 
 func TestEachNodesConsoleReachesTheLeaseHolder(t *testing.T) {
 	t.Parallel()
 	config := withPasswords(usersByRole)
-	config.HTTP = "127.0.0.1:0"
+	config.HTTP, config.Retain = "127.0.0.1:0", time.Hour
 	brokers, _ := startCluster(t, config)
+	admin := connectClient(t, brokers[0], passwordOf("admin")...)
+	addView(t, admin, client.View{Name: "vans", Key: []string{"id"}})
+	publish(t, admin, `{"id":7}`)
 	for i, b := range brokers {
 		name := "from-" + b.node.Name
 		testkit.Eventually(t, "the upload to be stored", func() bool {
-			got, _ := consoleAsk(t, b, "publisher", "POST /console/upload?name="+name, name)
+			got, _ := consoleAsk(t, b, "publisher", "POST /console/upload?replace&name="+name, name)
 			return got == http.StatusOK
 		})
 		testkit.Eventually(t, "another node to list it as the publisher's", func() bool {
 			_, text := consoleAsk(t, brokers[(i+1)%3], "subscriber", "POST /console/api/"+wire.ObjectList, `{"prefix":"`+name+`"}`)
 			return strings.Contains(text, `"author":"publisher"`)
 		})
+		consoleWatch(t, b, "subscriber", "vans", "").await("[7]")
+		if _, text := consoleAsk(t, b, "publisher", "POST /console/taken", `{"name":"`+name+`"}`); text != "true\n" {
+			t.Errorf("is %s taken? %s", name, text)
+		}
 	}
 }

@@ -77,7 +77,7 @@ func TestProtobufHasFieldsForEveryPartOfTheBroker(t *testing.T) {
 	b, ctx := startBroker(t, config), testkit.Context(t)
 	admin := connectClient(t, b, passwordOf("admin")...)
 	bounded := subscribe(t, connectClient(t, b, passwordOf("cork")...), `state == 1`)
-	frame, _ := consoleWatch(t, b, "admin", `kg == 3`)
+	frame, _ := consoleMatches(t, b, "admin", `kg == 3`)
 	jobs := []string{protobufJob("Sligo", true, 1), protobufJob("Cork", false, 2), protobufJob("Cork", true, 3)}
 	publishAs(t, admin, jobType, jobs...)
 	expect(t, bounded, jobs[2])

@@ -31,7 +31,7 @@ type consoleTab struct {
 func openConsole(t *testing.T, address string) *consoleTab {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(testkit.Tool(t, "chromium")),
-		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.DisableGPU, chromedp.IgnoreCertErrors, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.WSURLReadTimeout(testkit.Patience), chromedp.WindowSize(1280, 800))
 	limit, stop := context.WithTimeout(context.Background(), 5*testkit.Patience)
 	allocator, free := chromedp.NewExecAllocator(limit, options...)
@@ -126,10 +126,39 @@ func (c *consoleTab) enter(selector string) {
 	c.press("\r")
 }
 
-func (c *consoleTab) visit(view string) {
+// lacks waits until no element's text holds the given one.
+func (c *consoleTab) lacks(selector, text string) {
 	c.t.Helper()
-	c.await("location.hash = %q", view)
-	c.await("document.querySelector('nav [aria-current]').hash === %q", "#"+strings.Split(view, "?")[0])
+	c.await("![...document.querySelectorAll(%q)].some(e => e.textContent.includes(%q))", selector, text)
+}
+
+// texts returns the text of each element.
+func (c *consoleTab) texts(selector string) []string {
+	c.t.Helper()
+	all, err := chromedp.Run(c.ctx, chromedp.Evaluate[[]string](fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.textContent)", selector)))
+	testkit.Must(c.t, err)
+	return all
+}
+
+// paste puts text in the place of all that a box holds.
+func (c *consoleTab) paste(selector, text string) {
+	c.t.Helper()
+	c.await("(e => (e?.focus(), e?.select(), e === document.activeElement))(document.querySelector(%q))", selector)
+	_, err := chromedp.Call(c.ctx, input.InsertText, input.InsertTextParams{Text: text})
+	testkit.Must(c.t, err)
+}
+
+// click clicks the element with a text, as the nth click of a run.
+func (c *consoleTab) click(selector, text string, nth int) {
+	c.t.Helper()
+	c.await("[...document.querySelectorAll(%q)].find(e => e.textContent.includes(%q))?.dispatchEvent(new MouseEvent('click', {bubbles: true, detail: %d}))",
+		selector, text, nth)
+}
+
+func (c *consoleTab) visit(page string) {
+	c.t.Helper()
+	c.await("(location.hash = %q, true)", page)
+	c.await("document.querySelector('nav [aria-current]')?.hash === %q", "#"+strings.Split(page, "?")[0])
 }
 
 // resemble has the browser pass for one of a given width and colour scheme, in which nothing moves.

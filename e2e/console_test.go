@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -14,7 +17,9 @@ import (
 	"github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	"github.com/nats-io/nats.go"
 
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
@@ -23,25 +28,51 @@ const consoleMarkup = `<img src=x onerror="document.title=404"><b id=made>`
 // The steps share one browser, which is dear to start.
 func TestTheConsoleInABrowser(t *testing.T) {
 	t.Parallel()
-	n := serve(t, "--retain", "1h")
+	n := serve(t, "--retain", "1h", "--site", "home", "--proto", filepath.Join(testkit.Root(t), "examples", "shop.proto"),
+		"--config", configFile(t, "{sites: {timeout: 90s, patience: 90s}, market: {lease: 1h, grace: 1h}}"))
 	tab := openConsole(t, n.http)
-	for i, advice := range []string{"One channel so far", "Type a filter", "No durable interests", "This site has no links", "No objects yet", "No tasks"} {
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T, *consoleTab, *node)
+	}{
+		{"empty pages", consoleBeginEmpty}, {"filter", consoleTypeAFilter}, {"explanation", consoleExplain}, {"completion", consoleComplete},
+		{"views", consoleWatchAView}, {"durable", consoleRedrive}, {"interests", consoleListInterests}, {"objects", consoleMoveAnObject},
+		{"market", consoleKeepWhatIsOpen}, {"tree", consolePin}, {"outage", consoleOutlastAnOutage}, {"sites", consoleLoseALink},
+		{"logins", consoleSignIn},
+	} {
+		if !t.Run(step.name, func(t *testing.T) { step.run(t, &consoleTab{t, tab.ctx}, n) }) {
+			return
+		}
+	}
+}
+
+func consoleBeginEmpty(t *testing.T, tab *consoleTab, _ *node) {
+	for i, advice := range []string{
+		"One channel so far", "Type a filter", "No views yet", "Nobody has declared", "No durable interests", "This site has no links", "No objects yet", "No open offers",
+	} {
 		tab.press(kb.Escape + strconv.Itoa(i+1))
 		tab.shows(".empty", advice)
 		tab.photograph(fmt.Sprint("empty-", i+1))
+		for _, command := range tab.texts(".empty code") {
+			if strings.HasPrefix(command, "coppice ") && consoleShell(t, command+" --help").wait() != 0 {
+				t.Errorf("there is no such command as %s", command)
+			}
+		}
 	}
-	consoleTypeAFilter(t, tab, n)
-	consoleMoveAnObject(t, tab, n)
+	tab.await(`(import("./console/lib/format.js").then(m => window.format = m), window.format)`)
+	tab.await(`[0, 0.02, 0.004, 1.26, 512].map(format.rate).join(" ") + format.percent(0.003) === "0/s 0.02/s 0.004/s 1.3/s 512/s0.3%%"`)
+	tab.await(`(r => [5, 6, 6].map(n => r.read([["k", n]]).get("k"))[2] > 0)(new format.Rates())`)
+}
 
-	succeed(t, "interest", "add", "-s", n.url, "late", "note != '"+consoleMarkup+"'")
-	succeed(t, "pub", "-s", n.url, `[{"note":"a"},{"note":"b"},{"note":"c"}]`)
-	tab.visit("interests")
-	tab.shows("td code", consoleMarkup)
-	tab.shows("td[data-title=Lag]", "3")
-	tab.await("!document.querySelector('main img, #made')")
-	tab.await("!document.querySelector('main').textContent.includes('console')") // its interest ended with the filter view
-	tab.photograph("durable")
+// consoleShell starts a command as a user would paste it.
+func consoleShell(t *testing.T, command string, variables ...string) *process {
+	t.Helper()
+	cmd := exec.Command(testkit.Tool(t, "sh"), "-c", "exec "+command)
+	cmd.Env = append(os.Environ(), append(variables, "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"), "XDG_CONFIG_HOME="+t.TempDir())...)
+	return startCommand(t, cmd)
+}
 
+func consolePin(t *testing.T, tab *consoleTab, n *node) {
 	tab.visit("tree")
 	tab.shows(".channel", "coppice.ch")
 	succeed(t, "tree", "pin", "-s", n.url, `origin == "SFO"`)
@@ -51,76 +82,122 @@ func TestTheConsoleInABrowser(t *testing.T) {
 	tab.press(kb.ArrowLeft)
 	tab.shows(".detail", "every message")
 	tab.enter(".channel.pinned")
-	tab.enter("#pin")
+	tab.await(`(window.sent = 0, window.plainFetch ??= fetch, window.fetch = (url, init) => (sent += /tree.(un)?pin$/.test(url), plainFetch(url, init)))`)
+	tab.await(`[1, 1, 2].every(detail => document.querySelector("#pin").dispatchEvent(new MouseEvent("click", {detail})))`)
 	tab.await("!document.querySelector('.channel.pinned')")
+	tab.await("sent === 1 && !document.querySelector('.detail .problem')")
+}
 
+func consoleOutlastAnOutage(_ *testing.T, tab *consoleTab, n *node) {
+	tab.visit("views?view=vans")
+	tab.shows("#live", "records match")
+	n.signal(syscall.SIGSTOP)
+	tab.shows("#trouble", "does not answer")
+	tab.shows("#live", "reconnecting")
+	tab.await("document.querySelector('main.stale #records.stale')")
+	tab.photograph("stale")
+	n.signal(syscall.SIGCONT)
+	tab.shows("#live", "records match")
+	tab.await("!document.querySelector('.stale')")
+
+	tab.visit("filter")
 	n.kill()
 	tab.shows("#trouble", "cannot be reached")
+	tab.paste("#filter-box", "delay > 1")
+	tab.shows("#verdict", "Not checked yet")
 	n.restart()
+	tab.shows("#live", "live 0 matched")
 	tab.await("!document.querySelector('#trouble').textContent")
-
-	consoleLogIn(t, tab)
 }
 
-// consoleLogIn visits each view as users with few rights. None may offer what the broker would refuse.
-func consoleLogIn(t *testing.T, tab *consoleTab) {
-	for login, views := range map[string][]string{
-		"checkout:change-me-2": {"needs the subscriber role", "needs the subscriber role", "Nobody has declared", "no links", "Labels, with commas", "No tasks"},
-		"dublin:change-me-4":   {"One channel so far", "Type a filter", "Nobody has declared", "no links", "No objects yet", "No tasks"},
-	} {
-		n := serve(t, "--config", filepath.Join(testkit.Root(t), "configs", "logins.yaml"))
-		tab.do(chromedp.Navigate(strings.Replace(n.http, "//", "//"+login+"@", 1)))
-		tab.shows("#who", strings.Split(login, ":")[0])
-		for i, text := range views {
-			tab.press(kb.Escape + strconv.Itoa(i+1))
-			tab.shows("main", text)
-			tab.await("!document.querySelector('#trouble').textContent && (%t || !document.querySelector('form'))", strings.HasPrefix(login, "checkout"))
-		}
+func consoleLoseALink(t *testing.T, tab *consoleTab, n *node) {
+	far := serve(t, "--site", "far", "--peer", n.url, "--config", configFile(t, `sites: {timeout: 90s, patience: 90s, offers: [{filter: "free == true"}]}`))
+	sitesReach(far, 1)
+	sitesReach(n, 1)
+	tab.visit("filter?q=delay>2")
+	tab.click("#everywhere", "", 1)
+	tab.shows("#reach .warning", "site far: ")
+	tab.shows("#live", "this site only")
+	tab.photograph("refused")
+	tab.paste("#filter-box", "free == true")
+	tab.shows("#reach", "From this site and far")
+
+	start(t, "sub", "-s", far.url, "free == true").says("subscribed")
+	tab.visit("sites")
+	tab.shows(".map .feed", "feed")
+	far.kill()
+	tab.shows(".map .down", "stalled")
+	tab.shows("td", "link down")
+	tab.await("!document.querySelector('.map .feed')")
+	tab.photograph("link-down")
+}
+
+func consoleListInterests(t *testing.T, tab *consoleTab, n *node) {
+	c, err := client.Connect(n.url)
+	testkit.Must(t, err)
+	defer c.Close()
+	var subs []*client.Subscription
+	for i := range 60 {
+		sub, err := c.Subscribe(testkit.Context(t), fmt.Sprint("paged == ", i))
+		testkit.Must(t, err)
+		subs = append(subs, sub)
 	}
+	tab.visit("interests")
+	tab.click(".pager button", "Next", 1)
+	tab.shows(".pager", "51 to ")
+	tab.lacks("main", "console") // its interests ended with their pages
+	for _, sub := range subs[1:] {
+		sub.Close()
+	}
+	tab.await("!document.querySelector('.pager, .empty')")
+	tab.shows("td code", "paged == 0")
+
+	stuck, err := net.Dial("tcp", strings.TrimPrefix(n.url, "nats://"))
+	testkit.Must(t, err)
+	defer stuck.Close()
+	fmt.Fprint(stuck, `CONNECT {"name":"reports","verbose":false}`+"\r\nSUB flood 1\r\nPING\r\n")
+	for lines := bufio.NewScanner(stuck); lines.Scan() && lines.Text() != "PONG"; {
+		continue
+	}
+	flood, err := nats.Connect(n.url)
+	testkit.Must(t, err)
+	defer flood.Close()
+	for payload, i := make([]byte, 1<<20), 0; i < 90; i++ {
+		testkit.Must(t, flood.Publish("flood", payload))
+	}
+	tab.shows("td[data-title=Client]", "reports connection ")
+	tab.shows("td[data-title=Address]", stuck.LocalAddr().String())
+	tab.photograph("cut-off")
 }
 
-func consoleTypeAFilter(t *testing.T, tab *consoleTab, n *node) {
-	succeed(t, "pub", "-s", n.url, `{"origin":"SFO","delay":5}`)
-	tab.press("/")
-	tab.shows(".idea", `origin == "SFO"`)
-	tab.press("dist")
-	tab.shows("#completions", "distance(lat1, lon1, lat2, lon2)")
-	tab.press("\b\b\b\bori")
-	tab.shows("#completions", "origin")
-	tab.photograph("completion")
-	tab.press("\t == S")
-	tab.shows("#completions", `"SFO"`)
-	tab.press(kb.ArrowDown + "\r && delay > ) 30")
-	tab.shows("#verdict mark", ")")
-	tab.photograph("error")
-	tab.press("\b\b\b\b30")
-	tab.shows("#snippet", `coppice sub -s `+n.url+` 'origin == "SFO" && delay > 30'`)
-	tab.shows("#live", "live")
-
-	match := fmt.Sprintf(`{"origin":"SFO","delay":45,"id":9007199254740993,"html":%q}`, consoleMarkup)
-	succeed(t, "pub", "-s", n.url, `[{"origin":"LAX","delay":50},{"origin":"SFO","delay":10},`+match+`]`)
-	tab.await("document.querySelector('#matches').textContent === %q", match)
-	tab.shows("#live", " 1 matched")
-	tab.enter("#matches button")
-	tab.shows("#why li li", "true delay > 30")
-	tab.await("!document.querySelector('main img, #made') && document.title !== '404'")
-	tab.photograph("explained")
-
-	// A binary message is shown as JSON and explained as it is, until its text is edited.
-	tab.await("[...document.querySelectorAll('button')].some(b => b.textContent === 'Resume' && !b.click())")
-	succeed(t, "pub", "-s", n.url, "--encode", "cbor", "--compress", "gzip", `{"origin":"SFO","delay":46}`)
-	tab.shows("#matches", `{"delay":46,"origin":"SFO"}`)
-	tab.enter("#matches button")
-	tab.shows("#why", "delay is 46")
-	tab.await("(p => (p.value = '{\"delay\":7}', p.oninput(), true))(document.querySelector('#payload'))")
-	tab.shows("#why", "delay is 7")
+func consoleKeepWhatIsOpen(t *testing.T, tab *consoleTab, n *node) {
+	c, ctx := n.connect(), testkit.Context(t)
+	post := func(as, mql string, views ...client.MarketView) client.MarketTask {
+		task, err := c.Market(as).Post(ctx, client.MarketPost{MQL: mql, Views: views})
+		testkit.Must(t, err)
+		return task
+	}
+	for _, buyer := range []string{"first", "later"} {
+		_, err := c.Market("").Fund(ctx, buyer, 100_000)
+		testkit.Must(t, err)
+	}
+	post("seller", "with price = 5", client.MarketView{Name: "t", Key: []string{"id"}, Columns: []client.MarketColumn{{Name: "id"}, {Name: "city"}}})
+	post("first", "Get city with price = 1")
+	post("first", "Get city with price = 9")
+	for i := range 13 {
+		post("later", fmt.Sprintf("Get city where id = %d with price = 9", i))
+	}
+	tab.visit("market")
+	tab.shows("td code", "Get city with price = 1")
+	tab.await("document.querySelectorAll('td[data-title=Buyer]').length === 14")
+	tab.shows("td[data-title=Buyer]", "first")
 }
 
 func consoleMoveAnObject(t *testing.T, tab *consoleTab, n *node) {
 	const name = "charts/<b id=made> #1?%.bin"
 	content := make([]byte, 1_500_000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content) // never fails
-	source, downloads := filepath.Join(t.TempDir(), "chart.bin"), t.TempDir()
+	source := filepath.Join(t.TempDir(), "chart.bin")
 	testkit.Must(t, os.WriteFile(source, content, 0o600))
 
 	tab.visit("objects")
@@ -131,10 +208,28 @@ func consoleMoveAnObject(t *testing.T, tab *consoleTab, n *node) {
 	if succeed(t, "object", "get", "-s", n.url, name) != string(content) {
 		t.Fatal("the stored object is not the file")
 	}
+	tab.do(chromedp.SetUploadFiles(chromedp.CSS("#upload-file"), []string{configFile(t, "other")}))
+	tab.paste("#upload-name", name)
+	tab.press("\r")
+	tab.shows("#uploaded", "has an object named "+name)
+	tab.photograph("replace")
+	if succeed(t, "object", "get", "-s", n.url, name) != string(content) {
+		t.Fatal("the object was replaced unasked")
+	}
+	tab.enter("#replace")
+	tab.shows("#uploaded", "version 2")
+	content = []byte("other")
+
+	tab.visit("objects?after=zzz")
+	tab.shows("#objects b", name)
 	tab.enter(".labels li li a")
 	tab.shows("h2", "example.org/maps")
 	tab.shows("#objects b", name)
+	consoleDownload(t, tab, content)
+}
 
+func consoleDownload(t *testing.T, tab *consoleTab, content []byte) {
+	downloads := t.TempDir()
 	_, err := chromedp.Call(tab.ctx, browser.SetDownloadBehavior,
 		browser.SetDownloadBehaviorParams{Behavior: browser.SetDownloadBehaviorBehaviorAllowAndName, DownloadPath: downloads})
 	testkit.Must(t, err)
@@ -158,26 +253,27 @@ func TestTheConsoleShowsTheDemo(t *testing.T) {
 	tab.shows(".channel.wanted", "=")
 	tab.shows("#rewrites", "filters")
 
-	for _, view := range [][]string{
+	for _, page := range [][]string{
 		{"tree", ".tile", "publishes"},
 		{"filter?q=" + "country+%3D%3D+%22IE%22", "#matches", `"IE"`},
+		{"views?q=hours<=2", "#live", "records match", "#records th", "weight"},
 		{"interests", "td", "fleet map"},
 		{"sites", ".map .site", "madrid", ".map .feed", "feed", ".map .chain", "chain", "td", "per van"},
 		{"objects", "#objects", "lyon-rounds.csv", ".labels", "prices"},
 		{"market", "td", "garage@madrid", ".badge", "paid", "td", "planning"},
 	} {
-		tab.visit(view[0])
-		for i := 1; i < len(view); i += 2 {
-			tab.shows(view[i], view[i+1])
+		tab.visit(page[0])
+		for i := 1; i < len(page); i += 2 {
+			tab.shows(page[i], page[i+1])
 		}
 		for _, look := range []struct {
-			name, theme, page string
-			width             int64
+			name, theme, colour string
+			width               int64
 		}{{"dark", "dark", "rgb(14, 20, 17)", 1280}, {"phone", "light", "rgb(244, 245, 240)", 360}, {"light", "light", "rgb(244, 245, 240)", 1280}} {
 			tab.resemble(look.width, look.theme)
-			tab.await("getComputedStyle(document.body).backgroundColor === %q && document.documentElement.scrollWidth <= %d", look.page, look.width)
-			tab.await("(document.querySelector('.map')?.viewBox.baseVal.width < 600) === %t", view[0] == "sites" && look.width < 600)
-			tab.photograph(view[0][:4] + "-" + look.name)
+			tab.await("getComputedStyle(document.body).backgroundColor === %q && document.documentElement.scrollWidth <= %d", look.colour, look.width)
+			tab.await("(document.querySelector('.map')?.viewBox.baseVal.width < 600) === %t", page[0] == "sites" && look.width < 600)
+			tab.photograph(page[0][:4] + "-" + look.name)
 		}
 	}
 

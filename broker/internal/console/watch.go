@@ -13,7 +13,7 @@ import (
 )
 
 // refillEvery is the least time for which a snapshot stands before another is taken to fill a table.
-const refillEvery = 5 * time.Second
+const refillEvery = time.Second
 
 // watch watches a view as the user, and streams the changes to its table for as long as the page reads them.
 func (c *console) watch(w http.ResponseWriter, r *http.Request, user login) error {

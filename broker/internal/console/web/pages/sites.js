@@ -34,7 +34,7 @@ export function showSites({ root, who, may, signal }) {
         h("p", { class: "legend" }, ["link", "feed", "chain"].map((kind) => h("span", { class: kind }, kind === "chain" ? "object chain" : kind)))),
       may("admin") ? card("Links", listLinks(sites))
         : h("p", { class: "card withheld" }, "The map has only the links that are up. Feeds, and links that are down, are shown only to an admin."),
-      may("admin") && card("What each site may have", listBoundary(sites)),
+      may("admin") && Boolean(sites.boundary?.length) && card("What each site may have", listBoundary(sites)),
       may("admin") && card("Commitments", listCommitments(status.site, sites)),
       h("div", { class: "split even" }, objects ? card("Object chains", listChains(groups, status.site, sites)) : who.bound && withheld("Object chains", who),
         card("Cheapest paths", !sites.paths?.length ? h("i", {}, "No other site is in reach.") : table(["Site", "Path", "#Round trip"], (sites.paths ?? []).map(({ site, path, cost_ms }) =>
@@ -119,6 +119,7 @@ function listBoundary({ boundary }) {
  */
 function listCommitments(here, sites) {
   const { commitments, given, held } = sites;
+  if (!commitments?.length && sites.links?.some(({ up }) => !up)) return empty("No feeds just now", "A link is down. Any feeds that came over it are agreed again once it is up.");
   if (!commitments?.length) return empty("No feeds", "Subscribe at one site to what is published at another, and they agree on a feed.", "coppice sub 'delay > 30' --rate 10 --delay 1s");
   return [
     table(["Filter", "Path", "Kind", "Terms", "#Sharers", "#Breaches"], commitments.toSorted((a, b) => a.filter.localeCompare(b.filter) || a.id.localeCompare(b.id)).map(({ provider, consumer, filter, path, kind, terms, per, paid_with, lapses, sharers, breaches }) => [

@@ -91,6 +91,7 @@ func TestASessionWatchesWithinItsRightsUntilItEnds(t *testing.T) {
 
 	consoleAsk(t, b, "", "POST /console/sign-out", "", session...)
 	table.awaitEnd(http.StatusUnauthorized)
+	testkit.Eventually(t, "the watch to end with its page", func() bool { return viewInfo(t, admin, "vans").Watches == 0 })
 	response = consoleOpen(t, b, "", "POST /console/who", "", append(session, "X-Requested-With", "console")...)
 	response.Body.Close()
 	if challenge := response.Header.Get("WWW-Authenticate"); response.StatusCode != http.StatusUnauthorized || strings.Contains(challenge, "Basic") {

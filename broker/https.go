@@ -24,8 +24,8 @@ type HTTPSConfig struct {
 
 // A protection is an HTTPSConfig with its files read.
 type protection struct {
-	own   []tls.Certificate
-	proxy bool
+	certificates []tls.Certificate
+	proxy        bool
 }
 
 func (c HTTPSConfig) load() (*protection, error) {
@@ -40,7 +40,7 @@ func (c HTTPSConfig) load() (*protection, error) {
 	if err != nil {
 		return nil, fmt.Errorf("https.cert_file %s and https.key_file %s must be a certificate and its key, in PEM: %w", c.CertFile, c.KeyFile, err)
 	}
-	p.own = append(p.own, certificate)
+	p.certificates = append(p.certificates, certificate)
 	return p, nil
 }
 
@@ -49,7 +49,7 @@ func (c HTTPSConfig) check() error {
 	return err
 }
 
-const protectAdvice = "give the broker a certificate, under https in its config or tls in its NATS configuration; " +
+const protectAdvice = "give the broker a certificate, under https in its config; " +
 	"or, if only a proxy with TLS can reach the port, start it with --behind-proxy"
 
 // protect puts a protection in force, and logs what it means for those who log in.
@@ -59,18 +59,16 @@ func (b *Broker) protect(p *protection) {
 		return
 	}
 	b.protection.Store(p)
-	if len(b.certificates()) > 0 {
+	if len(p.certificates) > 0 {
 		b.node.Log.Info("serving HTTPS on the same port", "url", "https://"+address.Host)
 	} else if !p.proxy && b.hasLogins() && !natsd.IsLoopback(address.Hostname()) {
 		b.node.Log.Warn("other machines cannot log in to the console, as --http has no TLS; " + protectAdvice)
 	}
 }
 
-func (b *Broker) certificates() []tls.Certificate { return b.protection.Load().own }
-
 // tlsConfig is made for each connection, so that a reload changes the certificate.
 func (b *Broker) tlsConfig(*tls.ClientHelloInfo) (*tls.Config, error) {
-	certificates := b.certificates()
+	certificates := b.protection.Load().certificates
 	if len(certificates) == 0 {
 		return nil, errors.New("--http has no certificate; use http://, or set https.cert_file and https.key_file")
 	}
@@ -101,7 +99,9 @@ func (b *Broker) answerExposed(w http.ResponseWriter, r *http.Request) {
 		r = r.Clone(r.Context())
 		r.Header.Del("Cookie") // a session stands for a password
 		b.node.HTTP.ServeHTTP(w, r)
-	case len(b.certificates()) == 0:
+	case r.Header.Get("X-Forwarded-Proto") == "https": // a redirect would go round in a loop
+		http.Error(w, refusal+"if only a proxy with TLS can reach the port, start the broker with --behind-proxy", http.StatusForbidden)
+	case len(b.protection.Load().certificates) == 0:
 		http.Error(w, refusal+protectAdvice, http.StatusForbidden)
 	case given: // to follow a redirect would hide that the password has been in the clear
 		http.Error(w, refusal+"use https:// with the same host and port", http.StatusForbidden)

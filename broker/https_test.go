@@ -75,7 +75,6 @@ func TestNoPasswordIsTakenInTheClearFromAnotherMachine(t *testing.T) {
 	}
 	ask := func(b *Broker, method, url string, headers ...string) *httptest.ResponseRecorder {
 		request, response := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
-		request.Header.Set("X-Forwarded-Proto", "https")
 		request.Header.Set("X-Forwarded-For", "127.0.0.1")
 		if len(headers) > 0 {
 			request.Header.Set(headers[0], headers[1])
@@ -101,6 +100,7 @@ func TestNoPasswordIsTakenInTheClearFromAnotherMachine(t *testing.T) {
 		{own, "http://localhost/livez", nil, 200},
 		{own, "http://localhost/objects/a?site=b", nil, 307},
 		{own, "http://localhost/", password, 403},
+		{own, "http://localhost/", []string{"X-Forwarded-Proto", "https"}, 403},
 		{own, "https://localhost/", nil, 401},
 		{own, "https://localhost/", password, 200},
 		{HTTPSConfig{Proxy: true}, "http://localhost/", nil, 401},

@@ -15,6 +15,10 @@ nats:
       ]
     }
 
+# On --http, a password from another machine is taken only over TLS. Give one of these.
+# https: {cert_file: /etc/coppice/console.pem, key_file: /etc/coppice/console.key}
+# https: {proxy: true} # only a proxy with TLS can reach the port
+
 users:
   operator:
     roles: [admin]

@@ -122,8 +122,9 @@ func consoleLoseALink(t *testing.T, tab *consoleTab, n *node) {
 	tab.paste("#filter-box", "free == true")
 	tab.shows("#reach", "From this site and far")
 
-	start(t, "sub", "-s", far.url, "free == true").says("subscribed")
+	start(t, "sub", "-s", far.url, "free == true", "--rate", "5").says("subscribed")
 	tab.visit("sites")
+	tab.shows("td", "thinned")
 	tab.shows(".map .feed", "feed")
 	far.kill()
 	tab.shows(".map .down", "stalled")

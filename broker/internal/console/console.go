@@ -69,17 +69,17 @@ func Start(n *node.Node, exposed func(*http.Request) bool) error {
 	for pattern, serve := range map[string]openHandler{
 		"GET /{$}":               c.frontPage,
 		"GET /console/{file...}": c.file,
+		"POST /console/who":      c.who,
 		"POST /console/sign-in":  c.signIn,
 		"POST /console/sign-out": c.signOut,
 	} {
 		n.HTTP.Handle(pattern, c.guard(serve))
 	}
 	for pattern, serve := range map[string]handler{
-		"POST /console/who":              c.who,
 		"POST /console/api/{subject}":    c.relay,
 		"POST /console/snippets":         c.snippets,
-		"POST /console/watch":            c.matches,
-		"POST /console/watch/view":       c.watch,
+		"POST /console/watch":            c.streaming(c.matches),
+		"POST /console/watch/view":       c.streaming(c.watch),
 		"POST /console/durables":         c.durables,
 		"POST /console/dead":             c.deadLetters,
 		"POST /console/taken":            c.taken,

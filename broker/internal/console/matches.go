@@ -33,17 +33,7 @@ type MatchFrame struct {
 }
 
 // matches declares an interest as the user, and streams frames for as long as the page reads them.
-func (c *console) matches(w http.ResponseWriter, r *http.Request, user login) error {
-	wish, err := readWish(w, r)
-	if err != nil {
-		return err
-	}
-	release, err := c.takeStream()
-	if err != nil {
-		return err
-	}
-	defer release()
-
+func (c *console) matches(w http.ResponseWriter, r *http.Request, user login, wish Wish) error {
 	// A page drops this request at the next keystroke. Only the reply names the interest to end, so wait for it.
 	var declared wire.Declared
 	request := wire.Declare{
@@ -110,6 +100,7 @@ func (t *matchTally) take(m *nats.Msg) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if m.Header.Get(wire.HeaderNotice) == "" {
+		m.Header.Del(wire.HeaderSequence) // no filter sees it, so neither should an explanation
 		t.latest[t.frame.Matched%framed] = m
 		t.frame.Matched++
 		return

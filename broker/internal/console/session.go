@@ -64,12 +64,20 @@ type Who struct {
 	MaySignIn bool `json:"may_sign_in"`
 }
 
-func (c *console) who(w http.ResponseWriter, r *http.Request, user login) error {
+// who answers 401 wherever signing in could help, as it does for a user with no roles.
+func (c *console) who(w http.ResponseWriter, r *http.Request) error {
 	n, policy := c.node, c.node.Policy()
+	hasUsers := policy.Named() && !c.exposed(r)
+	user, err := c.login(r)
+	if err != nil && hasUsers {
+		return wire.Errorf(http.StatusUnauthorized, "%v", err)
+	} else if err != nil {
+		return err
+	}
 	writeJSON(w, http.StatusOK, Who{
 		Site: n.Site, Node: n.Name, Version: version.String(), Retains: n.Relay != nil,
 		User: user.User, Roles: policy.Hello(user.Caller).Roles, Bound: wire.Clip(user.BoundSource(), 2000),
-		SignedIn: user.signedIn, MaySignIn: !user.signedIn && policy.Named() && !c.exposed(r),
+		SignedIn: user.signedIn, MaySignIn: !user.signedIn && hasUsers,
 	})
 	return nil
 }

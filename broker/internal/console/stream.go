@@ -18,13 +18,20 @@ const (
 // A frameSource waits until a frame is due, and returns it. news is false if the frame need not be sent.
 type frameSource[F any] func(due time.Time) (frame F, news bool, err error)
 
-// takeStream counts a stream as open until release is called.
-func (c *console) takeStream() (release func(), err error) {
-	select {
-	case c.streams <- struct{}{}:
-		return func() { <-c.streams }, nil
-	default:
-		return nil, wire.Errorf(wire.CodeLimit, "%d pages are following filters already; close one, or use coppice sub or coppice watch", maxStreams)
+// streaming makes the handler of a stream, which counts as open while it runs.
+func (c *console) streaming(serve func(http.ResponseWriter, *http.Request, login, Wish) error) handler {
+	return func(w http.ResponseWriter, r *http.Request, user login) error {
+		wish, err := readWish(w, r)
+		if err != nil {
+			return err
+		}
+		select {
+		case c.streams <- struct{}{}:
+			defer func() { <-c.streams }()
+			return serve(w, r, user, wish)
+		default:
+			return wire.Errorf(wire.CodeLimit, "%d pages are following filters already; close one, or use coppice sub or coppice watch", maxStreams)
+		}
 	}
 }
 

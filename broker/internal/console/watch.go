@@ -16,16 +16,7 @@ import (
 const refillEvery = time.Second
 
 // watch watches a view as the user, and streams the changes to its table for as long as the page reads them.
-func (c *console) watch(w http.ResponseWriter, r *http.Request, user login) error {
-	wish, err := readWish(w, r)
-	if err != nil {
-		return err
-	}
-	release, err := c.takeStream()
-	if err != nil {
-		return err
-	}
-	defer release()
+func (c *console) watch(w http.ResponseWriter, r *http.Request, user login, wish Wish) error {
 	conn, err := c.connectAs(user)
 	if err != nil {
 		return err

@@ -94,7 +94,6 @@ async function checkUser() {
   if (who) return route();
   fill(part("nav"));
   if (refusedWith(answer, 401)) offerSignIn(lapsed ? "Your session has ended: the broker has restarted, or your login has changed." : "");
-  else if (now.includes("has no roles")) offerSignIn(now);
   else clear().append(empty("The broker does not let this browser in", now));
 }
 

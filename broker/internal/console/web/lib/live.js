@@ -2,8 +2,8 @@
 import { isFinal, reasonOf } from "./api.js";
 import { fill, part } from "./dom.js";
 
-/** A refresh that takes this long leaves the page out of date. */
-const overdue = 3000;
+/** A refresh that takes this long leaves the page out of date. One that has been out of sight is so sooner. */
+const [overdue, overdueOnReturn] = [3000, 300];
 const retryAfter = 1000;
 
 /** @type {Map<object, string>} Why each poll that is behind is so. */
@@ -29,7 +29,7 @@ function report(source, reason) {
  */
 export function poll(signal, refresh) {
   let wake = () => {};
-  let wanted = false;
+  let [wanted, returned] = [false, false];
   const hurry = () => {
     wanted = true;
     wake();
@@ -39,8 +39,8 @@ export function poll(signal, refresh) {
   const loop = async () => {
     while (!signal.aborted) {
       const began = performance.now();
-      const late = setTimeout(note, overdue, "the broker does not answer");
-      wanted = false;
+      const late = returned ? setTimeout(note, overdueOnReturn, "this tab was out of sight") : setTimeout(note, overdue, "the broker does not answer");
+      wanted = returned = false;
       await refresh().then(() => note(), (error) => note(reasonOf(error)));
       clearTimeout(late);
       const pause = Math.min(overdue, Math.max(1000, 4 * (performance.now() - began)));
@@ -52,8 +52,8 @@ export function poll(signal, refresh) {
   };
   signal.addEventListener("abort", () => note());
   document.addEventListener("visibilitychange", () => {
-    if (document.hidden) note("this tab was out of sight");
-    else hurry();
+    returned = !document.hidden;
+    if (returned) hurry();
   }, { signal });
   void loop();
   return hurry;

@@ -36,7 +36,7 @@ export function showMarket({ root, who, may, signal }) {
         tile(who.bound ? "Your open offers" : "Open offers", count(stats.offers), `${countOf(stats.jobs, "job")} under way`),
         tile(who.bound ? "Your open requests" : "Open requests", count(stats.requests), stats.topics?.length ? `most asked for: ${clip(stats.topics[0].item, 30)}` : undefined),
         tile(who.bound ? "Your deals" : "Deals", count(stats.events?.deal ?? 0), `${count(stats.events?.released ?? 0)} released unpaid`),
-        tile("Credits paid", credits(stats.volume), stats.books && `${credits(stats.books.held)} on hold`)),
+        tile(who.bound ? "Paid in your deals" : "Credits paid", credits(stats.volume), stats.books && `${credits(stats.books.held)} on hold`)),
       h("div", { class: "split" },
         card(may("admin") ? "Deals" : "Your deals", listDeals(join(held, recent), may("admin")), overflow({ "held deals": held }),
           recent.length >= latest && h("p", { class: "note" }, `These are the deals that are held, and the latest ${latest}.`)),

@@ -9,7 +9,7 @@ import { Plot } from "./views-plot.js";
 
 const mostColumns = 8;
 /** So many rows that have left stay in sight for so long. */
-const [mostLeaving, leavingTime] = [100, 1500];
+const [mostLeaving, leavingTime] = [8, 1500];
 /** These bound what is remembered for completions. */
 const [mostFields, mostValues] = [64, 200];
 

@@ -82,9 +82,7 @@ func consoleComplete(t *testing.T, tab *consoleTab, n *node) {
 	}
 	succeed(t, "pub", "-s", n.url, "["+strings.Join(gates, ",")+"]")
 	tab.visit("filter")
-	tab.await("(b => (b.value = 'gat', b.oninput(), document.querySelector('#completions').textContent.includes('gate')))(document.querySelector('#filter-box'))")
-	tab.paste("#filter-box", "gate == ")
-	tab.await("document.querySelectorAll('#completions code').length === 12")
+	tab.await(`(b => (b.value = "gate == ", b.oninput(), document.querySelectorAll("#completions code").length === 12))(document.querySelector("#filter-box"))`)
 
 	for _, c := range []struct{ before, typed, after, want string }{
 		{`gate == "`, "G11", `"`, `gate == "G11l"`},

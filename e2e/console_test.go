@@ -253,6 +253,7 @@ func TestTheConsoleShowsTheDemo(t *testing.T) {
 	tab := openConsole(t, "http://"+address)
 	tab.shows(".channel.wanted", "=")
 	tab.shows("#rewrites", "filters")
+	tab.await(`/[1-9]/.test(document.querySelector(".tile strong").textContent)`)
 
 	for _, page := range [][]string{
 		{"tree", ".tile", "publishes"},

@@ -1,6 +1,6 @@
 // Draws the tree. A new channel grows out of its parent, and a pruned one withers back into it.
 import { fill, h, svg } from "../lib/dom.js";
-import { countOf, rate } from "../lib/format.js";
+import { countOf } from "../lib/format.js";
 import { nest, place, rowHeight, unfold } from "./tree-layout.js";
 
 /** @import { Branch } from "./tree-layout.js" */
@@ -24,16 +24,16 @@ export class Drawing {
   #subject = "";
   #outline = false;
   #frame = 0;
-  #isCounted;
+  #rateOf;
   #onSelect;
 
   /**
    * @param {AbortSignal} signal
-   * @param {(channel: Wire.Channel) => boolean} isCounted Whether its figures are the whole.
+   * @param {(channel: Wire.Channel) => string} rateOf It gives "" for a channel whose figures are withheld.
    * @param {() => void} onSelect
    */
-  constructor(signal, isCounted, onSelect) {
-    this.#isCounted = isCounted;
+  constructor(signal, rateOf, onSelect) {
+    this.#rateOf = rateOf;
     this.#onSelect = onSelect;
     addEventListener("resize", () => this.show(this.#channels), { signal });
   }
@@ -65,7 +65,7 @@ export class Drawing {
     for (const { branch, ...to } of places) {
       const sprite = this.#sprites.get(branch.channel.subject) ?? this.#sprout(branch, to, before.size > 0 && !before.has(branch.channel.subject));
       Object.assign(sprite, { branch, to, leaving: false });
-      dress(sprite, root.channel, outline ? 5 : 14, branch === current, this.#isCounted(branch.channel));
+      dress(sprite, root.channel, outline ? 5 : 14, branch === current, this.#rateOf(branch.channel));
     }
     for (const [subject, sprite] of this.#sprites) {
       sprite.from = sprite.at;
@@ -180,20 +180,20 @@ export class Drawing {
  * @param {Wire.Channel} root
  * @param {number} thickest
  * @param {boolean} selected
- * @param {boolean} counted
+ * @param {string} rate
  */
-function dress({ branch, node, edge }, root, thickest, selected, counted) {
+function dress({ branch, node, edge }, root, thickest, selected, rate) {
   const { channel, children, open, wanted } = branch;
   const name = channel.name || channel.token || channel.subject;
   node.tabIndex = selected ? 0 : -1;
   node.ariaSelected = String(selected);
   node.ariaLevel = String(channel.depth + 1);
   node.ariaExpanded = children.length ? String(open) : null;
-  node.ariaLabel = node.title = `${name}${counted ? `, ${rate(channel.rate)}, ${countOf(channel.subscribers, "subscriber")}` : ""}${channel.pinned ? ", pinned" : ""}`;
+  node.ariaLabel = node.title = `${name}${rate && `, ${rate}, ${countOf(channel.subscribers, "subscriber")}`}${channel.pinned ? ", pinned" : ""}`;
   node.classList.toggle("pinned", channel.pinned ?? false);
   for (const element of [node, edge]) element.classList.toggle("wanted", wanted > 0);
   edge.style.strokeWidth = `${1.25 + thickest * (root.share ? channel.share / root.share : 0) ** 0.75}px`;
-  fill(node, h("span", { class: "name" }, name), channel.subscribers > 0 && h("b", {}, channel.subscribers), counted && h("small", {}, rate(channel.rate)));
+  fill(node, h("span", { class: "name" }, name), channel.subscribers > 0 && h("b", {}, channel.subscribers), h("small", {}, rate));
 }
 
 /**

@@ -3,7 +3,7 @@ import { call, reasonOf, refusedWith } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { ago, count, countOf, percent, rate, Rates } from "../lib/format.js";
 import { oneAtATime, poll } from "../lib/live.js";
-import { badge, card, empty, facts, heading, lacking, link, spaces, sparkline, tile, withheld } from "../lib/widgets.js";
+import { badge, card, empty, facts, heading, lacking, link, spaces, sparkline, table, tile, withheld } from "../lib/widgets.js";
 import { Drawing } from "./tree-drawing.js";
 
 /** @import { Page } from "../lib/widgets.js" */
@@ -28,7 +28,11 @@ export function showTree({ root, query, who, may, signal }) {
    * @param {Wire.Channel} channel
    */
   const isCounted = (channel) => !who.bound || (channel.leaf && channel.messages > 0);
-  const drawing = new Drawing(signal, isCounted, () => {
+  /** Every channel's rate is 0 just after a rewrite, and between the messages of a trickle. */
+  let measured = true;
+  /** @param {Wire.Channel} channel */
+  const rateOf = (channel) => rate(measured ? channel.rate : undefined);
+  const drawing = new Drawing(signal, (channel) => (isCounted(channel) ? rateOf(channel) : ""), () => {
     outcome = "";
     describe();
   });
@@ -53,8 +57,8 @@ export function showTree({ root, query, who, may, signal }) {
       facts([
         ["Subject", h("code", {}, `${channel.subject}.>`)],
         ["Holds", [channel.depth ? h("code", {}, channel.filter) : "every message", channel.description && ` ${channel.description}`]],
-        ["Traffic", !isCounted(channel) ? "withheld" : who.bound ? rate(channel.rate)
-          : [`${rate(channel.rate)}, ${percent(channel.share)} of the whole`, channel.subscribers > 0 && `, to ${countOf(channel.subscribers, "subscriber")}`]],
+        ["Traffic", !isCounted(channel) ? "withheld" : who.bound ? rateOf(channel)
+          : [`${rateOf(channel)}, ${percent(channel.share)} of the whole`, channel.subscribers > 0 && `, to ${countOf(channel.subscribers, "subscriber")}`]],
       ]),
       h("div", { class: "actions" },
         h("a", { class: "button", href: link("filter", { space, q: channel.filter }) }, "Watch"),
@@ -69,10 +73,12 @@ export function showTree({ root, query, who, may, signal }) {
       who.bound ? undefined : call("coppice.api.tree.history", { space }, signal),
       call("coppice.api.status", { limit: 1 }, signal),
     ]);
+    const headline = figures.tiles(tree, status, may("admin"));
+    measured = !figures.latest || Boolean(tree.channels?.[0]?.rate);
     drawing.show(tree.channels ?? []);
     describe();
-    fill(tiles, who.bound ? withheld("The site's rates and most of its channels", who) : h("div", { class: "tiles" }, figures.tiles(tree, status, may("admin"))));
-    fill(advice, who.bound ? h("p", { class: "note" }, "You are shown only the channels that lie wholly within your filter, and have had messages.") : adviceOn(tree, may("publisher")));
+    fill(tiles, who.bound ? withheld("The site's rates and most of its channels", who) : h("div", { class: "tiles" }, headline));
+    fill(advice, who.bound ? h("p", { class: "note" }, "You are shown only the channels that lie wholly within your filter, and have had messages.") : adviceOn(tree, may));
     fill(named, listNamed(tree.named ?? []));
     fill(rewrites, history ? listRewrites(history.rewrites ?? []) : empty("Not for this login", "Rewrites tell of all the traffic, and a filter bounds what you may see."),
       h("p", { class: "policies" }, tree.policies?.map(describePolicy)));
@@ -85,19 +91,24 @@ class Figures {
   /** @type {number[]} */
   #recent = [];
 
+  /** The latest rate of messages, if there has been one. */
+  get latest() {
+    return this.#recent.at(-1);
+  }
+
   /**
    * @param {Wire.Tree} tree
    * @param {Wire.Status} status
    * @param {boolean} admin
    */
   tiles(tree, status, admin) {
-    const now = tree.channels?.[0]?.rate ?? 0;
-    this.#recent = [...this.#recent.slice(-59), now];
-    const rates = this.#rates.read([["deliveries", status.deliveries], ["publishes", status.channel_publishes + status.private_publishes]]);
+    const rates = this.#rates.read([["sorted", status.sorted], ["deliveries", status.deliveries], ["publishes", status.channel_publishes + status.private_publishes]]);
+    const now = tree.channels?.[0]?.rate || (tree.space === "events" ? rates.get("sorted") : 0);
+    if (now !== undefined) this.#recent = [...this.#recent.slice(-59), now];
     const [deliveries, publishes] = ["deliveries", "publishes"].map((key) => rate(rates.get(key)));
     const subscribers = (tree.channels ?? []).reduce((sum, channel) => sum + channel.subscribers, 0);
     return [
-      tile("Messages", rate(now), sparkline(this.#recent.length > 1 ? this.#recent : [now, now])),
+      tile("Messages", rate(now), sparkline(this.#recent.length > 1 ? this.#recent : [now ?? 0, now ?? 0])),
       tile(admin ? "Interests" : "Your interests", count(status.interest_count), `${countOf(subscribers, "subscription")} to channels`),
       tile("Channels", count(tree.leaves), `version ${tree.version} of the tree`),
       tree.space === "events" && tile("Deliveries", deliveries, rates.size > 0 && `from ${publishes} publishes`),
@@ -107,21 +118,21 @@ class Figures {
 
 /**
  * @param {Wire.Tree} tree
- * @param {boolean} mayPublish
+ * @param {Page["may"]} may
  */
-function adviceOn(tree, mayPublish) {
-  if (tree.leaves > 1) return tree.partial && h("p", { class: "note" }, "Some channels are left out: idle ones, and any that are not for your login.");
+function adviceOn(tree, may) {
+  if (tree.leaves > 1) return tree.partial && h("p", { class: "note" }, may("admin") ? "Idle channels are left out." : "Idle channels are left out, and so are any that only others' filters asked for.");
   if (tree.space !== "events") return empty("One channel so far", `This tree grows when several subscribers want the same ${tree.space}.`, `coppice sub --space ${tree.space} true`);
   return empty("One channel so far", "The tree grows when traffic flows and several subscribers want the same things. Start with these, or run coppice demo to see a crowd at work.",
-    "coppice sub 'delay > 30'", mayPublish && `coppice pub '{"origin":"SFO","delay":45}'`);
+    "coppice sub 'delay > 30'", may("publisher") && `coppice pub '{"origin":"SFO","delay":45}'`);
 }
 
 /** @param {Wire.NamedChannel[]} channels */
 function listNamed(channels) {
   if (!channels.length) return undefined;
-  return card("Named channels", h("dl", {}, channels.flatMap(({ subject, filter, description, rate: each, subscribers, suspended }) => [
-    h("dt", {}, h("code", {}, subject)),
-    h("dd", {}, h("code", {}, filter), [description, rate(each), countOf(subscribers, "subscriber"), suspended].filter(Boolean).map((text) => ` · ${text}`)),
+  return card("Named channels", table(["Subject", "Filter", "Description", "#Rate", "#Subscribers"], channels.map((each) => [
+    h("code", {}, each.subject), h("code", {}, each.filter), [each.description, each.suspended && badge(`suspended: ${each.suspended}`, "bad")],
+    rate(each.rate), count(each.subscribers),
   ])));
 }
 

@@ -15,7 +15,7 @@ import (
 
 // HTTPSConfig protects the HTTP port, which takes a password from another machine only over TLS or from a proxy.
 type HTTPSConfig struct {
-	// CertFile and KeyFile are the port's own certificate, in PEM.
+	// CertFile and KeyFile are the port's own certificate, in PEM. By default it has that of the NATS client port, if any.
 	CertFile string `yaml:"cert_file"`
 	KeyFile  string `yaml:"key_file"`
 	// Proxy says that only a proxy with TLS can reach the port, so that plain HTTP may carry passwords.
@@ -49,7 +49,7 @@ func (c HTTPSConfig) check() error {
 	return err
 }
 
-const protectAdvice = "give the broker a certificate, under https in its config; " +
+const protectAdvice = "give the broker a certificate, under https in its config or tls in its NATS configuration; " +
 	"or, if only a proxy with TLS can reach the port, start it with --behind-proxy"
 
 // protect puts a protection in force, and logs what it means for those who log in.
@@ -57,6 +57,9 @@ func (b *Broker) protect(p *protection) {
 	address, err := url.Parse(b.httpURL)
 	if b.httpURL == "" || err != nil {
 		return
+	}
+	if len(p.certificates) == 0 {
+		p = &protection{certificates: b.node.Server.Certificates(), proxy: p.proxy}
 	}
 	b.protection.Store(p)
 	if len(p.certificates) > 0 {

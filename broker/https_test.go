@@ -3,6 +3,7 @@ package broker
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -62,6 +63,29 @@ func TestTheHTTPPortServesTLSBesidePlainHTTP(t *testing.T) {
 		t.Errorf("plain HTTP on loopback: status %d", status)
 	}
 	b.Close() // must not wait for the silent connection
+}
+
+func TestTheHTTPPortHasTheNATSCertificateUnlessItHasItsOwn(t *testing.T) {
+	t.Parallel()
+	authority := testkit.NewAuthority(t)
+	withTLS := func(name string) Config {
+		config := withPasswords(usersByRole)
+		cert, key := authority.Issue(t, name)
+		config.Listen, config.HTTP = "127.0.0.1:0", "127.0.0.1:0"
+		config.NATS.Config += fmt.Sprintf("tls { cert_file: %q, key_file: %q, ca_file: %q, verify: true }", cert, key, authority.File)
+		return config
+	}
+	b := startBroker(t, withTLS("first"))
+	names := []string{servedName(t, b, authority)}
+	own := withTLS("unused")
+	own.HTTPS.CertFile, own.HTTPS.KeyFile = authority.Issue(t, "own")
+	for _, config := range []Config{own, withTLS("renewed")} {
+		testkit.Must(t, b.Reload(config))
+		names = append(names, servedName(t, b, authority))
+	}
+	if got := strings.Join(names, " "); got != "first own renewed" {
+		t.Errorf("it served the certificates of %q", names)
+	}
 }
 
 // The requests are handed to the broker in the process, as if from another machine.

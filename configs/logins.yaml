@@ -15,7 +15,8 @@ nats:
       ]
     }
 
-# On --http, a password from another machine is taken only over TLS. Give one of these.
+# On --http, a password from another machine is taken only over TLS.
+# The port has the certificate of a `tls` block above, or give one of these.
 # https: {cert_file: /etc/coppice/console.pem, key_file: /etc/coppice/console.key}
 # https: {proxy: true} # only a proxy with TLS can reach the port
 

@@ -5,6 +5,7 @@ package natsd
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -205,6 +206,14 @@ func (s *Server) Reload(cfg Config) error {
 
 // URL is where clients connect.
 func (s *Server) URL() string { return s.nats.ClientURL() }
+
+// Certificates are those of the client port, if it has TLS.
+func (s *Server) Certificates() []tls.Certificate {
+	if config := s.setup.Load().options.TLSConfig; config != nil {
+		return config.Certificates
+	}
+	return nil
+}
 
 // NATS is the server itself, for tests.
 func (s *Server) NATS() *server.Server { return s.nats }

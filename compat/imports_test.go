@@ -94,7 +94,7 @@ var (
 	pure = []string{
 		"filter", "hierarchy", "negotiation", "interceptors/migration", "reflection", "odn/internal/routing", "federation/internal/core",
 		"market/internal/board", "market/internal/circle", "market/internal/auction", "market/internal/mql", "market/internal/catalogue",
-		"market/internal/value", "market/internal/rowset", "market/internal/cover", "view/internal/table",
+		"market/internal/value", "market/internal/rowset", "market/internal/cover", "view/internal/table", "durable/internal/dispatch",
 		"filter/internal/boxes", "filter/internal/geo", "filter/internal/jsonscan", "filter/internal/xmldoc", "internal/region",
 		"filter/internal/binscan", "filter/internal/protoscan", "filter/internal/unpack",
 	}

@@ -116,6 +116,9 @@ interface DurableRow {
   owner?: string;
   filter?: string;
   to?: string;
+  queue?: boolean;
+  order_by?: string;
+  takers?: string[];
   max_messages?: number;
   max_bytes?: number;
   when_full?: string;
@@ -140,6 +143,7 @@ interface DurableRow {
   gap?: boolean;
   to_stream?: string;
   blocked?: string;
+  taking?: Taking;
   cluster?: string;
   existed?: boolean;
   warnings?: string[];
@@ -560,6 +564,21 @@ interface TableFrame {
   ready: boolean;
   matching: number;
   warnings?: string[];
+}
+interface TakerFilter {
+  user?: string;
+  filter: string;
+  takers: number;
+  asking: number;
+  held: number;
+  taken: number;
+}
+interface Taking {
+  takers: number;
+  unwanted: number;
+  unwanted_since?: string;
+  keyless?: number;
+  filters: TakerFilter[] | null;
 }
 interface Term {
   term: string;

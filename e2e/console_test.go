@@ -36,7 +36,8 @@ func TestTheConsoleInABrowser(t *testing.T) {
 		run  func(*testing.T, *consoleTab, *node)
 	}{
 		{"empty pages", consoleBeginEmpty}, {"filter", consoleTypeAFilter}, {"explanation", consoleExplain}, {"completion", consoleComplete},
-		{"views", consoleWatchAView}, {"durable", consoleRedrive}, {"interests", consoleListInterests}, {"objects", consoleMoveAnObject},
+		{"views", consoleWatchAView}, {"durable", consoleRedrive}, {"queue", consoleQueue},
+		{"interests", consoleListInterests}, {"objects", consoleMoveAnObject},
 		{"market", consoleKeepWhatIsOpen}, {"tree", consolePin}, {"outage", consoleOutlastAnOutage}, {"sites", consoleLoseALink},
 		{"logins", consoleSignIn},
 	} {

@@ -24,7 +24,7 @@ type DurablePage struct {
 	Durables []DurableRow `json:"durables"`
 }
 
-// A DurableRow is a durable interest, and its Workers unless JetStream did not say.
+// A DurableRow is a durable interest, and its Workers unless it is a queue or JetStream did not say.
 type DurableRow struct {
 	client.DurableInfo
 	Workers *Workers `json:"workers,omitempty"`
@@ -54,14 +54,22 @@ func (c *console) durables(w http.ResponseWriter, r *http.Request, user login) e
 	page := DurablePage{Total: list.Total}
 	for _, info := range list.Durables[:min(len(list.Durables), listedDurables)] {
 		row := DurableRow{DurableInfo: info}
-		if consumer, err := c.node.Store.JS.Consumer(ctx, info.Stream, info.Consumer); err == nil {
-			state := consumer.CachedInfo()
-			row.Workers = &Workers{Pulls: state.NumWaiting, Redelivered: state.NumRedelivered, LastDelivery: state.Delivered.Last}
+		if !info.Queue {
+			row.Workers = c.workersOf(ctx, info)
 		}
 		page.Durables = append(page.Durables, row)
 	}
 	writeJSON(w, http.StatusOK, page)
 	return nil
+}
+
+func (c *console) workersOf(ctx context.Context, info client.DurableInfo) *Workers {
+	consumer, err := c.node.Store.JS.Consumer(ctx, info.Stream, info.Consumer)
+	if err != nil {
+		return nil
+	}
+	state := consumer.CachedInfo()
+	return &Workers{Pulls: state.NumWaiting, Redelivered: state.NumRedelivered, LastDelivery: state.Delivered.Last}
 }
 
 // A LetterPage is some of an interest's dead letters, oldest first. More says that others follow.

@@ -15,11 +15,11 @@ import { deadLetters } from "./durable-dead.js";
  * @type {{title: string, cell: (each: Wire.DurableRow) => Child}[]}
  */
 const columns = [
-  { title: "Name", cell: (each) => [h("a", { href: addressOf(each) }, h("b", {}, each.name)), each.owner && h("small", {}, ` ${each.owner}`), " ", ...troublesOf(each).map(({ name }) => badge(name, "bad"))] },
+  { title: "Name", cell: (each) => [h("a", { href: addressOf(each) }, h("b", {}, each.name)), each.owner && h("small", {}, ` ${each.owner}`), " ", each.queue && badge("queue", "plain"), ...troublesOf(each).map(({ name }) => badge(name, "bad"))] },
   { title: "Filter", cell: (each) => filterLink(each.filter ?? "", "events") },
   { title: "Workers", cell: workersOf },
-  { title: "#Waiting", cell: (each) => count(each.waiting) },
-  { title: "#Unacknowledged", cell: (each) => count(each.unacked) },
+  { title: "#Waiting", cell: (each) => [count(each.waiting), each.taking?.unwanted ? h("small", {}, ` ${count(each.taking.unwanted)} unwanted`) : ""] },
+  { title: "#Unacknowledged", cell: heldOf },
   { title: "#Behind", cell: (each) => count(each.behind) },
   { title: "#Oldest", cell: (each) => (each.oldest ? ago(each.oldest) : "–") },
   { title: "#Lost", cell: (each) => loss(each.dropped + each.expired) },
@@ -31,7 +31,7 @@ const columns = [
  * @typedef {(page: Page, refresh: () => void) => (each: Wire.DurableRow) => Child | Promise<Child>} Section
  * @type {Section[]}
  */
-const sections = [() => backlog, () => settings, deadLetters];
+const sections = [() => backlog, () => takers, () => settings, deadLetters];
 
 /** @param {Page} page */
 export function showDurable(page) {
@@ -39,7 +39,7 @@ export function showDurable(page) {
   const name = query.get("name") ?? "";
   const body = h("div", { class: "stack" });
   root.append(name ? heading(name, "A durable interest keeps each of its messages until a worker has dealt with it.", h("a", { class: "button", href: "#durable" }, "All durable interests"))
-    : heading(may("admin") ? "Durable interests" : "Your durable interests", "Each keeps its messages until a worker has dealt with them. Pick one to read its dead letters."));
+    : heading(may("admin") ? "Durable interests and queues" : "Your durable interests and queues", "Each keeps its messages until a worker has dealt with them. Pick one to see its takers and dead letters."));
   if (!may("subscriber")) return root.append(lacking("subscriber"));
   if (!who.retains) return root.append(unretained("Durable interests"));
   root.append(body);
@@ -85,7 +85,8 @@ function troublesOf({ suspended, blocked, gap }) {
  * JetStream knows of a worker only while it waits for a message, or holds one.
  * @param {Wire.DurableRow} each
  */
-function workersOf({ workers, to, waiting, unacked }) {
+function workersOf({ workers, to, queue, taking, waiting, unacked }) {
+  if (queue && taking) return taking.takers ? badge(countOf(taking.takers, "taker"), "good") : badge("no takers", waiting > 0 ? "warn" : "plain");
   if (to) return ["forwarded to ", h("code", {}, clip(to, 80))];
   if (!workers) return h("i", {}, "not known");
   if (workers.pulls) return badge(`${count(workers.pulls)} asking`, "good");
@@ -93,13 +94,35 @@ function workersOf({ workers, to, waiting, unacked }) {
   return lately && unacked ? badge("busy", "good") : badge("none asking", waiting + unacked > 0 && !lately ? "warn" : "plain");
 }
 
+/**
+ * Only the lease holder knows which of a queue's jobs are held.
+ * @param {Wire.DurableRow} each
+ */
+function heldOf({ queue, taking, unacked }) {
+  return queue && !taking ? h("i", {}, "not known") : count(unacked);
+}
+
+/** @param {Wire.DurableRow} each */
+function takers({ queue, taking, name }) {
+  if (!queue) return;
+  if (!taking) return card("Takers", empty("Not known just now", "The broker is still reading the queue."));
+  const filters = taking.filters ?? [];
+  const listed = filters.reduce((sum, each) => sum + each.takers, 0);
+  return card("Takers", filters.length
+    ? table(["Filter", "#Takers", "#With room", "#Holding", "#Taken"], filters.map((each) => [
+      [filterLink(each.filter, "events"), each.user && h("small", {}, ` ${each.user}`)], count(each.takers), count(each.asking), count(each.held), count(each.taken)]))
+    : empty("No taker is present", "Its jobs wait for the first that comes.", `coppice take ${name}`),
+  listed < taking.takers && h("p", {}, `These are the busiest filters. Others have ${countOf(taking.takers - listed, "more taker")}.`));
+}
+
 /** @param {Wire.DurableRow} each */
 function backlog(each) {
-  const { workers } = each;
+  const { workers, taking } = each;
   return h("div", { class: "tiles" },
     tile("Waiting", count(each.waiting), each.oldest ? `the oldest came ${ago(each.oldest)}` : "it holds nothing"),
-    tile("Unacknowledged", count(each.unacked), workers && `${count(workers.redelivered)} delivered more than once`),
-    tile("Workers", workersOf(each), workers?.last_delivery && `the last delivery was ${ago(workers.last_delivery)}`),
+    taking && tile("Unwanted", count(taking.unwanted), taking.unwanted_since ? `no taker's filter matches; the oldest came ${ago(taking.unwanted_since)}` : "jobs that no taker's filter matches"),
+    tile("Unacknowledged", heldOf(each), workers && `${count(workers.redelivered)} delivered more than once`),
+    tile(each.queue ? "Takers" : "Workers", workersOf(each), workers?.last_delivery && `the last delivery was ${ago(workers.last_delivery)}`),
     tile("Behind", count(each.behind), "retained messages yet to be looked at"),
     tile("Lost", count(each.dropped + each.expired), `${count(each.dropped)} dropped, ${count(each.expired)} expired`));
 }
@@ -112,6 +135,8 @@ function settings(each) {
     each.owner && ["Owner", each.owner],
     ["Quota", `${countOf(each.max_messages ?? 0, "message")} and ${bytes(each.max_bytes ?? 0)}; when full: ${each.when_full}`],
     ["Deliveries", `again after ${each.ack_wait}, ${deliveries < 0 ? "with no limit" : `and at most ${count(deliveries)}`}`],
-    ["In JetStream", [h("code", {}, each.stream), ", consumer ", h("code", {}, each.consumer)]],
+    each.order_by && ["Ordered by", [h("code", {}, each.order_by), each.taking?.keyless ? `, which ${countOf(each.taking.keyless, "job")} lacked; those go one at a time` : ""]],
+    each.takers?.length ? ["Also taken by", each.takers.join(", ")] : "",
+    !each.queue && ["In JetStream", [h("code", {}, each.stream), ", consumer ", h("code", {}, each.consumer)]],
   ]));
 }

@@ -55,8 +55,9 @@ function advise({ who, may }) {
  */
 function listInterests(interests, flow) {
   return table(["Filter", "Who", "Served", "#Subscribers", "#Rate", "#Matched", "#Unknown", "#Dropped"], interests.map((each) => [
-    each.kind === "watch" ? h("a", { href: link("views", { view: each.name ?? "", q: each.filter }) }, h("code", {}, clip(each.filter, 160))) : filterLink(each.filter, each.space),
-    [[each.name, each.owner].filter(Boolean).join(", "), h("small", {}, ` ${each.kind}${["events", each.kind].includes(each.space) ? "" : `, ${each.space}`}`)],
+    each.kind === "watch" ? h("a", { href: link("views", { view: each.name ?? "", q: each.filter }) }, h("code", {}, clip(each.filter, 160)))
+      : each.kind === "responder" ? h("code", {}, clip(each.filter, 160)) : filterLink(each.filter, each.space),
+    [[each.name, each.owner].filter(Boolean).join(", "), h("small", {}, ` ${each.kind}${["events", "answers", each.kind].includes(each.space) ? "" : `, ${each.space}`}`)],
     each.suspended ? [badge("suspended", "bad"), h("small", {}, ` ${each.suspended}`)] : each.covered ? badge("by channels", "good") : badge(each.thinned ? "thinned" : "directly"),
     count(each.subscribers), rate(flow.get(each.id)), count(each.matched), count(each.unknown), loss(each.dropped),
   ]));

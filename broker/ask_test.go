@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/nats-io/nats.go"
 
 	"github.com/coppice-mq/coppice/client"
@@ -239,7 +240,7 @@ func TestARequestPrefersItsCallersNodeAndThenItsSite(t *testing.T) {
 	wantShares(t, caller, `{"n":1}`, map[string]int{"holder": 10, "other": 10})
 	near, _ := respond(t, connectStock(t, others[0]), "n > 0", "near") // in a queue group with the holder's
 	wantShares(t, caller, `{"n":1}`, map[string]int{"near": 20})
-	testkit.Must(t, near.Unsubscribe())
+	testkit.Must(t, near.Drain())
 	awaitAnswer(t, caller, `{"n":1}`, "other")
 }
 
@@ -278,4 +279,39 @@ func TestARequestAndItsAnswerStayWithinEachLinksBoundary(t *testing.T) {
 	sites[2].Close()
 	testkit.Eventually(t, "the site to be out of reach", func() bool { return len(sites[0].node.Mesh.Topology().Sites()) == 2 })
 	wantAnswer(t, a, `{"op":"late","country":"IE"}`, "none")
+}
+
+func TestAnotherAccountCanAsk(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, Config{NATS: NATSConfig{Account: "APP", Config: `
+		accounts {
+			APP { jetstream: enabled, users: [{user: ann, password: secret-ann}], exports: [{service: coppice.ask}] }
+			SHOP { users: [{user: bob, password: secret-bob}], imports: [{service: {account: APP, subject: coppice.ask}}] }
+		}`}})
+	bob := connectStock(t, b, passwordOf("bob")...)
+	respond(t, connectStock(t, b, passwordOf("ann")...), "n == 1", "one")
+	wantAnswer(t, bob, `{"n":1}`, "one")
+	wantAnswer(t, bob, `{"n":2}`, "none")
+}
+
+func TestAResponderMayBeAWebSocketClientButNoMQTTDevice(t *testing.T) {
+	t.Parallel()
+	address := testkit.Address(t)
+	b := startBroker(t, Config{NATS: NATSConfig{Config: "mqtt { listen: 127.0.0.1:-1 }\nwebsocket { no_tls: true, compression: true, listen: " + address + " }"}})
+	browser, err := nats.Connect("ws://"+address, nats.Compression(true), nats.Timeout(testkit.Patience))
+	testkit.Must(t, err)
+	defer browser.Close()
+	respond(t, browser, "n == 1", "browser")
+	caller := connectStock(t, b)
+	for _, pad := range []int{0, 100_000, 900_000} {
+		wantAnswer(t, caller, fmt.Sprintf(`{"n":1,"pad":%q}`, strings.Repeat("x", pad)), "browser")
+	}
+
+	told := make(chan string, 1)
+	testkit.Must(t, awaitMQTT(connectDevice(t, b, "device").Subscribe("coppice/answer/n==2", 0, func(_ mqtt.Client, m mqtt.Message) { told <- string(m.Payload()) })))
+	testkit.Eventually(t, "the device to be told", func() bool { return len(told) == 1 })
+	if got := <-told; !strings.Contains(got, "MQTT has no reply subjects") {
+		t.Errorf("the device was told %q", got)
+	}
+	wantAnswer(t, caller, `{"n":2}`, "none")
 }

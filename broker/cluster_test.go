@@ -23,8 +23,16 @@ import (
 // startCluster runs three nodes of one site, each with config and a part of its own, which it returns too.
 func startCluster(t *testing.T, config Config, prepare ...func(*Config)) ([]*Broker, []Config) {
 	t.Helper()
-	routes := []string{testkit.Address(t), testkit.Address(t), testkit.Address(t)}
-	brokers, configs, errs := make([]*Broker, 3), make([]Config, 3), make([]error, 3)
+	return startNodes(t, 3, config, prepare...)
+}
+
+func startNodes(t *testing.T, nodes int, config Config, prepare ...func(*Config)) ([]*Broker, []Config) {
+	t.Helper()
+	var routes []string
+	for range nodes {
+		routes = append(routes, testkit.Address(t))
+	}
+	brokers, configs, errs := make([]*Broker, nodes), make([]Config, nodes), make([]error, nodes)
 	var starting sync.WaitGroup
 	for i, route := range routes {
 		configs[i] = config
@@ -50,7 +58,7 @@ func startCluster(t *testing.T, config Config, prepare ...func(*Config)) ([]*Bro
 	})
 	testkit.Must(t, errors.Join(errs...))
 	testkit.Eventually(t, "the nodes to meet", func() bool {
-		return !slices.ContainsFunc(brokers, func(b *Broker) bool { return len(b.node.Cluster.Peers()) < 2 })
+		return !slices.ContainsFunc(brokers, func(b *Broker) bool { return len(b.node.Cluster.Peers()) < nodes-1 })
 	})
 	return brokers, configs
 }

@@ -404,3 +404,21 @@ func TestQueuesAndRequestsInAnAttachedCluster(t *testing.T) {
 	finishJobs(t, far, `{"key":1,"n":2}`)
 	queueHas(t, c, 0, 0)
 }
+
+func TestAQueueIsServedByAHolderThatHasNoCopyOfIt(t *testing.T) {
+	t.Parallel()
+	brokers, _ := startNodes(t, 4, Config{Retain: time.Hour, Retention: RetentionConfig{Sync: "interval"}})
+	holder, others := splitByLease(brokers)
+	c, nc := connectClient(t, others[0]), connectStock(t, others[0])
+	info := addQueue(t, c, client.Durable{OrderBy: "key"})
+	publish(t, c, `{"key":1,"n":1}`, `{"key":1,"n":2}`)
+	queueHas(t, c, 2, 0)
+	testkit.Eventually(t, "the holder's copy to move", func() bool {
+		_, _ = nc.Request("$JS.API.STREAM.PEER.REMOVE."+info.Stream, fmt.Appendf(nil, `{"peer":%q}`, holder.node.Name), time.Second)
+		return !slices.Contains(holder.node.Server.StreamNames(), info.Stream)
+	})
+	publish(t, c, `{"key":2,"n":3}`)
+	finishJobs(t, takeFrom(t, c, "n == 3"), `{"key":2,"n":3}`)
+	finishJobs(t, takeFrom(t, c, "key == 1"), `{"key":1,"n":1}`, `{"key":1,"n":2}`)
+	queueHas(t, c, 0, 0)
+}

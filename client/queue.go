@@ -66,7 +66,8 @@ type Job struct {
 }
 
 // Take returns a Taker for the jobs that match a filter, or for all if that is empty. The owner may be left out of the name
-// if the user may take from only one such queue. A refusal is an *Error.
+// if the user may take from only one such queue. It returns once the broker has found a job for the filter, or tried it on
+// all that wait. A refusal is an *Error.
 func (c *Client) Take(ctx context.Context, queue DurableName, filter string) (*Taker, error) {
 	if err := wire.CheckName(queue.Name); err != nil {
 		return nil, public(err)

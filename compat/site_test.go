@@ -190,3 +190,12 @@ func (s site) sell(ctx context.Context, till, n int) (records []string) {
 	slices.Sort(records)
 	return records
 }
+
+func (s site) balance(ctx context.Context, name string) client.Credits {
+	for _, account := range must(s.Market("").Accounts(ctx, client.MarketList{}))(s.t) {
+		if account.Name == name {
+			return account.Balance
+		}
+	}
+	return 0
+}

@@ -66,8 +66,15 @@ func checkState(t *testing.T, generation, data string) {
 	if filepath.Base(generation) >= "4" {
 		port.checkViews(ctx)
 	}
+	if filepath.Base(generation) >= "5" {
+		port.checkParcels(ctx)
+	}
 	port.checkMarket(ctx)
-	port.checkPeer(ctx, startSite(t, hillConfig(t, data, port)))
+	owed := -port.balance(ctx, "@site/hill")
+	hill := startSite(t, hillConfig(t, data, port))
+	port.checkPeer(ctx, hill)
+	same(t, "whether hill owes for a feed", owed > 0, filepath.Base(generation) >= "5")
+	same(t, "the debt at both sites, once they have met", []client.Credits{-port.balance(ctx, "@site/hill"), hill.balance(ctx, "@site/port")}, []client.Credits{owed, owed})
 }
 
 func (s site) checkTrees(ctx context.Context) {
@@ -114,6 +121,9 @@ func (s site) checkRetained(ctx context.Context) {
 func (s site) checkDurables(ctx context.Context) {
 	var got []string
 	for _, d := range must(s.Durables(ctx))(s.t) {
+		if strings.HasPrefix(d.Name, "parcels") {
+			continue
+		}
 		got = append(got, fmt.Sprintf("%s/%s %s local=%t %d %s %v %d: %d held, %d dropped, %d dead", d.Owner, d.Name, d.Filter,
 			d.Local, d.MaxMessages, d.WhenFull, d.AckWait, d.MaxDeliver, d.Waiting+d.Unacked, d.Dropped, d.Dead))
 	}
@@ -179,7 +189,9 @@ func (s site) checkMarket(ctx context.Context) {
 	t, admin, lab := s.t, s.Market(""), s.trader("lab")
 	balances := func() (all []string) {
 		for _, account := range must(admin.Accounts(ctx, client.MarketList{}))(t) {
-			all = append(all, fmt.Sprint(account.Name, " ", account.Balance, " ", account.Held))
+			if account.Name == "@bank" || !strings.HasPrefix(account.Name, "@") { // the rest are for feeds
+				all = append(all, fmt.Sprint(account.Name, " ", account.Balance, " ", account.Held))
+			}
 		}
 		slices.Sort(all)
 		return all

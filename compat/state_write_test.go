@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/federation"
 	"github.com/coppice-mq/coppice/filter"
 	"github.com/coppice-mq/coppice/hierarchy"
 	"github.com/coppice-mq/coppice/internal/testkit"
@@ -42,14 +43,20 @@ func TestWriteFixture(t *testing.T) {
 		Custom:   []func(string) reflection.Policy{func(space string) reflection.Policy { return weights{space} }},
 		Policies: map[string]reflection.Settings{"filters": {"off": true}, "traffic": {"off": true}},
 	}
+	config.Sites.Feeds.Offers = []federation.Offer{{Filter: tolls, Price: 3600}, {Filter: `type != "toll"`}}
+	config.Sites.Feeds.Settle = 100 * time.Millisecond
 	port := startSite(t, config)
-	hill := startSite(t, hillConfig(t, data, port))
+	peer := hillConfig(t, data, port)
+	peer.Sites.Feeds.Settle = config.Sites.Feeds.Settle
+	hill := startSite(t, peer)
 	port.awaitLink()
 	port.writeTrees(ctx)
 	port.writeMessages(ctx, hill)
 	port.writeViews(ctx)
+	port.writeParcels(ctx)
 	port.writeObjects(ctx, hill)
 	port.writeMarket(ctx)
+	port.writeDebt(ctx, hill)
 
 	testkit.Must(t, os.MkdirAll(out, 0o755))
 	backup := must(os.Create(filepath.Join(out, "backup.zip")))(t)
@@ -83,6 +90,7 @@ func (s site) writeTrees(ctx context.Context) {
 	must(s.Pin(ctx, "events", `city == "Cork"`))(s.t)
 	must(s.Pin(ctx, "objects", `author == "ada"`))(s.t)
 	must(s.Pin(ctx, "bids", `event == "paid"`))(s.t)
+	must(s.Name(ctx, "parcels.heavy", "kilos > 30", "for a van"))(s.t)
 }
 
 func order(n int) string {
@@ -179,4 +187,16 @@ func (s site) writeMarket(ctx context.Context) {
 	s.deliver(ctx, "sell-Forecast", "frost")
 	must(lab.Wait(ctx, "buy-Forecast"))(t)
 	must(lab.Post(ctx, client.MarketPost{ID: "buy-Wind", MQL: "Get Wind with price = 4" + longest}))(t)
+}
+
+const tolls = `type == "toll"`
+
+// writeDebt has hill run up some cents for a feed.
+func (s site) writeDebt(ctx context.Context, hill site) {
+	sub := must(hill.Subscribe(ctx, tolls, client.Price(3600)))(s.t)
+	testkit.Eventually(s.t, "a debt", func() bool { return hill.balance(ctx, "@site/port") > 0 })
+	sub.Close()
+	testkit.Eventually(s.t, "the books to agree", func() bool {
+		return s.sites().Given == 0 && s.balance(ctx, "@site/hill") == -hill.balance(ctx, "@site/port")
+	})
 }

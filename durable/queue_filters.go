@@ -79,7 +79,7 @@ func (s *shift) openFilters(ctx context.Context, workers *sync.WaitGroup) {
 	})
 	s.matcher.Share(func(g *group) string { return g.payer }, func(g *group) { s.overspent = append(s.overspent, g) })
 	if s.Ordered {
-		field, _ := filter.ParseField(s.OrderBy) // it was checked when the queue was added
+		field, _ := filter.ParseField(s.defined.OrderBy) // it was checked when the queue was added
 		s.order = s.matcher.Watch(field)
 	}
 	s.startScan = func(next *scan) {
@@ -98,8 +98,8 @@ func (s *shift) groupOf(now time.Time, c call) (*group, error) {
 		return g, g.refusal
 	}
 	caller, _ := s.policy.Caller(c.User)
-	if !s.lets(caller) {
-		return nil, wire.Errorf(wire.CodeForbidden, "user %q may no longer take from the queue %q", c.User, s.Name)
+	if !s.defined.lets(caller) {
+		return nil, wire.Errorf(wire.CodeForbidden, "user %q may no longer take from the queue %q", c.User, s.defined.Name)
 	}
 	in, err := interest.Compile(interest.Spec{Source: key.source, Bound: caller.BoundSource(), Owner: c.User}, s.queues.keeper.service.node.Limits)
 	if err != nil {
@@ -166,7 +166,8 @@ func (s *shift) judge(now time.Time, costly, overspent []*group, after uint64) {
 // asPublished returns a stored job as the queue's own filter saw it, with its headers in room.
 func asPublished(stored *natsd.Stored, room *filter.Header) filter.Message {
 	m := filter.Message{Subject: wire.Inbox, Payload: stored.Payload}
-	header := append((*room)[:0], raw.HeaderStart...)
+	header := (*room)[:0]
+	header = append(header, raw.HeaderStart...)
 	for name, line := range raw.HeaderLines(stored.Header) {
 		value := func() string { return string(bytes.TrimSpace(line[len(name)+1:])) }
 		switch string(name) {
@@ -183,9 +184,11 @@ func asPublished(stored *natsd.Stored, room *filter.Header) filter.Message {
 			}
 		}
 	}
-	if *room = append(header, raw.HeaderEnd...); len(header) > len(raw.HeaderStart) {
-		m.Header = *room
+	if len(header) > len(raw.HeaderStart) {
+		header = append(header, raw.HeaderEnd...)
+		m.Header = header
 	}
+	*room = header
 	return m
 }
 
@@ -231,7 +234,7 @@ func (s *shift) keyOf(unreadable error) uint64 {
 	if _, lacks := thin.Lacks(s.key); lacks {
 		if s.keyless++; s.keyless == 1 {
 			s.queues.keeper.service.node.Log.Warn("a job lacks the field that its queue is ordered by; all such jobs go out one at a time",
-				"name", s.Name, "owner", s.Owner, "field", s.OrderBy)
+				"name", s.defined.Name, "owner", s.defined.Owner, "field", s.defined.OrderBy)
 		}
 	}
 	return maphash.Bytes(s.seed, s.key)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,9 +26,9 @@ func newAskCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ask JSON",
 		Short: "Send a request to one responder whose filter matches, and print its answer",
-		Long: `Send a request to one responder whose filter matches, and print its answer. Any other
-text will do for JSON, and - reads the request from standard input. The exit status is 1
-if no responder matches, or it answers with an error.`,
+		Long: `Send a request to one responder whose filter matches, and print its answer. The request
+is JSON or XML, or - for any bytes on standard input. The exit status is 1 if no
+responder matches, or it answers with an error.`,
 		Example: `  coppice ask '{"op":"quote","city":"Cork","weight":4}'
   coppice ask - -H 'Content-Type: application/cbor' < request.cbor`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -44,12 +45,9 @@ if no responder matches, or it answers with an error.`,
 			if timeout <= 0 {
 				return usagef("--timeout %v should be a time such as 10s", timeout)
 			}
-			payload := []byte(args[0])
-			if args[0] == "-" {
-				const overAnyMaxPayload = 64<<20 + 1
-				if payload, err = io.ReadAll(io.LimitReader(env.stdin, overAnyMaxPayload)); err != nil {
-					return fmt.Errorf("read the request: %w", err)
-				}
+			payload, err := env.readRequest(args[0])
+			if err != nil {
+				return err
 			}
 			return env.withClient(cmd.Context(), func(c *client.Client) error { return env.ask(cmd.Context(), c, payload, header, timeout) })
 		},
@@ -57,6 +55,21 @@ if no responder matches, or it answers with an error.`,
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "give the request the header `NAME:VALUE`")
 	lengthVar(cmd.Flags(), &timeout, "timeout", 5*time.Second, "wait `DUR` for the answer")
 	return cmd
+}
+
+func (env *environment) readRequest(arg string) ([]byte, error) {
+	switch {
+	case arg == "-":
+		const overAnyMaxPayload = 64<<20 + 1
+		payload, err := io.ReadAll(io.LimitReader(env.stdin, overAnyMaxPayload))
+		if err != nil {
+			return nil, fmt.Errorf("read the request: %w", err)
+		}
+		return payload, nil
+	case isLiteral(arg) || json.Valid([]byte(arg)):
+		return []byte(arg), nil
+	}
+	return nil, usagef("%q is neither JSON nor XML; give a file or other text on standard input, as in 'coppice ask - < FILE'", clip(arg, 60))
 }
 
 func (env *environment) ask(ctx context.Context, c *client.Client, payload []byte, header nats.Header, timeout time.Duration) error {
@@ -69,6 +82,8 @@ func (env *environment) ask(ctx context.Context, c *client.Client, payload []byt
 		return errors.New("no responders: no filter matches the request; 'coppice status' lists the responders")
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("no answer came within %v; the responder may be slow or gone, so raise --timeout or try again", timeout)
+	case errors.Is(err, nats.ErrMaxPayload):
+		return errors.New("the request is larger than the server's max_payload; store it as an object, and send its name")
 	case refused:
 		return fmt.Errorf("error %d: %s", refusal.Code, harmless(refusal.Description))
 	case err != nil:

@@ -44,7 +44,7 @@ type Take struct {
 	Wait  Duration `json:"wait,omitempty"`
 	// Taker tells a taker from others. Without it, that is done by the inbox and the filter.
 	Taker string `json:"taker,omitempty"`
-	// Stop ends the taker's open requests, and asks for nothing.
+	// Stop ends the taker's open requests, and asks for nothing. It is answered once the filter has found a job, or met all that wait.
 	Stop bool `json:"stop,omitempty"`
 }
 

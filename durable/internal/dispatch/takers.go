@@ -114,6 +114,12 @@ func (d *Dispatcher) SetKnown(g *Group, sequence uint64) {
 // Known returns what SetKnown was last given.
 func (g *Group) Known() uint64 { return g.known }
 
+// IsSettled reports whether a group has a job ready, or is known to have none.
+func (d *Dispatcher) IsSettled(g *Group) bool {
+	first := firstShared(g.wants, d.ready, 0)
+	return first != 0 && first <= g.known || d.Next(min(g.known, All-1)) == 0
+}
+
 func (d *Dispatcher) stir(g *Group) {
 	if !g.stirred {
 		g.stirred, d.stirred = true, append(d.stirred, g)

@@ -13,7 +13,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/mesh"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/wire"
-	"github.com/coppice-mq/coppice/internal/wire/raw"
 )
 
 const (
@@ -224,7 +223,7 @@ func (s *sites) takeOutcome(p parcel, m filter.Message) {
 	var err error
 	switch p.Outcome {
 	case outcomeAnswer:
-		if len(m.Header) > 0 && !(bytes.HasPrefix(m.Header, []byte("NATS/1.0")) && bytes.HasSuffix(m.Header, []byte("\n"+raw.HeaderEnd))) {
+		if _, malformed := sorter.CleanHeader(nil, m); malformed != nil { // but an answer keeps all of its own
 			err = wire.Errorf(wire.CodeInternal, "the answer from site %s has malformed headers", p.Path[0])
 		} else if err = r.fits(m); err == nil {
 			r.answer(w.request, m)

@@ -22,7 +22,8 @@ func spellsFilter(subject string) bool {
 // whereID is the same on every node.
 func whereID(subject string) string {
 	sum := sha256.Sum256([]byte(subject))
-	return "where-" + hex.EncodeToString(sum[:10])
+	kind, _, _ := strings.Cut(strings.TrimPrefix(subject, "coppice."), ".")
+	return kind + "-" + hex.EncodeToString(sum[:10])
 }
 
 // A party is one subscriber to a where subject on this node, or all those of another.

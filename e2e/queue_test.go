@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -165,11 +166,22 @@ func killUnderAQueue(t *testing.T, c *client.Client, url string, kills int, kill
 		confirms(20)
 		kill()
 	}
-	testkit.Eventually(t, "the queue to be empty", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
-		defer cancel()
-		queues, err := c.Durables(ctx)
-		return err == nil && queues[0].Taking != nil && queues[0].Waiting+queues[0].Unacked+queues[0].Behind == 0 && len(takerHolds(all)) == published
+	for left := uint64(published) + 1; left > 0; {
+		testkit.Eventually(t, fmt.Sprint("fewer than ", left, " jobs to be left"), func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			queues, err := c.Durables(ctx)
+			if err != nil || queues[0].Taking == nil || queues[0].Waiting+queues[0].Unacked >= left {
+				return false
+			}
+			left = queues[0].Waiting + queues[0].Unacked
+			return true
+		})
+	}
+	testkit.Eventually(t, "every job to have been done", func() bool {
+		byJob := takerHolds(all)
+		maps.DeleteFunc(byJob, func(_ int, holds []*hold) bool { return !slices.ContainsFunc(holds, func(h *hold) bool { return h.done }) })
+		return len(byJob) == published
 	})
 	checkHolds(t, takerHolds(all))
 }

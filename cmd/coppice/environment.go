@@ -12,17 +12,19 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 )
 
 // environment is all that a command knows of the world outside. Data goes to
 // stdout and everything else to stderr.
 type environment struct {
-	stdin          io.Reader
-	stdout, stderr io.Writer
-	json           bool // --json
-	connection     connection
-	command        string // the one that is running, such as "coppice sub"
+	stdin           io.Reader
+	stdout, stderr  io.Writer
+	json            bool // --json
+	connection      connection
+	connectionFlags *pflag.FlagSet // those that set connection
+	command         string         // the one that is running, such as "coppice sub"
 
 	notes sync.Mutex
 }

@@ -62,7 +62,7 @@ that the message is Protobuf, MessagePack or CBOR, JSON given here is encoded as
 		},
 	}
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "a header of the message, as `NAME:VALUE`; may be repeated")
-	cmd.Flags().StringVar(&space, "space", "", "go by the traffic and the tree of `events` (the default), objects or bids")
+	cmd.Flags().StringVar(&space, "space", "", "go by the traffic and the tree of `SPACE`: events (the default), objects or bids")
 	types.addFlags(cmd.Flags())
 	return cmd
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/coppice-mq/coppice/internal/version"
 )
@@ -19,7 +20,8 @@ const (
 
 var commands []func(*environment) *cobra.Command
 
-// register adds a top-level command. Each command's file calls it from init.
+// register adds a top-level command. Each command's file calls it from init,
+// and commandGroups gives it its place in the help.
 //
 // A command uses RunE, takes its context from cmd.Context() and writes through
 // the environment. It returns usagef(...) for bad usage and any other error for
@@ -55,7 +57,12 @@ subscribers say what they want, and the broker grows the subject tree that serve
 	root.SetOut(env.stdout)
 	root.SetErr(env.stderr)
 	root.PersistentFlags().BoolVar(&env.json, "json", false, "print JSON, for scripts")
-	env.connection.addFlags(root.PersistentFlags())
+	env.connectionFlags = pflag.NewFlagSet("connection", pflag.ContinueOnError)
+	env.connectionFlags.SortFlags = false
+	env.connection.addFlags(env.connectionFlags)
+	root.PersistentFlags().AddFlagSet(env.connectionFlags)
+	root.SetUsageFunc(env.printUsage)
+	root.AddCommand(newConnectionTopic(env.connectionFlags))
 	for _, build := range commands {
 		root.AddCommand(build(env))
 	}
@@ -74,6 +81,7 @@ subscribers say what they want, and the broker grows the subject tree that serve
 func execute(ctx context.Context, env *environment, args []string) int {
 	root := newRootCommand(env)
 	env.prepare(root)
+	env.hideUnusedFlags(root, args)
 	root.SetArgs(args)
 
 	cmd, err := root.ExecuteContextC(ctx)
@@ -91,6 +99,9 @@ func execute(ctx context.Context, env *environment, args []string) int {
 	return exitFailure
 }
 
+// onlyGroups is the annotation of a command that does nothing without a subcommand.
+const onlyGroups = "only groups"
+
 // prepare makes every command report that it has started, and every group refuse
 // a subcommand that it does not have, where cobra would print help and succeed.
 func (env *environment) prepare(cmd *cobra.Command) {
@@ -102,8 +113,8 @@ func (env *environment) prepare(cmd *cobra.Command) {
 			env.command = cmd.CommandPath()
 			return run(cmd, args)
 		}
-	} else if cmd.Run == nil {
-		cmd.RunE = needSubcommand
+	} else if cmd.Run == nil && cmd.HasSubCommands() {
+		cmd.RunE, cmd.Annotations = needSubcommand, map[string]string{onlyGroups: "true"}
 	}
 	for _, sub := range cmd.Commands() {
 		env.prepare(sub)

@@ -11,7 +11,7 @@ import (
 
 // eachCommand visits Coppice's own commands, and not those that cobra adds.
 func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
-	if cmd.Name() == "completion" || cmd.Name() == "help" {
+	if cmd.Name() == "completion" || cmd.Name() == "help" || cmd.IsAdditionalHelpTopicCommand() {
 		return
 	}
 	visit(cmd)

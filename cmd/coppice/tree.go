@@ -44,7 +44,7 @@ traffic. --all and --json list every channel, for as long as they fit one reply.
 			}, func(tree client.Tree) error { return printTree(env, tree, true) })
 		},
 	}
-	cmd.PersistentFlags().StringVar(&t.space, "space", "", "the tree of `events` (the default), objects or bids")
+	cmd.PersistentFlags().StringVar(&t.space, "space", "", "the tree of `SPACE`: events (the default), objects or bids")
 	cmd.Flags().StringVar(&request.Beneath, "beneath", "", "start at this `channel`: a subject, a path, words of the vocabulary, a filter or a name")
 	cmd.Flags().BoolVar(&all, "all", false, "list idle channels too")
 	cmd.AddCommand(t.newName(), t.newUnname(), t.newPin(), t.newUnpin(), t.newPlan(), t.newHistory(), t.newFields())

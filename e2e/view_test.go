@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -52,15 +49,6 @@ func TestWatchingShipsFromTheCommand(t *testing.T) {
 	durableFails(t, 1, `did you mean "ships"`, "watch", "ship", "-s", n.url)
 	durableFails(t, 2, "needs --key", "view", "add", "boats", "-s", n.url)
 	durableFails(t, 2, "needs a filter", "view", "delete", "ships", "-s", n.url)
-}
-
-func startNodeExample(t *testing.T, file string, n *node) *process {
-	cmd := exec.Command(testkit.Tool(t, "node"), file)
-	cmd.Dir, cmd.Env = filepath.Join(testkit.Root(t), "examples", "node"), append(os.Environ(), "NATS_URL="+n.url)
-	if _, err := os.Stat(filepath.Join(cmd.Dir, "node_modules")); err != nil {
-		testkit.Missing(t, "run npm ci in examples/node")
-	}
-	return startCommand(t, cmd)
 }
 
 func TestTheLiveBoardExample(t *testing.T) {

@@ -1,10 +1,5 @@
-// A live board of the vans that are free, with only the stock NATS client. It prints the board whenever that changes.
-// With a broker running that has the view:
-//
-//   coppice serve --retain 1h
-//   coppice view add vans --key id
-//   npm install && node board.js
-//   coppice pub '{"id":"v1","free":true}'
+// Prints the vans that are free, whenever that changes.
+// See docs/recipes/board.md.
 import { randomUUID } from "node:crypto";
 import { connect } from "@nats-io/transport-node";
 

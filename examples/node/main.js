@@ -6,8 +6,13 @@ import { connect } from "@nats-io/transport-node";
 
 const nc = await connect({ servers: process.env.NATS_URL ?? "nats://127.0.0.1:4222" });
 
+/**
+ * @param {string} name
+ * @param {object} request
+ */
 async function call(name, request) {
-  const reply = (await nc.request(`coppice.api.${name}`, JSON.stringify(request), { timeout: 60_000 })).json();
+  const answer = await nc.request(`coppice.api.${name}`, JSON.stringify(request), { timeout: 60_000 });
+  const reply = /** @type {{id: string, subject: string, error?: {description: string}}} */ (answer.json());
   if (reply.error) throw new Error(reply.error.description);
   return reply;
 }

@@ -133,7 +133,7 @@ func (r *manualReader) run(line string) {
 	}
 	var p *process
 	switch {
-	case line == "" || is("go install ") || is("go test ") || is("npm ci "): // TestInstallFromAClone and .ci/run cover installing
+	case line == "" || is("#") || is("go install ") || is("go test ") || is("npm ci "): // TestInstallFromAClone and .ci/run cover installing
 		return
 	case is("go run ./examples/go/"):
 		if r.language == "go" {

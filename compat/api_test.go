@@ -16,12 +16,14 @@ import (
 var (
 	whole = []string{"broker", "client"}
 	shown = map[string][]string{
-		"filter":       {"Parse", "ParseField", "NewIndex", "Message", "NewHeader", "StringValue", "Error"},
-		"hierarchy":    {"ByValue", "ByRange"},
-		"interceptors": {"Consume"},
-		"market/proxy": {"Open", "LoadMapping"},
-		"negotiation":  {"Strategy"},
-		"reflection":   {"Policy", "Tuner", "Interceptor"},
+		"federation":       {"Price", "Rate", "Delay"},
+		"filter/protofile": {"Load"},
+		"filter":           {"Parse", "ParseField", "NewIndex", "Message", "NewHeader", "StringValue", "Error"},
+		"hierarchy":        {"ByValue", "ByRange"},
+		"interceptors":     {"Consume"},
+		"market/proxy":     {"Open", "LoadMapping"},
+		"negotiation":      {"Strategy", "Forwarding", "Chained", "Upgrading"},
+		"reflection":       {"Policy", "Tuner", "Interceptor"},
 	}
 )
 

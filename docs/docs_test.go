@@ -27,8 +27,10 @@ var (
 func pages(t *testing.T) map[string]string {
 	paths, err := filepath.Glob("*.md")
 	testkit.Must(t, err)
+	recipes, err := filepath.Glob(filepath.Join("recipes", "*.md"))
+	testkit.Must(t, err)
 	all := map[string]string{}
-	for _, path := range append(paths, filepath.Join("..", "README.md")) {
+	for _, path := range slices.Concat(paths, recipes, []string{filepath.Join("..", "README.md"), filepath.Join("..", "CHANGELOG.md")}) {
 		text, err := os.ReadFile(path)
 		testkit.Must(t, err)
 		all[path] = string(text)

@@ -205,4 +205,3 @@ func (r *manualReader) status(c *client.Client) client.Status {
 	testkit.Must(r.t, err)
 	return status
 }
-

@@ -120,8 +120,11 @@ func TestMarketASavedAnswerIsServedAsItWasBought(t *testing.T) {
 	if files, _ := os.ReadDir(saved); len(files) != 3 {
 		t.Errorf("the folder has %v, want a note for only one of the two files", files)
 	}
+	ask("Get note", "-o", filepath.Join(saved, "lone.csv"))
 	serve(saved)
-	for table, query := range map[string]string{"odd": "Get TABLE.phone, zip, note, at, n", "usual": "Get TABLE.phone, at, n where at = '2026-03-02T17:00Z'"} {
+	for table, query := range map[string]string{
+		"odd": "Get TABLE.phone, zip, note, at, n", "usual": "Get TABLE.phone, at, n where at = '2026-03-02T17:00Z'", "lone": "Get TABLE.note",
+	} {
 		if got, want := ask("--json", strings.Replace(query, "TABLE", table, 1)), ask("--json", strings.Replace(query, "TABLE", "t", 1)); got != want || want == "" {
 			t.Errorf("%s.csv gives\n%swant\n%s", table, got, want)
 		}

@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -180,7 +182,9 @@ func killUnderAQueue(t *testing.T, c *client.Client, url string, kills int, kill
 	}
 	testkit.Eventually(t, "every job to have been done", func() bool {
 		byJob := takerHolds(all)
-		maps.DeleteFunc(byJob, func(_ int, holds []*hold) bool { return !slices.ContainsFunc(holds, func(h *hold) bool { return h.done }) })
+		maps.DeleteFunc(byJob, func(_ int, holds []*hold) bool {
+			return !slices.ContainsFunc(holds, func(h *hold) bool { return h.done })
+		})
 		return len(byJob) == published
 	})
 	checkHolds(t, takerHolds(all))
@@ -238,4 +242,28 @@ func checkHolds(t *testing.T, byJob map[int][]*hold) {
 		}
 	}
 	t.Logf("%d jobs, and %d further deliveries", len(byJob), repeated)
+}
+
+func TestTakeLosesNoJobToAReaderThatEnds(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells the writer of a pipe how much is unread")
+	}
+	n := serve(t, "--retain", "1h")
+	succeed(t, "interest", "add", "jobs", "true", "--queue", "--ack-wait", "1h", "-s", n.url)
+	durablePub(t, n, 0, 100)
+	reader, writer, err := os.Pipe()
+	testkit.Must(t, err)
+	take := exec.Command(binary, "take", "jobs", "-s", n.url)
+	take.Stdout = writer
+	testkit.Must(t, errors.Join(take.Start(), writer.Close()))
+	first, err := bufio.NewReader(reader).ReadString('\n')
+	testkit.Must(t, errors.Join(err, reader.Close()))
+	if take.Wait() == nil {
+		t.Error("take did not report the broken pipe")
+	}
+	rest := succeed(t, "take", "jobs", "--count", "99", "-s", n.url)
+	if first+rest != durableLines(0, 100) {
+		t.Errorf("the takers got %q and %q", first, rest)
+	}
 }

@@ -95,7 +95,7 @@ func (k *keeper) page(
 }
 
 func describeMetric(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc("coppice_view_"+name, help, []string{"name"}, nil)
+	return prometheus.NewDesc("coppice_view_"+name, help, []string{"owner", "name"}, nil)
 }
 
 var metrics = []struct {
@@ -144,7 +144,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			continue
 		}
 		for _, m := range metrics {
-			out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(info), info.Name)
+			out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(info), info.Owner, info.Name)
 		}
 	}
 }

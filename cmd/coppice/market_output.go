@@ -27,8 +27,7 @@ type marketOutput struct {
 	file *os.File
 	// partial is true while file is a temporary one beside path.
 	partial bool
-	// text is true of each column in which some was written.
-	text []bool
+	written proxy.Written
 }
 
 func (o *marketOutput) addFlags(flags *pflag.FlagSet) {
@@ -76,7 +75,7 @@ func (o *marketOutput) write(ctx context.Context, market *client.Market, deal cl
 		return err
 	}
 	if !o.env.json {
-		if err := proxy.NoteAnswer(o.file.Name(), o.path, o.text, o.raw); err != nil {
+		if err := proxy.NoteAnswer(o.file.Name(), o.path, o.written); err != nil {
 			return err
 		}
 	}
@@ -92,11 +91,15 @@ func (o *marketOutput) writeRows(ctx context.Context, to io.Writer, market *clie
 		}
 		_, _ = out.WriteString(marketCSVLine(header, o.raw, terminal)) // A failure sticks until Flush.
 	}
-	o.text = make([]bool, len(deal.Columns))
+	o.written = proxy.Written{Text: make([]bool, len(deal.Columns)), Raw: o.raw}
+	rows := 0
 	for row, err := range market.Rows(ctx, deal) {
+		if rows++; o.partial && len(row) == 1 && row[0] == "" {
+			o.written.Empty = append(o.written.Empty, rows-1)
+		}
 		for i, cell := range row {
 			_, isText := cell.(string)
-			o.text[i] = o.text[i] || isText
+			o.written.Text[i] = o.written.Text[i] || isText
 		}
 		if err == nil && o.env.json {
 			_, err = out.WriteString(marketJSONLine(deal.Columns, row))

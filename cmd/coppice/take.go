@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,8 +13,12 @@ import (
 
 func init() { register(newTakeCommand) }
 
-// takeAhead is how many jobs are fetched at a time. It is few, since no other taker can have them meanwhile.
-const takeAhead = 16
+const (
+	// takeAhead is how many jobs are fetched at a time. It is few, since no other taker can have them meanwhile.
+	takeAhead = 16
+	// readerTime is how long a pipe's reader has to read a line, before the command stops waiting for it.
+	readerTime = 2 * time.Second
+)
 
 type takeCommand struct {
 	readLimit
@@ -64,22 +69,32 @@ func (t *takeCommand) run(ctx context.Context, c *client.Client, filter string) 
 	flush := func() error {
 		done := written
 		written = nil
-		if err := out.Flush(); err != nil {
-			return err
-		}
 		if err := taker.Ack(context.WithoutCancel(ctx), done...); err != nil {
 			return fmt.Errorf("a job that was printed may go to another taker too: %w", err)
 		}
 		return nil
 	}
-	taken := 0
+	// What lies unread in a pipe is lost if the reader ends, as head does. But some readers begin only when this command has ended.
+	awaitRead, taken := pipeOf(t.env.stdout), 0
+	write := func(job client.Job) error {
+		err := cmp.Or(out.print(job.Payload, printedMessage{Headers: job.Header}), out.Flush())
+		if err == nil && awaitRead != nil {
+			var read bool
+			if read, err = awaitRead(min(readerTime, time.Until(job.Until)/takeAhead/2)); !read {
+				awaitRead = nil
+			}
+		}
+		if err != nil {
+			_ = taker.Retry(context.WithoutCancel(ctx), job, 0) // otherwise it comes back when its time is up
+			return fmt.Errorf("write a job: %w; it and the rest stay in the queue", err)
+		}
+		written, taken = append(written, job), taken+1
+		return nil
+	}
 	return readAll(ctx, t.env, t.readLimit, func(ctx context.Context) (client.Job, error) {
 		if taker.Ahead = takeAhead; t.count > 0 {
 			taker.Ahead = min(takeAhead, t.count-taken) // what is fetched and not printed would use up a delivery
 		}
 		return taker.Next(ctx)
-	}, func(job client.Job) error {
-		written, taken = append(written, job), taken+1
-		return out.print(job.Payload, printedMessage{Headers: job.Header})
-	}, flush)
+	}, write, flush)
 }

@@ -22,9 +22,17 @@ import (
 type answerNote struct {
 	// Digest is that of the file, so that the note says nothing of one that was edited.
 	Digest []byte `json:"digest"`
+	Written
+}
+
+// Written is what the CSV of an answer cannot say of itself.
+type Written struct {
 	// Text is true of each column that held any.
 	Text []bool `json:"text"`
-	Raw  bool   `json:"raw,omitempty"`
+	// Empty are the rows, from 0, whose only cell is empty text. A null there is quoted too, lest readers skip a blank line.
+	Empty []int `json:"empty,omitempty"`
+	// Raw says that no text was guarded against spreadsheets.
+	Raw bool `json:"raw,omitempty"`
 }
 
 func notePath(path string) string {
@@ -32,8 +40,8 @@ func notePath(path string) string {
 }
 
 // NoteAnswer sees that the CSV in written, which `coppice market ask` wrote and is about to move to path, will be served
-// as it was bought. text says which columns held text, and raw that none was guarded against spreadsheets.
-func NoteAnswer(written, path string, text []bool, raw bool) error {
+// as it was bought.
+func NoteAnswer(written, path string, how Written) error {
 	if stem(path) == path {
 		return nil
 	}
@@ -42,7 +50,7 @@ func NoteAnswer(written, path string, text []bool, raw bool) error {
 		return err
 	}
 	digest := sha256.Sum256(data)
-	note := answerNote{digest[:], text, raw}
+	note := answerNote{digest[:], how}
 	if guessed, err := records.OpenTable(path, bytes.NewReader(data), records.Options{}); err == nil {
 		defer guessed.Close()
 		if sameRows(guessedFile{guessed}, note.open(data)) {
@@ -52,7 +60,7 @@ func NoteAnswer(written, path string, text []bool, raw bool) error {
 			return nil
 		}
 	}
-	encoded, _ := json.Marshal(note) // It holds only bytes and booleans.
+	encoded, _ := json.Marshal(note) // It holds only bytes, numbers and booleans.
 	return os.WriteFile(notePath(path), encoded, 0o666)
 }
 
@@ -120,6 +128,7 @@ type notedFile struct {
 	answerNote
 	columns []records.Column
 	rest    string
+	rows    int
 }
 
 func (n answerNote) open(data []byte) *notedFile {
@@ -158,15 +167,16 @@ func (f *notedFile) cell() (text string, quoted bool) {
 	return text, quoted
 }
 
-// Next takes an empty cell that stands alone for null, since ask quotes that too, lest readers skip a blank line.
 func (f *notedFile) Next() ([]any, error) {
 	if f.rest == "" {
 		return nil, io.EOF
 	}
 	row := make([]any, len(f.columns))
+	_, isText := slices.BinarySearch(f.Empty, f.rows)
+	f.rows++
 	for i, c := range f.columns {
 		switch text, quoted := f.cell(); {
-		case text == "" && (!quoted || len(row) == 1):
+		case text == "" && (!quoted || len(row) == 1 && !isText):
 		case c.Type == records.Text:
 			row[i] = text
 		case c.Type == records.Integer:

@@ -78,23 +78,28 @@ func (r *faultRun) auditDeals() {
 	defer cancel()
 	for i, deal := range r.history.Deals {
 		if !deal.Ended || deal.Paid > 0 && !deal.Whole {
-			deal = r.outcome(ctx, deal)
+			deal = outcome(ctx, r.admins[deal.BuyerSite], deal)
 			r.record(func(h *history.Round) { h.Deals[i] = deal })
 		}
 	}
 	var all []history.Account
 	for _, site := range faultSites {
-		accounts, err := r.admins[site].Market("").Accounts(ctx, client.MarketList{})
-		testkit.Must(r.t, err)
-		for _, a := range accounts {
-			all = append(all, history.Account{Site: site, Name: a.Name, Balance: int64(a.Balance), Held: int64(a.Held)})
-		}
+		all = append(all, r.accounts(ctx, r.admins[site], site)...)
 	}
 	r.record(func(h *history.Round) { h.Closing = all })
 }
 
-func (r *faultRun) outcome(ctx context.Context, deal history.Deal) history.Deal {
-	market := r.admins[deal.BuyerSite].Market(history.Buyer)
+func (r *faultRun) accounts(ctx context.Context, c *client.Client, site string) (all []history.Account) {
+	accounts, err := c.Market("").Accounts(ctx, client.MarketList{})
+	testkit.Must(r.t, err)
+	for _, a := range accounts {
+		all = append(all, history.Account{Site: site, Name: a.Name, Balance: int64(a.Balance), Held: int64(a.Held)})
+	}
+	return all
+}
+
+func outcome(ctx context.Context, c *client.Client, deal history.Deal) history.Deal {
+	market := c.Market(history.Buyer)
 	task, err := market.Task(ctx, deal.Task)
 	if err != nil {
 		refusal, refused := errors.AsType[*client.Error](err)

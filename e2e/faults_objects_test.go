@@ -57,18 +57,23 @@ func (r *faultRun) useObjects(ctx context.Context, site string) {
 }
 
 func (r *faultRun) readObject(site, name string) {
+	if read, whole := r.readFrom(r.admins[site], site, name); whole {
+		r.record(func(h *history.Round) { h.Reads = append(h.Reads, read) })
+	}
+}
+
+func (r *faultRun) readFrom(c *client.Client, site, name string) (_ history.Read, whole bool) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), 5*time.Second)
 	defer cancel()
 	read := history.Read{Object: name, Site: site, Began: time.Now()}
-	object, err := r.admins[site].OpenObject(ctx, client.ObjectName{Name: name})
+	object, err := c.OpenObject(ctx, client.ObjectName{Name: name})
 	if err != nil {
-		return
+		return read, false
 	}
 	defer object.Close()
-	if content, err := io.ReadAll(object); err == nil {
-		read.Version, read.Sum = object.Info().Version, crc32.ChecksumIEEE(content)
-		r.record(func(h *history.Round) { h.Reads = append(h.Reads, read) })
-	}
+	content, err := io.ReadAll(object)
+	read.Version, read.Sum = object.Info().Version, crc32.ChecksumIEEE(content)
+	return read, err == nil
 }
 
 // auditObjects reads every object at every site.

@@ -19,7 +19,7 @@ var (
 	faultLinks   = []string{"east-hub", "west-hub", "west-east"}
 	// neverKilled are paused but run from start to end, so that what they leak adds up.
 	neverKilled = []string{"hub-3", "west"}
-	faultKinds  = []history.FaultKind{history.Kill, history.Pause, history.Cut, history.Stall, history.Delay, history.Stuck}
+	faultKinds  = []history.FaultKind{history.Kill, history.Pause, history.Cut, history.Stall, history.Delay, history.Stuck, history.Flood, history.Costly}
 )
 
 // leaseHolder is the target that stands for whichever node holds the lease when the round begins.
@@ -54,7 +54,7 @@ func planFaults(seed uint64, round int) []plannedFault {
 	}
 	deck, random := slices.Clone(faultKinds), dice(seed, round, "faults")
 	dice(seed, (round+1)/2, "kinds").Shuffle(len(deck), reflect.Swapper(deck))
-	kinds := slices.Clone(deck[round%2*3:][:3])
+	kinds := slices.Clone(deck[round%2*len(deck)/2:][:len(deck)/2])
 	if round > 2 && random.IntN(2) == 0 {
 		kinds = append(kinds, pick(random, faultKinds[:2]))
 	}
@@ -72,6 +72,10 @@ func planFaults(seed uint64, round int) []plannedFault {
 				f.target = pick(random, append([]string{leaseHolder}, faultBrokers...))
 			case history.Stuck:
 				f.target, f.lasts = pick(random, faultBrokers), 0
+			case history.Flood:
+				f.target, f.lasts = pick(random, faultBrokers), between(1, 4)
+			case history.Costly:
+				f.target, f.lasts = pick(random, faultBrokers), between(3, 7)
 			default:
 				f.target, f.roundTrip = pick(random, faultLinks), between(1, 8)/10
 			}

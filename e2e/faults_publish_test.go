@@ -25,6 +25,8 @@ const (
 	topValue     = 100
 	faultZones   = 12
 	labelHeader  = "Label"
+	// userStream is the stream that each site sorts with --from-stream.
+	userStream, userSubject = "ORDERS", "orders.new"
 )
 
 var wantedKinds = []int{0, 1, 2}
@@ -60,7 +62,8 @@ func drawDraft(random *rand.Rand) draft {
 	return draft{kind: random.IntN(unwantedKind + 1), value: random.IntN(topValue), zone: random.IntN(faultZones)}
 }
 
-// startPublishers puts one on each broker, one that moves between the cluster's nodes, and two stock ones.
+// startPublishers puts one on each broker, one that moves between the cluster's nodes, two stock ones, and one for
+// each site's own stream.
 func (r *faultRun) startPublishers() {
 	add := func(name, where string) *faultPublisher {
 		p := &faultPublisher{Publisher: &history.Publisher{Name: name + "@" + where, Site: siteOf(where)}}
@@ -69,19 +72,35 @@ func (r *faultRun) startPublishers() {
 		return p
 	}
 	for _, where := range append([]string{"hub"}, faultBrokers...) {
-		add("publisher", where).client = r.connect(where)
+		p, connected := add("publisher", where), make(chan *nats.Conn, 1)
+		p.client = r.connect(where, nats.ConnectHandler(func(nc *nats.Conn) { connected <- nc }))
+		r.beat(p, <-connected)
 	}
-	for _, where := range []string{"hub", "east"} {
-		js, err := jetstream.New(r.connectStock(where))
+	addStock := func(name, where string) *faultPublisher {
+		p, nc := add(name, where), r.connectStock(where)
+		js, err := jetstream.New(nc)
 		testkit.Must(r.t, err)
-		add("stock-publisher", where).stock = js
+		p.stock = js
+		r.beat(p, nc)
+		return p
+	}
+	for _, site := range []string{"hub", "east"} {
+		addStock("stock-publisher", site)
+	}
+	for _, site := range faultSites {
+		p := addStock("stream-publisher", site)
+		p.Streamed = true
+		_, err := p.stock.CreateStream(testkit.Context(r.t), jetstream.StreamConfig{
+			Name: userStream, Subjects: []string{userSubject}, Replicas: len(r.nodesOf(site)), MaxAge: faultRetention,
+		})
+		testkit.Must(r.t, err)
 	}
 }
 
 // publish sends a few messages five times a second.
 func (r *faultRun) publish(ctx context.Context, p *faultPublisher) {
 	for random := r.dice(p.Name); loop.Rest(ctx, 200*time.Millisecond); {
-		batch := make([]draft, 1+random.IntN(7))
+		batch := make([]draft, 1+random.IntN(5))
 		for i := range batch {
 			batch[i] = drawDraft(random)
 		}
@@ -90,24 +109,29 @@ func (r *faultRun) publish(ctx context.Context, p *faultPublisher) {
 }
 
 // send reports whether all of a batch was acknowledged. The Go client sends nothing again. The stock publisher repeats
-// a message under its Nats-Msg-Id, as JetStream's users do.
+// a message under its Nats-Msg-Id, as JetStream's users do. One with a stream outwaits any fault, so that all in the stream is owed.
 func (r *faultRun) send(p *faultPublisher, batch []draft) bool {
-	ctx, cancel := context.WithTimeout(r.t.Context(), 10*time.Second)
+	subject, patience := wire.Inbox, 10*time.Second
+	if p.Streamed {
+		subject, patience = userSubject, testkit.Patience
+	}
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
 	first := len(p.Sent)
 	acknowledge := func() {
 		r.record(func(*history.Round) {
 			for ; first < len(p.Sent); first++ {
-				p.Sent[first].Acknowledged = true
+				p.Sent[first].Acknowledged = time.Now()
 			}
 		})
 	}
 	for _, d := range batch {
 		n := p.Before + len(p.Sent) + 1
-		msg := &nats.Msg{Subject: wire.Inbox, Header: nats.Header{labelHeader: {fmt.Sprint(p.Name, " ", n)}}}
-		msg.Data = fmt.Appendf(nil, `{"kind":%d,"value":%d,"zone":%d,"pad":"%s"%s}`, d.kind, d.value, d.zone, strings.Repeat("-", 100), d.more)
+		msg := &nats.Msg{Subject: subject, Header: nats.Header{labelHeader: {fmt.Sprint(p.Name, " ", n)}}}
+		msg.Data = fmt.Appendf(nil, `{"kind":%d,"value":%d,"zone":%d,"from":%q,"n":%d,"pad":"%s"%s}`,
+			d.kind, d.value, d.zone, p.Name, n, strings.Repeat("-", 100), d.more)
 		r.record(func(*history.Round) {
-			p.Sent = append(p.Sent, history.Message{Kind: d.kind, Value: d.value, Size: len(msg.Data), Sum: checksum(msg.Header, msg.Data), At: time.Now()})
+			p.Sent = append(p.Sent, history.Message{Kind: d.kind, Value: d.value, Zone: d.zone, Size: len(msg.Data), Sum: checksum(msg.Header, msg.Data), At: time.Now()})
 		})
 		if p.stock == nil {
 			if p.client.Publish(ctx, msg.Data, msg.Header) != nil {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -19,7 +18,6 @@ import (
 	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/testkit/badlink"
-	"github.com/coppice-mq/coppice/internal/wire"
 )
 
 // faultRetention is how long faultConfig keeps messages and records.
@@ -29,9 +27,10 @@ const faultRetention = 5 * time.Minute
 // run reaches a steady state, and has reflection act within a round.
 var faultConfig = fmt.Sprintf(`
 retain: %[1]v
+from_stream: [%[2]s]
 market: {keep: %[1]v, grace: 15s}
 reflection: {policies: {filters: {settle: 1s, prune_after: 3s}}}
-`, faultRetention)
+`, faultRetention, userStream)
 
 func siteOf(broker string) string {
 	site, _, _ := strings.Cut(broker, "-")
@@ -92,25 +91,29 @@ func (r *faultRun) nodesOf(where string) (nodes []*node) {
 	return nodes
 }
 
+func persistent() []nats.Option {
+	return []nats.Option{
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.DontRandomize(), nats.Timeout(5 * time.Second),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+}
+
 // dial returns what connects to one broker, and stays with it through a pause; or to any of a cluster, and leaves one that hangs.
 func (r *faultRun) dial(where string) (string, []nats.Option) {
 	var urls []string
 	for _, n := range r.nodesOf(where) {
 		urls = append(urls, n.url)
 	}
-	options := []nats.Option{
-		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.DontRandomize(), nats.Timeout(5 * time.Second),
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
-	}
+	options := persistent()
 	if len(urls) > 1 {
 		options = append(options, nats.PingInterval(time.Second), nats.MaxPingsOutstanding(4))
 	}
 	return strings.Join(urls, ","), options
 }
 
-func (r *faultRun) connect(where string) *client.Client {
+func (r *faultRun) connect(where string, more ...nats.Option) *client.Client {
 	url, options := r.dial(where)
-	c, err := client.Connect(url, options...)
+	c, err := client.Connect(url, append(options, more...)...)
 	testkit.Must(r.t, err)
 	r.t.Cleanup(c.Close)
 	return c
@@ -126,8 +129,16 @@ func (r *faultRun) connectStock(where string) *nats.Conn {
 
 // metrics returns a running broker's metrics, by their names and labels.
 func (r *faultRun) metrics(broker string) map[string]int {
-	response, err := (&http.Client{Timeout: testkit.Patience}).Get(r.brokers[broker].http + "/metrics")
+	metrics, err := r.brokers[broker].metrics()
 	testkit.Must(r.t, err)
+	return metrics
+}
+
+func (n *node) metrics() (map[string]int, error) {
+	response, err := (&http.Client{Timeout: testkit.Patience}).Get(n.http + "/metrics")
+	if err != nil {
+		return nil, err
+	}
 	defer response.Body.Close()
 	metrics := map[string]int{}
 	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
@@ -136,7 +147,7 @@ func (r *faultRun) metrics(broker string) map[string]int {
 			metrics[name] = int(value)
 		}
 	}
-	return metrics
+	return metrics, nil
 }
 
 func (r *faultRun) holder() (name string) {
@@ -204,7 +215,7 @@ func (r *faultRun) inflict(plan []plannedFault) {
 func (r *faultRun) begin(f plannedFault) (lift func()) {
 	n := r.brokers[f.target]
 	each := func(do func(*badlink.Link)) {
-		for _, proxy := range r.links[f.target] {
+		for _, proxy := range slices.Concat(r.links[f.target], r.bridges[f.target]) {
 			do(proxy)
 		}
 	}
@@ -226,45 +237,10 @@ func (r *faultRun) begin(f plannedFault) (lift func()) {
 		each((*badlink.Link).Stall)
 	case history.Stuck:
 		r.stick(f.target)
+	case history.Flood:
+		r.flood(f.target, f.lasts)
+	case history.Costly:
+		return r.overspend(f.target)
 	}
 	return func() {}
-}
-
-// stick connects a subscriber that never reads. It subscribes many times over, so that a modest load fills its socket.
-func (r *faultRun) stick(broker string) {
-	const cutOff, copies = "coppice_subscribers_cut_off_total", 1000
-	before := r.metrics(broker)[cutOff]
-	conn, err := net.Dial("tcp", strings.TrimPrefix(r.brokers[broker].url, "nats://"))
-	testkit.Must(r.t, err)
-	request := []byte(`CONNECT {"verbose":false,"name":"stuck"}` + "\r\n")
-	for id := range copies {
-		request = fmt.Appendf(request, "SUB %s %d\r\n", wire.Where(spell(history.Want{Kinds: wantedKinds})), id)
-	}
-	_, err = conn.Write(request)
-	testkit.Must(r.t, err)
-	r.annoy("a stuck subscriber", broker, func() bool { return r.metrics(broker)[cutOff] > before }, func() { conn.Close() })
-}
-
-// A nuisance stays until its broker has stopped it, or the round is over.
-type nuisance struct {
-	stopped func() bool
-	end     func()
-}
-
-func (r *faultRun) annoy(what, broker string, stopped func() bool, end func()) {
-	r.nuisances = append(r.nuisances, nuisance{stopped, end})
-	r.record(func(h *history.Round) {
-		h.Nuisances = append(h.Nuisances, history.Nuisance{What: what, Broker: broker})
-	})
-}
-
-// auditNuisances reports whether all have been stopped.
-func (r *faultRun) auditNuisances() bool {
-	all := true
-	for i, n := range r.nuisances {
-		stopped := n.stopped()
-		r.record(func(h *history.Round) { h.Nuisances[i].Stopped = stopped })
-		all = all && stopped
-	}
-	return all
 }

@@ -33,10 +33,14 @@ func (r *faultRun) enrol(s history.Subscriber, where string) *history.Subscriber
 	return &s
 }
 
-func (r *faultRun) arrive(s *history.Subscriber, header nats.Header, payload []byte, place uint64) {
+func deliveryOf(header nats.Header, payload []byte, place uint64) history.Delivery {
 	publisher, number, _ := strings.Cut(header.Get(labelHeader), " ")
 	n, _ := strconv.Atoi(number) // a message with no label is of no known publisher
-	d := history.Delivery{Publisher: publisher, N: n, Sum: checksum(header, payload), At: time.Now(), Place: place}
+	return history.Delivery{Publisher: publisher, N: n, Sum: checksum(header, payload), At: time.Now(), Place: place}
+}
+
+func (r *faultRun) arrive(s *history.Subscriber, header nats.Header, payload []byte, place uint64) {
+	d := deliveryOf(header, payload, place)
 	r.record(func(*history.Round) { s.Got = append(s.Got, d) })
 }
 
@@ -62,8 +66,10 @@ func (r *faultRun) startSubscribers() {
 			testkit.Must(r.t, err)
 		}
 		s := r.enrol(history.Subscriber{Name: "where", Stock: true, Want: history.Want{Kinds: []int{pick(random, wantedKinds)}, Least: random.IntN(50)}}, where)
-		_, err := r.connectStock(where).Subscribe(wire.Where(spell(s.Want)), func(m *nats.Msg) { r.arrive(s, m.Header, m.Data, 0) })
+		nc := r.connectStock(where)
+		_, err := nc.Subscribe(wire.Where(spell(s.Want)), func(m *nats.Msg) { r.arrive(s, m.Header, m.Data, 0) })
 		testkit.Must(r.t, err)
+		r.hearBeats(s, nc)
 	}
 	for _, site := range faultSites {
 		c := r.connect(site)
@@ -85,38 +91,39 @@ func (r *faultRun) startSubscribers() {
 			if testkit.Must(r.t, err); s.Stock {
 				r.workStock(r.connectStock(site), durable, s)
 			} else {
-				r.work(c, durable, s)
+				r.standing.Go(func() { r.work(r.t.Context(), c, durable, s) })
 			}
 		}
 	}
 }
 
-func (r *faultRun) work(c *client.Client, durable client.DurableInfo, s *history.Subscriber) {
+func (r *faultRun) work(ctx context.Context, c *client.Client, durable client.DurableInfo, s *history.Subscriber) {
 	worker, err := c.Work(durable)
-	testkit.Must(r.t, err)
+	if err != nil {
+		r.t.Error(err)
+		return
+	}
 	worker.Ahead = 64
-	r.standing.Go(func() {
-		for ctx := r.t.Context(); ctx.Err() == nil; {
-			// Acknowledging what a tenth of a second brought saves a round trip for each.
-			var batch []client.Delivery
-			gathering, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-			for gathering.Err() == nil {
-				d, err := worker.Next(gathering)
-				if err == nil {
-					place, _ := strconv.ParseUint(d.Header.Get(wire.HeaderSequence), 10, 64) // 0 is out of order
-					r.arrive(s, d.Header, d.Payload, place)
-					batch = append(batch, d)
-				} else if gathering.Err() == nil {
-					r.tellGap(s, err)
-					<-gathering.Done()
-				}
+	for ctx.Err() == nil {
+		// Acknowledging what a tenth of a second brought saves a round trip for each.
+		var batch []client.Delivery
+		gathering, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		for gathering.Err() == nil {
+			d, err := worker.Next(gathering)
+			if err == nil {
+				place, _ := strconv.ParseUint(d.Header.Get(wire.HeaderSequence), 10, 64) // 0 is out of order
+				r.arrive(s, d.Header, d.Payload, place)
+				batch = append(batch, d)
+			} else if gathering.Err() == nil {
+				r.tellGap(s, err)
+				<-gathering.Done()
 			}
-			cancel()
-			acknowledging, cancel := context.WithTimeout(ctx, 2*time.Second)
-			_ = worker.Ack(acknowledging, batch...) // they are then delivered again
-			cancel()
 		}
-	})
+		cancel()
+		acknowledging, cancel := context.WithTimeout(ctx, 2*time.Second)
+		_ = worker.Ack(acknowledging, batch...) // they are then delivered again
+		cancel()
+	}
 }
 
 func (r *faultRun) workStock(nc *nats.Conn, durable client.DurableInfo, s *history.Subscriber) {

@@ -35,7 +35,15 @@ type faultRun struct {
 	// admins has a client of each site, for all but publishing and lasting interests.
 	admins     map[string]*client.Client
 	publishers []*faultPublisher
+	callers    []faultCaller
 	nuisances  []nuisance
+	// bridges are the proxies of the plain connections that run beside the links.
+	bridges map[string][]*badlink.Link
+	mirror  *faultMirror
+	// restored is the broker that runs on the present round's backup, if any does.
+	restored *restoredSite
+	// flooding are the floods, which end by themselves.
+	flooding sync.WaitGroup
 	// standing are the goroutines that last for the whole run.
 	standing sync.WaitGroup
 
@@ -53,7 +61,7 @@ func TestFaultRun(t *testing.T) {
 	folder, err := os.MkdirTemp("", "coppice-faults-")
 	testkit.Must(t, err)
 	r := &faultRun{
-		t: t, folder: folder, history: new(history.Round),
+		t: t, folder: folder, history: &history.Round{Recorded: history.Want{Kinds: wantedKinds}}, bridges: map[string][]*badlink.Link{},
 		brokers: map[string]*node{}, links: map[string][]*badlink.Link{}, admins: map[string]*client.Client{},
 		totals: faultTotals{faults: map[history.FaultKind]int{}, kills: map[string]int{}},
 	}
@@ -63,9 +71,14 @@ func TestFaultRun(t *testing.T) {
 	for _, site := range faultSites {
 		r.admins[site] = r.connect(site)
 	}
+	r.startBridges()
 	r.startPublishers()
 	r.startSubscribers()
+	r.startWatches()
+	r.startQueues()
+	r.startResponders()
 	r.followObjects()
+	r.startMirror()
 	r.startTraders()
 	r.history.Opening = r.history.Closing
 
@@ -90,12 +103,16 @@ func (r *faultRun) play() {
 
 	stop, held := r.load(), len(r.history.Puts)
 	defer stop()
+	backup := r.startBackup()
 	r.inflict(plan)
 	lifted := time.Now()
 	r.awaitSites()
 	time.Sleep(time.Until(lifted.Add(2 * time.Second))) // the load goes on into the recovery
 	await(testkit.Patience, r.auditNuisances)
+	r.flooding.Wait()
+	file := backup()
 	stop()
+	r.restore(file)
 	r.awaitSellers()
 	if err := r.flush(); err != nil {
 		r.t.Fatalf("round %d: %v after the last fault, %v", r.round, time.Since(lifted).Round(time.Second), err)
@@ -107,6 +124,8 @@ func (r *faultRun) play() {
 	}
 	objects := heldObjects(r.history)
 	r.judge("history")
+	r.endRestored()
+	r.mirror.tidy()
 
 	r.probe()
 	r.judge("probe")
@@ -125,10 +144,15 @@ func (r *faultRun) load() (stop func()) {
 		running.Go(func() { r.publish(ctx, p) })
 	}
 	for _, site := range faultSites {
-		for _, work := range []func(context.Context, string){r.rewrite, r.visit, r.useObjects, r.buy} {
+		for _, work := range []func(context.Context, string){r.rewrite, r.visit, r.useObjects, r.buy, r.getView} {
 			running.Go(func() { work(ctx, site) })
 		}
 	}
+	for _, c := range r.callers {
+		running.Go(func() { r.ask(ctx, c) })
+	}
+	running.Go(func() { r.putAtlas(ctx) })
+	running.Go(func() { r.editMirror(ctx) })
 	return func() { cancel(); running.Wait() }
 }
 
@@ -137,7 +161,10 @@ func (r *faultRun) settle() {
 	await(testkit.Patience, func() (settled bool) {
 		if len(r.history.Puts) > 0 {
 			r.auditObjects()
+			r.auditMirror()
 		}
+		r.auditQueues()
+		r.auditRestored()
 		r.auditDeals()
 		r.auditNuisances()
 		r.record(func(h *history.Round) {
@@ -167,18 +194,7 @@ func (r *faultRun) judge(name string) {
 			*history.Round
 		}{found, h})
 		r.totals.add(h)
-
-		for _, p := range h.Publishers {
-			p.Before, p.Sent = p.Before+len(p.Sent), nil
-		}
-		for _, s := range h.Subscribers {
-			for _, d := range s.Got {
-				s.Floor = max(s.Floor, d.Place)
-			}
-			s.Got, s.Gaps = nil, nil
-		}
-		lasting := slices.DeleteFunc(h.Subscribers, func(s *history.Subscriber) bool { return s.Visitor })
-		*h = history.Round{Publishers: h.Publishers, Subscribers: lasting, Opening: h.Closing, Closing: h.Closing}
+		h.Next()
 	})
 }
 

@@ -2,19 +2,18 @@ package e2e
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/e2e/internal/history"
 	"github.com/coppice-mq/coppice/internal/testkit"
 )
 
@@ -169,61 +168,43 @@ func killUnderAQueue(t *testing.T, c *client.Client, url string, kills int, kill
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
 		queues, err := c.Durables(ctx)
-		return err == nil && queues[0].Taking != nil && queues[0].Waiting+queues[0].Unacked+queues[0].Behind == 0 && len(takerHolds(all)) == published
+		_, jobs := takerHolds(all)
+		return err == nil && jobsLeft(queues[0]) == 0 && jobs == published
 	})
-	checkHolds(t, takerHolds(all))
+	holds, jobs := takerHolds(all)
+	for _, v := range history.Check(&history.Round{Queues: []*history.Queue{{Name: "jobs", Ordered: true, Holds: holds}}}) {
+		t.Error(v)
+	}
+	t.Logf("%d jobs, and %d further deliveries", jobs, len(holds)-jobs)
 }
 
-// A hold is one delivery of a job, from when its taker got it until that let go of it.
-type hold struct {
-	takerEvent
-	end, confirmed time.Time
-	done           bool
+// jobsLeft counts one more for a queue that the broker is still reading.
+func jobsLeft(d client.DurableInfo) int {
+	return int(d.Waiting+d.Unacked+d.Behind) + one(d.Queue && d.Taking == nil)
 }
 
-func takerHolds(takers []*process) map[int][]*hold {
-	byJob := map[int][]*hold{}
-	for _, p := range takers {
-		var h *hold
+func takerHolds(takers []*process) (holds []*history.Hold, jobs int) {
+	seen := map[int]bool{}
+	for i, p := range takers {
+		var h *history.Hold
 		for lines := bufio.NewScanner(strings.NewReader(p.stdout.String())); lines.Scan(); {
 			var e takerEvent
 			switch _ = json.Unmarshal(lines.Bytes(), &e); e.What {
 			case "got":
-				// The broker's time begins as it sends the job, and so ends a little sooner than the taker's.
-				h = &hold{takerEvent: e, end: e.Until.Add(-takerAckWait / 2)}
-				byJob[e.N] = append(byJob[e.N], h)
+				h = holdOf(fmt.Sprint("taker ", i), uint64(e.N+1), e.Count, e.At, e.Until, takerAckWait)
+				h.Key = e.N % takerKeys
+				holds, seen[e.N] = append(holds, h), true
 			case "done", "handed back":
-				if h.done = e.What == "done"; e.At.Before(h.end) {
-					h.end = e.At
-				}
+				h.LetGo, h.Done = e.At, e.What == "done"
 			case "confirmed":
-				h.confirmed = e.At
+				h.Confirmed = true
 			}
 		}
 	}
-	return byJob
+	return holds, len(seen)
 }
 
-func checkHolds(t *testing.T, byJob map[int][]*hold) {
-	repeated := 0
-	for _, holds := range byJob {
-		slices.SortFunc(holds, func(a, b *hold) int { return cmp.Compare(a.Count, b.Count) })
-	}
-	for n, holds := range byJob {
-		if !holds[len(holds)-1].done {
-			t.Errorf("job %d left the queue undone", n)
-		}
-		for i, h := range holds[1:] {
-			repeated++
-			if before := holds[i]; h.Count == before.Count || h.At.Before(before.end) {
-				t.Errorf("job %d was held by two at once: %+v and %+v", n, *before, *h)
-			} else if !before.confirmed.IsZero() {
-				t.Errorf("job %d came back after it was confirmed: %+v and %+v", n, *before, *h)
-			}
-		}
-		if earlier := byJob[n-takerKeys]; earlier != nil && holds[0].At.Before(earlier[len(earlier)-1].end) {
-			t.Errorf("job %d went out before the last of its key was done: %+v and %+v", n, *earlier[len(earlier)-1], *holds[0])
-		}
-	}
-	t.Logf("%d jobs, and %d further deliveries", len(byJob), repeated)
+// holdOf allows for the broker's time, which begins as it sends the job, and so ends a little sooner than the taker's.
+func holdOf(taker string, job uint64, count int, got, until time.Time, ackWait time.Duration) *history.Hold {
+	return &history.Hold{Job: job, Count: count, Taker: taker, Got: got, Lasts: until.Sub(got) - ackWait/2}
 }

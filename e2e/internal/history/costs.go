@@ -1,13 +1,26 @@
 package history
 
-// A Nuisance is a stuck subscriber or a costly filter.
+// A Nuisance is a stuck subscriber, a costly filter or a costly tenant.
 type Nuisance struct {
 	What, Broker string
-	// Stopped says that the broker cut it off or suspended it, and counted that.
+	// Stopped says that the broker cut it off, suspended it or set it apart, and counted that.
 	Stopped bool
 }
 
+// A FloodEnd is how a flood went for its own publisher.
+type FloodEnd struct {
+	Site     string
+	Messages int
+	// Trouble is set if the publisher was disconnected, or its flush failed.
+	Trouble string
+}
+
 func (r *Round) checkNuisances(found *findings) {
+	for _, f := range r.Floods {
+		if f.Trouble != "" && !r.disturbed(f.Site, f.Site, roundEnd) {
+			found.add(PlainNATS, "the flood at %s was not just slowed: %s", f.Site, f.Trouble)
+		}
+	}
 	for _, n := range r.Nuisances {
 		if !n.Stopped {
 			found.owe(NoHoldUp, "%s still serves %s", n.Broker, n.What)

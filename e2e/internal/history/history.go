@@ -1,4 +1,4 @@
-// Package history records what the clients of a fault run did and saw, and checks it against the six promises.
+// Package history records what the clients of a fault run did and saw, and checks it against the seven promises.
 //
 // A run is a series of rounds. Each begins and ends with nothing in flight, so each can be checked by itself and then
 // forgotten. The checks have no clock, socket or goroutine: the same round always gives the same violations.
@@ -6,6 +6,7 @@ package history
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 )
@@ -15,6 +16,15 @@ type Round struct {
 	Faults      []Fault
 	Publishers  []*Publisher
 	Subscribers []*Subscriber
+	// Recorded is what every site's view takes, and Watches are what clients saw of those views.
+	Recorded   Want
+	Watches    []*Watch
+	Queues     []*Queue
+	Asks       []*Ask
+	Responders []*Responder
+	Mirrors    []Mirror
+	Backups    []*Backup
+	Floods     []FloodEnd
 	// Puts and Reads are in the order in which they ended. Puts starts with what each object held when the round began.
 	Puts  []Put
 	Reads []Read
@@ -32,12 +42,14 @@ type FaultKind string
 
 // The kinds of fault.
 const (
-	Kill  FaultKind = "kill"  // kill -9 a broker, and start it again
-	Pause FaultKind = "pause" // SIGSTOP a broker, and then SIGCONT
-	Cut   FaultKind = "cut"   // close a link's connections, and refuse new ones
-	Stall FaultKind = "stall" // have a link's connections swallow everything, with neither end told
-	Delay FaultKind = "delay" // lengthen a link's round trip
-	Stuck FaultKind = "stuck" // connect a subscriber that never reads
+	Kill   FaultKind = "kill"   // kill -9 a broker, and start it again
+	Pause  FaultKind = "pause"  // SIGSTOP a broker, and then SIGCONT
+	Cut    FaultKind = "cut"    // close a link's connections, and refuse new ones
+	Stall  FaultKind = "stall"  // have a link's connections swallow everything, with neither end told
+	Delay  FaultKind = "delay"  // lengthen a link's round trip
+	Stuck  FaultKind = "stuck"  // connect a subscriber that never reads
+	Flood  FaultKind = "flood"  // have a stock publisher go flat out
+	Costly FaultKind = "costly" // connect a tenant whose filters need more time than there is
 )
 
 // A Fault is one that was inflicted.
@@ -68,18 +80,19 @@ func (r *Round) disturbed(from, to string, by time.Time) bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.disturbs(from, to) && f.From.Before(by) })
 }
 
-// A Promise is one of the six, or the return of goroutines and memory.
+// A Promise is one of the seven, or the return of goroutines and memory.
 type Promise string
 
 // The promises.
 const (
-	Exact        Promise = "exact"
-	NoSilentLoss Promise = "no silent loss"
-	NoHoldUp     Promise = "nobody holds up the rest"
-	FlatCost     Promise = "flat cost"
-	PlainNATS    Promise = "plain NATS works"
-	OncePerLink  Promise = "once per link"
-	NoLeak       Promise = "goroutines and memory come back"
+	Exact          Promise = "exact"
+	NoSilentLoss   Promise = "no silent loss"
+	NoHoldUp       Promise = "nobody holds up the rest"
+	FlatCost       Promise = "flat cost"
+	PlainNATS      Promise = "plain NATS works"
+	OncePerLink    Promise = "once per link"
+	RightOrRefused Promise = "right or refused"
+	NoLeak         Promise = "goroutines and memory come back"
 )
 
 // A Violation is a broken promise.
@@ -108,12 +121,58 @@ func Check(r *Round) []Violation {
 	for _, s := range r.Subscribers {
 		r.checkSubscriber(&found, s)
 	}
+	for _, w := range r.Watches {
+		r.checkWatch(&found, w)
+	}
+	for _, q := range r.Queues {
+		r.checkQueue(&found, q)
+	}
+	r.checkAsks(&found)
+	for _, m := range r.Mirrors {
+		m.check(&found)
+	}
+	for _, b := range r.Backups {
+		r.checkBackup(&found, b)
+	}
 	r.checkObjects(&found)
 	r.checkMoney(&found)
 	r.checkNuisances(&found)
 	r.checkWork(&found)
 	r.checkLinks(&found)
 	return found
+}
+
+// Next forgets a round that has been checked, but for what the next one begins with.
+func (r *Round) Next() {
+	r.Watches = slices.DeleteFunc(r.Watches, func(w *Watch) bool { return w.Once })
+	for _, w := range r.Watches {
+		w.Opening, w.Events = r.checkWatch(new(findings), w), nil
+	}
+	for _, p := range r.Publishers {
+		p.Earlier = slices.Concat(slices.Collect(maps.Values(p.records(r.Recorded, roundEnd)))...)
+		slices.SortFunc(p.Earlier, func(a, b Record) int { return a.N - b.N })
+		p.Before, p.Sent = p.Before+len(p.Sent), nil
+	}
+	r.Subscribers = slices.DeleteFunc(r.Subscribers, func(s *Subscriber) bool { return s.Visitor })
+	for _, s := range r.Subscribers {
+		for _, d := range s.Got {
+			s.Floor = max(s.Floor, d.Place)
+		}
+		s.Got, s.Gaps = nil, nil
+		for publisher, spans := range s.Plain {
+			s.Plain[publisher] = slices.Clone(spans[len(spans)-1:])
+		}
+	}
+	for _, q := range r.Queues {
+		q.Holds = nil
+	}
+	for _, s := range r.Responders {
+		s.Got = nil
+	}
+	*r = Round{
+		Publishers: r.Publishers, Subscribers: r.Subscribers, Recorded: r.Recorded, Watches: r.Watches, Queues: r.Queues,
+		Responders: r.Responders, Opening: r.Closing, Closing: r.Closing,
+	}
 }
 
 func clock(t time.Time) string { return t.Format("15:04:05.000") }

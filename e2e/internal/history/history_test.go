@@ -37,7 +37,7 @@ func sound() *Round {
 		Carried:   []Carried{{"a-b", 4400}},
 	}
 	for n := 11; n <= 15; n++ {
-		p.Sent = append(p.Sent, Message{Size: 1000, Sum: uint32(n), At: at(n), Acknowledged: true})
+		p.Sent = append(p.Sent, Message{Size: 1000, Sum: uint32(n), At: at(n), Acknowledged: at(n)})
 	}
 	p.Sent[2].Kind = 1
 	for _, s := range r.Subscribers {
@@ -68,16 +68,34 @@ func fault(kind FaultKind, site string, from int) change {
 	return func(r *Round) { r.Faults = append(r.Faults, Fault{Kind: kind, Site: site, From: at(from)}) }
 }
 
+type planted struct {
+	// want is the promise of the only violation, and text a part of it. It is empty if there is none.
+	want    Promise
+	text    string
+	changes []change
+}
+
+func plant(t *testing.T, round func() *Round, cases map[string]planted) {
+	t.Helper()
+	for name, c := range cases {
+		r := round()
+		for _, change := range c.changes {
+			change(r)
+		}
+		found := Check(r)
+		caught := func(v Violation) bool { return v.Promise == c.want && strings.Contains(v.Text, c.text) }
+		if c.want == "" && len(found) > 0 || c.want != "" && (len(found) != 1 || !caught(found[0])) {
+			t.Errorf("%s: found %q, want %q %q", name, found, c.want, c.text)
+		}
+	}
+}
+
 func TestEachPlantedFaultIsCaught(t *testing.T) {
 	cut, killA, killB := fault(Cut, "", 11), fault(Kill, "a", 11), fault(Kill, "b", 11)
 	slow := func(r *Round) { r.Subscribers[near].Got[3].At = at(21) }
+	flooded := func(r *Round) { r.Floods = []FloodEnd{{Site: "a", Trouble: "closed"}} }
 	unanswered := func(r *Round) { r.Deals = append(r.Deals, Deal{BuyerSite: "a", SellerSite: "b", Ended: true}) }
-	for name, c := range map[string]struct {
-		// want is the promise of the only violation, and text a part of it. It is empty if there is none.
-		want    Promise
-		text    string
-		changes []change
-	}{
+	plant(t, sound, map[string]planted{
 		"nothing":                        {},
 		"a repeat, even in a fault":      {Exact, "had had already", []change{cut, told(far, 1), gets(far, 11, 12, 12, 14, 15)}},
 		"a message that does not match":  {Exact, "does not match", []change{gets(near, 11, 12, 13, 14, 15)}},
@@ -96,7 +114,7 @@ func TestEachPlantedFaultIsCaught(t *testing.T) {
 		"a local loss in a far fault":    {Exact, "no fault on", []change{killB, told(near, 1), gets(near, 11, 15)}},
 		"a loss in a delay":              {Exact, "no fault on", []change{fault(Delay, "", 11), gets(far, 11, 15)}},
 		"a gap with no fault":            {Exact, "no fault excuses", []change{told(far, 1)}},
-		"an unconfirmed message is lost": {changes: []change{func(r *Round) { r.Publishers[0].Sent[1].Acknowledged = false }, gets(far, 11, 14, 15), gets(durable, 11, 14, 15)}},
+		"an unconfirmed message is lost": {changes: []change{func(r *Round) { r.Publishers[0].Sent[1].Acknowledged = time.Time{} }, gets(far, 11, 14, 15), gets(durable, 11, 14, 15)}},
 		"a visitor":                      {changes: []change{func(r *Round) { r.Subscribers[far].Visitor = true }, gets(far, 12, 14)}},
 		"a visitor's loss":               {Exact, "missed 1", []change{func(r *Round) { r.Subscribers[far].Visitor = true }, gets(far, 12, 15)}},
 
@@ -130,6 +148,10 @@ func TestEachPlantedFaultIsCaught(t *testing.T) {
 		"a wait for a dead site":     {NoHoldUp, "took 6s", []change{killB, slow}},
 		"a wait for one's own site":  {changes: []change{killA, slow}},
 		"a stuck subscriber is kept": {NoHoldUp, "still serves", []change{func(r *Round) { r.Nuisances[0].Stopped = false }}},
+		"a flood is cut off":         {PlainNATS, "not just slowed", []change{killB, flooded}},
+		"a flood's broker is killed": {changes: []change{killA, flooded}},
+		"a loss in a flood":          {Exact, "no fault on", []change{fault(Flood, "a", 11), gets(near, 11, 15)}},
+		"a wait for a costly tenant": {NoHoldUp, "took 6s", []change{fault(Costly, "a", 11), slow}},
 
 		"a message sorted twice":         {FlatCost, "sorted 6 times for 5", []change{func(r *Round) { r.Work[0].Sorted++ }}},
 		"each sorted twice in a move":    {changes: []change{func(r *Round) { r.Work[0].Sorted, r.Work[0].Moves = 10, 1 }}},
@@ -137,17 +159,7 @@ func TestEachPlantedFaultIsCaught(t *testing.T) {
 		"publishes that nobody wants":    {FlatCost, "published 13 times for 8", []change{func(r *Round) { r.Work[1].Publishes += 5 }}},
 		"a copy for each subscriber":     {OncePerLink, "8800", []change{func(r *Round) { r.Carried[0].Bytes *= 2 }}},
 		"an unwanted message is carried": {OncePerLink, "5500", []change{func(r *Round) { r.Carried[0].Bytes += 1100 }}},
-	} {
-		r := sound()
-		for _, change := range c.changes {
-			change(r)
-		}
-		found := Check(r)
-		caught := func(v Violation) bool { return v.Promise == c.want && strings.Contains(v.Text, c.text) }
-		if c.want == "" && len(found) > 0 || c.want != "" && (len(found) != 1 || !caught(found[0])) {
-			t.Errorf("%s: found %q, want %q %q", name, found, c.want, c.text)
-		}
-	}
+	})
 }
 
 func TestALeakIsCaught(t *testing.T) {

@@ -15,17 +15,26 @@ type Publisher struct {
 	// Before counts the messages of earlier rounds.
 	Before int
 	Sent   []Message
+	// Earlier are the messages of earlier rounds that may still be a view's records.
+	Earlier []Record
+	// Streamed says that it publishes to a stream of the user's own, which its site sorts.
+	Streamed bool
 }
 
 // A Message is one that a publisher tried to send.
 type Message struct {
-	Kind, Value, Size int
+	Kind, Value, Zone, Size int
 	// Sum is a checksum of the payload and headers.
 	Sum uint32
 	At  time.Time
-	// Acknowledged says that the broker stored it. Any other message may or may not arrive.
-	Acknowledged bool
+	// Acknowledged is when the broker said that it had stored it. A message with no such time may or may not arrive.
+	Acknowledged time.Time `json:",omitzero"`
 }
+
+// Stored reports whether the message was acknowledged.
+func (m Message) Stored() bool { return !m.Acknowledged.IsZero() }
+
+func (m Message) storedBy(t time.Time) bool { return m.Stored() && m.Acknowledged.Before(t) }
 
 // A Want is a filter, in a form that needs none of the broker's code to evaluate.
 type Want struct {
@@ -49,6 +58,8 @@ type Subscriber struct {
 	Floor uint64
 	Got   []Delivery
 	Gaps  []Gap
+	// Plain is what a plain subscription on the connection of a where subscriber heard of each publisher.
+	Plain map[string][]Span `json:",omitempty"`
 }
 
 // A Delivery is a message as it arrived.
@@ -135,7 +146,7 @@ func (s *Subscriber) arrivals(found *findings, p *Publisher) (arrivals []int, co
 func (s *Subscriber) due(p *Publisher, arrivals []int) []int {
 	var due []int
 	for i, m := range p.Sent {
-		if m.Acknowledged && s.Want.Matches(m) && (!s.Visitor || len(due) > 0 || arrivals[i] >= 0) {
+		if m.Stored() && s.Want.Matches(m) && (!s.Visitor || len(due) > 0 || arrivals[i] >= 0) {
 			due = append(due, i)
 		}
 	}
@@ -168,7 +179,8 @@ func (s *Subscriber) checkStored(found *findings, p *Publisher, arrivals []int) 
 
 // A hole is a run of a publisher's messages that were due, and that did not arrive before a later one did.
 type hole struct {
-	first, count int
+	// messages has their indexes, from the last to the first.
+	messages []int
 	// opened counts the deliveries up to the last message before it, and closed is when the first after it arrived.
 	opened int
 	closed time.Time
@@ -191,7 +203,8 @@ func (s *Subscriber) holes(p *Publisher, arrivals []int) []hole {
 			holes, open = append(holes, hole{}), true
 		}
 		h := &holes[len(holes)-1]
-		if h.first, h.count, h.late = i, h.count+1, arrivals[i] >= 0; next < len(s.Got) {
+		h.messages = append(h.messages, i)
+		if h.late = arrivals[i] >= 0; next < len(s.Got) {
 			h.closed = s.Got[next].At
 		}
 	}
@@ -199,7 +212,7 @@ func (s *Subscriber) holes(p *Publisher, arrivals []int) []hole {
 }
 
 // checkLive excuses a hole only if a fault on the way had begun before it closed, and the subscriber was told of a gap
-// after it opened.
+// after it opened. A where subscriber is told of none, and is held against plain NATS instead.
 func (r *Round) checkLive(found *findings, s *Subscriber, p *Publisher, arrivals []int) {
 	for _, h := range s.holes(p, arrivals) {
 		fate := "missed"
@@ -207,13 +220,16 @@ func (r *Round) checkLive(found *findings, s *Subscriber, p *Publisher, arrivals
 			fate = "got out of order"
 		}
 		const text = "%s %s %d messages of %s, from %d, sent at %s, %s"
-		args := []any{s.Name, fate, h.count, p.Name, p.Before + h.first + 1, clock(p.Sent[h.first].At)}
+		first := slices.Min(h.messages)
+		args := []any{s.Name, fate, len(h.messages), p.Name, p.Before + first + 1, clock(p.Sent[first].At)}
 		switch {
 		case h.closed.IsZero():
 			found.owe(s.blame(NoSilentLoss), text, append(args, "and has had none since")...)
 		case !r.disturbed(p.Site, s.Site, h.closed):
 			found.add(s.blame(Exact), text, append(args, "with no fault on their way")...)
-		case !s.Stock && !s.Visitor && !slices.ContainsFunc(s.Gaps, func(g Gap) bool { return g.After >= h.opened }):
+		case s.Stock:
+			r.checkAgainstPlain(found, s, p, h)
+		case !s.Visitor && !slices.ContainsFunc(s.Gaps, func(g Gap) bool { return g.After >= h.opened }):
 			found.owe(NoSilentLoss, text, append(args, "and was told of no gap")...)
 		}
 	}
@@ -246,8 +262,9 @@ func (r *Round) Lag() (worst time.Duration) {
 	return worst
 }
 
-// Missed counts the deliveries that were due to live subscribers, and came out of order or never.
-func (r *Round) Missed() (count int) {
+// Missed counts the deliveries that were due to live subscribers, and came out of order or never. beyondPlain are those
+// of where subscribers that plain NATS would have made.
+func (r *Round) Missed() (count, beyondPlain int) {
 	for _, s := range r.Subscribers {
 		for _, p := range r.Publishers {
 			if s.Durable {
@@ -255,9 +272,9 @@ func (r *Round) Missed() (count int) {
 			}
 			arrivals, _ := s.arrivals(new(findings), p)
 			for _, h := range s.holes(p, arrivals) {
-				count += h.count
+				count, beyondPlain = count+len(h.messages), beyondPlain+len(r.plainHad(s, p, h))
 			}
 		}
 	}
-	return count
+	return count, beyondPlain
 }

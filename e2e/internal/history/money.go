@@ -56,9 +56,9 @@ func (r *Round) checkMoney(found *findings) {
 		}
 	}
 
-	has, sums := map[string]int64{}, map[string]int64{}
+	has := map[string]int64{}
 	for _, a := range r.Closing {
-		if sums[a.Site] += a.Balance + a.Held; a.Name == Buyer || a.Name == Seller {
+		if a.Name == Buyer || a.Name == Seller {
 			has[a.Name+" at "+a.Site] = a.Balance
 			due[a.Name+" at "+a.Site] += 0
 		}
@@ -70,6 +70,14 @@ func (r *Round) checkMoney(found *findings) {
 		if has[who] != due[who] {
 			found.owe(NoSilentLoss, "%s has %d cents, and its deals leave %d", who, has[who], due[who])
 		}
+	}
+	checkBooks(found, r.Closing)
+}
+
+func checkBooks(found *findings, accounts []Account) {
+	sums := map[string]int64{}
+	for _, a := range accounts {
+		sums[a.Site] += a.Balance + a.Held
 	}
 	for _, site := range slices.Sorted(maps.Keys(sums)) {
 		if sums[site] != 0 {

@@ -95,7 +95,7 @@ func Start(ctx context.Context, n *node.Node, config Config, retain time.Duratio
 	n.AddHealth(svc.health)
 	if err := n.Door.Retain(ctx, n.Group, door.Retention{
 		Store: n.Store, Chain: n.Chain, Limits: n.Limits, Duplicates: min(svc.config.Duplicates, retain),
-		Refusal: svc.disk.refusal, Pace: svc.live.pace, AwaitSorted: svc.live.awaitSorted,
+		Refusal: svc.disk.refusal, Admit: svc.live.admit, Pace: svc.live.pace, AwaitSorted: svc.live.awaitSorted,
 	}); err != nil {
 		return nil, err
 	}

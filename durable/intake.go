@@ -243,6 +243,9 @@ func (in *intake) store(ctx context.Context, p *page) error {
 			return ctx.Err()
 		}
 	}
+	if len(p.entries) > 0 && p.entries[len(p.entries)-1].Subject == in.live {
+		svc.live.admit(len(p.entries))
+	}
 	if err := in.places.Append(ctx, p.entries, p.place); err != nil {
 		return err
 	}

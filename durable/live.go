@@ -23,6 +23,7 @@ type liveReader struct {
 	// backlog is where the stream's leader stood by then, in a cluster.
 	backlog uint64
 	sorted  progress
+	headway headway
 
 	// mu is held while a batch is sorted.
 	mu sync.Mutex
@@ -77,6 +78,13 @@ func (f *liveReader) pace(sequence uint64) {
 	}
 }
 
+// admit waits, for a second at most, until the live reader has time for more messages.
+func (f *liveReader) admit(messages int) {
+	for began := time.Now(); !f.headway.admit(time.Now(), messages, time.Since(began) > time.Second); {
+		time.Sleep(time.Millisecond)
+	}
+}
+
 func (f *liveReader) run(ctx context.Context, r *reader) {
 	defer r.Close()
 	for {
@@ -89,7 +97,10 @@ func (f *liveReader) run(ctx context.Context, r *reader) {
 			f.sorter.NotifyAll(wire.Notice{Kind: wire.NoticeGap, Reason: expiredReason, Lost: b.expired})
 		}
 		f.awaitResets(ctx)
+		began, newest := time.Now(), stream.DeliveryOf(b.messages[len(b.messages)-1].Msg).Stored
+		f.headway.beginBatch()
 		f.sort(b)
+		f.headway.endBatch(began, time.Now(), time.Unix(0, newest), len(b.messages))
 	}
 }
 

@@ -25,6 +25,8 @@ const (
 	// leastBatch is how many messages share a sync before that pays for staging them.
 	leastBatch = 12
 	batchBytes = 8 << 20
+	// admittedTogether splits a lot in a cluster, so that its publisher is held for as long as the sorter takes over it.
+	admittedTogether = 128
 	// ackTimeout is what JetStream's own clients wait. In a cluster, what is in flight at an election is never answered.
 	ackTimeout  = 5 * time.Second
 	reportEvery = 2 * loop.IdleBeat
@@ -40,6 +42,8 @@ type Retention struct {
 	Duplicates time.Duration
 	// Refusal says why nothing can be stored just now, or returns nil.
 	Refusal func() *wire.Error
+	// Admit may wait a little until the sorter has time for so many more messages.
+	Admit func(messages int)
 	// Pace may wait a little while live subscribers are far behind a sequence, and AwaitSorted until they have had all.
 	Pace        func(sequence uint64)
 	AwaitSorted func(context.Context) error
@@ -147,7 +151,10 @@ func (s *store) take(at *desk, frames []raw.Frame) {
 		s.used.Store(true)
 	}
 	if s.writer == nil {
-		s.replicate(s.entries)
+		for portion := range slices.Chunk(s.entries, admittedTogether) {
+			s.Admit(len(portion))
+			s.replicate(portion)
+		}
 		return
 	}
 	for rest := s.entries; len(rest) > 0; {
@@ -220,8 +227,8 @@ func (s *store) commit(entries []entry) int {
 	for bytes := 0; n < min(len(entries), stream.BatchMessages-1) && bytes < batchBytes && !entries[n].expects; n++ {
 		bytes += len(entries[n].payload)
 	}
-	if n < leastBatch || !s.commitTogether(entries[:n]) {
-		n = max(n, 1)
+	n = max(n, 1)
+	if s.Admit(n); n < leastBatch || !s.commitTogether(entries[:n]) {
 		s.pipe.send(entries[:n])
 		s.pipe.awaitFlights(context.Background()) // so that more gathers meanwhile
 	}

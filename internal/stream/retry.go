@@ -13,8 +13,15 @@ import (
 	"github.com/coppice-mq/coppice/internal/loop"
 )
 
+// A cluster's errors for a write whose expected subject, or whose Nats-Msg-Id, is that of one that it is still committing.
+const (
+	codeSubjectUnderWay jetstream.ErrorCode = 10164
+	codeIDUnderWay      jetstream.ErrorCode = 10158
+)
+
 // Persist is the way to wait out an election. It repeats an idempotent request to a cluster until it gets a lasting answer. JetStream drops a request that
 // meets an election, a dead node, or another node's request to make the same stream, so the first attempts are short.
+// A write with an expectation is idempotent only with a Nats-Msg-Id, since an attempt that was given up may have been stored.
 func Persist[T any](ctx context.Context, s *Store, request func(context.Context) (T, error)) (T, error) {
 	if s.Replicas <= 1 {
 		return request(ctx)
@@ -36,7 +43,9 @@ func passing(err error, lasted time.Duration) bool {
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
 		// A node that has just joined counts as offline until JetStream's leader has its first report.
 		unheard := refusal.ErrorCode == codeNoPeers && strings.Contains(refusal.Description, "peer offline") && lasted < 10*time.Second
-		if unheard || refusal.Code == http.StatusServiceUnavailable {
+		// An earlier attempt at the same write has yet to be committed, and a later one will be told how that went.
+		underWay := refusal.ErrorCode == codeSubjectUnderWay || refusal.ErrorCode == codeIDUnderWay
+		if unheard || underWay || refusal.Code == http.StatusServiceUnavailable {
 			return true
 		}
 	}

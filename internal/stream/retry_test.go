@@ -13,6 +13,9 @@ func TestOnlyRefusalsThatPassAreRepeated(t *testing.T) {
 		{Code: 400, ErrorCode: 10005, Description: "no suitable peers for placement, peer offline"}:         true,
 		{Code: 503, ErrorCode: 10008, Description: "JetStream system temporarily unavailable"}:              true,
 		{Code: 400, ErrorCode: 10005, Description: "no suitable peers for placement, insufficient storage"}: false,
+		{Code: 400, ErrorCode: 10164, Description: "wrong last sequence"}:                                   true,
+		{Code: 409, ErrorCode: 10158, Description: "duplicate message id is in process"}:                    true,
+		{Code: 400, ErrorCode: 10071, Description: "wrong last sequence: 2"}:                                false,
 		{Code: 500, ErrorCode: 10047, Description: "insufficient storage resources available"}:              false,
 	} {
 		attempts := 0

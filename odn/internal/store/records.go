@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -83,12 +84,14 @@ func (r *Records) Save(ctx context.Context, key string, value any) error {
 		}
 		r.bucket = bucket
 	}
-	revision, err := stream.Persist(ctx, r.state, func(ctx context.Context) (uint64, error) {
-		return r.bucket.Update(ctx, key, text, r.revisions[key])
+	// This is the bucket's Update, with an ID by which a repeat after a late answer is not taken for another node's write.
+	id := jetstream.WithMsgID(rand.Text())
+	ack, err := stream.Persist(ctx, r.state, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return r.state.JS.Publish(ctx, "$KV."+recordBucket+"."+key, text, id, jetstream.WithExpectLastSequencePerSubject(r.revisions[key]))
 	})
 	if err != nil {
 		return writeError(err)
 	}
-	r.revisions[key] = revision
+	r.revisions[key] = ack.Sequence
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/coppice-mq/coppice/client"
@@ -45,7 +46,7 @@ func (r *faultRun) startBackup() (wait func() (file string)) {
 			b.Deals = slices.DeleteFunc(slices.Clone(h.Deals), func(d history.Deal) bool { return d.BuyerSite != site })
 			for _, q := range h.Queues {
 				for _, hold := range q.Holds {
-					if hold.Confirmed && q.Site == site {
+					if !hold.Confirmed.IsZero() && q.Site == site {
 						b.Confirmed[q.Name] = append(b.Confirmed[q.Name], hold.Job)
 					}
 				}
@@ -143,11 +144,14 @@ func (r *faultRun) readRestoredMessages(ctx context.Context, site *restoredSite)
 
 func (r *faultRun) emptyQueue(ctx context.Context, c *client.Client, s *history.Subscriber) {
 	taker, err := c.Take(ctx, client.DurableName{Name: durableName(s)}, "")
+	var acknowledging sync.WaitGroup
+	defer acknowledging.Wait()
 	for err == nil {
+		taker.Ahead = 64
 		var job client.Job
 		if job, err = taker.Next(ctx); err == nil {
 			r.arrive(s, job.Header, job.Payload, job.Sequence())
-			_ = taker.Ack(ctx, job) // it then comes again
+			acknowledging.Go(func() { _ = taker.Ack(ctx, job) }) // or else it comes again
 		}
 	}
 	if ctx.Err() == nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -59,7 +60,10 @@ func (r *faultRun) auditNuisances() bool {
 
 // flood has a stock publisher send what nobody wants as fast as the broker lets it, and ask for no acknowledgement.
 func (r *faultRun) flood(broker string, lasts time.Duration) {
-	const mostMessages = 100_000 // which bounds the disk, and the backup
+	mostMessages := 200_000 // which bounds the disk, and the backup
+	if r.round <= shortRounds {
+		mostMessages = 10_000
+	}
 	payload := fmt.Appendf(nil, `{"kind":%d,"value":0,"pad":"%s"}`, unwantedKind, strings.Repeat("-", 200))
 	nc, err := nats.Connect(r.brokers[broker].url, nats.NoReconnect(), nats.Timeout(testkit.Patience))
 	testkit.Must(r.t, err)
@@ -88,12 +92,19 @@ func (r *faultRun) overspend(broker string) (lift func()) {
 	var setApart, lifted atomic.Bool
 	stop := loop.Background(func(ctx context.Context) {
 		defer c.Close()
-		for i := 0; i < patterns && ctx.Err() == nil; {
-			_, err := c.Subscribe(ctx, fmt.Sprintf(`text matches "^[a-z ]+[%d-]{2}$"`, i), client.Local(), client.Handle(func(client.Message) {
-				r.t.Errorf("a pattern at %s that matches nothing got a message", broker)
-			}, nil))
-			i += one(err == nil || !loop.Rest(ctx, loop.Beat))
+		var declaring sync.WaitGroup
+		for i := range patterns {
+			declaring.Go(func() {
+				for ; ctx.Err() == nil; loop.Rest(ctx, loop.IdleBeat) {
+					if _, err := c.Subscribe(ctx, fmt.Sprintf(`text matches "^[a-z ]+[%d-]{2}$"`, i), client.Local(), client.Handle(func(client.Message) {
+						r.t.Errorf("a pattern at %s that matches nothing got a message", broker)
+					}, nil)); err == nil {
+						return
+					}
+				}
+			})
 		}
+		declaring.Wait()
 		for turn := 0; (!setApart.Load() || !lifted.Load()) && loop.Rest(ctx, loop.Beat); turn++ {
 			_ = c.Publish(ctx, text, nil) // the next is as good
 			if turn%5 == 0 && !setApart.Load() {

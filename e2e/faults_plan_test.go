@@ -55,7 +55,7 @@ func planFaults(seed uint64, round int) []plannedFault {
 	deck, random := slices.Clone(faultKinds), dice(seed, round, "faults")
 	dice(seed, (round+1)/2, "kinds").Shuffle(len(deck), reflect.Swapper(deck))
 	kinds := slices.Clone(deck[round%2*len(deck)/2:][:len(deck)/2])
-	if round > 2 && random.IntN(2) == 0 {
+	if round > shortRounds && random.IntN(2) == 0 {
 		kinds = append(kinds, pick(random, faultKinds[:2]))
 	}
 	between := func(least, most int) time.Duration {

@@ -83,7 +83,7 @@ func (t faultTaker) do(job client.Job, acknowledge func() (confirmed bool), hand
 	if !done {
 		handBack()
 	} else if acknowledge() {
-		t.run.record(func(*history.Round) { h.Confirmed = true })
+		t.run.record(func(*history.Round) { h.Confirmed = time.Now() })
 	}
 }
 

@@ -52,7 +52,7 @@ func (t *faultTotals) add(h *history.Round) {
 	}
 	for _, q := range h.Queues {
 		for _, hold := range q.Holds {
-			t.jobs, t.jobsAgain = t.jobs+one(hold.Confirmed), t.jobsAgain+one(hold.Count > 1)
+			t.jobs, t.jobsAgain = t.jobs+one(!hold.Confirmed.IsZero()), t.jobsAgain+one(hold.Count > 1)
 		}
 	}
 	for _, a := range h.Asks {

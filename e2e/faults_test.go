@@ -18,10 +18,13 @@ import (
 
 var (
 	faultSeed   = flag.Uint64("faults.seed", 1, "the seed of the fault run's load and faults")
-	faultRounds = flag.Int("faults.rounds", 2, "the least number of rounds with faults")
+	faultRounds = flag.Int("faults.rounds", shortRounds, "the least number of rounds with faults")
 	faultFor    = flag.Duration("faults.for", 0, "go on starting rounds for this long")
 	faultFirst  = flag.Int("faults.first", 1, "the number of the first round with faults")
 )
+
+// shortRounds are the rounds of the short run. Those after them are harsher.
+const shortRounds = 2
 
 // mostFailedRounds ends a run that keeps failing, and so bounds what it leaves on disk.
 const mostFailedRounds = 10

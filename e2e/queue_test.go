@@ -197,7 +197,7 @@ func takerHolds(takers []*process) (holds []*history.Hold, jobs int) {
 			case "done", "handed back":
 				h.LetGo, h.Done = e.At, e.What == "done"
 			case "confirmed":
-				h.Confirmed = true
+				h.Confirmed = e.At
 			}
 		}
 	}

@@ -29,8 +29,10 @@ type Hold struct {
 	// Lasts is how long after Got the job is surely still the taker's, if it came with no delay.
 	Lasts time.Duration
 	// LetGo is when the taker was about to hand it back or, if Done, to acknowledge it.
-	LetGo           time.Time `json:",omitzero"`
-	Done, Confirmed bool
+	LetGo time.Time `json:",omitzero"`
+	Done  bool
+	// Confirmed is when the broker confirmed the acknowledgement.
+	Confirmed time.Time `json:",omitzero"`
 }
 
 // end returns a time until which a taker surely held its job. The broker counts from when it sent the job, and a
@@ -75,11 +77,14 @@ func (r *Round) checkQueue(found *findings, q *Queue) {
 			found.owe(NoSilentLoss, "job %d of %s was never done", job, q.Name)
 		}
 		for i, h := range holds[1:] {
-			switch before := holds[i]; {
+			before := holds[i]
+			// Once a job is done, any acknowledgement of it is confirmed.
+			doneSince := slices.ContainsFunc(holds[i+1:], func(later *Hold) bool { return later.Done && later.LetGo.Before(before.Confirmed) })
+			switch {
 			case h.Count == before.Count || h.Got.Before(r.end(q, before)):
 				found.add(Exact, "job %d of %s was held by two at once: by %s from %s, and by %s from %s",
 					job, q.Name, before.Taker, clock(before.Got), h.Taker, clock(h.Got))
-			case before.Confirmed:
+			case !before.Confirmed.IsZero() && !doneSince:
 				found.add(Exact, "job %d of %s came back at %s, though the acknowledgement of %s was confirmed", job, q.Name, clock(h.Got), before.Taker)
 			}
 		}

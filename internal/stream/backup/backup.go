@@ -78,7 +78,8 @@ type writer struct {
 // Write backs up every stream and bucket of a running site, or fails. plan is the broker's answer on wire.BackupSubject.
 //
 // The streams are not all copied at the same moment. So whatever refers to something else is copied before it: records
-// before the chunks that they list, and cursors before the inbox that they point into.
+// before the chunks that they list, and cursors before the inbox that they point into. The user's own streams come last,
+// since the broker's state says how far it has read them, and what it has forwarded to them.
 func Write(ctx context.Context, nc *nats.Conn, plan wire.BackupPlan, out io.Writer) (Manifest, error) {
 	manifest := Manifest{Format: format, Created: time.Now().UTC(), Streams: []Stream{}}
 	if plan.Server != nc.ConnectedServerId() {
@@ -122,12 +123,16 @@ func (w *writer) create(name string, method uint16) (io.Writer, error) {
 func inOrder(names []string) []string {
 	rank := func(name string) int {
 		switch {
-		case strings.HasPrefix(name, "KV_"):
+		case strings.HasPrefix(name, "KV_COPPICE_"):
 			return 0
 		case name == wire.InboxStream, name == wire.DeadStream:
 			return 2
+		case strings.HasPrefix(name, "COPPICE_"), strings.HasPrefix(name, "$MQTT_"): // the server keeps a device's message until the inbox has it
+			return 1
+		case strings.HasPrefix(name, "KV_"):
+			return 3
 		}
-		return 1
+		return 4
 	}
 	slices.SortFunc(names, func(a, b string) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a, b)) })
 	return slices.Compact(names)

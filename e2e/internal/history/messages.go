@@ -96,6 +96,7 @@ func (r *Round) checkSubscriber(found *findings, s *Subscriber) {
 			s.checkStored(found, p, arrivals)
 		} else {
 			r.checkLive(found, s, p, arrivals)
+			s.checkControl(found, p)
 		}
 	}
 	if known < len(s.Got) {

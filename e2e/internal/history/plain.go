@@ -16,6 +16,16 @@ func (s *Subscriber) plainFlowed(publisher string, from, until time.Time) bool {
 	return slices.ContainsFunc(s.Plain[publisher], func(span Span) bool { return !span.From.After(from) && !span.Until.Before(until) })
 }
 
+// checkControl finds plain NATS flowing again at the end of a round. A control that hears nothing would excuse anything.
+func (s *Subscriber) checkControl(found *findings, p *Publisher) {
+	if s.Plain == nil || len(p.Sent) == 0 {
+		return
+	}
+	if spans := s.Plain[p.Name]; len(spans) == 0 || spans[len(spans)-1].Until.Before(p.Sent[len(p.Sent)-1].At) {
+		found.owe(PlainNATS, "the plain subscription beside %s does not hear from %s", s.Name, p.Name)
+	}
+}
+
 // plainHad returns the messages of a hole that plain NATS would have delivered, since it lost nothing while they were on their way.
 func (r *Round) plainHad(s *Subscriber, p *Publisher, h hole) []int {
 	return slices.DeleteFunc(slices.Clone(h.messages), func(i int) bool {

@@ -25,7 +25,7 @@ type Backup struct {
 }
 
 // checkBackup finds in a restored site all that the site had acknowledged before the backup began.
-func (r *Round) checkBackup(found *findings, b *Backup) {
+func (r *Round) checkBackup(found *findings, views model, b *Backup) {
 	if b.Refused != "" {
 		if !r.disturbed(b.Site, b.Site, b.Ended) {
 			found.add(RightOrRefused, "the backup of %s failed, though that site had no fault: %s", b.Site, b.Refused)
@@ -40,7 +40,7 @@ func (r *Round) checkBackup(found *findings, b *Backup) {
 		r.checkRestored(&restored, b, s)
 	}
 	if b.Watch != nil {
-		r.checkWatch(&restored, b.Watch)
+		r.checkWatch(&restored, views, b.Watch)
 	}
 	for _, read := range b.Reads {
 		r.checkRead(&restored, read)

@@ -121,8 +121,9 @@ func Check(r *Round) []Violation {
 	for _, s := range r.Subscribers {
 		r.checkSubscriber(&found, s)
 	}
+	views := r.model()
 	for _, w := range r.Watches {
-		r.checkWatch(&found, w)
+		r.checkWatch(&found, views, w)
 	}
 	for _, q := range r.Queues {
 		r.checkQueue(&found, q)
@@ -132,7 +133,7 @@ func Check(r *Round) []Violation {
 		m.check(&found)
 	}
 	for _, b := range r.Backups {
-		r.checkBackup(&found, b)
+		r.checkBackup(&found, views, b)
 	}
 	r.checkObjects(&found)
 	r.checkMoney(&found)
@@ -145,13 +146,16 @@ func Check(r *Round) []Violation {
 // Next forgets a round that has been checked, but for what the next one begins with.
 func (r *Round) Next() {
 	r.Watches = slices.DeleteFunc(r.Watches, func(w *Watch) bool { return w.Once })
+	views := r.model()
 	for _, w := range r.Watches {
-		w.Opening, w.Events = r.checkWatch(new(findings), w), nil
+		w.Opening, w.Events = r.checkWatch(new(findings), views, w), nil
 	}
 	for _, p := range r.Publishers {
-		p.Earlier = slices.Concat(slices.Collect(maps.Values(p.records(r.Recorded, roundEnd)))...)
-		slices.SortFunc(p.Earlier, func(a, b Record) int { return a.N - b.N })
-		p.Before, p.Sent = p.Before+len(p.Sent), nil
+		p.Before, p.Sent, p.Earlier = p.Before+len(p.Sent), nil, nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(views)) {
+		p := views[key].publisher
+		p.Earlier = append(p.Earlier, views[key].current(roundEnd)...)
 	}
 	r.Subscribers = slices.DeleteFunc(r.Subscribers, func(s *Subscriber) bool { return s.Visitor })
 	for _, s := range r.Subscribers {

@@ -47,28 +47,42 @@ type Board struct {
 	Ready, Started bool
 }
 
-// records returns, for each zone, the messages that a view may hold once it has all that was acknowledged by a time:
-// the last such one, and all that follow it.
-func (p *Publisher) records(taken Want, by time.Time) map[int][]Record {
-	all := slices.Clone(p.Earlier)
-	for i, m := range p.Sent {
-		all = append(all, Record{p.Before + i + 1, m})
-	}
-	byZone := map[int][]Record{}
-	for _, record := range all {
-		if !taken.Matches(record.Message) {
-			continue
+// A model has, for each key, the messages that the views take, in order.
+type model map[string]keyRecords
+
+type keyRecords struct {
+	publisher *Publisher
+	records   []Record
+}
+
+func (r *Round) model() model {
+	m := model{}
+	for _, p := range r.Publishers {
+		all := slices.Clone(p.Earlier)
+		for i, sent := range p.Sent {
+			all = append(all, Record{p.Before + i + 1, sent})
 		}
+		for _, record := range all {
+			if key := Key(p.Name, record.Zone); r.Recorded.Matches(record.Message) {
+				m[key] = keyRecords{p, append(m[key].records, record)}
+			}
+		}
+	}
+	return m
+}
+
+// current returns those that a view may hold once it has all that was acknowledged by a time: the last such one, and all that follow it.
+func (k keyRecords) current(by time.Time) []Record {
+	for i, record := range slices.Backward(k.records) {
 		if record.storedBy(by) {
-			byZone[record.Zone] = nil
+			return k.records[i:]
 		}
-		byZone[record.Zone] = append(byZone[record.Zone], record)
 	}
-	return byZone
+	return k.records
 }
 
 // checkWatch plays a watch's events, and returns its board. It reports only the first that is out of its place.
-func (r *Round) checkWatch(found *findings, w *Watch) Board {
+func (r *Round) checkWatch(found *findings, m model, w *Watch) Board {
 	promise := Exact
 	if w.Stock {
 		promise = PlainNATS
@@ -84,15 +98,9 @@ func (r *Round) checkWatch(found *findings, w *Watch) Board {
 	b := Board{Shown: map[string]int{}, Newest: map[string]int{}, Ready: w.Opening.Ready, Started: w.Opening.Started}
 	maps.Copy(b.Shown, w.Opening.Shown)
 	maps.Copy(b.Newest, w.Opening.Newest)
-	histories := map[string][]Record{}
-	for _, p := range r.Publishers {
-		for zone, records := range p.records(r.Recorded, time.Time{}) {
-			histories[Key(p.Name, zone)] = records
-		}
-	}
 	sound := true
 	for _, e := range w.Events {
-		if wrong := r.misplaced(w, b, e, histories[e.Key]); wrong != "" && sound {
+		if wrong := r.misplaced(w, b, e, m[e.Key].records); wrong != "" && sound {
 			sound = false
 			found.add(promise, "at %s %s was told %s %s of message %d, %s", clock(e.At), w.Name, e.Kind, e.Key, e.N, wrong)
 		}
@@ -103,7 +111,7 @@ func (r *Round) checkWatch(found *findings, w *Watch) Board {
 		case "ready":
 			b.Ready, b.Started = true, true
 			// The snapshot has all that its own site had acknowledged. What is in a user's stream may not be in yet.
-			if wrong := r.differs(w, b, w.Began, func(p *Publisher) bool { return p.Site == w.Site && !p.Streamed }); wrong != "" {
+			if wrong := m.differs(w, b, w.Began, func(p *Publisher) bool { return p.Site == w.Site && !p.Streamed }); wrong != "" {
 				found.add(promise, "the snapshot that %s had at %s %s", w.Name, clock(e.At), wrong)
 			}
 		case "enter", "update":
@@ -115,7 +123,7 @@ func (r *Round) checkWatch(found *findings, w *Watch) Board {
 	}
 	if !b.Ready {
 		found.owe(promise, "%s has no whole snapshot", w.Name)
-	} else if wrong := r.differs(w, b, roundEnd, func(*Publisher) bool { return !w.Once }); wrong != "" {
+	} else if wrong := m.differs(w, b, roundEnd, func(*Publisher) bool { return !w.Once }); wrong != "" {
 		found.owe(promise, "the board of %s %s", w.Name, wrong)
 	}
 	return b
@@ -169,20 +177,14 @@ func (r *Round) misplaced(w *Watch, b Board, e Event, records []Record) string {
 }
 
 // differs describes the first key of the chosen publishers for which a board is older than what was acknowledged by a time.
-func (r *Round) differs(w *Watch, b Board, by time.Time, chosen func(*Publisher) bool) string {
-	for _, p := range r.Publishers {
-		if !chosen(p) {
-			continue
-		}
-		byZone := p.records(r.Recorded, by)
-		for _, zone := range slices.Sorted(maps.Keys(byZone)) {
-			records, key := byZone[zone], Key(p.Name, zone)
-			shown, onBoard := b.Shown[key]
-			if !slices.ContainsFunc(records, func(record Record) bool {
-				return record.N == shown || !onBoard && (!w.Want.Matches(record.Message) || !records[0].storedBy(by))
-			}) {
-				return fmt.Sprintf("has message %d for %s, where %d was acknowledged", shown, key, records[0].N)
-			}
+func (m model) differs(w *Watch, b Board, by time.Time, chosen func(*Publisher) bool) string {
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		records := m[key].current(by)
+		shown, onBoard := b.Shown[key]
+		if chosen(m[key].publisher) && !slices.ContainsFunc(records, func(record Record) bool {
+			return record.N == shown || !onBoard && (!w.Want.Matches(record.Message) || !records[0].storedBy(by))
+		}) {
+			return fmt.Sprintf("has message %d for %s, where %d was acknowledged", shown, key, records[0].N)
 		}
 	}
 	return ""

@@ -168,8 +168,11 @@ func killUnderAQueue(t *testing.T, c *client.Client, url string, kills int, kill
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
 		queues, err := c.Durables(ctx)
+		if err != nil || jobsLeft(queues[0]) > 0 {
+			return false
+		}
 		_, jobs := takerHolds(all)
-		return err == nil && jobsLeft(queues[0]) == 0 && jobs == published
+		return jobs == published
 	})
 	holds, jobs := takerHolds(all)
 	for _, v := range history.Check(&history.Round{Queues: []*history.Queue{{Name: "jobs", Ordered: true, Holds: holds}}}) {

@@ -62,12 +62,19 @@ func planFaults(seed uint64, round int) []plannedFault {
 		return time.Duration(least*10+random.IntN((most-least)*10)) * 100 * time.Millisecond
 	}
 	var plan []plannedFault
+	hit := func(target string) bool {
+		return slices.ContainsFunc(plan, func(f plannedFault) bool { return f.target == target })
+	}
+	killable := []string{leaseHolder, leaseHolder, "hub-1", "hub-2", "east", "east"}
 	for _, kind := range kinds {
+		if kind == history.Kill && !slices.ContainsFunc(killable, func(target string) bool { return !hit(target) }) {
+			kind = history.Pause
+		}
 		f := plannedFault{kind: kind, at: between(1, 4), lasts: between(1, 10)}
-		for f.target == "" || slices.ContainsFunc(plan, func(other plannedFault) bool { return other.target == f.target }) {
+		for f.target == "" || hit(f.target) {
 			switch kind {
 			case history.Kill:
-				f.target, f.lasts = pick(random, []string{leaseHolder, leaseHolder, "hub-1", "hub-2", "east", "east"}), between(0, 6)
+				f.target, f.lasts = pick(random, killable), between(0, 6)
 			case history.Pause:
 				f.target = pick(random, append([]string{leaseHolder}, faultBrokers...))
 			case history.Stuck:
@@ -96,6 +103,15 @@ func TestASeedFixesThePlanOfFaults(t *testing.T) {
 		for _, kind := range faultKinds {
 			if !slices.ContainsFunc(plan, func(f plannedFault) bool { return f.kind == kind }) {
 				t.Errorf("the first two rounds of seed %d have no %s: %v", seed, kind, plan)
+			}
+		}
+		for round := 1; round <= 100; round++ {
+			targets, plan := map[string]bool{}, planFaults(seed, round)
+			for _, f := range plan {
+				targets[f.target] = true
+			}
+			if len(targets) < max(len(plan), len(faultKinds)/2) {
+				t.Errorf("round %d of seed %d has too few targets: %v", round, seed, plan)
 			}
 		}
 		if a, b := planFaults(seed, 7), planFaults(seed, 7); !slices.Equal(a, b) || slices.Equal(a, planFaults(seed+1, 7)) {

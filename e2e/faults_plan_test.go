@@ -19,7 +19,7 @@ var (
 	faultLinks   = []string{"east-hub", "west-hub", "west-east"}
 	// neverKilled are paused but run from start to end, so that what they leak adds up.
 	neverKilled = []string{"hub-3", "west"}
-	faultKinds  = []history.FaultKind{history.Kill, history.Pause, history.Cut, history.Stall, history.Delay, history.Stuck}
+	faultKinds  = []history.FaultKind{history.Kill, history.Pause, history.Cut, history.Stall, history.Delay, history.Stuck, history.Flood, history.Costly}
 )
 
 // leaseHolder is the target that stands for whichever node holds the lease when the round begins.
@@ -54,24 +54,35 @@ func planFaults(seed uint64, round int) []plannedFault {
 	}
 	deck, random := slices.Clone(faultKinds), dice(seed, round, "faults")
 	dice(seed, (round+1)/2, "kinds").Shuffle(len(deck), reflect.Swapper(deck))
-	kinds := slices.Clone(deck[round%2*3:][:3])
-	if round > 2 && random.IntN(2) == 0 {
+	kinds := slices.Clone(deck[round%2*len(deck)/2:][:len(deck)/2])
+	if round > shortRounds && random.IntN(2) == 0 {
 		kinds = append(kinds, pick(random, faultKinds[:2]))
 	}
 	between := func(least, most int) time.Duration {
 		return time.Duration(least*10+random.IntN((most-least)*10)) * 100 * time.Millisecond
 	}
 	var plan []plannedFault
+	hit := func(target string) bool {
+		return slices.ContainsFunc(plan, func(f plannedFault) bool { return f.target == target })
+	}
+	killable := []string{leaseHolder, leaseHolder, "hub-1", "hub-2", "east", "east"}
 	for _, kind := range kinds {
+		if kind == history.Kill && !slices.ContainsFunc(killable, func(target string) bool { return !hit(target) }) {
+			kind = history.Pause
+		}
 		f := plannedFault{kind: kind, at: between(1, 4), lasts: between(1, 10)}
-		for f.target == "" || slices.ContainsFunc(plan, func(other plannedFault) bool { return other.target == f.target }) {
+		for f.target == "" || hit(f.target) {
 			switch kind {
 			case history.Kill:
-				f.target, f.lasts = pick(random, []string{leaseHolder, leaseHolder, "hub-1", "hub-2", "east", "east"}), between(0, 6)
+				f.target, f.lasts = pick(random, killable), between(0, 6)
 			case history.Pause:
 				f.target = pick(random, append([]string{leaseHolder}, faultBrokers...))
 			case history.Stuck:
 				f.target, f.lasts = pick(random, faultBrokers), 0
+			case history.Flood:
+				f.target, f.lasts = pick(random, faultBrokers), between(1, 4)
+			case history.Costly:
+				f.target, f.lasts = pick(random, faultBrokers), between(3, 7)
 			default:
 				f.target, f.roundTrip = pick(random, faultLinks), between(1, 8)/10
 			}
@@ -92,6 +103,15 @@ func TestASeedFixesThePlanOfFaults(t *testing.T) {
 		for _, kind := range faultKinds {
 			if !slices.ContainsFunc(plan, func(f plannedFault) bool { return f.kind == kind }) {
 				t.Errorf("the first two rounds of seed %d have no %s: %v", seed, kind, plan)
+			}
+		}
+		for round := 1; round <= 100; round++ {
+			targets, plan := map[string]bool{}, planFaults(seed, round)
+			for _, f := range plan {
+				targets[f.target] = true
+			}
+			if len(targets) < max(len(plan), len(faultKinds)/2) {
+				t.Errorf("round %d of seed %d has too few targets: %v", round, seed, plan)
 			}
 		}
 		if a, b := planFaults(seed, 7), planFaults(seed, 7); !slices.Equal(a, b) || slices.Equal(a, planFaults(seed+1, 7)) {

@@ -18,10 +18,13 @@ import (
 
 var (
 	faultSeed   = flag.Uint64("faults.seed", 1, "the seed of the fault run's load and faults")
-	faultRounds = flag.Int("faults.rounds", 2, "the least number of rounds with faults")
+	faultRounds = flag.Int("faults.rounds", shortRounds, "the least number of rounds with faults")
 	faultFor    = flag.Duration("faults.for", 0, "go on starting rounds for this long")
 	faultFirst  = flag.Int("faults.first", 1, "the number of the first round with faults")
 )
+
+// shortRounds are the rounds of the short run. Those after them are harsher.
+const shortRounds = 2
 
 // mostFailedRounds ends a run that keeps failing, and so bounds what it leaves on disk.
 const mostFailedRounds = 10
@@ -35,7 +38,15 @@ type faultRun struct {
 	// admins has a client of each site, for all but publishing and lasting interests.
 	admins     map[string]*client.Client
 	publishers []*faultPublisher
+	callers    []faultCaller
 	nuisances  []nuisance
+	// bridges are the proxies of the plain connections that run beside the links.
+	bridges map[string][]*badlink.Link
+	mirror  *faultMirror
+	// restored is the broker that runs on the present round's backup, if any does.
+	restored *restoredSite
+	// flooding are the floods, which end by themselves.
+	flooding sync.WaitGroup
 	// standing are the goroutines that last for the whole run.
 	standing sync.WaitGroup
 
@@ -53,7 +64,7 @@ func TestFaultRun(t *testing.T) {
 	folder, err := os.MkdirTemp("", "coppice-faults-")
 	testkit.Must(t, err)
 	r := &faultRun{
-		t: t, folder: folder, history: new(history.Round),
+		t: t, folder: folder, history: &history.Round{Recorded: history.Want{Kinds: wantedKinds}}, bridges: map[string][]*badlink.Link{},
 		brokers: map[string]*node{}, links: map[string][]*badlink.Link{}, admins: map[string]*client.Client{},
 		totals: faultTotals{faults: map[history.FaultKind]int{}, kills: map[string]int{}},
 	}
@@ -63,9 +74,14 @@ func TestFaultRun(t *testing.T) {
 	for _, site := range faultSites {
 		r.admins[site] = r.connect(site)
 	}
+	r.startBridges()
 	r.startPublishers()
 	r.startSubscribers()
+	r.startWatches()
+	r.startQueues()
+	r.startResponders()
 	r.followObjects()
+	r.startMirror()
 	r.startTraders()
 	r.history.Opening = r.history.Closing
 
@@ -90,12 +106,16 @@ func (r *faultRun) play() {
 
 	stop, held := r.load(), len(r.history.Puts)
 	defer stop()
+	backup := r.startBackup()
 	r.inflict(plan)
 	lifted := time.Now()
 	r.awaitSites()
 	time.Sleep(time.Until(lifted.Add(2 * time.Second))) // the load goes on into the recovery
 	await(testkit.Patience, r.auditNuisances)
+	r.flooding.Wait()
+	file := backup()
 	stop()
+	r.restore(file)
 	r.awaitSellers()
 	if err := r.flush(); err != nil {
 		r.t.Fatalf("round %d: %v after the last fault, %v", r.round, time.Since(lifted).Round(time.Second), err)
@@ -107,6 +127,8 @@ func (r *faultRun) play() {
 	}
 	objects := heldObjects(r.history)
 	r.judge("history")
+	r.endRestored()
+	r.mirror.tidy()
 
 	r.probe()
 	r.judge("probe")
@@ -125,10 +147,15 @@ func (r *faultRun) load() (stop func()) {
 		running.Go(func() { r.publish(ctx, p) })
 	}
 	for _, site := range faultSites {
-		for _, work := range []func(context.Context, string){r.rewrite, r.visit, r.useObjects, r.buy} {
+		for _, work := range []func(context.Context, string){r.rewrite, r.visit, r.useObjects, r.buy, r.getView} {
 			running.Go(func() { work(ctx, site) })
 		}
 	}
+	for _, c := range r.callers {
+		running.Go(func() { r.ask(ctx, c) })
+	}
+	running.Go(func() { r.putAtlas(ctx) })
+	running.Go(func() { r.editMirror(ctx) })
 	return func() { cancel(); running.Wait() }
 }
 
@@ -137,7 +164,10 @@ func (r *faultRun) settle() {
 	await(testkit.Patience, func() (settled bool) {
 		if len(r.history.Puts) > 0 {
 			r.auditObjects()
+			r.auditMirror()
 		}
+		r.auditQueues()
+		r.auditRestored()
 		r.auditDeals()
 		r.auditNuisances()
 		r.record(func(h *history.Round) {
@@ -167,18 +197,7 @@ func (r *faultRun) judge(name string) {
 			*history.Round
 		}{found, h})
 		r.totals.add(h)
-
-		for _, p := range h.Publishers {
-			p.Before, p.Sent = p.Before+len(p.Sent), nil
-		}
-		for _, s := range h.Subscribers {
-			for _, d := range s.Got {
-				s.Floor = max(s.Floor, d.Place)
-			}
-			s.Got, s.Gaps = nil, nil
-		}
-		lasting := slices.DeleteFunc(h.Subscribers, func(s *history.Subscriber) bool { return s.Visitor })
-		*h = history.Round{Publishers: h.Publishers, Subscribers: lasting, Opening: h.Closing, Closing: h.Closing}
+		h.Next()
 	})
 }
 

@@ -18,7 +18,7 @@ type Settings struct {
 	MaxDeliver int
 	// Ordered says that jobs have keys. It never changes.
 	Ordered bool
-	// MostHeld bounds the jobs that one user holds, and MostDead the dead letters that are remembered.
+	// MostHeld bounds the jobs that one user holds, and MostDead the dead letters and the finishers that are remembered.
 	MostHeld, MostDead int
 }
 
@@ -51,6 +51,9 @@ type Dispatcher struct {
 	// dead are the latest jobs that became dead letters, oldest first, and isDead the same.
 	dead   []uint64
 	isDead set
+	// finishers has the delivery that finished each of the latest jobs that took several, and finished their order.
+	finishers map[uint64]int
+	finished  []uint64
 	// removed counts the jobs that the groups may still have marks for.
 	removed int
 
@@ -87,7 +90,7 @@ type Leaving struct {
 // New returns a Dispatcher with no jobs.
 func New(settings Settings) *Dispatcher {
 	return &Dispatcher{
-		Settings: settings, jobs: map[uint64]job{}, newest: map[uint64]uint64{}, attempts: map[uint64]*attempt{},
+		Settings: settings, jobs: map[uint64]job{}, newest: map[uint64]uint64{}, attempts: map[uint64]*attempt{}, finishers: map[uint64]int{},
 		groups: map[*Group]struct{}{}, takers: map[*taker]struct{}{}, users: map[string]*user{},
 	}
 }
@@ -128,6 +131,8 @@ func (d *Dispatcher) Remove(sequence uint64) {
 	if a := d.attempts[sequence]; a != nil {
 		if a.state == dying {
 			d.rememberDead(sequence)
+		} else {
+			d.rememberFinisher(sequence, a.count)
 		}
 		d.enter(a, waiting)
 		delete(d.attempts, sequence)

@@ -183,6 +183,8 @@ func (d *Dispatcher) Hear(now time.Time, w Word) (leaving bool, _ error) {
 	switch dead := d.isDead.has(w.Sequence) || a != nil && a.state == dying; {
 	case dead && w.Verb == Terminate:
 		return live, nil
+	case !dead && w.Count < d.finishers[w.Sequence]:
+		return false, ErrLapsed
 	case dead && w.Verb == HandBack, !dead && !live && w.Verb == Acknowledge:
 		return false, nil
 	case dead:
@@ -222,5 +224,19 @@ func (d *Dispatcher) rememberDead(sequence uint64) {
 	if d.dead = append(d.dead, sequence); len(d.dead) > d.MostDead {
 		d.isDead.remove(d.dead[0])
 		d.dead = d.dead[1:]
+	}
+}
+
+// rememberFinisher is so that an earlier holder's late acknowledgement is not taken for a repeat of the last one's.
+func (d *Dispatcher) rememberFinisher(sequence uint64, count int) {
+	if count < 2 {
+		return
+	}
+	if d.finishers[sequence] == 0 {
+		d.finished = append(d.finished, sequence)
+	}
+	if d.finishers[sequence] = count; len(d.finished) > d.MostDead {
+		delete(d.finishers, d.finished[0])
+		d.finished = d.finished[1:]
 	}
 }

@@ -58,6 +58,8 @@ func (d *Dispatcher) Restore(now time.Time, entries []Entry) {
 		if _, live := d.jobs[e.Sequence]; !live {
 			if e.Dead != "" {
 				d.rememberDead(e.Sequence)
+			} else {
+				d.rememberFinisher(e.Sequence, e.Count)
 			}
 			continue
 		}

@@ -364,7 +364,7 @@ type bench struct {
 }
 
 func newBench(takers ...string) *bench {
-	b := &bench{Dispatcher: New(Settings{AckWait: time.Minute, MaxDeliver: -1, MostHeld: 1000}), now: time.Unix(1e9, 0), groups: map[string]*Group{}}
+	b := &bench{Dispatcher: New(Settings{AckWait: time.Minute, MaxDeliver: -1, MostHeld: 1000, MostDead: 10}), now: time.Unix(1e9, 0), groups: map[string]*Group{}}
 	for _, name := range takers {
 		b.groups[name] = b.AddGroup(b.now, "")
 		b.SetKnown(b.groups[name], All)
@@ -438,6 +438,12 @@ func TestAJobThatComesBackGoesFirstToAnotherTaker(t *testing.T) {
 	b.Stop(b.now, b.groups["c"], "c")
 	handBack(4)
 	want(t, b.serve(1, "a"), "a1 ") // nobody else is left
+	b.Remove(1)
+	for count, want := range map[int]error{4: ErrLapsed, 5: nil} {
+		if _, err := b.Hear(b.now, Word{Sequence: 1, Count: count}); !errors.Is(err, want) {
+			t.Errorf("once the job was done, the acknowledgement of delivery %d got %v", count, err)
+		}
+	}
 }
 
 func TestABusyTakerKeepsAJobFromTheOthersOnlyForSoLong(t *testing.T) {

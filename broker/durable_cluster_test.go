@@ -1,8 +1,10 @@
 package broker
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -113,4 +115,39 @@ func TestBackupOfOneBrokerGrowsIntoACluster(t *testing.T) {
 			t.Errorf("stream %s does not have three replicas: %v", name, err)
 		}
 	}
+}
+
+func TestLiveDeliveryNeedsNoConsumerOnAnotherNode(t *testing.T) {
+	t.Parallel()
+	brokers, _ := startCluster(t, Config{Retain: time.Hour, Retention: RetentionConfig{Sync: "interval"}})
+	nc, ctx := connectStock(t, brokers[0]), testkit.Context(t)
+	where, js := listenTo(t, nc, "coppice.where.n>0"), durableJS(t, brokers[0])
+	inbox, err := js.Stream(ctx, wire.InboxStream)
+	testkit.Must(t, err)
+	pauseConsumers := func(until time.Time) {
+		for name := range inbox.ConsumerNames(ctx).Name() {
+			_, _ = inbox.PauseConsumer(ctx, name, until) // one may have been replaced
+		}
+	}
+	store := func(n int) {
+		ack, err := js.PublishMsg(ctx, &nats.Msg{Subject: wire.Inbox, Header: nats.Header{"Kind": {"x"}}, Data: fmt.Appendf(nil, `{"n":%d}`, n)})
+		testkit.Must(t, err)
+		testkit.Eventually(t, "the node's own copy", func() bool { return brokers[0].node.Server.Copy(wire.InboxStream).End() >= ack.Sequence })
+	}
+	pauseConsumers(time.Now().Add(time.Hour))
+	store(1)
+	if m := nextStock(t, where); string(m.Data) != `{"n":1}` || m.Header.Get("Kind") != "x" || m.Header.Get(wire.HeaderSequence) == "" {
+		t.Fatalf("got %v %s", m.Header, m.Data)
+	}
+	pauseConsumers(time.Time{})
+	store(2)
+	expectPlain(t, where, `{"n":2}`)
+
+	pauseConsumers(time.Now().Add(time.Hour))
+	store(3)
+	var closing sync.WaitGroup
+	closing.Go(brokers[1].Close)
+	closing.Go(brokers[2].Close)
+	closing.Wait()
+	expectPlain(t, where, `{"n":3}`)
 }

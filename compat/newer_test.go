@@ -40,7 +40,7 @@ func latestStreams(t *testing.T) (generation string, streams []jetstream.StreamC
 	plainJetStream(t, filepath.Join(unpack(t, generation), "port"), func(js jetstream.JetStream) {
 		list := js.ListStreams(testkit.Context(t))
 		for info := range list.Info() {
-			if info.Config.Name != tills {
+			if strings.Contains(info.Config.Name, "COPPICE_") {
 				streams = append(streams, info.Config)
 			}
 		}

@@ -31,7 +31,7 @@ const (
 	deadPerInterest   = 10_000
 	deadDuplicates    = 2 * time.Minute
 
-	// probeSubject carries only the marks that End leaves.
+	// probeSubject carries only the marks that End and markLate leave.
 	probeSubject = wire.SystemPrefix + "inbox"
 )
 

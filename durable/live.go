@@ -2,10 +2,10 @@ package durable
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/coppice-mq/coppice/internal/loop"
 	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/sorter/interest"
 	"github.com/coppice-mq/coppice/internal/stream"
@@ -24,16 +24,20 @@ type liveReader struct {
 	backlog uint64
 	sorted  progress
 	headway headway
+	// unmarked rings when messages were sorted that waited while this node was away.
+	unmarked chan struct{}
 
-	// mu is held while a batch is sorted.
-	mu sync.Mutex
+	// passing is held while a batch waits for its turn and is sorted, and mu while it is sorted.
+	passing sync.Mutex
+	mu      sync.Mutex
 	// joining holds the replays that have run ahead of the live reader, by the sequence at which each stopped.
 	joining map[uint64][]string
+	away    absence
 }
 
 func startLiveReader(ctx context.Context, svc *service) (*liveReader, error) {
 	n := svc.node
-	f := &liveReader{service: svc, sorter: n.Sorters[wire.Events], joining: map[uint64][]string{}}
+	f := &liveReader{service: svc, sorter: n.Sorters[wire.Events], joining: map[uint64][]string{}, unmarked: make(chan struct{}, 1)}
 	if svc.node.Cluster != nil {
 		f.subjects = []string{wire.OnNode(wire.Inbox, n.Name), wire.From(n.Name, ">"), wire.StreamPrefix + "*." + wire.OwnerToken(n.Name)}
 	}
@@ -51,6 +55,10 @@ func startLiveReader(ctx context.Context, svc *service) (*liveReader, error) {
 	f.began = r.After
 	f.sorted.set(r.After)
 	n.Go(func(ctx context.Context) { f.run(ctx, r) })
+	if n.Cluster != nil {
+		n.Go(f.standBy)
+		n.Go(f.markLate)
+	}
 	// What was acknowledged before a declaration or change is sorted before it too, unless the live reader is far behind.
 	n.Interests.AddCheck(func(ctx context.Context, _ *interest.Interest) error {
 		_ = f.sorted.catchUp(ctx, svc, time.Second, f.subjects...)
@@ -96,22 +104,23 @@ func (f *liveReader) run(ctx context.Context, r *reader) {
 			f.service.reportExpired("live subscribers", b.expired)
 			f.sorter.NotifyAll(wire.Notice{Kind: wire.NoticeGap, Reason: expiredReason, Lost: b.expired})
 		}
-		f.awaitResets(ctx)
-		began, newest := time.Now(), stream.DeliveryOf(b.messages[len(b.messages)-1].Msg).Stored
-		f.headway.beginBatch()
-		f.sort(b)
-		f.headway.endBatch(began, time.Now(), time.Unix(0, newest), len(b.messages))
+		f.pass(ctx, b)
 	}
 }
 
-// awaitResets holds deliveries back just after a node has died, while the others tell their subscribers. That node's
-// publishers come here at once, and their new messages would overtake those that it had stored and not yet delivered.
-func (f *liveReader) awaitResets(ctx context.Context) {
-	const resetTime = 400 * time.Millisecond
-	n := f.service.node
-	if n.Cluster != nil && (n.Server.Neighbours() < len(n.Cluster.Peers()) || time.Since(time.Unix(0, n.Cluster.LastBreak())) < resetTime) {
-		loop.Rest(ctx, resetTime)
+// pass sorts the messages of a batch that have not been sorted yet.
+func (f *liveReader) pass(ctx context.Context, b batch) {
+	f.passing.Lock()
+	defer f.passing.Unlock()
+	sorted := f.sorted.get()
+	if b.messages = slices.DeleteFunc(b.messages, func(s stored) bool { return s.sequence <= sorted }); len(b.messages) == 0 {
+		return
 	}
+	f.awaitResets(ctx)
+	began, newest := time.Now(), b.newest()
+	f.headway.beginBatch()
+	f.sort(b)
+	f.headway.endBatch(began, time.Now(), time.Unix(0, newest), len(b.messages))
 }
 
 const expiredReason = "messages left the retained stream before they were sorted; raise --retain or retention.max_bytes"
@@ -146,32 +155,19 @@ func (f *liveReader) sort(b batch) {
 		}
 	}
 	f.sorter.Sort(messages...)
-	if nodes := f.service.node.Cluster; nodes != nil {
-		if late := f.storedBefore(b, nodes.LastBreak()); late > 0 {
-			f.sorter.SortedLate(late)
-		}
+	if f.service.node.Cluster != nil {
+		f.noteLate(b)
 	}
 	f.admitBefore(b.last() + 1)
 	f.sorted.set(b.last())
 }
 
 func lossNotice(s stored) wire.Notice {
+	if isLateMark(s) {
+		return lateNotice
+	}
 	loss := readLoss(s)
 	return wire.Notice{Kind: wire.NoticeGap, Reason: loss.Reason, Lost: loss.Count}
-}
-
-// storedBefore counts the sorted messages of a batch that were stored before a time. Those from before a break in the
-// cluster are late: their publishers may have gone on through another node, whose messages subscribers have had or missed.
-func (f *liveReader) storedBefore(b batch, unixNano int64) (count uint64) {
-	for _, s := range b.messages {
-		if stream.DeliveryOf(s.Msg).Stored >= unixNano {
-			break
-		}
-		if !f.predates(s) {
-			count++
-		}
-	}
-	return count
 }
 
 // predates reports whether a message was stored before this node started, so that subscribers may have had it. A consumer

@@ -44,6 +44,9 @@ type stored struct {
 
 func (b batch) last() uint64 { return b.messages[len(b.messages)-1].sequence }
 
+// newest returns when the last message was stored, in Unix nanoseconds.
+func (b batch) newest() int64 { return stream.DeliveryOf(b.messages[len(b.messages)-1].Msg).Stored }
+
 // readAfter returns a reader of what follows a sequence.
 func (svc *service) readAfter(sequence uint64, subjects ...string) *reader {
 	return &reader{service: svc, Cursor: stream.Cursor{

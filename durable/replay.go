@@ -275,7 +275,7 @@ func (r *replay) take(ctx context.Context, b batch, through uint64) error {
 	}
 	messages := slices.DeleteFunc(b.messages, func(s stored) bool { return s.sequence > through || r.noHistory && wire.IsHistory(s.Subject) })
 	for {
-		i := slices.IndexFunc(messages, func(s stored) bool { return isLoss(s.Msg) && !isRemote(s.Subject) })
+		i := slices.IndexFunc(messages, func(s stored) bool { return isLoss(s.Msg) && !isRemote(s.Subject) || isLateMark(s) })
 		if i < 0 {
 			return r.deliver(ctx, messages)
 		}

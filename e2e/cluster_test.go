@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/coppice-mq/coppice/client"
+	"github.com/coppice-mq/coppice/internal/sorter"
 	"github.com/coppice-mq/coppice/internal/testkit"
 	"github.com/coppice-mq/coppice/internal/wire"
 	"github.com/coppice-mq/coppice/internal/wire/operator"
@@ -56,12 +58,24 @@ func TestAHolderPausedPastItsLeaseIsDeposed(t *testing.T) {
 
 	paused := l.holder()
 	logged := len(l.nodes[paused].stderr.String())
+	stays, err := nats.Connect(l.nodes[paused].url)
+	testkit.Must(t, err)
+	defer stays.Close()
 	l.nodes[paused].signal(syscall.SIGSTOP)
+	testkit.Must(t, stays.Publish(wire.Inbox, []byte(`{"kind":-1}`)))
 	l.resumes("a pause")
 	l.nodes[paused].signal(syscall.SIGCONT)
 	testkit.Eventually(t, "the holder to stand down", func() bool { return strings.Contains(l.nodes[paused].stderr.String()[logged:], "lost the lease") })
 	l.holder()
 	l.check()
+
+	// What waited in the paused node is out of its place in the stream, unless an election lost it. Even a replay says so.
+	var stored, told, caughtUp atomic.Bool
+	_, err = l.admin.Subscribe(testkit.Context(t), "kind == -1", client.After(0), client.OnCaughtUp(func() { caughtUp.Store(true) }),
+		client.Handle(func(client.Message) { stored.Store(true) }, func(gap *client.Gap) { told.CompareAndSwap(false, gap.Reason == sorter.LateReason) }))
+	testkit.Must(t, err)
+	testkit.Eventually(t, "a gap in the replay", func() bool { return caughtUp.Load() && (told.Load() || !stored.Load()) })
+	t.Logf("the message that waited was stored: %t", stored.Load())
 	l.checkDurable(durable)
 }
 

@@ -57,6 +57,7 @@ type Cluster struct {
 	leases   jetstream.KeyValue
 	fence    fence
 	broken   atomic.Int64 // when a node was last lost or came back
+	rejoined atomic.Int64 // when this node last came back to the majority
 	pauses   pauses
 	wake     chan struct{}
 	sorters  map[wire.Space]*sorter.Sorter

@@ -105,6 +105,10 @@ func (c *Cluster) lose(name string, p *peer) {
 // in Unix nanoseconds.
 func (c *Cluster) LastBreak() int64 { return max(c.broken.Load(), c.pauses.lastEnd(time.Now())) }
 
+// LastReturn returns when this node last woke from a pause, or came back to nodes that had gone on without it, in Unix
+// nanoseconds, or 0.
+func (c *Cluster) LastReturn() int64 { return max(c.rejoined.Load(), c.pauses.lastEnd(time.Now())) }
+
 // UntilLoss returns a context that also ends when this node next loses another.
 func (c *Cluster) UntilLoss(ctx context.Context) (context.Context, context.CancelFunc) {
 	c.mu.Lock()
@@ -128,6 +132,7 @@ func (c *Cluster) meet(u *update) *peer {
 		return nil
 	}
 	p = &peer{epoch: u.Epoch, raftID: u.RaftID, route: c.routes[u.Node], subs: map[string]plain.Subscribers{}}
+	cutOff := !c.quorate()
 	c.mu.Lock()
 	c.peers[u.Node] = p
 	back := c.lost[p.raftID]
@@ -137,6 +142,9 @@ func (c *Cluster) meet(u *update) *peer {
 	if u.Counts.Sorted > 0 {
 		if back {
 			c.broken.Store(time.Now().UnixNano())
+		}
+		if back && cutOff {
+			c.rejoined.Store(time.Now().UnixNano())
 		}
 		c.reportGap(fmt.Sprintf("node %s went on sorting while it could not be reached", u.Node), c.name)
 	}

@@ -3,6 +3,7 @@ package natsd
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,6 +25,9 @@ type Copy struct {
 type Stored struct {
 	Sequence        uint64
 	Header, Payload []byte
+	// Subject and Time, in Unix nanoseconds, are set only by NextOf.
+	Subject string
+	Time    int64
 
 	room server.StoreMsg
 }
@@ -50,14 +54,26 @@ func (c *Copy) End() uint64 {
 
 // Next reads the first message on a subject after a sequence, and reports whether there is one.
 func (c *Copy) Next(subject string, after uint64, into *Stored) (bool, error) {
-	msg, _, err := c.store.LoadNextMsg(subject, false, after+1, &into.room)
+	_, _, err := c.store.LoadNextMsg(subject, false, after+1, &into.room)
+	return c.loaded(into, err)
+}
+
+// NextOf is Next for any of several subjects.
+func (c *Copy) NextOf(subjects SubjectSet, after uint64, into *Stored) (bool, error) {
+	_, _, err := c.store.LoadNextMsgMulti(subjects.list, after+1, &into.room)
+	whole := addressOf(&into.room)
+	into.Subject, into.Time = strings.Clone(*storedSubject.of(whole)), *storedTime.of(whole)
+	return c.loaded(into, err)
+}
+
+func (c *Copy) loaded(into *Stored, err error) (bool, error) {
 	if errors.Is(err, server.ErrStoreEOF) || errors.Is(err, server.ErrStoreMsgNotFound) {
 		return false, nil
 	}
 	if err != nil {
 		return false, fmt.Errorf("read stream %s: %w", c.name, err)
 	}
-	whole := addressOf(msg)
+	whole := addressOf(&into.room)
 	into.Sequence, into.Header, into.Payload = *storedSequence.of(whole), *storedHeader.of(whole), *storedPayload.of(whole)
 	return true, nil
 }

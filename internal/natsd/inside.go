@@ -44,6 +44,8 @@ var (
 	subscriptionMost      = reach[int64](subscriptionType, "max")
 
 	storedSequence = reach[uint64](reflect.TypeFor[server.StoreMsg](), "seq")
+	storedSubject  = reach[string](reflect.TypeFor[server.StoreMsg](), "subj")
+	storedTime     = reach[int64](reflect.TypeFor[server.StoreMsg](), "ts")
 	storedHeader   = reach[[]byte](reflect.TypeFor[server.StoreMsg](), "hdr")
 	storedPayload  = reach[[]byte](reflect.TypeFor[server.StoreMsg](), "msg")
 

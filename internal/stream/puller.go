@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -71,13 +72,13 @@ func (p *Puller) Ask(n int) error {
 	if p.owed > 0 {
 		return nil
 	}
-	n, bytes := min(n, p.mostBatch), mostBytes
+	n, size := min(n, p.mostBatch), mostBytes
 	if p.oversize {
-		n, bytes = 1, 0
+		n, size = 1, 0
 	}
 	p.requests++
 	p.reply = p.inbox + "." + strconv.Itoa(p.requests)
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, n, bytes, expiry)
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, n, size, expiry)
 	if err := p.nc.PublishRequest(p.subject, p.reply, request); err != nil {
 		return fmt.Errorf("ask for messages: %w", err)
 	}
@@ -182,6 +183,15 @@ func DeliveryOf(msg *nats.Msg) Delivery {
 	return Delivery{
 		Count: numbers[0], StreamSequence: numbers[1], ConsumerSequence: numbers[2], Stored: int64(numbers[3]), Pending: numbers[4],
 	}
+}
+
+// AsDelivered returns a message that was read in another way, as DeliveryOf expects it.
+func AsDelivered(subject string, header, payload []byte, sequence uint64, stored int64) *nats.Msg {
+	msg := &nats.Msg{Subject: subject, Reply: fmt.Sprintf("$JS.ACK._._.1.%d.0.%d.0", sequence, stored), Data: bytes.Clone(payload)}
+	if len(header) > 0 {
+		msg.Header, _ = nats.DecodeHeadersMsg(header) // a consumer too gives none for those that are malformed
+	}
+	return msg
 }
 
 // ConsumerOf returns the names in the reply subject of a consumer's message, or none if it is too short.

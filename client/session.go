@@ -72,10 +72,10 @@ func (c *Client) request(ctx context.Context, s *Subscription) (declared wire.De
 	request := s.request
 	request.Cluster = c.nc.ConnectedClusterName()
 	c.mu.Lock()
-	place, after, noHistory := s.place, s.resumeFrom(), s.declared.Streams && !s.awaitsReplay
+	place, after, resuming := s.place, s.resumeFrom(), !s.awaitsReplay
 	c.mu.Unlock()
 	if after != nil {
-		request.Start = wire.Start{After: after, NoHistory: noHistory}
+		request.Start = wire.Start{After: after, Resuming: resuming}
 		err = c.Call(ctx, wire.DeclareSubject, request, &declared)
 		if refusal, refused := errors.AsType[*Error](err); err != nil && (!refused || refusal.Code != wire.CodeBadRequest) {
 			return declared, request.Start, err

@@ -67,7 +67,7 @@ func (f *liveReader) storedBefore(b batch, unixNano int64) (count uint64) {
 }
 
 // markLate reports a gap after messages that waited in this node while it was away. They may follow their publishers' newer
-// ones in the stream itself, so no replay puts them in order. A mark there tells those who are not live at the moment.
+// ones in the stream itself, so no replay puts them in order. A mark there tells those who are resuming at the moment.
 func (f *liveReader) markLate(ctx context.Context) {
 	for {
 		select {

@@ -51,8 +51,8 @@ type replay struct {
 	pacer  *sorter.Pacer
 	// unpaced is the bytes of the present stretch.
 	unpaced int
-	// noHistory is that of its wire.Start.
-	noHistory bool
+	// resuming is that of its wire.Start.
+	resuming bool
 }
 
 func startReplays(svc *service) error {
@@ -72,7 +72,6 @@ func startReplays(svc *service) error {
 // begin is a Stage, since that runs only on the node which took the declaration.
 func (all *replays) begin(ctx context.Context, in *interest.Interest, reply *wire.Declared) (err error) {
 	svc := all.service
-	reply.Streams = svc.sources != nil
 	if in.Replay.IsZero() {
 		if in.Resumes {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -172,7 +171,7 @@ func (r *replay) run(ctx context.Context) error {
 		r.reportExpired(gone - r.source.After)
 		r.source.After = gone
 	}
-	if r.noHistory = in.Replay.NoHistory; !r.noHistory {
+	if r.resuming = in.Replay.Resuming; !r.resuming {
 		if err := r.awaitHistory(ctx); err != nil {
 			return err
 		}
@@ -273,9 +272,9 @@ func (r *replay) take(ctx context.Context, b batch, through uint64) error {
 	if b.expired > 0 {
 		r.reportExpired(b.expired)
 	}
-	messages := slices.DeleteFunc(b.messages, func(s stored) bool { return s.sequence > through || r.noHistory && wire.IsHistory(s.Subject) })
+	messages := slices.DeleteFunc(b.messages, func(s stored) bool { return s.sequence > through || r.resuming && wire.IsHistory(s.Subject) })
 	for {
-		i := slices.IndexFunc(messages, func(s stored) bool { return isLoss(s.Msg) && !isRemote(s.Subject) || isLateMark(s) })
+		i := slices.IndexFunc(messages, func(s stored) bool { return isLoss(s.Msg) && !isRemote(s.Subject) || r.resuming && isLateMark(s) })
 		if i < 0 {
 			return r.deliver(ctx, messages)
 		}

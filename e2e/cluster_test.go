@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -69,14 +68,38 @@ func TestAHolderPausedPastItsLeaseIsDeposed(t *testing.T) {
 	l.holder()
 	l.check()
 
-	// What waited in the paused node is out of its place in the stream, unless an election lost it. Even a replay says so.
-	var stored, told, caughtUp atomic.Bool
-	_, err = l.admin.Subscribe(testkit.Context(t), "kind == -1", client.After(0), client.OnCaughtUp(func() { caughtUp.Store(true) }),
-		client.Handle(func(client.Message) { stored.Store(true) }, func(gap *client.Gap) { told.CompareAndSwap(false, gap.Reason == sorter.LateReason) }))
-	testkit.Must(t, err)
-	testkit.Eventually(t, "a gap in the replay", func() bool { return caughtUp.Load() && (told.Load() || !stored.Load()) })
-	t.Logf("the message that waited was stored: %t", stored.Load())
+	// What waited in the paused node is out of its place in the stream, unless an election lost it. Whoever resumes is told.
+	for _, resuming := range []bool{true, false} {
+		testkit.Eventually(t, fmt.Sprint("a gap only for who is resuming: ", resuming), func() bool {
+			stored, told := replayLate(t, l.nodes[(paused+1)%3].url, resuming)
+			return told == resuming || !stored
+		})
+	}
 	l.checkDurable(durable)
+}
+
+// replayLate reports whether a replay has the message of kind -1, and a gap for late messages.
+func replayLate(t *testing.T, url string, resuming bool) (stored, told bool) {
+	nc, err := nats.Connect(url)
+	testkit.Must(t, err)
+	defer nc.Close()
+	var declared wire.Declared
+	request := wire.Declare{Filter: "kind == -1", Notices: true, Start: wire.Start{After: new(uint64), Resuming: resuming}}
+	testkit.Must(t, wire.Call(testkit.Context(t), nc, wire.DeclareSubject, request, &declared))
+	sub, err := nc.SubscribeSync(declared.Subject)
+	testkit.Must(t, err)
+	testkit.Must(t, wire.Call(testkit.Context(t), nc, wire.StartSubject, wire.Named{ID: declared.ID}, nil))
+	for {
+		m, err := sub.NextMsg(testkit.Patience)
+		testkit.Must(t, err)
+		var notice wire.Notice
+		if m.Header.Get(wire.HeaderNotice) == "" {
+			stored = true
+		} else if testkit.Must(t, json.Unmarshal(m.Data, &notice)); notice.Kind == wire.NoticeCaughtUp {
+			return stored, told
+		}
+		told = told || notice.Reason == sorter.LateReason
+	}
 }
 
 // holder waits until all three nodes are in reach and one holds the lease, and returns that one.

@@ -115,13 +115,15 @@ func (r *faultRun) play() {
 	r.flooding.Wait()
 	file := backup()
 	stop()
+	restoring := time.Now()
 	r.restore(file)
+	restored := time.Since(restoring)
 	r.awaitSellers()
 	if err := r.flush(); err != nil {
 		r.t.Fatalf("round %d: %v after the last fault, %v", r.round, time.Since(lifted).Round(time.Second), err)
 	}
 	r.settle()
-	r.totals.recovery = max(r.totals.recovery, time.Since(lifted))
+	r.totals.recovery = max(r.totals.recovery, time.Since(lifted)-restored)
 	for _, put := range r.history.Puts[held:] {
 		r.totals.puts += one(put.Version > 0)
 	}

@@ -209,7 +209,7 @@ func (s *runningService) reply(endpoint Endpoint, request micro.Request, result 
 	if !wire.SafeReply(msg.Subject) {
 		return
 	}
-	if err := s.node.Conn.PublishMsg(msg); err != nil {
+	if err := s.node.Conn.PublishMsg(msg); err != nil && !s.node.Server.Fenced() { // losing the lease is logged once
 		s.node.Log.Warn("could not answer a request", "subject", endpoint.subject, "error", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -27,6 +28,14 @@ func TestOnlyRefusalsThatPassAreRepeated(t *testing.T) {
 		})
 		if repeated && err != nil || !repeated && !errors.Is(err, refusal) {
 			t.Errorf("%q: got %v after %d attempts", refusal.Description, err, attempts)
+		}
+	}
+}
+
+func TestEachWayOfSayingThatNobodyLeadsIsWaitedOut(t *testing.T) {
+	for err, want := range map[error]bool{nats.ErrNoResponders: true, jetstream.ErrNoStreamResponse: true, jetstream.ErrStreamNotFound: false} {
+		if got := passing(err, 0); got != want {
+			t.Errorf("%v is taken to be passing: %t", err, got)
 		}
 	}
 }

@@ -49,8 +49,6 @@ type Declared struct {
 	Position *Position `json:"position,omitempty"`
 	// Attached says that the broker joins another NATS, and so publishes on the subject of that name.
 	Attached bool `json:"attached,omitempty"`
-	// Streams says that it sorts users' streams, and so knows of Start.NoHistory.
-	Streams bool `json:"streams,omitempty"`
 }
 
 // A Position is a place in a site's retained stream.

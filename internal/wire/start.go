@@ -13,8 +13,9 @@ type Start struct {
 	Since When `json:"since,omitzero"`
 	// After is a HeaderSequence of this site.
 	After *uint64 `json:"after,omitempty"`
-	// NoHistory leaves out the history of users' streams, for a live subscriber that is making up for a break.
-	NoHistory bool `json:"no_history,omitempty"`
+	// Resuming is for a live subscriber that is making up for a break. It gets no history of users' streams, and is told of
+	// messages that a node stored late.
+	Resuming bool `json:"resuming,omitempty"`
 }
 
 // IsZero reports whether no replay is asked for.

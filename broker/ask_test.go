@@ -188,6 +188,16 @@ func TestACostlyResponderIsStillAsked(t *testing.T) {
 	}
 	awaitAnswer(t, caller, `{"n":1,"list":[1]}`, "costly")
 	wantAnswer(t, caller, `{"n":4,"list":[1]}`, "none")
+
+	var asking sync.WaitGroup
+	for range 300 {
+		asking.Go(func() {
+			if got := askFor(t, caller, `{"n":1,"list":`+jsonList(2000)+`}`); got != "costly" && got != "429" {
+				t.Errorf("a request that the responder matches, among more than there is time for, got %q", got)
+			}
+		})
+	}
+	asking.Wait()
 }
 
 func TestWithRolesAResponderAnswersJustWhatItWasAsked(t *testing.T) {

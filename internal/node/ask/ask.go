@@ -53,6 +53,8 @@ type request struct {
 	vouched bool
 	// passed says that another node of the site has found no responder for it.
 	passed bool
+	// untried says that there was no time for some costly filters, so it is not known that nobody matches.
+	untried bool
 	// back is set for another site's.
 	back *parcel
 }
@@ -118,6 +120,8 @@ func (r *router) receive(conn *raw.Conn, frames []raw.Frame) {
 			r.postpone(request{Message: m, reply: string(f.Reply), vouched: true, passed: true})
 		} else if waiting, found := r.pending.take(string(f.Subject)); found && waiting.back != nil {
 			r.sites.answer(*waiting.back, m)
+		} else if found && waiting.untried && string(m.Header) == wire.NoResponders {
+			r.findNone(waiting.request)
 		} else if found {
 			answers = raw.AppendPublish(answers, waiting.reply, m.Header, m.Payload)
 		}
@@ -216,7 +220,7 @@ func (r *router) needsStandIn(req request) bool {
 // replyFor returns the reply subject with which a request goes on.
 func (r *router) replyFor(req request, standIn bool) (string, error) {
 	if req.back != nil && req.back.Token != "" || standIn && req.reply != "" && !req.vouched {
-		return r.pending.put(waiter{request: request{reply: req.reply, back: req.back}})
+		return r.pending.put(waiter{request: request{reply: req.reply, untried: req.untried, back: req.back}})
 	}
 	return req.reply, nil
 }
@@ -261,8 +265,14 @@ func (r *router) refuse(req request, err error) {
 }
 
 func (r *router) findNone(req request) {
+	if req.untried && req.back == nil {
+		r.refuse(req, wire.Errorf(wire.CodeLimit, "there was no time to try some responders' costly filters, and no other matches; try again, or simplify those"))
+		return
+	}
 	r.outcomes.WithLabelValues(unmatched).Inc()
 	switch {
+	case req.untried:
+		r.sites.report(*req.back, outcomeUntried)
 	case req.back != nil:
 		r.sites.report(*req.back, outcomeNone)
 	case req.reply == "":

@@ -11,7 +11,7 @@ const (
 	mostLater      = 16384
 	mostLaterBytes = 32 << 20
 	// costlyTime is how long a request may have waited and still be tried against the costly filters. So those delay a
-	// request that is for another site, or for nobody, by no more.
+	// request that is for another site, or for nobody, by no more than that and one of them.
 	costlyTime = 500 * time.Millisecond
 )
 
@@ -73,10 +73,13 @@ func (r *router) routeLater(ctx context.Context, req request) {
 		r.sites.send(req, r.sites.match(req.Message))
 		return
 	}
-	trying, cancel := context.WithDeadline(ctx, req.Time.Add(costlyTime))
-	defer cancel()
+	// A request that holds up no other is tried against one filter however long it has waited.
+	enough := func(tried int) bool {
+		req.untried = time.Since(req.Time) > costlyTime && (tried > 0 || len(r.later) > 0)
+		return req.untried
+	}
 	switch {
-	case r.offer(req, r.responders.costly(trying)):
+	case r.offer(req, r.responders.costly(ctx, enough)):
 	case req.back == nil && r.node.Holds():
 		r.sites.send(req, r.sites.match(req.Message))
 	default:

@@ -27,6 +27,7 @@ const (
 const (
 	outcomeAnswer   = "answer"
 	outcomeNone     = "none"
+	outcomeUntried  = "untried"
 	outcomeRefused  = "refused"
 	outcomeWithheld = "withheld"
 )
@@ -228,7 +229,8 @@ func (s *sites) takeOutcome(p parcel, m filter.Message) {
 		} else if err = r.fits(m); err == nil {
 			r.answer(w.request, m)
 		}
-	case outcomeNone:
+	case outcomeNone, outcomeUntried:
+		w.untried = w.untried || p.Outcome == outcomeUntried
 		s.send(w.request, w.others)
 	case outcomeWithheld:
 		err = wire.Errorf(wire.CodeForbidden, "site %s has answered, but the answer lies outside what this site may see", p.Path[0])

@@ -143,8 +143,8 @@ func (all *responders) choose(matched []*responder, take func(*responder, uint64
 	return false
 }
 
-// costly is quick for those that are apart. It gives up when ctx ends, so it tries them in no fixed order.
-func (all *responders) costly(ctx context.Context) func(filter.Message, func(*responder, uint64) bool) (bool, error) {
+// costly is quick for those that are apart. It may stop once it has tried enough, so it takes them in no fixed order.
+func (all *responders) costly(ctx context.Context, enough func(tried int) bool) func(filter.Message, func(*responder, uint64) bool) (bool, error) {
 	return func(m filter.Message, take func(*responder, uint64) bool) (bool, error) {
 		all.mu.Lock()
 		filters := map[*responder]*filter.Filter{}
@@ -154,10 +154,12 @@ func (all *responders) costly(ctx context.Context) func(filter.Message, func(*re
 		all.mu.Unlock()
 		var matched, tooCostly []*responder
 		sieve := sorter.NewSieve(ctx, all.node.Limits)
+		tried := 0
 		for r, f := range filters {
-			if ctx.Err() != nil {
+			if ctx.Err() != nil || enough(tried) {
 				break
 			}
+			tried++
 			sieve.Use(f)
 			if matches, costly := sieve.Test(m); costly {
 				tooCostly = append(tooCostly, r)
@@ -168,7 +170,7 @@ func (all *responders) costly(ctx context.Context) func(filter.Message, func(*re
 		all.mu.Lock()
 		defer all.unlock()
 		all.tooCostly = append(all.tooCostly, tooCostly...)
-		if len(matched) == 0 && ctx.Err() != nil {
+		if len(matched) == 0 && tried < len(filters) {
 			for r := range filters {
 				r.Counters.Dropped.Add(1)
 			}

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/coppice-mq/coppice/broker"
+	"github.com/coppice-mq/coppice/client"
 	"github.com/coppice-mq/coppice/internal/door/rules"
 	"github.com/coppice-mq/coppice/internal/wire"
 )
@@ -60,8 +62,8 @@ func packedMessage(payload string) *nats.Msg {
 	return &nats.Msg{Subject: wire.Inbox, Header: nats.Header{"Content-Encoding": {"gzip"}}, Data: packed.Bytes()}
 }
 
-// delayBehind returns how long a small message takes that is published just after another connection's.
-func delayBehind(ctx context.Context, config broker.Config, nuisance *nats.Msg, count int) (time.Duration, error) {
+// delayBehind returns the longest that a small message takes, while another connection's are sorted.
+func delayBehind(ctx context.Context, config broker.Config, nuisance *nats.Msg, count int) (longest time.Duration, _ error) {
 	b, c, stop, err := startWithClient(ctx, config)
 	if err != nil {
 		return 0, err
@@ -76,16 +78,24 @@ func delayBehind(ctx context.Context, config broker.Config, nuisance *nats.Msg, 
 		return 0, err
 	}
 	defer nc.Close()
-	for range count {
-		err = errors.Join(err, nc.PublishMsg(nuisance))
+	last := shapedOrder(1, 1)
+	var flooding errgroup.Group
+	flooding.Go(func() (err error) {
+		for range count {
+			err = errors.Join(err, nc.PublishMsg(nuisance))
+		}
+		return errors.Join(err, nc.Publish(wire.Inbox, last))
+	})
+	for done := false; !done && err == nil; time.Sleep(time.Millisecond) {
+		began := time.Now()
+		err = c.Publish(ctx, shapedOrder(0, 0), nil)
+		for own := false; !own && err == nil; {
+			var m client.Message
+			m, err = sub.Next(ctx)
+			own = !bytes.Equal(m.Payload, last)
+			done = done || !own
+		}
+		longest = max(longest, time.Since(began))
 	}
-	if err := errors.Join(err, nc.FlushTimeout(time.Minute)); err != nil {
-		return 0, err
-	}
-	began := time.Now()
-	if err := c.Publish(ctx, shapedOrder(0, 0), nil); err != nil {
-		return 0, err
-	}
-	_, err = sub.Next(ctx)
-	return time.Since(began), err
+	return longest, errors.Join(err, flooding.Wait())
 }

@@ -13,6 +13,11 @@ func ParseTime(text string) (time.Time, bool) {
 	if len(text) > longestDate {
 		return time.Time{}, false
 	}
+	if len(text) >= len("2026-03-01T09:30:00Z") && text[10] == 'T' && text[len(text)-1] == 'Z' { // the usual spelling is read faster so
+		if t, err := time.Parse(time.RFC3339, text); err == nil && dateValue(t).kind == Date {
+			return t, true
+		}
+	}
 	d := dateReader{rest: strings.TrimSpace(text)}
 	t := d.day()
 	if d.beginsClock() {

@@ -37,7 +37,10 @@ func (r *reader) jsonValue(text string, i int, p *place, room int) int {
 func (r *reader) jsonWhole(text string, i, room int, v *Value) int {
 	c := jsonscan.At(text, i)
 	if c == '"' {
-		s, end := r.jsonString(text, i)
+		s, end := jsonscan.Plain(text, i)
+		if end == 0 {
+			s, end = r.jsonString(text, i)
+		}
 		*v = StringValue(s)
 		return end
 	}
@@ -126,9 +129,11 @@ func (r *reader) jsonItem(text string, i int, p *place, room int, closing byte) 
 // jsonMember reads the last value of a key into v, from the valid object at i.
 func (r *reader) jsonMember(text string, i int, wanted string, v *Value) int {
 	for i = jsonscan.Space(text, i+1); text[i] != '}'; {
-		var key string
-		key, i = r.jsonString(text, i)
-		if i = jsonscan.Space(text, jsonscan.Space(text, i)+1); key == wanted {
+		key, end := jsonscan.Plain(text, i)
+		if end == 0 {
+			key, end = r.jsonString(text, i)
+		}
+		if i = jsonscan.Space(text, jsonscan.Space(text, end)+1); key == wanted {
 			i = r.jsonWhole(text, i, deepestNesting, v)
 		} else {
 			i = r.json.Skip(text, i, deepestNesting)

@@ -117,7 +117,12 @@ func (r *rowReader) quotedCell(i int) (int, string) {
 		case c == '\\' && r.opts.Backslash:
 			i = r.unescape(i)
 		case c != '"':
-			r.text, i = append(r.text, c), i+1
+			run := r.unread()[i:min(len(r.unread()), r.opts.MaxRecord+1)]
+			n := 1
+			for n < len(run) && run[n] != '"' && run[n] != '\\' {
+				n++
+			}
+			r.text, i = append(r.text, run[:n]...), i+n
 		case r.at(i+1) == '"':
 			r.text, i = append(r.text, c), i+2
 		default:

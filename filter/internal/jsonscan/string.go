@@ -13,6 +13,14 @@ import (
 // it holds any escape.
 func String(text string, i int) (end int, escaped bool) { return restOfString(text, i+1) }
 
+// Plain is a shortcut to the string whose opening quote is at i. The end is 0 if that needs more than a glance.
+func Plain(text string, i int) (s string, end int) {
+	if end = plain(text, i+1); At(text, end) == '"' {
+		return text[i+1 : end], end + 1
+	}
+	return "", 0
+}
+
 func restOfString(text string, i int) (end int, escaped bool) {
 	for {
 		for i = plain(text, i); i < len(text) && isPlain(text[i]); {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -30,7 +29,7 @@ func neighbourPayloads(ctx context.Context) error {
 		return err
 	}
 	defer y.close()
-	schema := filepath.Join(y.folder, "list.json")
+	schema := y.path("list.json")
 	if err := os.WriteFile(schema, []byte(`{"properties":{"list":{"items":{"type":"integer"}}}}`), 0o600); err != nil {
 		return err
 	}

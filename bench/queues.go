@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/coppice-mq/coppice/broker"
 	"github.com/coppice-mq/coppice/client"
@@ -76,11 +75,10 @@ func takeAll(url string, jobs int, request func(taker int) (subject string, body
 		return 0, err
 	}
 	defer stop()
-	var failure atomic.Pointer[error]
-	var working sync.WaitGroup
+	var working errgroup.Group
 	began := time.Now()
 	for taker := range queueTakers {
-		working.Go(func() {
+		working.Go(func() error {
 			nc := connections[taker%len(connections)]
 			subject, body := request(taker)
 			inbox, err := nc.SubscribeSync(nc.NewInbox()) // JetStream delivers on the message's own subject, so Request will not do
@@ -93,14 +91,11 @@ func takeAll(url string, jobs int, request func(taker int) (subject string, body
 					err = job.AckSync(nats.AckWait(time.Minute))
 				}
 			}
-			if err != nil {
-				failure.Store(&err)
-			}
+			return err
 		})
 	}
-	working.Wait()
-	if err := failure.Load(); err != nil {
-		return 0, *err
+	if err := working.Wait(); err != nil {
+		return 0, err
 	}
 	return float64(jobs) / time.Since(began).Seconds(), nil
 }

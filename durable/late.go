@@ -52,8 +52,7 @@ func (f *liveReader) noteLate(b batch) {
 	}
 }
 
-// storedBefore counts the sorted messages of a batch that were stored before a time. Those from before a break in the
-// cluster are late: their publishers may have gone on through another node, whose messages subscribers have had or missed.
+// storedBefore counts the sorted messages of a batch that were stored before a time.
 func (f *liveReader) storedBefore(b batch, unixNano int64) (count uint64) {
 	for _, s := range b.messages {
 		if stream.DeliveryOf(s.Msg).Stored >= unixNano {

@@ -37,10 +37,7 @@ func (r *reader) jsonValue(text string, i int, p *place, room int) int {
 func (r *reader) jsonWhole(text string, i, room int, v *Value) int {
 	c := jsonscan.At(text, i)
 	if c == '"' {
-		s, end := jsonscan.Plain(text, i)
-		if end == 0 {
-			s, end = r.jsonString(text, i)
-		}
+		s, end := r.jsonString(text, i)
 		*v = StringValue(s)
 		return end
 	}
@@ -62,6 +59,9 @@ func (r *reader) jsonWhole(text string, i, room int, v *Value) int {
 }
 
 func (r *reader) jsonString(text string, i int) (s string, end int) {
+	if s, end = jsonscan.Plain(text, i); end > 0 {
+		return s, end
+	}
 	end, escaped := jsonscan.String(text, i)
 	switch {
 	case end < 0:
@@ -129,10 +129,7 @@ func (r *reader) jsonItem(text string, i int, p *place, room int, closing byte) 
 // jsonMember reads the last value of a key into v, from the valid object at i.
 func (r *reader) jsonMember(text string, i int, wanted string, v *Value) int {
 	for i = jsonscan.Space(text, i+1); text[i] != '}'; {
-		key, end := jsonscan.Plain(text, i)
-		if end == 0 {
-			key, end = r.jsonString(text, i)
-		}
+		key, end := r.jsonString(text, i)
 		if i = jsonscan.Space(text, jsonscan.Space(text, end)+1); key == wanted {
 			i = r.jsonWhole(text, i, deepestNesting, v)
 		} else {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/coppice-mq/coppice/filter/internal/protoscan"
 	"github.com/coppice-mq/coppice/internal/spelling"
 )
 
@@ -89,7 +90,7 @@ func layout(f protoreflect.FieldDescriptor) string {
 
 // PackageOf returns the package among digests in which a type would lie, if there is one.
 func PackageOf(digests map[string]string, name string) (string, bool) {
-	for name = strings.TrimPrefix(name[strings.LastIndexByte(name, '/')+1:], "."); name != ""; {
+	for name = protoscan.FullName(name); name != ""; {
 		if name = name[:max(strings.LastIndexByte(name, '.'), 0)]; digests[name] != "" {
 			return name, true
 		}

@@ -130,7 +130,12 @@ func (s *Schema) Message(name string) *Message {
 	if s == nil {
 		return nil
 	}
-	return s.byName[strings.TrimPrefix(name[strings.LastIndexByte(name, '/')+1:], ".")]
+	return s.byName[FullName(name)]
+}
+
+// FullName returns a type's name with no URL or dot before it.
+func FullName(name string) string {
+	return strings.TrimPrefix(name[strings.LastIndexByte(name, '/')+1:], ".")
 }
 
 func (m *Message) field(number protowire.Number) *Field {

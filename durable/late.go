@@ -30,8 +30,14 @@ var lateNotice = wire.Notice{Kind: wire.NoticeGap, Reason: sorter.LateReason}
 func (f *liveReader) awaitResets(ctx context.Context) {
 	const resetTime = 400 * time.Millisecond
 	n := f.service.node
-	if n.Cluster != nil && (n.Server.Neighbours() < len(n.Cluster.Peers()) || time.Since(time.Unix(0, n.Cluster.LastBreak())) < resetTime) {
+	switch {
+	case n.Cluster == nil:
+	case n.Server.Neighbours() < len(n.Cluster.Peers()): // the break has yet to be noted
 		loop.Rest(ctx, resetTime)
+	default:
+		if left := time.Until(time.Unix(0, n.Cluster.LastBreak()).Add(resetTime)); left > 0 {
+			loop.Rest(ctx, min(left, resetTime))
+		}
 	}
 }
 

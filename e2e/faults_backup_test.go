@@ -78,7 +78,7 @@ func (r *faultRun) restore(file string) {
 	}
 	site, data := r.restored, filepath.Join(r.folder, "restored")
 	succeed(r.t, "restore", file, "--data", data)
-	n := serve(r.t, "--data", data, "--config", configFile(r.t, "%ssite: %s\n", faultConfig, site.Site))
+	n := serve(r.t, "--data", data, "--config", configFile(r.t, "%s", siteConfig(site.Site)))
 	site.client = n.connect()
 	site.running.OnStop(func() {
 		site.client.Close()
@@ -107,8 +107,11 @@ func (r *faultRun) restore(file string) {
 			}
 		}
 	}
+	buyer, err := client.Connect(n.url, logIn(site.Site, history.Buyer))
+	testkit.Must(r.t, err)
+	defer buyer.Close()
 	for i, deal := range site.Deals {
-		site.Deals[i] = outcome(ctx, site.client, deal)
+		site.Deals[i] = outcome(ctx, marketOf(buyer, site.Site, history.Buyer), deal)
 	}
 	site.Accounts = r.accounts(ctx, site.client, site.Site)
 }

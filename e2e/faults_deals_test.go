@@ -36,7 +36,8 @@ func (r *faultRun) startTraders() {
 			Source: folder, Offer: client.MarketPost{MQL: fmt.Sprint("with price = ", askingPrice(site))}, Log: slog.New(slog.DiscardHandler),
 		})
 		testkit.Must(r.t, err)
-		market := r.connect(site).Market(history.Seller)
+		market := marketOf(r.connect(site, logIn(site, history.Seller)), site, history.Seller)
+		r.buyers[site] = marketOf(r.connect(site, logIn(site, history.Buyer)), site, history.Buyer)
 		r.standing.Go(func() {
 			defer seller.Close()
 			if err := seller.Serve(r.t.Context(), market); err != nil {
@@ -65,7 +66,7 @@ func (r *faultRun) buy(ctx context.Context, site string) {
 		deal := history.Deal{Task: fmt.Sprintf("%s-%d-%d", site, r.round, turn), BuyerSite: site, SellerSite: pick(random, faultSites)}
 		post := client.MarketPost{ID: deal.Task, MQL: "Get " + deal.SellerSite + "_tree with price = 20 and deadline = '8 s'", Circle: random.IntN(2) == 0}
 		attempt, cancel := context.WithTimeout(r.t.Context(), 20*time.Second)
-		_, err := r.admins[site].Market(history.Buyer).Ask(attempt, post, nil)
+		_, err := r.buyers[site].Ask(attempt, post, nil)
 		cancel()
 		deal.Price, deal.Told = 100*askingPrice(deal.SellerSite), err == nil
 		r.record(func(h *history.Round) { h.Deals = append(h.Deals, deal) })
@@ -78,7 +79,7 @@ func (r *faultRun) auditDeals() {
 	defer cancel()
 	for i, deal := range r.history.Deals {
 		if !deal.Ended || deal.Paid > 0 && !deal.Whole {
-			deal = outcome(ctx, r.admins[deal.BuyerSite], deal)
+			deal = outcome(ctx, r.buyers[deal.BuyerSite], deal)
 			r.record(func(h *history.Round) { h.Deals[i] = deal })
 		}
 	}
@@ -98,8 +99,7 @@ func (r *faultRun) accounts(ctx context.Context, c *client.Client, site string) 
 	return all
 }
 
-func outcome(ctx context.Context, c *client.Client, deal history.Deal) history.Deal {
-	market := c.Market(history.Buyer)
+func outcome(ctx context.Context, market *client.Market, deal history.Deal) history.Deal {
 	task, err := market.Task(ctx, deal.Task)
 	if err != nil {
 		refusal, refused := errors.AsType[*client.Error](err)

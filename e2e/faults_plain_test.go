@@ -25,9 +25,11 @@ type beat struct {
 	Reconnects uint64
 }
 
-// passBeat sends a beat on from a connection.
+// passBeat sends a beat on from a connection. One that is down keeps it for the next, which counts already.
 func passBeat(nc *nats.Conn, subject string, b beat) {
-	b.Reconnects += nc.Stats().Reconnects
+	if b.Reconnects += nc.Stats().Reconnects; !nc.IsConnected() {
+		b.Reconnects++
+	}
 	payload, _ := json.Marshal(b)    // it always encodes
 	_ = nc.Publish(subject, payload) // the subscribers find a hole
 }

@@ -106,7 +106,7 @@ func (t faultTaker) take(ctx context.Context, c *client.Client, queue string) {
 func (t faultTaker) takeStock(ctx context.Context, nc *nats.Conn, queue string) {
 	request := fmt.Appendf(nil, `{"filter":%q,"wait":"1s"}`, spell(t.want))
 	for ctx.Err() == nil {
-		m, err := nc.Request(wire.TakeSubject("", queue), request, 2*time.Second)
+		m, err := nc.Request(wire.TakeSubject(loginAt(t.queue.Site, operatorLogin), queue), request, 2*time.Second)
 		if err != nil || m.Reply == "" {
 			loop.Rest(ctx, loop.Beat)
 			continue

@@ -39,12 +39,13 @@ func siteOf(broker string) string {
 
 // startSites starts the brokers. A link has a proxy for each node that it can dial.
 func (r *faultRun) startSites() {
+	r.t.Setenv(passwordEnv, faultPassword)
 	routes := []string{testkit.Address(r.t), testkit.Address(r.t), testkit.Address(r.t)}
 	for i, name := range faultBrokers {
-		config := faultConfig + "site: " + siteOf(name) + "\n"
+		config := siteConfig(siteOf(name))
 		if i < len(routes) { // nodes that named each other to clients would let them round the proxies
-			config += fmt.Sprintf("nats: {config: 'server_name: %s, cluster {name: hub, no_advertise: true, listen: %s, routes: [nats://%s]}'}\n",
-				name, routes[i], strings.Join(routes, ", nats://"))
+			config = siteConfig(siteOf(name), fmt.Sprintf("server_name: %s, cluster {name: hub, no_advertise: true, listen: %s, routes: [nats://%s]}",
+				name, routes[i], strings.Join(routes, ", nats://")))
 		}
 		var dials []string
 		for _, link := range faultLinks {
@@ -54,7 +55,7 @@ func (r *faultRun) startSites() {
 					proxy := badlink.New(r.t, n.url).Delay(0)
 					r.links[link], urls = append(r.links[link], proxy), append(urls, proxy.URL())
 				}
-				dials = append(dials, fmt.Sprintf("%s: {url: '%s'}", far, strings.Join(urls, ",")))
+				dials = append(dials, fmt.Sprintf("%s: {url: '%s', user: %s, password_env: %s}", far, strings.Join(urls, ","), name, passwordEnv))
 			}
 		}
 		config += "sites: {links: {" + strings.Join(dials, ", ") + "}}\n"

@@ -50,8 +50,8 @@ func (r *faultRun) tellGap(s *history.Subscriber, gap error) {
 	})
 }
 
-func (r *faultRun) subscribe(ctx context.Context, c *client.Client, s *history.Subscriber) (*client.Subscription, error) {
-	return c.Subscribe(ctx, spell(s.Want), client.Named(liveName), client.Handle(
+func (r *faultRun) subscribe(ctx context.Context, c *client.Client, filter string, s *history.Subscriber) (*client.Subscription, error) {
+	return c.Subscribe(ctx, filter, client.Named(liveName), client.Handle(
 		func(m client.Message) { r.arrive(s, m.Header, m.Payload, 0) }, func(gap *client.Gap) { r.tellGap(s, gap) }))
 }
 
@@ -62,7 +62,7 @@ func (r *faultRun) startSubscribers() {
 		c, kind := r.connect(where), []int{pick(random, wantedKinds)}
 		// Several want the same, so that the sorters use channels.
 		for i, want := range []history.Want{{Kinds: kind}, {Kinds: kind}, {Kinds: kind}, {Kinds: wantedKinds, Least: 50 + random.IntN(40)}} {
-			_, err := r.subscribe(ctx, c, r.enrol(history.Subscriber{Name: fmt.Sprint("live-", i), Want: want}, where))
+			_, err := r.subscribe(ctx, c, spell(want), r.enrol(history.Subscriber{Name: fmt.Sprint("live-", i), Want: want}, where))
 			testkit.Must(r.t, err)
 		}
 		s := r.enrol(history.Subscriber{Name: "where", Stock: true, Want: history.Want{Kinds: []int{pick(random, wantedKinds)}, Least: random.IntN(50)}}, where)
@@ -87,7 +87,7 @@ func (r *faultRun) startSubscribers() {
 		for _, name := range []string{"worker", "stock-worker"} {
 			want := history.Want{Kinds: wantedKinds, Least: 30 + random.IntN(50)}
 			s := r.enrol(history.Subscriber{Name: name, Durable: true, Stock: name != "worker", Want: want}, site)
-			durable, err := c.AddDurable(ctx, client.Durable{Name: name, Filter: spell(want), AckWait: client.Duration(3 * time.Second), MaxDeliver: -1})
+			durable, err := c.AddDurable(ctx, workerInterest(name, spell(want)))
 			if testkit.Must(r.t, err); s.Stock {
 				r.workStock(r.connectStock(site), durable, s)
 			} else {
@@ -95,6 +95,10 @@ func (r *faultRun) startSubscribers() {
 			}
 		}
 	}
+}
+
+func workerInterest(name, filter string) client.Durable {
+	return client.Durable{Name: name, Filter: filter, AckWait: client.Duration(faultAckWait), MaxDeliver: -1}
 }
 
 func (r *faultRun) work(ctx context.Context, c *client.Client, durable client.DurableInfo, s *history.Subscriber) {
@@ -153,7 +157,7 @@ func (r *faultRun) visit(ctx context.Context, site string) {
 		want := history.Want{Kinds: wantedKinds[random.IntN(len(wantedKinds)):], Least: random.IntN(topValue)}
 		stay := time.Duration(500+random.IntN(2000)) * time.Millisecond
 		attempt, cancel := context.WithTimeout(r.t.Context(), 10*time.Second)
-		if sub, err := r.subscribe(attempt, r.admins[site], r.enrol(history.Subscriber{Name: "visitor", Visitor: true, Want: want}, site)); err == nil {
+		if sub, err := r.subscribe(attempt, r.admins[site], spell(want), r.enrol(history.Subscriber{Name: "visitor", Visitor: true, Want: want}, site)); err == nil {
 			loop.Rest(ctx, stay)
 			sub.Close()
 		}

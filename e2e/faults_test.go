@@ -37,6 +37,7 @@ type faultRun struct {
 	links   map[string][]*badlink.Link
 	// admins has a client of each site, for all but publishing and lasting interests.
 	admins     map[string]*client.Client
+	buyers     map[string]*client.Market
 	publishers []*faultPublisher
 	callers    []faultCaller
 	nuisances  []nuisance
@@ -65,7 +66,7 @@ func TestFaultRun(t *testing.T) {
 	testkit.Must(t, err)
 	r := &faultRun{
 		t: t, folder: folder, history: &history.Round{Recorded: history.Want{Kinds: wantedKinds}}, bridges: map[string][]*badlink.Link{},
-		brokers: map[string]*node{}, links: map[string][]*badlink.Link{}, admins: map[string]*client.Client{},
+		brokers: map[string]*node{}, links: map[string][]*badlink.Link{}, admins: map[string]*client.Client{}, buyers: map[string]*client.Market{},
 		totals: faultTotals{faults: map[history.FaultKind]int{}, kills: map[string]int{}},
 	}
 	defer r.finish()
@@ -78,6 +79,7 @@ func TestFaultRun(t *testing.T) {
 	r.startPublishers()
 	r.startSubscribers()
 	r.startWatches()
+	r.startTenants()
 	r.startQueues()
 	r.startResponders()
 	r.followObjects()

@@ -22,6 +22,11 @@ func eventOf(e client.Event) history.Event {
 	return history.Event{Kind: string(e.Kind), Key: e.Key, Reason: e.Reason, Delivery: deliveryOf(e.Header, e.Payload, 0)}
 }
 
+func (r *faultRun) enrolWatch(w *history.Watch) (tell func(client.Event)) {
+	r.record(func(h *history.Round) { h.Watches = append(h.Watches, w) })
+	return func(e client.Event) { r.record(func(*history.Round) { w.Events = append(w.Events, eventOf(e)) }) }
+}
+
 // startWatches gives each site a view of all sites' messages, and each broker a Go watch and a stock one.
 func (r *faultRun) startWatches() {
 	ctx, random, recorded := testkit.Context(r.t), r.dice("watches"), spell(r.history.Recorded)
@@ -35,8 +40,7 @@ func (r *faultRun) startWatches() {
 		for _, stock := range []bool{false, true} {
 			want := history.Want{Kinds: wantedKinds[random.IntN(2):], Least: 30 + random.IntN(40)}
 			w := &history.Watch{Name: fmt.Sprintf("watch@%s (%s)", where, spell(want)), Site: siteOf(where), Want: want, Stock: stock, Began: time.Now()}
-			r.record(func(h *history.Round) { h.Watches = append(h.Watches, w) })
-			tell := func(e client.Event) { r.record(func(*history.Round) { w.Events = append(w.Events, eventOf(e)) }) }
+			tell := r.enrolWatch(w)
 			var err error
 			if stock {
 				w.Name = "stock-" + w.Name

@@ -99,6 +99,7 @@ func TestEachPlantedFaultIsCaught(t *testing.T) {
 		"nothing":                        {},
 		"a repeat, even in a fault":      {Exact, "had had already", []change{cut, told(far, 1), gets(far, 11, 12, 12, 14, 15)}},
 		"a message that does not match":  {Exact, "does not match", []change{gets(near, 11, 12, 13, 14, 15)}},
+		"one beyond a login's bound":     {RightOrRefused, "may not see", []change{gets(near, 11, 12, 13, 14, 15), func(r *Round) { r.Subscribers[near].Bounded = true }}},
 		"a message never sent":           {Exact, "never sent", []change{gets(near, 11, 12, 14, 15, 16)}},
 		"a message of an earlier round":  {Exact, "earlier round", []change{gets(near, 9, 11, 12, 14, 15)}},
 		"a message of nobody":            {Exact, "no known publisher", []change{func(r *Round) { s := r.Subscribers[near]; s.Got = append(s.Got, Delivery{}) }}},

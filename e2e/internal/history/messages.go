@@ -52,6 +52,8 @@ type Subscriber struct {
 	// Stock says that it uses no Coppice library, and so hears of no gap.
 	Stock   bool
 	Durable bool
+	// Bounded says that it asks for more than its Want, which is all that its login may see.
+	Bounded bool
 	// Visitor says that it came and went within the round. It is owed what lies between its first and last messages.
 	Visitor bool
 	// Floor is the highest Place of earlier rounds.
@@ -117,7 +119,7 @@ func (s *Subscriber) arrivals(found *findings, p *Publisher) (arrivals []int, co
 			continue
 		}
 		count++
-		what := ""
+		what, promise := "", s.blame(Exact)
 		switch i := d.N - p.Before - 1; {
 		case i < 0 && s.Durable && d.Place <= s.Floor:
 		case i < 0:
@@ -126,6 +128,8 @@ func (s *Subscriber) arrivals(found *findings, p *Publisher) (arrivals []int, co
 			what = "was never sent"
 		case d.Sum != p.Sent[i].Sum:
 			what = "was changed on its way"
+		case !s.Want.Matches(p.Sent[i]) && s.Bounded:
+			what, promise = "its login may not see", RightOrRefused
 		case !s.Want.Matches(p.Sent[i]):
 			what = "does not match"
 		case arrivals[i] < 0:
@@ -137,7 +141,7 @@ func (s *Subscriber) arrivals(found *findings, p *Publisher) (arrivals []int, co
 		}
 		if what != "" && !wrong[what] {
 			wrong[what] = true
-			found.add(s.blame(Exact), "at %s %s got message %d of %s, which %s", clock(d.At), s.Name, d.N, p.Name, what)
+			found.add(promise, "at %s %s got message %d of %s, which %s", clock(d.At), s.Name, d.N, p.Name, what)
 		}
 	}
 	return arrivals, count

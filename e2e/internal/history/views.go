@@ -24,6 +24,8 @@ type Watch struct {
 	Name, Site string
 	Want       Want
 	Stock      bool
+	// Bounded says that it asks for more than its Want, which is all that its login may see.
+	Bounded bool
 	// Began is when it was asked for. Once says that it ended with its snapshot, and Refused why that failed.
 	Began   time.Time
 	Once    bool
@@ -86,7 +88,7 @@ func (r *Round) checkWatch(found *findings, m model, w *Watch) Board {
 	promise := Exact
 	if w.Stock {
 		promise = PlainNATS
-	} else if w.Once {
+	} else if w.Once || w.Bounded {
 		promise = RightOrRefused
 	}
 	if w.Refused != "" {
@@ -149,8 +151,15 @@ func (r *Round) misplaced(w *Watch, b Board, e Event, records []Record) string {
 	at := slices.IndexFunc(records, func(record Record) bool { return record.N == e.N && record.Sum == e.Sum })
 	shown, onBoard := b.Shown[e.Key]
 	switch {
+	case w.Bounded && e.Kind == "leave" && e.Reason == "rights":
+		if e.N != 0 || !b.Ready || !onBoard || !slices.ContainsFunc(records, func(later Record) bool { return later.N > shown && !w.Want.Matches(later.Message) }) {
+			return "which should have no record, and follow one that its login may not see"
+		}
+		return ""
 	case at < 0:
 		return "which is no record of that key"
+	case w.Bounded && !w.Want.Matches(records[at].Message):
+		return "which its login may not see"
 	case !b.Ready && e.Kind != "enter":
 		return "within a snapshot"
 	case onBoard == (e.Kind == "enter"):

@@ -35,6 +35,7 @@ func shown(events string) change {
 func TestEachPlantedFaultOfAViewIsCaught(t *testing.T) {
 	kill, rest := fault(Kill, "a", 1), ", leave 4 filter, enter 5, leave 5 deleted"
 	once := func(r *Round) { r.Watches[0].Once = true }
+	bounded := func(r *Round) { r.Watches[0].Bounded = true }
 	unconfirmed := func(n int) change { return func(r *Round) { r.Publishers[0].Sent[n-1].Acknowledged = time.Time{} } }
 	refused := func(r *Round) { r.Watches[0].Refused = "timeout" }
 	plant(t, watched, map[string]planted{
@@ -63,6 +64,9 @@ func TestEachPlantedFaultOfAViewIsCaught(t *testing.T) {
 		"one older than its request":  {RightOrRefused, "where 3 was", []change{once, shown("enter 2, ready"), func(r *Round) { r.Watches[0].Began = at(4) }}},
 		"one refused with no fault":   {NoHoldUp, "timeout", []change{once, refused}},
 		"one refused in a fault":      {changes: []change{once, refused, kill}},
+		"a leave for rights":          {changes: []change{bounded, shown("enter 3, ready, leave 0 rights, enter 5, leave 5 deleted")}},
+		"one with no cause":           {RightOrRefused, "follow one that", []change{bounded, shown("enter 5, ready, leave 0 rights, enter 6"), func(r *Round) { r.Publishers[0].Sent[5].Value = 90 }}},
+		"a record beyond a bound":     {RightOrRefused, "may not see", []change{bounded}},
 		"the next round":              {changes: []change{(*Round).Next}},
 		"an old record in that round": {Exact, "no record of that key", []change{(*Round).Next, shown("enter 5, leave 5 deleted")}},
 	})

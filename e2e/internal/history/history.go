@@ -80,6 +80,23 @@ func (r *Round) disturbed(from, to string, by time.Time) bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.disturbs(from, to) && f.From.Before(by) })
 }
 
+// The feeds between sites are back within mostRelink of a fault's end. A stall ends when the link has been silent for linkTimeout.
+const mostRelink, linkTimeout = 10 * time.Second, 9 * time.Second
+
+// relinkedBy returns when the feeds must be back after the faults that had begun by a time.
+func (r *Round) relinkedBy(from, to string, begun time.Time) (by time.Time) {
+	for _, f := range r.Faults {
+		ended := f.Until
+		if f.Kind == Stall {
+			ended = ended.Add(linkTimeout)
+		}
+		if f.disturbs(from, to) && f.From.Before(begun) && ended.After(by) {
+			by = ended
+		}
+	}
+	return by.Add(mostRelink)
+}
+
 // A Promise is one of the seven, or the return of goroutines and memory.
 type Promise string
 

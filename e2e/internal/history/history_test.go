@@ -65,7 +65,9 @@ func told(who, after int) change {
 }
 
 func fault(kind FaultKind, site string, from int) change {
-	return func(r *Round) { r.Faults = append(r.Faults, Fault{Kind: kind, Site: site, From: at(from)}) }
+	return func(r *Round) {
+		r.Faults = append(r.Faults, Fault{Kind: kind, Site: site, From: at(from), Until: at(from + 1)})
+	}
 }
 
 type planted struct {
@@ -96,28 +98,30 @@ func TestEachPlantedFaultIsCaught(t *testing.T) {
 	flooded := func(r *Round) { r.Floods = []FloodEnd{{Site: "a", Trouble: "closed"}} }
 	unanswered := func(r *Round) { r.Deals = append(r.Deals, Deal{BuyerSite: "a", SellerSite: "b", Ended: true}) }
 	plant(t, sound, map[string]planted{
-		"nothing":                        {},
-		"a repeat, even in a fault":      {Exact, "had had already", []change{cut, told(far, 1), gets(far, 11, 12, 12, 14, 15)}},
-		"a message that does not match":  {Exact, "does not match", []change{gets(near, 11, 12, 13, 14, 15)}},
-		"one beyond a login's bound":     {RightOrRefused, "may not see", []change{gets(near, 11, 12, 13, 14, 15), func(r *Round) { r.Subscribers[near].Bounded = true }}},
-		"a message never sent":           {Exact, "never sent", []change{gets(near, 11, 12, 14, 15, 16)}},
-		"a message of an earlier round":  {Exact, "earlier round", []change{gets(near, 9, 11, 12, 14, 15)}},
-		"a message of nobody":            {Exact, "no known publisher", []change{func(r *Round) { s := r.Subscribers[near]; s.Got = append(s.Got, Delivery{}) }}},
-		"a changed payload":              {Exact, "changed", []change{cut, told(far, 0), func(r *Round) { r.Subscribers[far].Got[0].Sum++ }}},
-		"two messages swapped":           {Exact, "out of order", []change{gets(near, 11, 14, 12, 15)}},
-		"a loss":                         {Exact, "missed 2 messages of p, from 12", []change{gets(far, 11, 15)}},
-		"a loss at the end":              {NoSilentLoss, "none since", []change{cut, told(far, 2), gets(far, 11, 12)}},
-		"a reported loss in a fault":     {changes: []change{cut, told(far, 1), gets(far, 11, 15)}},
-		"a loss that is reported late":   {changes: []change{killA, told(near, 2), gets(near, 11, 15)}},
-		"a silent loss in a fault":       {NoSilentLoss, "told of no gap", []change{cut, gets(far, 11, 15)}},
-		"a loss after an earlier gap":    {NoSilentLoss, "told of no gap", []change{cut, told(far, 1), gets(far, 11, 12, 15)}},
-		"a loss before the fault":        {Exact, "no fault on", []change{fault(Cut, "", 15), told(far, 1), gets(far, 11, 14, 15)}},
-		"a local loss in a far fault":    {Exact, "no fault on", []change{killB, told(near, 1), gets(near, 11, 15)}},
-		"a loss in a delay":              {Exact, "no fault on", []change{fault(Delay, "", 11), gets(far, 11, 15)}},
-		"a gap with no fault":            {Exact, "no fault excuses", []change{told(far, 1)}},
-		"an unconfirmed message is lost": {changes: []change{func(r *Round) { r.Publishers[0].Sent[1].Acknowledged = time.Time{} }, gets(far, 11, 14, 15), gets(durable, 11, 14, 15)}},
-		"a visitor":                      {changes: []change{func(r *Round) { r.Subscribers[far].Visitor = true }, gets(far, 12, 14)}},
-		"a visitor's loss":               {Exact, "missed 1", []change{func(r *Round) { r.Subscribers[far].Visitor = true }, gets(far, 12, 15)}},
+		"nothing":                          {},
+		"a repeat, even in a fault":        {Exact, "had had already", []change{cut, told(far, 1), gets(far, 11, 12, 12, 14, 15)}},
+		"a message that does not match":    {Exact, "does not match", []change{gets(near, 11, 12, 13, 14, 15)}},
+		"one beyond a login's bound":       {RightOrRefused, "may not see", []change{gets(near, 11, 12, 13, 14, 15), func(r *Round) { r.Subscribers[near].Bounded = true }}},
+		"a message never sent":             {Exact, "never sent", []change{gets(near, 11, 12, 14, 15, 16)}},
+		"a message of an earlier round":    {Exact, "earlier round", []change{gets(near, 9, 11, 12, 14, 15)}},
+		"a message of nobody":              {Exact, "no known publisher", []change{func(r *Round) { s := r.Subscribers[near]; s.Got = append(s.Got, Delivery{}) }}},
+		"a changed payload":                {Exact, "changed", []change{cut, told(far, 0), func(r *Round) { r.Subscribers[far].Got[0].Sum++ }}},
+		"two messages swapped":             {Exact, "out of order", []change{gets(near, 11, 14, 12, 15)}},
+		"a loss":                           {Exact, "missed 2 messages of p, from 12", []change{gets(far, 11, 15)}},
+		"a loss at the end":                {NoSilentLoss, "none since", []change{cut, told(far, 2), gets(far, 11, 12)}},
+		"a reported loss in a fault":       {changes: []change{cut, told(far, 1), gets(far, 11, 15)}},
+		"one long after the fault":         {Exact, "long after", []change{fault(Cut, "", 2), told(far, 1), gets(far, 11, 15)}},
+		"one while a stall goes unnoticed": {changes: []change{fault(Stall, "", 2), told(far, 1), gets(far, 11, 15)}},
+		"a loss that is reported late":     {changes: []change{killA, told(near, 2), gets(near, 11, 15)}},
+		"a silent loss in a fault":         {NoSilentLoss, "told of no gap", []change{cut, gets(far, 11, 15)}},
+		"a loss after an earlier gap":      {NoSilentLoss, "told of no gap", []change{cut, told(far, 1), gets(far, 11, 12, 15)}},
+		"a loss before the fault":          {Exact, "no fault on", []change{fault(Cut, "", 15), told(far, 1), gets(far, 11, 14, 15)}},
+		"a local loss in a far fault":      {Exact, "no fault on", []change{killB, told(near, 1), gets(near, 11, 15)}},
+		"a loss in a delay":                {Exact, "no fault on", []change{fault(Delay, "", 11), gets(far, 11, 15)}},
+		"a gap with no fault":              {Exact, "no fault excuses", []change{told(far, 1)}},
+		"an unconfirmed message is lost":   {changes: []change{func(r *Round) { r.Publishers[0].Sent[1].Acknowledged = time.Time{} }, gets(far, 11, 14, 15), gets(durable, 11, 14, 15)}},
+		"a visitor":                        {changes: []change{func(r *Round) { r.Subscribers[far].Visitor = true }, gets(far, 12, 14)}},
+		"a visitor's loss":                 {Exact, "missed 1", []change{func(r *Round) { r.Subscribers[far].Visitor = true }, gets(far, 12, 15)}},
 
 		"a stock subscriber's loss":   {PlainNATS, "missed", []change{gets(stock, 11, 15)}},
 		"the same in a fault":         {changes: []change{cut, gets(stock, 11, 15)}},

@@ -217,7 +217,7 @@ func (s *Subscriber) holes(p *Publisher, arrivals []int) []hole {
 }
 
 // checkLive excuses a hole only if a fault on the way had begun before it closed, and the subscriber was told of a gap
-// after it opened. A where subscriber is told of none, and is held against plain NATS instead.
+// after it opened. Across a link it must also end soon after the fault. A where subscriber is told of none, and is held against plain NATS instead.
 func (r *Round) checkLive(found *findings, s *Subscriber, p *Publisher, arrivals []int) {
 	for _, h := range s.holes(p, arrivals) {
 		fate := "missed"
@@ -232,6 +232,8 @@ func (r *Round) checkLive(found *findings, s *Subscriber, p *Publisher, arrivals
 			found.owe(s.blame(NoSilentLoss), text, append(args, "and has had none since")...)
 		case !r.disturbed(p.Site, s.Site, h.closed):
 			found.add(s.blame(Exact), text, append(args, "with no fault on their way")...)
+		case p.Site != s.Site && p.Sent[slices.Max(h.messages)].At.After(r.relinkedBy(p.Site, s.Site, h.closed)):
+			found.add(s.blame(Exact), text, append(args, "until long after the fault on their way")...)
 		case s.Stock:
 			r.checkAgainstPlain(found, s, p, h)
 		case !s.Visitor && !slices.ContainsFunc(s.Gaps, func(g Gap) bool { return g.After >= h.opened }):

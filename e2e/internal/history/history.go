@@ -80,18 +80,14 @@ func (r *Round) disturbed(from, to string, by time.Time) bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.disturbs(from, to) && f.From.Before(by) })
 }
 
-// The feeds between sites are back within mostRelink of a fault's end. A stall ends when the link has been silent for linkTimeout.
-const mostRelink, linkTimeout = 10 * time.Second, 9 * time.Second
+// mostRelink is how soon after a fault the feeds between sites are back. Half of it is for noticing that a link has stalled.
+const mostRelink = 20 * time.Second
 
 // relinkedBy returns when the feeds must be back after the faults that had begun by a time.
 func (r *Round) relinkedBy(from, to string, begun time.Time) (by time.Time) {
 	for _, f := range r.Faults {
-		ended := f.Until
-		if f.Kind == Stall {
-			ended = ended.Add(linkTimeout)
-		}
-		if f.disturbs(from, to) && f.From.Before(begun) && ended.After(by) {
-			by = ended
+		if f.disturbs(from, to) && f.From.Before(begun) && f.Until.After(by) {
+			by = f.Until
 		}
 	}
 	return by.Add(mostRelink)

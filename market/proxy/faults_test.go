@@ -219,8 +219,9 @@ NA,2026/02/01,0.11,12 kg,02/01/2026,''=x,10:00,2026-01-01 00:30:00+01
 func TestASaleDoesNotLockASQLiteOwnerOut(t *testing.T) {
 	t.Parallel()
 	d := newSQLite(t)
-	d.exec(t, `create table t (n integer); insert into t values (1), (2), (3);
-		create view slow as with recursive c(i) as (select 1 union all select i + 1 from c where i < 1500000) select n, (select max(i) from c) as i from t`)
+	d.exec(t, fmt.Sprintf(`create table t (n integer); insert into t values (1), (2), (3);
+		create view slow as with recursive c(i) as (select 1 union all select i + 1 from c where i < %d) select n, (select max(i) from c) as i from t`,
+		testkit.Load(1_500_000)))
 	for _, table := range []string{"t", "slow"} {
 		p, err := Open(testkit.Context(t), Config{Source: d.source, Tables: []string{table}})
 		testkit.Must(t, err)

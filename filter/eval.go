@@ -137,10 +137,12 @@ func (e *evaluator) arithmetic(op op, a, b Value) Value {
 	if a.kind == Date || b.kind == Date {
 		return e.dateArithmetic(op, a, b)
 	}
-	a, aFits := e.as(a, Number)
-	b, bFits := e.as(b, Number)
-	if !aFits || !bFits {
-		return Value{}
+	if a.kind != Number || b.kind != Number {
+		var aFits, bFits bool
+		a, aFits = e.as(a, Number)
+		if b, bFits = e.as(b, Number); !aFits || !bFits {
+			return Value{}
+		}
 	}
 	if op == opPow {
 		e.spend(16)

@@ -215,7 +215,12 @@ func (t *Table) isNamedNull(text []byte) bool {
 func appendJSONString(b, text []byte) []byte {
 	const hex = "0123456789abcdef"
 	b = append(b, '"')
-	for _, c := range text {
+	plain := 0
+	for plain < len(text) && text[plain] >= ' ' && text[plain] != '"' && text[plain] != '\\' {
+		plain++
+	}
+	b = append(b, text[:plain]...)
+	for _, c := range text[plain:] {
 		switch {
 		case c == '"' || c == '\\':
 			b = append(b, '\\', c)

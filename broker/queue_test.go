@@ -243,6 +243,29 @@ func TestAQueuesJournalStaysShort(t *testing.T) {
 	nextJob(t, takeFrom(t, restored, ""), `{"n":2}`, 1501)
 }
 
+func TestAHandBackIsStoredBeforeItIsConfirmed(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, retaining(t))
+	c, ctx := connectClient(t, b), testkit.Context(t)
+	info := addQueue(t, c, client.Durable{MaxDeliver: -1, AckWait: client.Duration(time.Hour)})
+	publish(t, c, `{"n":1}`)
+	stream, err := durableJS(t, b).Stream(ctx, info.Stream)
+	testkit.Must(t, err)
+	last := func() uint64 {
+		now, err := stream.Info(ctx)
+		testkit.Must(t, err)
+		return now.State.LastSeq
+	}
+	taker := takeFrom(t, c, "")
+	for count := 1; count <= 300; count++ {
+		job := nextJob(t, taker, `{"n":1}`, count)
+		held := last()
+		if testkit.Must(t, taker.Retry(ctx, job, 0)); last() == held {
+			t.Fatalf("hand-back %d was confirmed, and a restart would find the job still held", count)
+		}
+	}
+}
+
 func TestWhatAQueueRefuses(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, retaining(t))

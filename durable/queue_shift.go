@@ -3,6 +3,7 @@ package durable
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -35,8 +36,10 @@ type shift struct {
 	filters
 	// read is the sequence up to which the jobs have been taken in.
 	read uint64
-	// confirm has the reply subjects of the words on jobs that are leaving.
+	// confirm has the reply subjects of the words on jobs that are leaving, and heard those of the round's other words,
+	// which are confirmed once the journal has them.
 	confirm map[uint64]string
+	heard   []string
 	stops   []stop
 
 	// The rest is room. answers go out before the journal is written, and out after.
@@ -112,7 +115,7 @@ func (s *shift) dismiss() {
 	for _, reply := range s.Work().Ended {
 		out = appendEnd(out, reply)
 	}
-	for _, reply := range s.confirm {
+	for _, reply := range slices.AppendSeq(s.heard, maps.Values(s.confirm)) {
 		out = appendAnswer(out, reply, errInterrupted)
 	}
 	s.send(out)
@@ -168,6 +171,10 @@ func (s *shift) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for _, reply := range s.heard {
+		s.out = appendAnswer(s.out, reply, nil)
+	}
+	s.heard = s.heard[:0]
 	for _, reply := range work.Ended {
 		s.out = appendEnd(s.out, reply)
 	}
@@ -184,7 +191,7 @@ func (s *shift) hear(now time.Time, c call) {
 	case err != nil:
 		s.answers = appendAnswer(s.answers, c.reply, wire.Errorf(wire.CodeConflict, "%v", err))
 	case !leaving:
-		s.answers = appendAnswer(s.answers, c.reply, nil)
+		s.heard = append(s.heard, c.reply)
 	case c.reply != "":
 		s.confirm[c.Sequence] = c.reply
 	}

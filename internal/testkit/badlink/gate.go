@@ -27,7 +27,10 @@ func (*delay) GetBufferSize() int { return 1024 }
 func (d *delay) Pipe(stub *toxics.ToxicStub) {
 	defer stub.Close()
 	for chunk := range stub.Input {
-		time.Sleep(time.Until(chunk.Timestamp.Add(time.Duration(d.oneWay.Load()))))
+		select {
+		case <-time.After(time.Until(chunk.Timestamp.Add(time.Duration(d.oneWay.Load())))):
+		case <-d.over:
+		}
 		select {
 		case stub.Output <- chunk:
 		case <-d.over:

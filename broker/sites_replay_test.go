@@ -80,7 +80,9 @@ func TestSitesDoNotReplayWhatOnlyASampleIsAgreedOf(t *testing.T) {
 	origin := sitesRetaining()
 	origin.Sites.Feeds.Offers = []federation.Offer{{Rate: 5}, {Price: 2}}
 	s := sitesChain(t, origin, sitesRetaining())
+	sorted := s[0].sub("n == 1")
 	s[0].pub(`{"n":1}`)
+	expect(t, sorted, `{"n":1}`) // it is acknowledged once stored, and is live until it has been sorted
 	sample := s[1].sub("true", client.Since(time.Hour), client.Rate(0, 5))
 	if warnings := fmt.Sprint(sample.Warnings()); !strings.Contains(warnings, "the past of site a is not replayed: cannot meet price 0") {
 		t.Errorf("it was warned %s", warnings)
